@@ -1,0 +1,79 @@
+// Turns the C++ types into the structs of the C ABI. Nothing here is meant to be called by users.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "rt/error.h"
+#include "rt/launch.h"
+#include "rt/rtkernels_c.h"
+#include "rt/tensor.h"
+
+namespace rt::detail {
+
+constexpr rt_device to_c(Device device) noexcept { return {static_cast<std::int32_t>(device.kind), device.index}; }
+
+/// Converts to `const rt_tensor*`, which is null for a tensor that was left out.
+class CTensor {
+ public:
+  explicit CTensor(const Tensor& tensor) : given_(tensor.given()) {
+    if (tensor.strides.size() != tensor.rank()) {
+      throw Error(ErrorKind::invalid_argument, "a tensor of rank " + std::to_string(tensor.rank()) + " has " +
+                                                   std::to_string(tensor.strides.size()) +
+                                                   " strides; it needs one for each dimension");
+    }
+    c_.struct_size = sizeof(c_);
+    c_.dtype = static_cast<rt_dtype>(tensor.dtype);
+    c_.data = tensor.data;
+    c_.device = to_c(tensor.device);
+    c_.rank = tensor.rank();
+    c_.read_only = tensor.read_only ? 1 : 0;
+    c_.shape = tensor.shape.data();
+    c_.strides = tensor.strides.data();
+  }
+
+  operator const rt_tensor*() const noexcept { return given_ ? &c_ : nullptr; }
+
+ private:
+  rt_tensor c_{};
+  bool given_;
+};
+
+/// Converts to `const rt_launch*`.
+class CLaunch {
+ public:
+  explicit CLaunch(const Launch& launch) noexcept {
+    config_.struct_size = sizeof(config_);
+    config_.block_m = launch.config.block_m;
+    config_.block_n = launch.config.block_n;
+    config_.num_warps = launch.config.num_warps;
+    config_.num_stages = launch.config.num_stages;
+    c_.struct_size = sizeof(c_);
+    c_.max_sms = launch.max_sms;
+    c_.stream = launch.stream;
+    c_.config = &config_;
+    c_.pdl = launch.pdl ? 1 : 0;
+  }
+  CLaunch(const CLaunch&) = delete;
+  CLaunch& operator=(const CLaunch&) = delete;
+
+  operator const rt_launch*() const noexcept { return &c_; }
+
+ private:
+  rt_config config_{};
+  rt_launch c_{};
+};
+
+/// Calls a C function whose last parameter receives text, and returns that text.
+template <typename Function, typename... Arguments>
+std::string text_from(Function function, Arguments... arguments) {
+  char* text = nullptr;
+  check(function(arguments..., &text));
+  const std::unique_ptr<char, void (*)(char*)> owner(text, rt_free);
+  return text;
+}
+
+inline const char* or_null(const std::string& text) noexcept { return text.empty() ? nullptr : text.c_str(); }
+
+}  // namespace rt::detail

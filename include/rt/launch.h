@@ -1,0 +1,23 @@
+// How an op is launched: the last argument of every op.
+#pragma once
+
+namespace rt {
+
+/// Triton's names and meanings. A field left at zero is chosen for the caller. A config changes speed, never results.
+struct Config {
+  int block_m = 0;     ///< Source rows in a tile.
+  int block_n = 0;     ///< Source columns in a tile.
+  int num_warps = 0;   ///< Warps (waves) in a block. The CPU ignores it.
+  int num_stages = 0;  ///< The most tiles that a block has in flight. The CPU ignores it.
+
+  friend constexpr bool operator==(const Config&, const Config&) = default;
+};
+
+struct Launch {
+  void* stream = nullptr;  ///< A cudaStream_t or hipStream_t. The CPU ignores it, and returns when the work is done.
+  Config config{};
+  int max_sms = 0;   ///< Occupy at most this many multiprocessors, or CPU threads. 0: all of them.
+  bool pdl = false;  ///< Programmatic dependent launch, on devices that have it (sm_90 and later).
+};
+
+}  // namespace rt

@@ -1,0 +1,12 @@
+// librtkernels: memory-bound kernels that are compiled on demand, cached and tuned.
+//
+// The C++ API is an inline layer over rt/rtkernels_c.h, so a host built with another standard library still links.
+#pragma once
+
+#include "rt/error.h"
+#include "rt/launch.h"
+#include "rt/ops.h"
+#include "rt/problem.h"
+#include "rt/report.h"
+#include "rt/runtime.h"
+#include "rt/tensor.h"

@@ -1,0 +1,183 @@
+/* The C ABI of librtkernels. rt/rtkernels.h is an inline C++ layer over it.
+ *
+ * A function that can fail returns an rt_status, and rt_last_error() says why. No exception crosses this boundary.
+ * Every function may be called from any thread.
+ *
+ * A struct that begins with `struct_size` only ever grows at its end. Zero it, set `struct_size` to its sizeof, and
+ * fill in what you need: zero always means "the default". */
+#ifndef RT_RTKERNELS_C_H
+#define RT_RTKERNELS_C_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define RT_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size): this is C99. */
+
+/* ---- Errors */
+
+typedef int32_t rt_status;
+enum {
+  RT_OK = 0,
+  RT_INVALID_ARGUMENT = 1, /* a tensor, option, config or text is wrong; nothing was written */
+  RT_UNAVAILABLE = 2,      /* a driver, compiler or device is missing */
+  RT_COMPILE_ERROR = 3,    /* the message carries the compiler's log */
+  RT_DEVICE_ERROR = 4,     /* the driver refused a call */
+  RT_IO_ERROR = 5,         /* a file that the caller named cannot be read or written */
+  RT_OUT_OF_MEMORY = 6,
+  RT_INTERNAL_ERROR = 7
+};
+
+/* The message of this thread's last failure. It stays valid until the thread's next failure. */
+RT_API const char* rt_last_error(void);
+
+/* "major.minor.patch" of the library that is loaded. */
+RT_API const char* rt_version(void);
+
+/* Releases text that the library returned through a `char**`. */
+RT_API void rt_free(char* text);
+
+/* ---- Devices and tensors */
+
+enum { RT_DEVICE_CPU = 0, RT_DEVICE_CUDA = 1, RT_DEVICE_HIP = 2 };
+
+typedef struct rt_device {
+  int32_t kind;
+  int32_t index;
+} rt_device;
+
+/* Reads "cpu", "cuda", "cuda:1" or "hip:0". */
+RT_API rt_status rt_device_parse(const char* text, rt_device* device);
+
+/* The first CUDA device, else the first HIP device, else the CPU. */
+RT_API rt_status rt_device_best(rt_device* device);
+
+typedef int32_t rt_dtype;
+enum {
+  RT_U8 = 1,
+  RT_I8 = 2,
+  RT_I16 = 3,
+  RT_I32 = 4,
+  RT_I64 = 5,
+  RT_E4M3 = 6,
+  RT_E5M2 = 7,
+  RT_E4M3FNUZ = 8,
+  RT_E5M2FNUZ = 9,
+  RT_F16 = 10,
+  RT_BF16 = 11,
+  RT_F32 = 12,
+  RT_F64 = 13
+};
+
+/* A view of the caller's memory. */
+typedef struct rt_tensor {
+  uint32_t struct_size;
+  rt_dtype dtype;
+  void* data;
+  rt_device device;
+  int32_t rank;
+  int32_t read_only; /* non-zero: refuse this tensor as an output */
+  const int64_t* shape;
+  const int64_t* strides; /* in elements; NULL means contiguous */
+} rt_tensor;
+
+/* ---- How to launch */
+
+/* Triton's names and meanings. A config changes speed, never results. */
+typedef struct rt_config {
+  uint32_t struct_size;
+  int32_t block_m;
+  int32_t block_n;
+  int32_t num_warps;
+  int32_t num_stages;
+} rt_config;
+
+typedef struct rt_launch {
+  uint32_t struct_size;
+  int32_t max_sms; /* occupy at most this many multiprocessors, or CPU threads */
+  void* stream;    /* a CUstream or hipStream_t */
+  const rt_config* config;
+  int64_t pdl; /* non-zero: programmatic dependent launch, where the device has it */
+} rt_launch;
+
+/* ---- Ops. `launch` may be NULL. docs/ops.md defines each result. */
+
+/* dst[j, i] = src[i, j] */
+RT_API rt_status rt_transpose_copy(const rt_tensor* src, const rt_tensor* dst, const rt_launch* launch);
+
+/* dst[j, i] += src[i, j] */
+RT_API rt_status rt_transpose_add(const rt_tensor* src, const rt_tensor* dst, const rt_launch* launch);
+
+/* ---- Options, logging and counters. docs/configuration.md describes each option. */
+
+enum { RT_LOG_DEBUG = 1, RT_LOG_INFO = 2, RT_LOG_WARN = 3, RT_LOG_ERROR = 4, RT_LOG_OFF = 5 };
+
+/* A field left at zero keeps its present value. */
+typedef struct rt_options {
+  uint32_t struct_size;
+  int32_t log_level;
+  const char* cache_dir;
+  int64_t cache_max_mb;
+  int32_t cache_trust; /* 1: use a cache folder that other users can write; -1: do not */
+  int32_t num_threads;
+  const char* cuda_driver_path;
+  const char* nvrtc_path;
+  const char* hip_runtime_path;
+  const char* hiprtc_path;
+  const char* llvm_plugin_path;
+} rt_options;
+
+RT_API rt_status rt_configure(const rt_options* options);
+
+/* Sends log lines to `logger` instead of stderr; NULL undoes it. Calls to it never overlap, and none is running once
+ * this returns. It must not call back into the library. */
+typedef void (*rt_logger)(void* user, int32_t level, const char* message);
+RT_API rt_status rt_set_logger(rt_logger logger, void* user);
+
+/* Counts since the process began. */
+typedef struct rt_stats {
+  uint32_t struct_size;
+  uint64_t compiles;
+  uint64_t disk_hits;
+  uint64_t loads;
+  uint64_t launches;
+} rt_stats;
+
+RT_API rt_status rt_get_stats(rt_stats* stats);
+
+/* ---- Problems: a call without its addresses, as text. "transpose_copy dtype=bf16 m=50304 n=768" */
+
+/* Checks a problem and gives its canonical spelling. A `config` such as "block_m=64 num_warps=4", if not NULL,
+ * overrides the config fields of the problem. */
+RT_API rt_status rt_problem_parse(const char* text, const char* config, char** canonical);
+
+/* Reads a manifest, and gives its problems in canonical spelling, each followed by a newline. */
+RT_API rt_status rt_read_manifest(const char* path, char** problems);
+
+/* ---- Reports, as JSON. They are what `rtk` prints; docs/rtk.md lists their fields. */
+
+/* Backends, devices, ops and the cache folder. */
+RT_API rt_status rt_report_info(char** json);
+
+/* Runs a problem on random data in the library's own buffers, and times it beside a copy. With `check`, it first
+ * compares the result with the op's reference. */
+RT_API rt_status rt_report_run(const char* problem, rt_device device, int32_t check, char** json);
+
+/* The kernel that a problem gets on a device ("cuda:0") or an architecture ("sm_90a"). */
+RT_API rt_status rt_report_explain(const char* problem, const char* target, char** json);
+
+/* Looks after the disk cache. `action` is "list", "verify", "prune" or "clear". */
+RT_API rt_status rt_report_cache(const char* action, char** json);
+
+/* NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size) */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

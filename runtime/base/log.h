@@ -1,0 +1,21 @@
+// Logging, through spdlog or the host's own logger. Nothing is printed unless the host asks for it.
+#pragma once
+
+#include <string>
+
+#include "base/settings.h"
+#include "base/text.h"
+
+namespace rtk {
+
+void write_log(LogLevel level, const std::string& message);
+
+template <typename... Parts>
+void log(LogLevel level, const Parts&... parts) {
+  write_log(level, cat(parts...));
+}
+
+/// Null goes back to stderr.
+void set_logger(rt_logger logger, void* user);
+
+}  // namespace rtk

@@ -1,0 +1,42 @@
+// The process-wide options: defaults, then the environment (read once, on first use), then rt::configure.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/types.h"
+#include "rt/runtime.h"
+
+namespace rtk {
+
+using rt::LogLevel;
+
+struct Settings {
+  std::string cache_dir;  // Empty when the process has no home.
+  i64 cache_max_mb = 1024;
+  bool cache_trust = false;
+  std::optional<LogLevel> log_level;  // Unset: nothing goes to stderr, and warnings go to the host's logger.
+  int num_threads = 1;
+  std::string cuda_driver_path;
+  std::string nvrtc_path;
+  std::string hip_runtime_path;
+  std::string hiprtc_path;
+  std::string llvm_plugin_path;
+};
+
+/// Defaults, overridden by the environment. A variable with a bad value is an error that names it.
+Settings settings_from_environment();
+
+/// A copy, taken under a lock: not for the warm path.
+Settings settings();
+
+/// Applies an edit whole, or not at all if it leaves a value out of range.
+void edit_settings(const std::function<void(Settings&)>& edit);
+
+/// settings().num_threads, without the lock.
+int num_threads();
+
+inline constexpr int max_threads = 1024;
+
+}  // namespace rtk

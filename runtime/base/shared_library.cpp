@@ -1,0 +1,76 @@
+#include "base/shared_library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "base/text.h"
+
+namespace rtk {
+namespace {
+
+constexpr int open_flags = RTLD_NOW | RTLD_LOCAL;
+
+std::string folder_of(const std::string& path) {
+  const std::size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "." : path.substr(0, slash);
+}
+
+void* open_best(const SharedLibrary::Search& search) {
+  std::string cause;
+  const auto open = [&](const std::string& path) {
+    void* const handle = dlopen(path.c_str(), open_flags);
+    if (handle != nullptr) return handle;
+    // A file that exists and will not load says more than the many that do not exist.
+    const char* const message = dlerror();
+    if (cause.empty() || access(path.c_str(), F_OK) == 0) cause = message;
+    return handle;
+  };
+
+  if (!search.path.empty()) {
+    if (void* const handle = open(search.path)) return handle;
+    fail(ErrorKind::unavailable, "cannot load ", search.title, " from the path in ", search.variable, ": ", cause);
+  }
+  for (const std::string& name : search.names) {
+    if (void* const handle = dlopen(name.c_str(), open_flags | RTLD_NOLOAD)) return handle;
+  }
+  for (const std::string& name : search.names) {
+    if (void* const handle = open(name)) return handle;
+    for (const std::string& folder : search.folders) {
+      if (void* const handle = open(cat(folder, '/', name))) return handle;
+    }
+  }
+  fail(ErrorKind::unavailable, "cannot load ", search.title, " (", cause, "); install it, or set ", search.variable);
+}
+
+}  // namespace
+
+SharedLibrary::SharedLibrary(const Search& search) : handle_(open_best(search)) {
+  link_map* map = nullptr;
+  if (dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0) path_ = map->l_name;
+}
+
+std::string SharedLibrary::folder() const { return folder_of(path_); }
+
+void* SharedLibrary::symbol(const std::string& name) const {
+  void* const address = dlsym(handle_, name.c_str());
+  if (address == nullptr) fail(ErrorKind::unavailable, path_, " has no ", name, ": it is too old, or the wrong library");
+  return address;
+}
+
+std::string own_folder() {
+  Dl_info info{};
+  return dladdr(reinterpret_cast<void*>(&own_folder), &info) != 0 ? folder_of(info.dli_fname) : ".";
+}
+
+std::vector<std::string> toolkit_folders(const char* variable, std::string_view usual, std::string_view subfolder) {
+  std::vector<std::string> folders;
+  const char* const root = secure_getenv(variable);
+  if (root != nullptr && *root != '\0') folders.push_back(cat(root, '/', subfolder));
+  folders.push_back(cat(usual, '/', subfolder));
+  return folders;
+}
+
+}  // namespace rtk

@@ -1,0 +1,15 @@
+// Reading files that people type and save, in whatever way their editor does.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/types.h"
+
+namespace rtk {
+
+/// UTF-8 with "\n" line ends, from UTF-8 or UTF-16 of either byte order, with or without a byte-order mark, and with
+/// any system's line ends. No-break spaces become spaces.
+std::string normalise_text(std::string_view bytes);
+
+}  // namespace rtk
