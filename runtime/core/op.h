@@ -1,0 +1,80 @@
+// An op is a table of pure functions. It knows no backend: all that it sees of the machine is a Target.
+//
+// Dispatch, warm-up, tuning, `rtk` and the conformance suite are each written once, over this interface.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/text.h"
+#include "core/call.h"
+#include "core/kernel.h"
+#include "core/problem.h"
+#include "core/target.h"
+
+namespace rtk {
+
+struct Signature {
+  std::string_view name;
+  int revision = 1;  // Raise it when a config comes to mean something else, to retire the op's tuning records.
+  std::span<const Field> fields;
+  std::span<const Operand> operands;
+  bool moves_bytes = false;  // Even NaN payloads are part of the result.
+};
+
+class Op : public Signature {
+ public:
+  explicit Op(const Signature& signature) : Signature(signature) {}
+  Op(const Op&) = delete;
+  Op& operator=(const Op&) = delete;
+  virtual ~Op() = default;
+
+  // ---- On every call. These allocate nothing unless they throw.
+
+  /// Checks that the tensors' shapes and types agree, and fills in the problem's fields from them.
+  virtual Problem describe(const Call& call) const = 0;
+
+  /// Checks a problem's values and config, whether they came from tensors or from text. A size may be unset.
+  virtual void check(const Problem& problem) const = 0;
+
+  /// Sorts a closed, non-empty problem into one of finitely many variants. Between two powers of two, a size may cross
+  /// at most one boundary: that is what lets warm-up find every variant by probing.
+  virtual Variant classify(const Problem& problem, const Target& target) const = 0;
+
+  /// The launch geometry and parameters for actual tensors. `plan.block` starts as the kernel's.
+  virtual void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const = 0;
+
+  // ---- When a kernel is needed.
+
+  /// The variant that serves every size and layout of a problem with these options.
+  virtual Variant general(const Problem& problem, const Target& target) const = 0;
+
+  /// The configs worth trying, best guess first.
+  virtual std::vector<Config> candidates(const Variant& variant, const Target& target) const = 0;
+
+  /// Takes any config that `check` does, once the first candidate has filled in its zeros.
+  virtual Instance instantiate(const Variant& variant, const Config& config, const Target& target) const = 0;
+
+  // ---- For measuring and testing.
+
+  /// Contiguous tensors for a closed problem, with null pointers.
+  virtual Call arrange(const Problem& problem) const = 0;
+
+  /// Raises the sizes of a closed problem to the nearest ones that the op takes.
+  virtual Problem round_up_sizes(const Problem& problem) const { return problem; }
+
+  /// The slow, obvious definition of the result, on tensors in host memory.
+  virtual void reference(const Call& call) const = 0;
+
+  /// Problems of the sizes that users have, which between them cover the op's options.
+  virtual std::vector<std::string> samples() const = 0;
+
+  template <typename... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    rtk::refuse(name, ": ", parts...);
+  }
+};
+
+}  // namespace rtk

@@ -1,0 +1,212 @@
+#include "core/problem.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <vector>
+
+#include "base/text.h"
+#include "core/op.h"
+
+namespace rtk {
+namespace {
+
+using Kind = Field::Kind;
+
+constexpr std::size_t longest_text = 1024;
+constexpr std::string_view layout_names[] = {"dense", "unaligned", "strided"};
+
+/// Lower-case words, with the blanks around `=` and `,` closed up.
+std::vector<std::string> words_of(std::string_view text) {
+  if (text.size() > longest_text) refuse("the text has ", text.size(), " bytes; the limit is ", longest_text);
+  const auto joins = [](char letter) { return letter == '=' || letter == ','; };
+  std::vector<std::string> words;
+  bool after_blank = true;
+  for (const char letter : lowercase(text)) {
+    const bool blank = trim({&letter, 1}).empty();
+    if (!blank) {
+      if (words.empty() || (after_blank && !joins(letter) && !joins(words.back().back()))) words.emplace_back();
+      words.back() += letter;
+    }
+    after_blank = blank;
+  }
+  return words;
+}
+
+/// Calls `assign(position in names, value)` for each `name=value`.
+template <typename Assign>
+void read_assignments(std::span<const std::string> words, std::span<const std::string_view> names, Assign assign) {
+  std::vector<bool> seen(names.size());
+  for (const std::string& word : words) {
+    const std::vector<std::string_view> sides = split(word, '=');
+    if (sides.size() != 2 || sides[1].empty()) refuse(quote(word), " should be name=value");
+    const int position = index_of("field", sides[0], names);
+    if (seen[position]) refuse(sides[0], " is given twice");
+    seen[position] = true;
+    assign(position, sides[1]);
+  }
+}
+
+i64 parse_count(std::string_view name, std::string_view text, i64 most) {
+  const i64 value = parse_integer(text).value_or(-1);
+  if (value < 0 || value > most) refuse(name, " is ", quote(text), "; it should be a whole number from 0 to ", most);
+  return value;
+}
+
+i64 parse_value(const Field& field, std::string_view text) {
+  switch (field.kind) {
+    case Kind::size: return parse_count(field.name, text, INT64_MAX);
+    case Kind::integer: return parse_count(field.name, text, INT32_MAX);
+    case Kind::flag: {
+      constexpr std::string_view spellings[] = {"false", "true", "0", "1"};
+      return index_of(cat("value of ", field.name), text, spellings) % 2;
+    }
+    case Kind::real: {
+      float value = 0;
+      const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+      if (error != std::errc{} || end != text.end() || !std::isfinite(value)) {
+        refuse(field.name, " is ", quote(text), "; it should be a finite number");
+      }
+      return as_field(value);
+    }
+    case Kind::dtype: return as_field(parse_dtype(text));
+    case Kind::dtypes: {
+      const std::vector<std::string_view> names = split(text, ',');
+      if (names.size() > 2) refuse(field.name, " is ", quote(text), "; it should be one or two types");
+      return as_field(parse_dtype(names[0]), names.size() == 2 ? parse_dtype(names[1]) : DType{});
+    }
+  }
+  return Field::unset;
+}
+
+std::string value_text(const Problem& problem, int field) {
+  switch (problem.op->fields[field].kind) {
+    case Kind::flag: return problem[field] != 0 ? "true" : "false";
+    case Kind::real: return cat(problem.real(field));
+    case Kind::dtype:
+    case Kind::dtypes:
+      return cat(problem.dtype(field), problem.dtype(field, 1) != DType{} ? cat(',', problem.dtype(field, 1)) : "");
+    default: return cat(problem[field]);
+  }
+}
+
+void add_config_names(std::vector<std::string_view>& names) {
+  for (const auto& [name, member] : config_fields) names.push_back(name);
+}
+
+void assign_config(Config& config, int position, std::string_view text) {
+  const auto& [name, member] = config_fields[position];
+  config.*member = static_cast<int>(parse_count(name, text, INT32_MAX));
+}
+
+void read_fields(Problem& problem, std::span<const std::string> words) {
+  const std::span<const Field> fields = problem.op->fields;
+  const int count = static_cast<int>(fields.size());
+  std::vector<std::string_view> names;
+  for (int field = 0; field < count; ++field) {
+    names.push_back(fields[field].name);
+    problem[field] = fields[field].kind == Kind::size ? Field::unset : fields[field].fallback;
+  }
+  names.emplace_back("layout");
+  add_config_names(names);
+
+  read_assignments(words, names, [&](int position, std::string_view text) {
+    if (position < count) {
+      problem[position] = parse_value(fields[position], text);
+    } else if (position == count) {
+      problem.layout = all_layouts[index_of("layout", text, layout_names)];
+    } else {
+      assign_config(problem.config, position - count - 1, text);
+    }
+  });
+  for (int field = 0; field < count; ++field) {
+    if (fields[field].kind != Kind::size && problem[field] == Field::unset) refuse(fields[field].name, " is missing");
+  }
+}
+
+/// The first size that was left out and has no fallback.
+const Field* missing_size(const Problem& problem) {
+  for (int at = 0; const Field& field : problem.op->fields) {
+    if (problem[at++] == Field::unset && field.fallback == Field::unset) return &field;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+bool Problem::is_open() const { return missing_size(*this) != nullptr; }
+
+bool Problem::is_empty() const {
+  for (int at = 0; const Field& field : op->fields) {
+    if (values[at++] == 0 && field.kind == Kind::size) return true;
+  }
+  return false;
+}
+
+Problem Problem::closed() const {
+  if (const Field* field = missing_size(*this)) op->refuse(field->name, " is missing, and this needs every size");
+  Problem call = *this;
+  for (int at = 0; const Field& field : op->fields) {
+    if (call[at] == Field::unset) call[at] = field.fallback;
+    ++at;
+  }
+  call.layout = layout.value_or(Layout::dense);
+  return call;
+}
+
+Problem parse_problem(std::string_view text, OpTable ops) {
+  const std::vector<std::string> words = words_of(text);
+  std::vector<std::string_view> names;
+  for (const Op* op : ops) names.push_back(op->name);
+  if (words.empty()) refuse("the problem is empty; it should begin with an op (one of: ", join(names), ')');
+
+  Problem problem{.op = ops[index_of("op", words[0], names)]};
+  try {
+    read_fields(problem, std::span(words).subspan(1));
+  } catch (const Error& error) {
+    problem.op->refuse(error.what());
+  }
+  problem.op->check(problem);
+  return problem;
+}
+
+Config parse_config(std::string_view text, Config base) {
+  std::string spaced(text);
+  std::ranges::replace(spaced, ',', ' ');
+  std::vector<std::string_view> names;
+  add_config_names(names);
+  read_assignments(words_of(spaced), names, [&](int position, auto value) { assign_config(base, position, value); });
+  return base;
+}
+
+void append(std::string& out, const Problem& problem) {
+  // In an open problem a size or layout that is left out means "any", so there one at its fallback must be spelt.
+  const bool open = problem.is_open();
+  out += problem.op->name;
+  for (int at = 0; const Field& field : problem.op->fields) {
+    const bool implied = problem[at] == field.fallback && !(open && field.kind == Kind::size);
+    if (problem[at] != Field::unset && !implied) out += cat(' ', field.name, '=', value_text(problem, at));
+    ++at;
+  }
+  if (problem.layout && (open || problem.layout != Layout::dense)) {
+    out += cat(" layout=", layout_names[static_cast<int>(*problem.layout)]);
+  }
+  if (problem.config != Config{}) out += cat(' ', to_text(problem.config));
+}
+
+std::string to_text(const Config& config) {
+  std::vector<std::string> words;
+  for (const auto& [name, member] : config_fields) {
+    if (config.*member != 0) words.push_back(cat(name, '=', config.*member));
+  }
+  return join(words, " ");
+}
+
+Config overlay(const Config& wanted, Config otherwise) {
+  for (const auto& [name, member] : config_fields) {
+    if (wanted.*member != 0) otherwise.*member = wanted.*member;
+  }
+  return otherwise;
+}
+
+}  // namespace rtk

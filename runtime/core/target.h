@@ -1,0 +1,31 @@
+// What an op may know about the machine that it is compiled for.
+#pragma once
+
+#include <string>
+
+#include "base/types.h"
+
+namespace rtk {
+
+struct Target {
+  DeviceKind kind = DeviceKind::cpu;
+  std::string arch;        // "sm_90a", "gfx942", "znver3"
+  std::string features{};  // The CPU's, as LLVM spells them: "+avx2,-avx512f,..."
+  int wave_size = 1;
+  int shared_bytes = 0;  // The most that one block can have.
+  i64 max_blocks = 0;    // In one launch. Kernels loop over whatever is beyond it.
+  bool has_pdl = false;
+  bool has_clusters = false;
+  bool has_bulk_copy = false;
+
+  // These two describe a card rather than an architecture. They shape launches and never a binary, so that what is
+  // compiled for one card serves every card of its architecture.
+  std::string model{};
+  int multiprocessors = 0;
+
+  bool is_gpu() const { return kind != DeviceKind::cpu; }
+};
+
+inline constexpr int max_block_threads = 1024;
+
+}  // namespace rtk
