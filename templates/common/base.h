@@ -1,0 +1,110 @@
+// What every template needs, on every compiler, with no standard header. The host includes it too, for the structs
+// that it shares with kernels.
+#pragma once
+
+#if defined(__CUDACC_RTC__)
+#define RT_FN __device__ __forceinline__
+#elif defined(__HIP__) || defined(__CUDA__)
+#define RT_FN __attribute__((device, always_inline)) inline
+#else
+#define RT_FN __attribute__((always_inline)) inline
+#endif
+
+namespace rt::device {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long;
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long;
+using f32 = float;
+using f64 = double;
+
+/// The type of an operand that was left out.
+struct None {};
+
+template <typename A, typename B>
+constexpr bool is_same = false;
+template <typename A>
+constexpr bool is_same<A, A> = true;
+
+template <int bytes>
+struct UnsignedOfSize;
+template <>
+struct UnsignedOfSize<1> {
+  using Type = u8;
+};
+template <>
+struct UnsignedOfSize<2> {
+  using Type = u16;
+};
+template <>
+struct UnsignedOfSize<4> {
+  using Type = u32;
+};
+template <>
+struct UnsignedOfSize<8> {
+  using Type = u64;
+};
+
+/// The unsigned integer of that many bytes.
+template <int bytes>
+using Bits = typename UnsignedOfSize<bytes>::Type;
+
+template <typename To, typename From>
+RT_FN To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  return __builtin_bit_cast(To, from);
+}
+
+template <typename T>
+RT_FN constexpr T min(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <typename T>
+RT_FN constexpr T max(T a, T b) {
+  return a < b ? b : a;
+}
+
+RT_FN constexpr int log2(int power_of_two) {
+  int exponent = 0;
+  while ((1 << exponent) < power_of_two) ++exponent;
+  return exponent;
+}
+
+/// 16 bytes: the widest access that a GPU thread makes.
+struct alignas(16) Vector {
+  u32 word[4];
+};
+
+/// The elements of T in a Vector.
+template <typename T>
+constexpr int vector_length = sizeof(Vector) / sizeof(T);
+
+/// A divisor that is known at launch, with the multiplier and shift that stand in for dividing by it.
+struct Divisor {
+  u64 value;
+  u64 multiplier;  // 2^(63 + shift) / value, rounded up: exact for every dividend under 2^63.
+  u32 shift;       // log2(value), rounded up.
+};
+
+struct Division {
+  u64 quotient;
+  u64 remainder;
+};
+
+RT_FN Division divide(u64 dividend, const Divisor& divisor) {
+#if defined(__CUDACC_RTC__)
+  const u64 high = __umul64hi(dividend * 2, divisor.multiplier);
+#else
+  const auto high = static_cast<u64>(static_cast<__uint128_t>(dividend * 2) * divisor.multiplier >> 64);
+#endif
+  const u64 quotient = high >> divisor.shift;
+  return {quotient, dividend - quotient * divisor.value};
+}
+
+}  // namespace rt::device

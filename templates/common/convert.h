@@ -1,0 +1,157 @@
+// Conversions between f32 and the narrow types: in hardware where that gives the bits of common/floats.h, else by it.
+#pragma once
+
+#include "common/floats.h"
+
+namespace rt::device {
+
+// ---- One element.
+
+RT_FN f32 widen(f32 value) { return value; }
+RT_FN f32 widen(bf16 value) { return bit_cast<f32>(u32{value.bits} << 16); }
+
+RT_FN f32 widen(f16 value) {
+#if defined(__CUDA_ARCH__)
+  f32 wide = 0;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+#elif defined(__AMDGCN__) || defined(__F16C__) || defined(__aarch64__)
+  return bit_cast<_Float16>(value.bits);
+#else
+  return soft::from_f16(value.bits);
+#endif
+}
+
+template <typename T>
+RT_FN T narrow(f32 value) {
+  if constexpr (is_same<T, f32>) {
+    return value;
+  } else if constexpr (is_same<T, bf16>) {
+    return {static_cast<u16>(soft::to_bf16(value))};
+  } else if constexpr (is_same<T, f16>) {
+#if defined(__AMDGCN__)
+    // Opaque to the compiler, which would otherwise fuse a multiply into the conversion and skip a rounding.
+    asm("" : "+v"(value));
+#endif
+#if defined(__AMDGCN__) || defined(__F16C__) || defined(__aarch64__)
+    return {bit_cast<u16>(static_cast<_Float16>(value))};
+#else
+    return {static_cast<u16>(soft::to_f16(value))};
+#endif
+  } else {
+    return {static_cast<u8>(soft::to_fp8<T>(value))};
+  }
+}
+
+/// a + b, rounded once. Going through f32 is exact enough: it has more than twice the precision of f16 and bf16.
+template <typename T>
+RT_FN T add(T a, T b) {
+  if constexpr (sizeof(T) == 2) {
+    return narrow<T>(widen(a) + widen(b));
+  } else {
+    return a + b;
+  }
+}
+
+// ---- A 32-bit word of elements, the first in its low bits.
+
+template <typename T>
+RT_FN f32 widen_from_word(u32 word, int position) {
+  if constexpr (is_same<T, f32>) {
+    return bit_cast<f32>(word);
+  } else if constexpr (is_same<T, bf16>) {
+    return bit_cast<f32>(position == 0 ? word << 16 : word & 0xffff0000);
+  } else {
+    return widen(T{static_cast<u16>(word >> (16 * position))});
+  }
+}
+
+/// Reads 4 / sizeof(T) values.
+template <typename T>
+RT_FN u32 narrow_to_word(const f32* values) {
+  u32 word = 0;
+#if defined(__CUDA_ARCH__)
+  if constexpr (is_same<T, bf16>) {
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(values[0]), "f"(values[1]));
+    return word;
+  } else if constexpr (is_same<T, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(values[0]), "f"(values[1]));
+    return word;
+  } else if constexpr (__CUDA_ARCH__ >= 890 && (is_same<T, e4m3> || is_same<T, e5m2>)) {
+    u16 pairs[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const f32 low = values[2 * i], high = values[2 * i + 1];
+      if constexpr (is_same<T, e4m3>) {
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pairs[i]) : "f"(low), "f"(high));
+      } else {
+        asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(pairs[i]) : "f"(low), "f"(high));
+      }
+    }
+    asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(pairs[0]), "h"(pairs[1]));
+    return word;
+  }
+#endif
+#pragma unroll
+  for (int i = 0; i < int{4 / sizeof(T)}; ++i) {
+    word |= u32{bit_cast<Bits<sizeof(T)>>(narrow<T>(values[i]))} << (8 * sizeof(T) * i);
+  }
+  return word;
+}
+
+// ---- A Vector of elements.
+
+template <typename T>
+RT_FN void widen_vector(const Vector& vector, f32* values) {
+  constexpr int per_word = 4 / sizeof(T);
+#pragma unroll
+  for (int i = 0; i < vector_length<T>; ++i) values[i] = widen_from_word<T>(vector.word[i / per_word], i % per_word);
+}
+
+template <typename T>
+RT_FN Vector narrow_to_vector(const f32* values) {
+  constexpr int per_word = 4 / sizeof(T);
+  Vector vector;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) vector.word[i] = narrow_to_word<T>(values + i * per_word);
+  return vector;
+}
+
+/// `position` must be a constant, or the vector leaves its registers.
+template <typename T>
+RT_FN T element_of(const Vector& vector, int position) {
+  if constexpr (sizeof(T) == 8) {
+    return bit_cast<T>(u64{vector.word[2 * position + 1]} << 32 | vector.word[2 * position]);
+  } else {
+    const int byte = position * int{sizeof(T)};
+    return bit_cast<T>(static_cast<Bits<sizeof(T)>>(vector.word[byte / 4] >> (byte % 4 * 8)));
+  }
+}
+
+/// The element must be zero beforehand.
+template <typename T>
+RT_FN void set_element(Vector& vector, int position, T value) {
+  const auto bits = bit_cast<Bits<sizeof(T)>>(value);
+  const int byte = position * int{sizeof(T)};
+  vector.word[byte / 4] |= static_cast<u32>(bits) << (byte % 4 * 8);
+  if constexpr (sizeof(T) == 8) vector.word[byte / 4 + 1] = static_cast<u32>(bits >> 32);
+}
+
+template <typename T>
+RT_FN Vector add_vectors(const Vector& a, const Vector& b) {
+  if constexpr (is_same<T, f64>) {
+    Vector sum{};
+#pragma unroll
+    for (int i = 0; i < 2; ++i) set_element(sum, i, element_of<T>(a, i) + element_of<T>(b, i));
+    return sum;
+  } else {
+    f32 left[vector_length<T>], right[vector_length<T>];
+    widen_vector<T>(a, left);
+    widen_vector<T>(b, right);
+#pragma unroll
+    for (int i = 0; i < vector_length<T>; ++i) left[i] += right[i];
+    return narrow_to_vector<T>(left);
+  }
+}
+
+}  // namespace rt::device

@@ -1,0 +1,84 @@
+// The vocabulary of CPU templates. A kernel is a struct with `Params` and `run(params, task)`; the tasks of a launch run
+// on the thread pool in any order. The caller's thread takes tasks too, so one should need under 100 KiB of stack.
+#pragma once
+
+#include "common/base.h"
+#include "common/convert.h"
+
+#define RT_KERNEL(name, ...)                                                              \
+  extern "C" void name(const void* params, ::rt::device::i64 task) {                      \
+    __VA_ARGS__::run(*static_cast<const __VA_ARGS__::Params*>(params), task);             \
+  }
+
+namespace rt::device {
+
+#if defined(__AVX512BW__)
+constexpr int simd_bytes = 64;
+#elif defined(__AVX2__)
+constexpr int simd_bytes = 32;
+#else
+constexpr int simd_bytes = 16;
+#endif
+
+constexpr int line_bytes = 64;
+
+template <typename T, int lanes>
+using Simd = T __attribute__((ext_vector_type(lanes)));
+
+/// At any alignment.
+template <typename T>
+RT_FN T load(const void* from) {
+  T value;
+  __builtin_memcpy(&value, from, sizeof(T));
+  return value;
+}
+
+template <typename T>
+RT_FN void store(void* to, const T& value) {
+  __builtin_memcpy(to, &value, sizeof(T));
+}
+
+template <typename T, T... lane>
+struct Lanes {
+  template <typename Pick, typename V>
+  RT_FN static auto shuffle(V a, V b) {
+    return __builtin_shufflevector(a, b, Pick{}(lane)...);
+  }
+};
+
+/// Lane i of the result is lane `pick(i)` of a and b laid end to end. `pick` is a lambda that captures nothing.
+template <int lanes, typename V, typename Pick>
+RT_FN auto shuffle(V a, V b, Pick /*pick*/) {
+  return __make_integer_seq<Lanes, int, lanes>::template shuffle<Pick>(a, b);
+}
+
+RT_FN void prefetch(const void* from, i64 bytes) {
+  const u64 first = reinterpret_cast<u64>(from);
+  for (u64 line = first & -u64{line_bytes}; line < first + bytes; line += line_bytes) {
+    __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  }
+}
+
+/// A memcpy whose whole cache lines bypass the cache, so that they are not first read from memory. It pays when the
+/// output is too large to stay there anyway. A task that uses it ends with `finish_streaming`.
+RT_FN void stream_out(void* destination, const void* source, i64 bytes) {
+  using Chunk = Simd<u8, simd_bytes>;
+  auto* const to = static_cast<u8*>(destination);
+  const auto* const from = static_cast<const u8*>(source);
+  const i64 head = min<i64>(-reinterpret_cast<u64>(to) % line_bytes, bytes);
+  const i64 tail = head + (bytes - head) / line_bytes * line_bytes;
+  if (head > 0) __builtin_memcpy(to, from, head);
+#pragma unroll 2
+  for (i64 at = head; at < tail; at += simd_bytes) {
+    __builtin_nontemporal_store(load<Chunk>(from + at), reinterpret_cast<Chunk*>(to + at));
+  }
+  if (tail < bytes) __builtin_memcpy(to + tail, from + tail, bytes - tail);
+}
+
+RT_FN void finish_streaming() {
+#if defined(__x86_64__)
+  __builtin_ia32_sfence();
+#endif
+}
+
+}  // namespace rt::device

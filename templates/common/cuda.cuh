@@ -1,0 +1,84 @@
+// The platform layer for NVIDIA, sm_80 and later. common/gpu.cuh says what each function must do.
+#pragma once
+
+#include "common/base.h"
+
+#define RT_KERNEL(name, ...)                                                                        \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__::threads)                                \
+      name(const __grid_constant__ __VA_ARGS__::Params params) {                                    \
+    ::rt::device::run_kernel<__VA_ARGS__>(params);                                                  \
+  }
+
+#ifndef X_LOAD
+#define X_LOAD ""
+#endif
+#ifndef X_STORE
+#define X_STORE ""
+#endif
+
+namespace rt::device {
+
+constexpr int wave_size = 32;
+
+RT_FN u32 thread_index() { return threadIdx.x; }
+RT_FN u32 block_threads() { return blockDim.x; }
+RT_FN u32 block_index() { return blockIdx.x; }
+RT_FN u32 block_count() { return gridDim.x; }
+
+RT_FN void block_barrier() { __syncthreads(); }
+
+RT_FN u32 shuffle_xor(u32 value, int lane_mask) {
+  asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(lane_mask));
+  return value;
+}
+
+RT_FN u32 wave_max(u32 value) {
+  asm volatile("redux.sync.max.u32 %0, %0, -1;" : "+r"(value));
+  return value;
+}
+
+RT_FN u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  u32 result = 0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+  return result;
+}
+
+RT_FN void atomic_max(u32* address, u32 value) {
+  asm volatile("red.global.max.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
+
+namespace platform {
+
+RT_FN u8* shared_address(u32 offset, u32 /*bytes*/, bool /*write*/) {
+  extern __shared__ __align__(1024) u8 shared_memory[];
+  return shared_memory + offset;
+}
+
+RT_FN void note_global_access(const void* /*address*/, u32 /*bytes*/, bool /*write*/) {}
+
+RT_FN void copy_async(u32 offset, const void* from) {
+  const auto to = static_cast<u32>(__cvta_generic_to_shared(shared_address(offset, sizeof(Vector), true)));
+  asm volatile("cp.async.cg.shared.global" X_LOAD " [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+RT_FN void store_vector(void* to, const Vector& v) {
+  asm volatile("st.global" X_STORE ".v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]) : "memory");
+}
+
+RT_FN void follow_previous_grid() {
+#if __CUDA_ARCH__ >= 900 && !defined(X_NOPDL)
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+}  // namespace platform
+
+RT_FN void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int pending>
+RT_FN void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+}
+
+}  // namespace rt::device

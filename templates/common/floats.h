@@ -1,0 +1,87 @@
+// The narrow floating-point types, and their conversions in software: the bits that every backend must give.
+//
+// All round to nearest even and keep subnormals. They have no branches, so that a CPU compiler vectorises them.
+#pragma once
+
+#include "common/base.h"
+
+namespace rt::device {
+
+// NOLINTBEGIN(readability-identifier-naming): these are spelt like the types of a problem's text.
+struct f16 {
+  u16 bits;
+};
+
+struct bf16 {
+  u16 bits;
+};
+
+/// `fnuz` types have no -0: its code is their one NaN.
+template <int mantissa, int exponent_bias, int largest, bool fnuz>
+struct Fp8 {
+  static constexpr int mantissa_bits = mantissa;
+  static constexpr int bias = exponent_bias;
+  static constexpr f32 limit = largest;
+  static constexpr bool is_fnuz = fnuz;
+  u8 bits;
+};
+
+using e4m3 = Fp8<3, 7, 448, false>;
+using e5m2 = Fp8<2, 15, 57344, false>;
+using e4m3fnuz = Fp8<3, 8, 240, true>;
+using e5m2fnuz = Fp8<2, 16, 57344, true>;
+// NOLINTEND(readability-identifier-naming)
+
+constexpr u32 f32_magnitude = 0x7fffffff;
+constexpr u32 f32_infinity = 0x7f800000;
+
+namespace soft {
+
+/// Drops the low `count` bits, rounding to nearest even. A carry runs on into the exponent, as it should.
+template <int count>
+RT_FN u32 round_off(u32 bits) {
+  return (bits + ((1U << (count - 1)) - 1) + ((bits >> count) & 1)) >> count;
+}
+
+/// The code of a finite, non-negative f32 in a format with less range.
+template <int mantissa_bits, int bias>
+RT_FN u32 narrow_magnitude(u32 magnitude) {
+  constexpr int dropped = 23 - mantissa_bits;
+  constexpr u32 smallest_normal = (127 + 1 - bias) << 23;
+  // Adding a number whose last place is the format's smallest subnormal makes the f32 adder do the rounding.
+  constexpr u32 aligner = smallest_normal + (dropped << 23);
+  const u32 subnormal = bit_cast<u32>(bit_cast<f32>(magnitude) + bit_cast<f32>(u32{aligner})) - aligner;
+  return magnitude < smallest_normal ? subnormal : round_off<dropped>(magnitude - ((127 - bias) << 23));
+}
+
+RT_FN f32 from_f16(u32 bits) {
+  const u32 shifted = (bits & 0x7fff) << 13;
+  const u32 finite = bit_cast<u32>(bit_cast<f32>(shifted) * 0x1p112F);  // Rebiases, and normalises subnormals.
+  return bit_cast<f32>((bits & 0x8000) << 16 | (shifted >= 0x7c00 << 13 ? shifted | f32_infinity : finite));
+}
+
+RT_FN u32 to_f16(f32 value) {
+  const u32 bits = bit_cast<u32>(value);
+  const u32 magnitude = bits & f32_magnitude;
+  const u32 code = narrow_magnitude<10, 15>(min(magnitude, bit_cast<u32>(65536.0F)));
+  return magnitude > f32_infinity ? 0x7fff : (bits >> 16 & 0x8000) | code;
+}
+
+RT_FN u32 to_bf16(f32 value) {
+  const u32 bits = bit_cast<u32>(value);
+  return (bits & f32_magnitude) > f32_infinity ? 0x7fff : round_off<16>(bits);
+}
+
+/// Saturates, infinities too.
+template <typename Q>
+RT_FN u32 to_fp8(f32 value) {
+  const u32 bits = bit_cast<u32>(value);
+  const u32 magnitude = bits & f32_magnitude;
+  const u32 code = narrow_magnitude<Q::mantissa_bits, Q::bias>(min(magnitude, bit_cast<u32>(f32{Q::limit})));
+  const u32 sign = Q::is_fnuz && code == 0 ? 0 : bits >> 24 & 0x80;
+  constexpr u32 nan = Q::is_fnuz ? 0x80 : 0x7f;
+  return magnitude > f32_infinity ? nan : sign | code;
+}
+
+}  // namespace soft
+}  // namespace rt::device

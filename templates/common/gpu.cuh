@@ -1,0 +1,83 @@
+// The vocabulary of GPU templates. One source serves every platform, because all that differs is behind these names:
+//
+//   wave_size                          32 or 64 lanes
+//   thread_index() block_threads()     grids and blocks have one dimension
+//   block_index() block_count()
+//   block_barrier()                    every thread of the block must call it
+//   shuffle_xor(value, lane_mask)      every lane of the wave must call these two
+//   wave_max(value)
+//   permute_bytes(low, high, selector) byte i of the result is byte (nibble i of selector) of high:low
+//   atomic_max(address, value)         in global memory
+//   commit_copies()                    closes a group of this thread's Shared::copy_async calls
+//   wait_for_copies<pending>()         waits for all but the thread's last `pending` groups
+//   RT_KERNEL(name, Kernel)            the entry point of a struct with `Params`, `threads` and `run(params)`
+//
+// Memory goes through Shared, load and store below, which lets a platform check every access.
+#pragma once
+
+#include "common/base.h"
+
+#if defined(__HIP__)
+#include "common/hip.cuh"
+#elif defined(__CUDACC_RTC__) || defined(__CUDA__)
+#include "common/cuda.cuh"
+#endif  // Any other platform is defined before this file is included.
+
+#include "common/convert.h"
+
+namespace rt::device {
+
+/// A place in the block's shared memory. `Shared{}` is its start.
+struct Shared {
+  u32 offset = 0;
+
+  RT_FN Shared operator+(u32 bytes) const { return {offset + bytes}; }
+
+  template <typename T>
+  RT_FN T load() const {
+    return *reinterpret_cast<const T*>(platform::shared_address(offset, sizeof(T), false));
+  }
+
+  template <typename T>
+  RT_FN void store(const T& value) const {
+    *reinterpret_cast<T*>(platform::shared_address(offset, sizeof(T), true)) = value;
+  }
+
+  /// Starts copying one aligned Vector here from global memory, past the registers where the hardware can.
+  RT_FN void copy_async(const void* from) const { platform::copy_async(offset, from); }
+};
+
+/// Global memory. The address must be aligned to T.
+template <typename T>
+RT_FN T load(const void* from) {
+  platform::note_global_access(from, sizeof(T), false);
+  return *static_cast<const T*>(from);
+}
+
+template <typename T>
+RT_FN void store(void* to, const T& value) {
+  platform::note_global_access(to, sizeof(T), true);
+  if constexpr (is_same<T, Vector>) {
+    platform::store_vector(to, value);
+  } else {
+    *static_cast<T*>(to) = value;
+  }
+}
+
+RT_FN f32 shuffle_xor(f32 value, int lane_mask) { return bit_cast<f32>(shuffle_xor(bit_cast<u32>(value), lane_mask)); }
+
+/// How many elements `address` is past a multiple of `bytes`.
+template <int bytes, typename T>
+RT_FN u32 misalignment(const T* address) {
+  return static_cast<u32>(reinterpret_cast<u64>(address)) % bytes / u32{sizeof(T)};
+}
+
+/// Under a programmatic dependent launch a kernel starts before the previous one has finished. So every kernel waits
+/// for it before touching memory, and then lets the next one start in the same way.
+template <typename Kernel>
+RT_FN void run_kernel(const typename Kernel::Params& params) {
+  platform::follow_previous_grid();
+  Kernel::run(params);
+}
+
+}  // namespace rt::device

@@ -1,0 +1,120 @@
+// The transpose on the CPU. A task is one tile.
+//
+// Memory wants long runs on both sides, and a transpose gives them to one side only. So a tile is turned into a buffer
+// that stays in the cache, reading source rows along their length, and the buffer is written out a whole destination
+// row at a time. The turning is done in registers, in squares of 16 bytes a side, several squares to a SIMD vector.
+#pragma once
+
+#include "common/cpu.h"
+#include "transpose/params.h"
+
+namespace rt::device {
+
+template <typename Spec>
+struct CpuTranspose {
+  using Params = TransposeParams;
+  using T = typename Spec::T;
+  using Lane = Bits<sizeof(T)>;
+
+  static constexpr int side = 16 / sizeof(T);
+  static constexpr int strip_rows = min<int>(simd_bytes / sizeof(T), Spec::block_m);
+  using Column = Simd<Lane, strip_rows>;
+
+  /// A line of padding keeps the buffer's rows out of each other's cache sets.
+  static constexpr int pitch = Spec::block_m + (Spec::block_m * sizeof(T) > line_bytes ? line_bytes / sizeof(T) : 0);
+  using Buffer = T[Spec::block_n][pitch];
+
+  /// 16 bytes from every `side`th row, laid end to end.
+  template <int lanes>
+  RT_FN static Simd<Lane, lanes> stack_rows(const T* from, i64 stride) {
+    if constexpr (lanes == side) {
+      return load<Simd<Lane, side>>(from);
+    } else {
+      return shuffle<lanes>(stack_rows<lanes / 2>(from, stride), stack_rows<lanes / 2>(from + lanes / 2 * stride, stride),
+                            [](int lane) { return lane; });
+    }
+  }
+
+  /// Interleaves one half of each 16 bytes of a and b: a single instruction on every vector unit.
+  template <int half>
+  RT_FN static Column interleave(Column a, Column b) {
+    return shuffle<strip_rows>(
+        a, b, [](int lane) { return lane % 2 * strip_rows + lane / side * side + half * side / 2 + lane % side / 2; });
+  }
+
+  /// Turns `strip_rows` rows by `side` columns. log2(side) perfect shuffles make a transpose.
+  RT_FN static void turn(const T* from, i64 stride, T* to) {
+    Column now[side];
+#pragma unroll
+    for (int r = 0; r < side; ++r) now[r] = stack_rows<strip_rows>(from + r * stride, stride);
+#pragma unroll
+    for (int round = 1; round < side; round *= 2) {
+      Column next[side];
+#pragma unroll
+      for (int r = 0; r < side / 2; ++r) {
+        next[2 * r] = interleave<0>(now[r], now[r + side / 2]);
+        next[2 * r + 1] = interleave<1>(now[r], now[r + side / 2]);
+      }
+      __builtin_memcpy(now, next, sizeof(now));
+    }
+#pragma unroll
+    for (int c = 0; c < side; ++c) store(to + c * pitch, now[c]);
+  }
+
+  RT_FN static void fill(Buffer& buffer, const T* src, const TransposeStrides& from, int rows, int cols) {
+    if (from.col != 1 || rows < strip_rows || cols < side) {
+      for (int i = 0; i < rows; ++i) {
+        for (int j = 0; j < cols; ++j) buffer[j][i] = src[i * from.row + j * from.col];
+      }
+      return;
+    }
+    // The last strip and the last square are moved back to end at the edge, and redo a little of their neighbours.
+    for (int strip = 0; strip < rows; strip += strip_rows) {
+      const int i = min(strip, rows - strip_rows);
+      for (int r = strip + strip_rows; r < strip + 2 * strip_rows; ++r) prefetch(src + r * from.row, cols * sizeof(T));
+      for (int square = 0; square < cols; square += side) {
+        const int j = min(square, cols - side);
+        turn(src + i * from.row + j, from.row, &buffer[j][i]);
+      }
+    }
+  }
+
+  RT_FN static void write_row(T* __restrict to, i64 stride, const T* __restrict from, int count) {
+    for (int i = 0; i < count; ++i) {
+      if constexpr (Spec::accumulate) {
+        to[i * stride] = add(to[i * stride], from[i]);
+      } else {
+        to[i * stride] = from[i];
+      }
+    }
+  }
+
+  static void run(const Params& params, i64 task) {
+    const TransposeStrides& from = params.src_strides;
+    const TransposeStrides& to = params.dst_strides;
+    const TileIndex tile = locate_tile(params, task);
+    const i64 row = tile.down * Spec::block_m;
+    const i64 col = tile.across * Spec::block_n;
+    const int rows = static_cast<int>(min<i64>(params.m - row, Spec::block_m));
+    const int cols = static_cast<int>(min<i64>(params.n - col, Spec::block_n));
+
+    alignas(line_bytes) Buffer buffer;
+    fill(buffer, static_cast<const T*>(params.src) + tile.batch * from.batch + row * from.row + col * from.col, from,
+         rows, cols);
+
+    T* dst = static_cast<T*>(params.dst) + tile.batch * to.batch + row * to.row + col * to.col;
+    for (int j = 0; j < cols; ++j, dst += to.col) {
+      if (to.row != 1) {
+        write_row(dst, to.row, buffer[j], rows);
+      } else if (Spec::streaming) {
+        stream_out(dst, buffer[j], rows * sizeof(T));
+      } else {
+        prefetch(dst + 4 * to.col, rows * sizeof(T));
+        write_row(dst, 1, buffer[j], rows);
+      }
+    }
+    if (Spec::streaming) finish_streaming();
+  }
+};
+
+}  // namespace rt::device

@@ -1,0 +1,87 @@
+// What the host and the transpose kernels agree on.
+#pragma once
+
+#include "common/base.h"
+
+namespace rt::device {
+
+/// Strides count elements, and are named after the source's axes: dst[b * batch + j * col + i * row] takes
+/// src[b * batch + i * row + j * col]. So the usual case has src.col == 1 and dst.row == 1.
+struct TransposeStrides {
+  i64 batch;
+  i64 row;
+  i64 col;
+};
+
+struct TransposeParams {
+  const void* src;
+  void* dst;
+  i64 batches;
+  i64 m;
+  i64 n;
+  TransposeStrides src_strides;
+  TransposeStrides dst_strides;
+  i64 src_span;  // Elements from the source's first to just past its last.
+
+  u64 tiles;
+  Divisor tiles_down;
+  Divisor tiles_across;
+
+  // The strided kernel keeps its tile's area, and reshapes it to the matrix: 2^log_rows by 2^log_cols.
+  u32 log_rows;
+  u32 log_cols;
+};
+
+/// Where a tile lies, counted in tiles.
+struct TileIndex {
+  i64 batch;
+  i64 down;
+  i64 across;
+};
+
+/// Tiles go down the source's rows first. Blocks that run together then write neighbouring pieces of the same
+/// destination rows, and memory rewards long runs of writes more than long runs of reads.
+RT_FN TileIndex locate_tile(const TransposeParams& params, u64 tile) {
+#ifdef X_ACROSS
+  const Division r = divide(tile, params.tiles_across);
+  const Division mm = divide(r.quotient, params.tiles_down);
+  return {static_cast<i64>(mm.quotient), static_cast<i64>(mm.remainder), static_cast<i64>(r.remainder)};
+#endif
+#ifdef X_GROUP
+  if (params.batches == 1) {
+    u32 down = params.tiles_down.value, across = params.tiles_across.value, t = tile;
+    u32 g = t / (down * X_GROUP), in = t % (down * X_GROUP), w = min<u32>(X_GROUP, across - g * X_GROUP);
+    return {0, in / w, g * X_GROUP + in % w};
+  }
+#endif
+#ifdef X_BAND
+  if (params.batches == 1) {
+    u32 down = params.tiles_down.value, across = params.tiles_across.value, t = tile;
+    u32 g = t / (across * X_BAND), in = t % (across * X_BAND), w = min<u32>(X_BAND, down - g * X_BAND);
+    return {0, g * X_BAND + in % w, in / w};
+  }
+#endif
+  const Division column = divide(tile, params.tiles_down);
+  const Division matrix = divide(column.quotient, params.tiles_across);
+  return {static_cast<i64>(matrix.quotient), static_cast<i64>(column.remainder), static_cast<i64>(matrix.remainder)};
+}
+
+/// The ragged kernel writes destination rows in whole, aligned pieces of this size.
+#ifndef X_GRAIN
+#define X_GRAIN 32
+#endif
+constexpr int ragged_grain_bytes = X_GRAIN;
+
+/// Shared memory for one tile of each GPU kernel.
+RT_FN constexpr int aligned_tile_bytes(int block_m, int block_n, int size) { return block_m * block_n * size; }
+
+RT_FN constexpr int ragged_tile_bytes(int block_m, int block_n, int size) {
+  const int rows = block_m + ragged_grain_bytes / size;
+  return rows * (block_n * size + 16) + rows * size;
+}
+
+RT_FN constexpr int strided_tile_bytes(int block_m, int block_n, int size) {
+  return block_m * block_n * size + block_m * block_n * size / 128 * max(size, 4);
+}
+
+}  // namespace rt::device

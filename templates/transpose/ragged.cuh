@@ -1,0 +1,187 @@
+// The transpose of matrices with contiguous rows of any length and alignment, still with aligned 16-byte accesses.
+//
+// Reading:  a source row is copied as the aligned Vectors that cover it, so it lands in shared memory shifted by its own
+//           misalignment. Only at the two ends of the source would such a Vector stick out; those go element by element.
+// Writing:  a sector that two blocks each write a part of costs memory a read as well. So a tile does not own rows
+//           [0, block_m) of each column, but the run of that length which starts at the last sector boundary of that
+//           column's destination row. It fetches a halo of the rows above it to have them.
+// Turning:  a thread gathers a destination Vector element by element. Columns `grain` apart have the same alignment, so
+//           it works out its shared-memory addresses once, and then only adds constants to them.
+// Banks:    rows are skewed so that eight lanes going down meet eight different Vectors' banks. The other lanes of a
+//           warp take columns one word apart. Their runs start at different rows, so each reads its Vector's words in a
+//           rotated order that keeps all of them on equally shifted rows, where different words are different banks.
+#pragma once
+
+#include "common/pipeline.cuh"
+#include "transpose/tile.cuh"
+
+namespace rt::device {
+
+template <typename Spec>
+struct RaggedTranspose {
+  using Params = TransposeParams;
+  using T = typename Spec::T;
+  using Tile = TransposeTile<Spec>;
+  static constexpr u32 threads = Spec::num_warps * wave_size;
+
+  static constexpr u32 size = sizeof(T);
+  static constexpr u32 length = vector_length<T>;
+  static constexpr u32 per_word = max(4 / size, 1U);
+  static constexpr u32 words = length / per_word;
+  static constexpr u32 grain = ragged_grain_bytes / size;
+  static constexpr u32 halo = grain;  // Row r of the tile is row halo + r of the buffer.
+  static constexpr u32 buffer_rows = halo + Spec::block_m;
+  static constexpr u32 vectors_across = Spec::block_n / length;  // A shifted row takes one more.
+  static constexpr u32 groups_down = Spec::block_m / length;
+  static constexpr u32 lanes_down = min(groups_down, 8U);
+  static_assert(Spec::block_m >= grain && Spec::block_n >= grain, "each side of a tile is at least one grain long");
+
+  RT_FN static constexpr u32 place(u32 row) { return (row * (vectors_across + 1) + row / length) * sizeof(Vector); }
+
+  /// How far into its first Vector a row of the buffer begins.
+  RT_FN static u32 shift(const Params& params, const Tile& tile, u32 row) {
+    return (misalignment<sizeof(Vector)>(tile.src) + (row - halo) * static_cast<u32>(params.src_strides.row)) % length;
+  }
+
+  /// How many rows above the tile a column's run begins.
+  RT_FN static u32 lead(const Params& params, const Tile& tile, u32 col) {
+    return (misalignment<ragged_grain_bytes>(tile.dst) + col * static_cast<u32>(params.dst_strides.col)) % grain;
+  }
+
+  /// The first row of the buffer that any column needs. Leads differ by multiples of the stride's lowest set bit.
+  RT_FN static u32 first_needed_row(const Params& params, const Tile& tile) {
+    const u32 stride = static_cast<u32>(params.dst_strides.col) | grain;
+    const u32 step = stride & -stride;
+    return tile.first_row == 0 ? halo : step - (lead(params, tile, 0) & (step - 1));
+  }
+
+  template <bool near_an_end>
+  RT_FN static void fetch_vector(const Params& params, const Tile& tile, Shared buffer, u32 row, u32 vector) {
+    const int col = static_cast<int>(vector * length - shift(params, tile, row));
+    if (row < first_needed_row(params, tile) || row >= halo + tile.rows || col >= tile.cols) return;
+    const T* from = tile.src + static_cast<int>(row - halo) * params.src_strides.row + col;
+    const Shared to = buffer + place(row) + vector * sizeof(Vector);
+    const i64 at = from - static_cast<const T*>(params.src);
+    if (!near_an_end || (at >= 0 && at + length <= params.src_span)) return to.copy_async(from);
+#pragma unroll 1
+    for (u32 e = 0; e < length; ++e) {
+      if (at + e >= 0 && at + e < params.src_span) (to + e * size).store(load<T>(from + e));
+    }
+  }
+
+  RT_FN static void fetch(const Params& params, const Tile& tile, Shared buffer) {
+    const i64 at = tile.src - static_cast<const T*>(params.src);
+    const i64 lowest = at - min<i64>(tile.first_row, halo) * params.src_strides.row;
+    const i64 highest = at + (tile.rows - 1) * params.src_strides.row + tile.cols;
+    if (lowest < length || highest + length > params.src_span) {
+#pragma unroll 1
+      for (u32 index = thread_index(); index < buffer_rows * (vectors_across + 1); index += threads) {
+        fetch_vector<true>(params, tile, buffer, index / (vectors_across + 1), index % (vectors_across + 1));
+      }
+      return;
+    }
+#pragma unroll 10
+    for (u32 first = 0; first < buffer_rows * vectors_across; first += threads) {
+      const u32 index = first + thread_index() % threads;
+      fetch_vector<false>(params, tile, buffer, index / vectors_across, index % vectors_across);
+    }
+#pragma unroll 1
+    for (u32 row = thread_index(); row < buffer_rows; row += threads) {
+      fetch_vector<false>(params, tile, buffer, row, vectors_across);
+    }
+  }
+
+  /// Reads `length` elements down a column of the buffer.
+  class Gather {
+   public:
+    RT_FN Gather(const Params& params, const Tile& tile, Shared buffer, u32 first_row, u32 col)
+        : rotation_(first_row / per_word % words) {
+#pragma unroll
+      for (u32 k = 0; k < length; ++k) {
+        const u32 row = first_row + (k - rotation_ * per_word) % length;
+        from_[k] = buffer + place(row) + (shift(params, tile, row) + col) * size;
+      }
+    }
+
+    /// The same, `down` rows and `across` columns further on. `down` is a multiple of `length`.
+    RT_FN Vector operator()(u32 down, u32 across) const {
+      Vector vector{};
+#pragma unroll
+      for (u32 k = 0; k < length; ++k) set_element(vector, k, (from_[k] + place(down) + across * size).template load<T>());
+#pragma unroll
+      for (u32 bit = 1; bit < words; bit *= 2) {
+        const Vector before = vector;
+#pragma unroll
+        for (u32 w = 0; w < 4; ++w) {
+          vector.word[w] = (rotation_ & bit) != 0 ? before.word[(w + bit * 4 / words) % 4] : before.word[w];
+        }
+      }
+      return vector;
+    }
+
+   private:
+    Shared from_[length];
+    u32 rotation_;
+  };
+
+  /// A Vector that sticks out of the top or the bottom of the matrix. Its elements are rows `row` onwards of the tile.
+  RT_FN static void write_edge(const Params& params, const Tile& tile, Shared buffer, int row, u32 col) {
+    const int end = min<int>(row + length, tile.rows);
+#pragma unroll 1
+    for (row = tile.first_row == 0 ? max(row, 0) : row; row < end; ++row) {
+      T value[1] = {(buffer + place(halo + row) + (shift(params, tile, halo + row) + col) * size).template load<T>()};
+      write_results<Spec>(value, [&](int) { return Destination{tile.dst + col * params.dst_strides.col + row, true}; });
+    }
+  }
+
+  RT_FN static void consume(const Params& params, const Tile& tile, Shared buffer) {
+    // A role is a place in the tile's first patch of `lanes_down` Vectors by `grain` columns. Threads beyond the roles
+    // share out the patches.
+    constexpr u32 roles = lanes_down * grain;
+    constexpr u32 patches_down = groups_down / lanes_down;
+    constexpr u32 patches = patches_down * (Spec::block_n / grain);
+    constexpr u32 teams = min(max(threads / roles, 1U), patches);
+    constexpr u32 batch = min(patches / teams, 4U);
+    const auto down = [](u32 patch) { return patch % patches_down * lanes_down * length; };
+    const auto across = [](u32 patch) { return patch / patches_down * grain; };
+    const int top = tile.first_row == 0 ? 0 : -int{halo};
+
+#pragma unroll 1
+    for (u32 index = thread_index(); index < roles * teams; index += threads) {
+      const u32 team = index / roles;
+      const u32 slot = index % roles / lanes_down;
+      const u32 col = across(team) + slot / length * length + slot % words * per_word + slot / words % per_word;
+      const int row = static_cast<int>(down(team) + index % lanes_down * length - lead(params, tile, col));
+      const Gather gather(params, tile, buffer, halo + row, col);
+      T* const to = tile.dst + col * params.dst_strides.col + row;
+      const auto is_whole = [&](int first) { return first >= top && first + int{length} <= tile.rows; };
+
+#pragma unroll 2
+      for (u32 first = 0; first < patches; first += batch * teams) {
+        Vector results[batch];
+#pragma unroll
+        for (u32 k = 0; k < batch; ++k) results[k] = gather(down(first + k * teams), across(first + k * teams));
+        write_results<Spec>(results, [&](int k) {
+          const u32 patch = first + k * teams;
+          return Destination{to + across(patch) * params.dst_strides.col + down(patch),
+                             is_whole(row + down(patch)) && static_cast<int>(col + across(patch)) < tile.cols};
+        });
+      }
+      if (tile.first_row != 0 && tile.rows == Spec::block_m) continue;
+#pragma unroll 1
+      for (u32 patch = 0; patch < patches; patch += teams) {
+        if (!is_whole(row + down(patch)) && static_cast<int>(col + across(patch)) < tile.cols) {
+          write_edge(params, tile, buffer, row + down(patch), col + across(patch));
+        }
+      }
+    }
+  }
+
+  RT_FN static void run(const Params& params) {
+    pipeline<Spec::num_stages, ragged_tile_bytes(Spec::block_m, Spec::block_n, sizeof(T))>(
+        params.tiles, [&](u64 tile, Shared buffer) { fetch(params, Tile(params, tile), buffer); },
+        [&](u64 tile, Shared buffer) { consume(params, Tile(params, tile), buffer); });
+  }
+};
+
+}  // namespace rt::device

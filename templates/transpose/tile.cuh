@@ -1,0 +1,63 @@
+// What the transpose kernels have in common: where a tile lies, and how its results are written.
+#pragma once
+
+#include "common/gpu.cuh"
+#include "transpose/params.h"
+
+namespace rt::device {
+
+/// One tile of a matrix whose source and destination rows are both contiguous.
+template <typename Spec>
+struct TransposeTile {
+  using T = typename Spec::T;
+
+  const T* src;  // At the tile's first element.
+  T* dst;
+  i64 first_row;
+  int rows;  // How much of the tile is inside the matrix. The ragged kernel's last tile can have fewer than none.
+  int cols;
+
+  RT_FN TransposeTile(const TransposeParams& params, u64 tile) {
+    const TileIndex at = locate_tile(params, tile);
+    const i64 first_col = at.across * Spec::block_n;
+    first_row = at.down * Spec::block_m;
+    rows = static_cast<int>(min<i64>(params.m - first_row, Spec::block_m));
+    cols = static_cast<int>(min<i64>(params.n - first_col, Spec::block_n));
+    const TransposeStrides& from = params.src_strides;
+    const TransposeStrides& to = params.dst_strides;
+    src = static_cast<const T*>(params.src) + at.batch * from.batch + first_row * from.row + first_col;
+    dst = static_cast<T*>(params.dst) + at.batch * to.batch + first_col * to.col + first_row;
+  }
+};
+
+/// Writes `count` results, each a Vector or one element, or adds them to what is there. `address(i)` gives the
+/// Destination of each. All the reads come before the first write, so that they are in flight together.
+template <typename Spec, typename Value, int count, typename Address>
+RT_FN void write_results(Value (&results)[count], const Address& address) {
+  if constexpr (Spec::accumulate) {
+    Value old[count] = {};
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      if (const auto to = address(i); to.inside) old[i] = load<Value>(to.pointer);
+    }
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      if constexpr (is_same<Value, Vector>) {
+        results[i] = add_vectors<typename Spec::T>(old[i], results[i]);
+      } else {
+        results[i] = add(old[i], results[i]);
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+    if (const auto to = address(i); to.inside) store(to.pointer, results[i]);
+  }
+}
+
+struct Destination {
+  void* pointer;
+  bool inside;
+};
+
+}  // namespace rt::device
