@@ -2,13 +2,16 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <memory>
 #include <random>
 #include <system_error>
@@ -81,11 +84,25 @@ void replace_file(const std::string& path, std::string_view bytes, Readers reade
   }
 }
 
+FileLock::FileLock(const std::string& path) : file_(open((path + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+  if (file_.number() < 0) fail_on_file("write", path);
+  while (flock(file_.number(), LOCK_EX) != 0) {
+    if (errno != EINTR) fail_on_file("lock", path);
+  }
+}
+
+bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+std::string resolve_links(const std::string& path) {
+  std::array<char, PATH_MAX> resolved{};
+  return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
+}
+
 void make_folders(const std::string& path, Readers readers) {
   for (std::size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
     const std::string folder = path.substr(0, end);
-    if (access(folder.c_str(), F_OK) == 0) continue;
+    if (exists(folder)) continue;
     if (mkdir(folder.c_str(), readers == Readers::owner ? 0700 : 0777) != 0 && errno != EEXIST) {
       fail_on_file("create", folder);
     }

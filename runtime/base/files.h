@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/fork_gate.h"
 #include "base/types.h"
 
 namespace rtk {
@@ -36,6 +37,21 @@ std::string read_file(const std::string& path, i64 max_bytes);
 /// `<path>.<16 digits><temporary_suffix>` may stay behind.
 void replace_file(const std::string& path, std::string_view bytes, Readers readers);
 inline constexpr std::string_view temporary_suffix = ".tmp";
+
+/// Makes processes take turns at rewriting `path`, through `<path>.lock`. The kernel releases it if the holder dies.
+class FileLock {
+ public:
+  explicit FileLock(const std::string& path);
+
+ private:
+  NoFork no_fork_;  // A child would keep the lock for as long as it lived.
+  Descriptor file_;
+};
+
+bool exists(const std::string& path);
+
+/// The file that a path leads to, so that replacing it leaves a link to it in place.
+std::string resolve_links(const std::string& path);
 
 /// Creates a folder and its missing parents.
 void make_folders(const std::string& path, Readers readers);

@@ -11,7 +11,7 @@
 namespace rtk {
 namespace {
 
-static_assert(RT_LOG_DEBUG == spdlog::level::debug && RT_LOG_ERROR == spdlog::level::err);
+static_assert(RT_LOG_DEBUG == SPDLOG_LEVEL_DEBUG && RT_LOG_ERROR == SPDLOG_LEVEL_ERROR);
 
 struct Destination {
   Destination() {

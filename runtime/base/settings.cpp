@@ -36,7 +36,7 @@ i64 integer_variable(const char* name, i64 otherwise, i64 least, i64 most) {
 std::string absolute(const std::string& path) {
   std::error_code error;
   const std::filesystem::path full = std::filesystem::absolute(path, error);
-  return error ? path : full.string();
+  return error || path.empty() ? path : full.string();
 }
 
 std::string default_cache_dir() {
@@ -69,6 +69,8 @@ Settings settings_from_environment() {
   values.cache_dir = absolute(values.cache_dir.empty() ? default_cache_dir() : values.cache_dir);
   values.cache_max_mb = integer_variable("RTK_CACHE_MAX_MB", values.cache_max_mb, 1, max_cache_mb);
   values.cache_trust = integer_variable("RTK_CACHE_TRUST", 0, 0, 1) == 1;
+  values.tuning_file = absolute(variable("RTK_TUNING_FILE"));
+  values.bundle = absolute(variable("RTK_BUNDLE"));
   values.num_threads = static_cast<int>(integer_variable("RTK_NUM_THREADS", usable_cores(), 1, max_threads));
   if (const std::string level = lowercase(variable("RTK_LOG")); !level.empty()) {
     constexpr std::string_view levels[] = {"debug", "info", "warn", "error", "off"};
@@ -102,7 +104,7 @@ void edit_settings(const std::function<void(Settings&)>& edit) {
   if (next.log_level && (*next.log_level < LogLevel::debug || *next.log_level > LogLevel::off)) {
     refuse("configure: log_level is ", static_cast<int>(*next.log_level), "; it should be one of RT_LOG_*");
   }
-  next.cache_dir = absolute(next.cache_dir);
+  for (std::string* path : {&next.cache_dir, &next.tuning_file, &next.bundle}) *path = absolute(*path);
   state().num_threads = next.num_threads;
   state().values = std::move(next);
 }

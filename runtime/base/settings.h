@@ -16,6 +16,8 @@ struct Settings {
   std::string cache_dir;  // Empty when the process has no home.
   i64 cache_max_mb = 1024;
   bool cache_trust = false;
+  std::string tuning_file;  // Empty: tuning.json in the cache folder.
+  std::string bundle;
   std::optional<LogLevel> log_level;  // Unset: nothing goes to stderr, and warnings go to the host's logger.
   int num_threads = 1;
   std::string cuda_driver_path;

@@ -13,11 +13,6 @@ namespace {
 
 constexpr int open_flags = RTLD_NOW | RTLD_LOCAL;
 
-std::string folder_of(const std::string& path) {
-  const std::size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "." : path.substr(0, slash);
-}
-
 void* open_best(const SharedLibrary::Search& search) {
   std::string cause;
   const auto open = [&](const std::string& path) {
@@ -58,6 +53,31 @@ void* SharedLibrary::symbol(const std::string& name) const {
   void* const address = dlsym(handle_, name.c_str());
   if (address == nullptr) fail(ErrorKind::unavailable, path_, " has no ", name, ": it is too old, or the wrong library");
   return address;
+}
+
+std::string folder_of(const std::string& path) {
+  const std::size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "." : path.substr(0, slash);
+}
+
+std::string find_file(const std::vector<std::string>& names, const std::vector<std::string>& folders) {
+  for (const std::string& folder : folders) {
+    for (const std::string& name : names) {
+      if (std::string path = cat(folder, '/', name); access(path.c_str(), F_OK) == 0) return path;
+    }
+  }
+  return {};
+}
+
+std::vector<std::string> loader_folders() {
+  void* const program = dlopen(nullptr, RTLD_LAZY);
+  Dl_serinfo size{};
+  if (dlinfo(program, RTLD_DI_SERINFOSIZE, &size) != 0) return {};
+  std::vector<Dl_serinfo> storage(size.dls_size / sizeof(size) + 1, size);
+  if (dlinfo(program, RTLD_DI_SERINFO, storage.data()) != 0) return {};
+  std::vector<std::string> folders;
+  for (const Dl_serpath& path : std::span(+storage[0].dls_serpath, size.dls_cnt)) folders.emplace_back(path.dls_name);
+  return folders;
 }
 
 std::string own_folder() {

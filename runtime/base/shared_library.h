@@ -36,6 +36,14 @@ class SharedLibrary {
   std::string path_;
 };
 
+std::string folder_of(const std::string& path);
+
+/// The first of `names` that is a file in one of `folders`, or empty.
+std::string find_file(const std::vector<std::string>& names, const std::vector<std::string>& folders);
+
+/// Where the dynamic loader looks, leaving aside its cache.
+std::vector<std::string> loader_folders();
+
 /// The folder of the file that holds this code.
 std::string own_folder();
 

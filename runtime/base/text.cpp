@@ -55,7 +55,7 @@ void append(std::string& out, DType dtype) {
 
 void append(std::string& out, Device device) { out += device.text(); }
 
-void append(std::string& out, const Dims& dims) { out += cat('[', join(dims), ']'); }
+std::string to_text(const Dims& dims) { return cat('[', join(dims), ']'); }
 
 std::string lowercase(std::string_view text) {
   std::string out(text);

@@ -17,7 +17,10 @@ inline void append(std::string& out, char letter) { out += letter; }
 void append(std::string& out, float value);
 void append(std::string& out, DType dtype);
 void append(std::string& out, Device device);
-void append(std::string& out, const Dims& dims);
+std::string to_text(const Dims& dims);
+
+/// A template, or else any string would convert to Dims.
+void append(std::string& out, const std::same_as<Dims> auto& dims) { out += to_text(dims); }
 
 template <std::integral Integer>
 void append(std::string& out, Integer value) {

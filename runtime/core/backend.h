@@ -100,6 +100,9 @@ class ContextScope {
   Executor::Context context_;
 };
 
+/// Of one kind, in one process.
+inline constexpr int max_devices = 64;
+
 /// One kind of device. Constructing it does nothing; what is missing comes out later, as ErrorKind::unavailable.
 class Backend {
  public:

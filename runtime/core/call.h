@@ -18,6 +18,7 @@ struct Operand {
   bool optional = false;
   bool any_strides = false;  // Otherwise the last stride must be 1.
   int in_place_with = -1;    // An input that this output may be exactly the same view as.
+  bool as_arranged = false;  // Tests must keep the strides that Op::arrange gives it.
 
   bool is_written() const { return role != Role::input; }
 };

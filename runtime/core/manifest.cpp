@@ -1,12 +1,11 @@
 #include "core/manifest.h"
 
-#include "base/files.h"
 #include "base/text.h"
 #include "base/text_file.h"
 
 namespace rtk {
 
-std::vector<Problem> parse_manifest(std::string_view bytes, std::string_view name, OpTable ops) {
+std::vector<Problem> parse_manifest(std::string_view bytes, std::string_view name, OpTable ops, bool sized) {
   std::vector<Problem> problems;
   int number = 1;
   try {
@@ -14,16 +13,13 @@ std::vector<Problem> parse_manifest(std::string_view bytes, std::string_view nam
     for (const std::string_view line : split(text, '\n')) {
       const std::string_view content = trim(line.substr(0, line.find('#')));
       if (!content.empty()) problems.push_back(parse_problem(content, ops));
+      if (!content.empty() && sized && problems.back().closed().is_empty()) refuse("a size is 0, so there is nothing to time");
       ++number;
     }
   } catch (const Error& error) {
     fail(error.kind(), name, ':', number, ": ", error.what());
   }
   return problems;
-}
-
-std::vector<Problem> read_manifest(const std::string& path, OpTable ops) {
-  return parse_manifest(read_file(path, max_manifest_bytes), path, ops);
 }
 
 }  // namespace rtk

@@ -11,9 +11,7 @@ namespace rtk {
 
 inline constexpr i64 max_manifest_bytes = 4 << 20;
 
-/// Errors begin "<name>:<line>: ".
-std::vector<Problem> parse_manifest(std::string_view bytes, std::string_view name, OpTable ops);
-
-std::vector<Problem> read_manifest(const std::string& path, OpTable ops);
+/// Errors begin "<name>:<line>: ". With `sized`, a size that is left out or zero is one.
+std::vector<Problem> parse_manifest(std::string_view bytes, std::string_view name, OpTable ops, bool sized = false);
 
 }  // namespace rtk

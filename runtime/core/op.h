@@ -16,6 +16,9 @@
 
 namespace rtk {
 
+/// Begins the name of every op that a user registers, so that no later built-in op can take it.
+inline constexpr std::string_view user_op_prefix = "user.";
+
 struct Signature {
   std::string_view name;
   int revision = 1;  // Raise it when a config comes to mean something else, to retire the op's tuning records.
@@ -54,6 +57,10 @@ class Op : public Signature {
   /// The configs worth trying, best guess first.
   virtual std::vector<Config> candidates(const Variant& variant, const Target& target) const = 0;
 
+  /// Where the tuner looks next. By default, each field that is in use doubled and halved, and the tile made longer and
+  /// wider at the same area. `check` may refuse some of them.
+  virtual std::vector<Config> neighbours(const Config& config) const;
+
   /// Takes any config that `check` does, once the first candidate has filled in its zeros.
   virtual Instance instantiate(const Variant& variant, const Config& config, const Target& target) const = 0;
 
@@ -61,6 +68,10 @@ class Op : public Signature {
 
   /// Contiguous tensors for a closed problem, with null pointers.
   virtual Call arrange(const Problem& problem) const = 0;
+
+  /// For an op with an input that random bytes will not do for, such as a table of addresses: writes it in `on_host`,
+  /// for use with the tensors of `placed`. Returns that operand's position, or -1.
+  virtual int fix_inputs(const Call& /*on_host*/, const Call& /*placed*/) const { return -1; }
 
   /// Raises the sizes of a closed problem to the nearest ones that the op takes.
   virtual Problem round_up_sizes(const Problem& problem) const { return problem; }

@@ -25,7 +25,12 @@ RT_FN u32 block_threads() { return blockDim.x; }
 RT_FN u32 block_index() { return blockIdx.x; }
 RT_FN u32 block_count() { return gridDim.x; }
 
+RT_FN void wave_barrier() { __syncwarp(); }
 RT_FN void block_barrier() { __syncthreads(); }
+
+RT_FN void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+RT_FN void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+RT_FN void cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 RT_FN u32 shuffle_xor(u32 value, int lane_mask) {
   asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(lane_mask));
@@ -43,8 +48,8 @@ RT_FN u32 permute_bytes(u32 low, u32 high, u32 selector) {
   return result;
 }
 
-RT_FN void atomic_max(u32* address, u32 value) {
-  asm volatile("red.global.max.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+RT_FN void atomic_max(i32* address, i32 value) {
+  asm volatile("red.global.max.s32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
 }
 
 namespace platform {
@@ -56,8 +61,17 @@ RT_FN u8* shared_address(u32 offset, u32 /*bytes*/, bool /*write*/) {
 
 RT_FN void note_global_access(const void* /*address*/, u32 /*bytes*/, bool /*write*/) {}
 
+/// As instructions on the shared state space take it.
+RT_FN u32 shared_window(u32 offset) { return static_cast<u32>(__cvta_generic_to_shared(shared_address(0, 0, false))) + offset; }
+
+RT_FN void store_in_block(u32 rank, u32 offset, u32 value) {
+  u32 there = 0;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(there) : "r"(shared_window(offset)), "r"(rank));
+  asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(there), "r"(value) : "memory");
+}
+
 RT_FN void copy_async(u32 offset, const void* from) {
-  const auto to = static_cast<u32>(__cvta_generic_to_shared(shared_address(offset, sizeof(Vector), true)));
+  const u32 to = shared_window(offset);
   asm volatile("cp.async.cg.shared.global" X_LOAD " [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 

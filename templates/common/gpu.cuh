@@ -4,12 +4,15 @@
 //   thread_index() block_threads()     grids and blocks have one dimension
 //   block_index() block_count()
 //   block_barrier()                    every thread of the block must call it
-//   shuffle_xor(value, lane_mask)      every lane of the wave must call these two
+//   wave_barrier()                     every lane of the wave must call these three
+//   shuffle_xor(value, lane_mask)
 //   wave_max(value)
 //   permute_bytes(low, high, selector) byte i of the result is byte (nibble i of selector) of high:low
-//   atomic_max(address, value)         in global memory
+//   atomic_max(address, value)         of signed integers, in global memory
 //   commit_copies()                    closes a group of this thread's Shared::copy_async calls
 //   wait_for_copies<pending>()         waits for all but the thread's last `pending` groups
+//   cluster_arrive() cluster_wait()    a barrier in two halves, for every thread of a cluster; it orders no memory
+//   cluster_barrier()                  one that does. These three exist only where the target has clusters
 //   RT_KERNEL(name, Kernel)            the entry point of a struct with `Params`, `threads` and `run(params)`
 //
 // Memory goes through Shared, load and store below, which lets a platform check every access.
@@ -42,6 +45,9 @@ struct Shared {
   RT_FN void store(const T& value) const {
     *reinterpret_cast<T*>(platform::shared_address(offset, sizeof(T), true)) = value;
   }
+
+  /// To the same place in block `rank` of the cluster, which must have started.
+  RT_FN void store_in_block(u32 rank, u32 value) const { platform::store_in_block(rank, offset, value); }
 
   /// Starts copying one aligned Vector here from global memory, past the registers where the hardware can.
   RT_FN void copy_async(const void* from) const { platform::copy_async(offset, from); }

@@ -42,7 +42,7 @@ RT_FN void turn_words(const Word* words, Vector* columns) {
 }
 
 /// A tile in shared memory, and the reading of it by columns.
-template <typename T, u32 block_m, u32 block_n, u32 threads>
+template <typename T, u32 block_m, u32 block_n>
 struct SwizzledTile {
   using Word = Bits<max<int>(sizeof(T), 4)>;
   static constexpr u32 length = vector_length<T>;
@@ -91,7 +91,7 @@ struct AlignedTranspose {
   using T = typename Spec::T;
   using Tile = TransposeTile<Spec>;
   static constexpr u32 threads = Spec::num_warps * wave_size;
-  using Layout = SwizzledTile<T, Spec::block_m, Spec::block_n, threads>;
+  using Layout = SwizzledTile<T, Spec::block_m, Spec::block_n>;
 
   RT_FN static void fetch(const Params& params, const Tile& tile, Shared buffer) {
     constexpr u32 vectors = Spec::block_m * Layout::vectors_across;

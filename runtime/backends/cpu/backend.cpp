@@ -1,0 +1,123 @@
+// The CPU: templates are compiled by clang for this very processor, linked by ORC, and run on the thread pool.
+#include "backends/backends.h"
+#include "backends/cpu/plugin.h"
+#include "backends/cpu/thread_pool.h"
+#include "backends/cpu/workbench.h"
+#include "backends/llvm_clash.h"
+#include "base/once.h"
+#include "base/settings.h"
+#include "base/shared_library.h"
+#include "base/text.h"
+
+namespace rtk {
+namespace {
+
+constexpr std::string_view plugin_file = "librtkernels_llvm.so";
+
+LlvmPlugin::Sink into(std::string& text) {
+  return {&text, [](void* user, const char* bytes, std::size_t size) { static_cast<std::string*>(user)->assign(bytes, size); }};
+}
+
+std::unique_ptr<LlvmPlugin> load_plugin() {
+  std::string path = settings().llvm_plugin_path;
+  if (path.empty()) path = cat(own_folder(), '/', plugin_file);
+  check_llvm_clash(path);
+  const SharedLibrary library({"the CPU's compiler", "RTK_LLVM_PLUGIN_PATH", settings().llvm_plugin_path, {path}});
+  const LlvmPlugin* (*table)() = nullptr;
+  library.bind(table, LlvmPlugin::entry_point);
+  if (table()->interface != LlvmPlugin::current_interface) {
+    fail(ErrorKind::unavailable, library.path(), " belongs to another version of librtkernels");
+  }
+  return std::make_unique<LlvmPlugin>(*table());
+}
+
+class CpuCompiler final : public Compiler {
+ public:
+  const LlvmPlugin& plugin() { return plugin_.get(load_plugin); }
+
+  std::string version() override { return plugin().version; }
+
+  std::vector<std::string> flags(const Target& target) override {
+    std::vector<std::string> flags{"-triple", plugin().triple, "-target-cpu", target.arch, "-std=c++20", "-O3",
+                                   "-vectorize-loops", "-vectorize-slp", "-ffp-contract=off", "-relaxed-aliasing",
+                                   "-fno-rtti", "-fno-threadsafe-statics", "-pic-level", "2", "-w"};
+    for (const std::string_view feature : split(target.features, ',')) {
+      if (!feature.empty()) flags.insert(flags.end(), {"-target-feature", std::string(feature)});
+    }
+    return flags;
+  }
+
+  std::string compile(const std::string& source, const Target& target) override { return run(source, target, false); }
+  Inspection inspect(const std::string& source, const Target& target) override { return {run(source, target, true)}; }
+
+ private:
+  std::string run(const std::string& source, const Target& target, bool assembly) {
+    const std::vector<std::string> words = flags(target);
+    std::vector<const char*> pointers(words.size() + 1);
+    for (std::size_t at = 0; at < words.size(); ++at) pointers[at] = words[at].c_str();
+    std::string result;
+    if (!plugin().compile(source.c_str(), pointers.data(), assembly, into(result))) {
+      fail(ErrorKind::compile, version(), " failed:\n", trim(result));
+    }
+    return result;
+  }
+
+  Once<LlvmPlugin> plugin_;
+};
+
+class CpuExecutor final : public Executor {
+ public:
+  explicit CpuExecutor(CpuCompiler& compiler)
+      : compiler_(compiler),
+        target_{.arch = compiler.plugin().cpu,
+                .features = compiler.plugin().features,
+                .max_blocks = INT64_MAX,
+                .model = compiler.plugin().cpu} {}
+
+  Device device() const override { return Device::cpu(); }
+  const Target& target() const override { return target_; }
+  Compiler& compiler() override { return compiler_; }
+
+  Function load(const std::string& binary, const Instance& instance) override {
+    std::string failure;
+    void* const address = compiler_.plugin().load(binary.data(), binary.size(), instance.name.c_str(), into(failure));
+    if (address == nullptr) fail(ErrorKind::compile, "cannot link ", instance.name, ": ", failure);
+    start_workers(num_threads());
+    return {address};
+  }
+
+  void launch(const Function& function, const Plan& plan, const Launch& options) override {
+    const int threads = options.max_sms > 0 ? std::min(options.max_sms, num_threads()) : num_threads();
+    run_tasks(reinterpret_cast<Task>(function.handle), plan.params(), plan.blocks, threads);
+  }
+
+  std::unique_ptr<Workbench> workbench() override { return make_cpu_workbench(); }
+
+ private:
+  CpuCompiler& compiler_;
+  Target target_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  std::string_view name() const override { return "cpu"; }
+  Compiler& compiler() override { return compiler_; }
+  bool owns(std::string_view arch) const override { return arch == name(); }
+  Target target(std::string_view /*arch*/) override { return executor(0).target(); }
+  int device_count() override { return 1; }
+
+  Executor& executor(int index) override {
+    if (index != 0) refuse("the CPU has index 0, not ", index);
+    return executor_.get([this] { return std::make_unique<CpuExecutor>(compiler_); });
+  }
+
+ private:
+  CpuCompiler compiler_;
+  Once<CpuExecutor> executor_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend() { return std::make_unique<CpuBackend>(); }
+
+}  // namespace rtk

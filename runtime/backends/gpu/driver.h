@@ -1,0 +1,88 @@
+// The calls that the CUDA driver and the HIP runtime have in common. They differ only in name. Every handle is a
+// pointer, and every enum an int.
+#pragma once
+
+#include <cstddef>
+
+#include "backends/gpu/entry.h"
+
+namespace rtk {
+
+using Handle = void*;
+
+class GpuDriver : public Vendor {
+  bool is_cuda_;
+  const char* either(const char* cuda, const char* hip) const { return is_cuda_ ? cuda : hip; }
+
+ public:
+  static constexpr int status_out_of_memory = 2;
+  static constexpr unsigned stream_non_blocking = 1;
+  static constexpr int capture_relaxed = 2;
+
+  GpuDriver(const SharedLibrary::Search& search, DeviceKind kind) : Vendor(search), is_cuda_(kind == DeviceKind::cuda) {}
+
+  Entry<unsigned> init{this, either("cuInit", "hipInit")};
+  Entry<int*> driver_version{this, either("cuDriverGetVersion", "hipDriverGetVersion")};
+  Entry<int*> device_count{this, either("cuDeviceGetCount", "hipGetDeviceCount")};
+  Entry<char*, int, int> device_name{this, either("cuDeviceGetName", "hipDeviceGetName")};
+  Entry<int*, int, int> device_attribute{this, either("cuDeviceGetAttribute", "hipDeviceGetAttribute")};
+
+  Entry<Handle*, const void*> load_module{this, either("cuModuleLoadData", "hipModuleLoadData")};
+  Entry<Handle*, Handle, const char*> get_function{this, either("cuModuleGetFunction", "hipModuleGetFunction")};
+  Entry<int*, Handle, int, std::size_t> occupancy{
+      this, either("cuOccupancyMaxActiveBlocksPerMultiprocessor", "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor")};
+
+  Entry<void**, std::size_t> allocate{this, either("cuMemAlloc_v2", "hipMalloc")};
+  Entry<void*> free{this, either("cuMemFree_v2", "hipFree")};
+  Entry<void*, const void*, std::size_t, Handle> upload{this, either("cuMemcpyHtoDAsync_v2", "hipMemcpyHtoDAsync")};
+  Entry<void*, const void*, std::size_t, Handle> download{this, either("cuMemcpyDtoHAsync_v2", "hipMemcpyDtoHAsync")};
+  Entry<void*, const void*, std::size_t, Handle> copy{this, either("cuMemcpyDtoDAsync_v2", "hipMemcpyDtoDAsync")};
+
+  Entry<Handle*, unsigned> create_stream{this, either("cuStreamCreate", "hipStreamCreateWithFlags")};
+  Entry<Handle> destroy_stream{this, either("cuStreamDestroy_v2", "hipStreamDestroy")};
+  Entry<Handle> wait_for_stream{this, either("cuStreamSynchronize", "hipStreamSynchronize")};
+
+  Entry<Handle*, unsigned> create_event{this, either("cuEventCreate", "hipEventCreateWithFlags")};
+  Entry<Handle> destroy_event{this, either("cuEventDestroy_v2", "hipEventDestroy")};
+  Entry<Handle, Handle> record_event{this, either("cuEventRecord", "hipEventRecord")};
+  Entry<float*, Handle, Handle> elapsed_ms{this, either("cuEventElapsedTime", "hipEventElapsedTime")};
+
+  Entry<Handle, int> begin_capture{this, either("cuStreamBeginCapture_v2", "hipStreamBeginCapture")};
+  Entry<Handle, Handle*> end_capture{this, either("cuStreamEndCapture", "hipStreamEndCapture")};
+  Entry<int*> exchange_capture_mode{this,
+                                    either("cuThreadExchangeStreamCaptureMode", "hipThreadExchangeStreamCaptureMode")};
+  Entry<Handle*, Handle, unsigned long long> instantiate_graph{
+      this, either("cuGraphInstantiateWithFlags", "hipGraphInstantiateWithFlags")};
+  Entry<Handle, Handle> launch_graph{this, either("cuGraphLaunch", "hipGraphLaunch")};
+  Entry<Handle> destroy_graph{this, either("cuGraphDestroy", "hipGraphDestroy")};
+  Entry<Handle> destroy_graph_instance{this, either("cuGraphExecDestroy", "hipGraphExecDestroy")};
+
+  int attribute(int which, int device) const {
+    int value = 0;
+    device_attribute(&value, which, device);
+    return value;
+  }
+
+  std::string model(int device) const;
+
+  /// Initialises the driver. No device is ErrorKind::unavailable.
+  int count_devices() const;
+
+  /// Loads a module and finds its kernel.
+  Handle load_function(const std::string& binary, const std::string& name) const;
+};
+
+/// While one is alive, this thread's calls cannot invalidate a graph capture that it or another thread has under way.
+class RelaxedCapture {
+ public:
+  explicit RelaxedCapture(const GpuDriver& driver) : driver_(driver) { driver.exchange_capture_mode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { driver_.exchange_capture_mode.unchecked(&mode_); }
+
+ private:
+  const GpuDriver& driver_;
+  int mode_ = GpuDriver::capture_relaxed;
+};
+
+}  // namespace rtk

@@ -1,0 +1,52 @@
+// NVRTC and hipRTC, which have the same calls under different prefixes.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "backends/gpu/entry.h"
+
+namespace rtk {
+
+class Rtc : public Vendor {
+  bool is_cuda_;
+  const char* either(const char* nvrtc, const char* hiprtc) const { return is_cuda_ ? nvrtc : hiprtc; }
+
+ public:
+  struct Output {
+    std::string code;
+    std::string log;
+    std::string ptx;  // From NVRTC, if asked for.
+  };
+
+  Rtc(const SharedLibrary::Search& search, DeviceKind kind);
+
+  [[noreturn]] void fail_in(const char* name, int status) const override;
+
+  /// Failure is ErrorKind::compile, with the log.
+  Output compile(const std::string& source, const std::vector<std::string>& flags, bool with_ptx = false) const;
+
+  /// The API gives no patch level, so this also names the library's file.
+  const std::string& version() const { return version_; }
+  int major() const { return major_; }
+
+ private:
+  using Program = void*;
+
+  const char* (*status_text_)(int) = nullptr;
+  Entry<int*, int*> get_version_{this, either("nvrtcVersion", "hiprtcVersion")};
+  Entry<Program*, const char*, const char*, int, const char**, const char**> create_{
+      this, either("nvrtcCreateProgram", "hiprtcCreateProgram")};
+  Entry<Program*> destroy_{this, either("nvrtcDestroyProgram", "hiprtcDestroyProgram")};
+  Entry<Program, int, const char**> compile_{this, either("nvrtcCompileProgram", "hiprtcCompileProgram")};
+  Entry<Program, std::size_t*> log_size_{this, either("nvrtcGetProgramLogSize", "hiprtcGetProgramLogSize")};
+  Entry<Program, char*> log_{this, either("nvrtcGetProgramLog", "hiprtcGetProgramLog")};
+  Entry<Program, std::size_t*> code_size_{this, either("nvrtcGetCUBINSize", "hiprtcGetCodeSize")};
+  Entry<Program, char*> code_{this, either("nvrtcGetCUBIN", "hiprtcGetCode")};
+
+  int major_ = 0;
+  std::string version_;
+};
+
+}  // namespace rtk

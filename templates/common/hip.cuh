@@ -1,0 +1,92 @@
+// The platform layer for AMD, on the compiler's builtins alone. common/gpu.cuh says what each function must do.
+#pragma once
+
+#include "common/base.h"
+
+#define RT_KERNEL(name, ...)                                                                          \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, __VA_ARGS__::threads))) void name( \
+      const __VA_ARGS__::Params params) {                                                             \
+    ::rt::device::run_kernel<__VA_ARGS__>(params);                                                    \
+  }
+
+namespace rt::device {
+
+#if defined(__GFX9__)
+constexpr int wave_size = 64;
+#else
+constexpr int wave_size = 32;
+#endif
+
+// The scopes of __hip_atomic builtins.
+constexpr int device_scope = 4;
+constexpr int system_scope = 5;
+
+RT_FN u32 thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+RT_FN u32 block_threads() { return __builtin_amdgcn_workgroup_size_x(); }
+RT_FN u32 block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+RT_FN u32 block_count() { return __builtin_amdgcn_grid_size_x() / block_threads(); }
+
+RT_FN void wave_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+// Declared so that templates parse. No target here has clusters.
+RT_FN void cluster_arrive() { __builtin_trap(); }
+RT_FN void cluster_wait() { __builtin_trap(); }
+RT_FN void cluster_barrier() { __builtin_trap(); }
+
+RT_FN void block_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+RT_FN u32 shuffle_xor(u32 value, int lane_mask) {
+  return __builtin_amdgcn_ds_bpermute((thread_index() % wave_size ^ lane_mask) * 4, value);
+}
+
+RT_FN u32 wave_max(u32 value) {
+#pragma unroll
+  for (int mask = 1; mask < wave_size; mask *= 2) value = max(value, shuffle_xor(value, mask));
+  return value;
+}
+
+RT_FN u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  const u32 spread = (selector & 0xf) | (selector & 0xf0) << 4 | (selector & 0xf00) << 8 | (selector & 0xf000) << 12;
+  return __builtin_amdgcn_perm(high, low, spread);
+}
+
+RT_FN void atomic_max(i32* address, i32 value) {
+  __hip_atomic_fetch_max(address, value, __ATOMIC_RELAXED, device_scope);
+}
+
+namespace platform {
+
+RT_FN u8* shared_address(u32 offset, u32 /*bytes*/, bool /*write*/) {
+  extern __attribute__((shared, aligned(16))) u8 shared_memory[];
+  return shared_memory + offset;
+}
+
+RT_FN void note_global_access(const void* /*address*/, u32 /*bytes*/, bool /*write*/) {}
+
+RT_FN void store_in_block(u32 /*rank*/, u32 /*offset*/, u32 /*value*/) { __builtin_trap(); }
+
+/// These cards copy 16 bytes only through registers, so there is nothing to wait for afterwards.
+RT_FN void copy_async(u32 offset, const void* from) {
+  *reinterpret_cast<Vector*>(shared_address(offset, sizeof(Vector), true)) = *static_cast<const Vector*>(from);
+}
+
+RT_FN void store_vector(void* to, const Vector& v) { *static_cast<Vector*>(to) = v; }
+
+RT_FN void follow_previous_grid() {}
+
+}  // namespace platform
+
+RT_FN void commit_copies() {}
+
+template <int pending>
+RT_FN void wait_for_copies() {}
+
+}  // namespace rt::device
