@@ -17,6 +17,8 @@ enum class ErrorKind : std::int32_t {
   io = RT_IO_ERROR,
   out_of_memory = RT_OUT_OF_MEMORY,
   internal = RT_INTERNAL_ERROR,
+  frozen = RT_FROZEN,
+  cancelled = RT_CANCELLED,
 };
 
 /// Its message names the op, the argument, the value, and what would be accepted.

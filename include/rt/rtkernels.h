@@ -9,4 +9,5 @@
 #include "rt/problem.h"
 #include "rt/report.h"
 #include "rt/runtime.h"
+#include "rt/serving.h"
 #include "rt/tensor.h"

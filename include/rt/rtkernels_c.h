@@ -30,7 +30,9 @@ enum {
   RT_DEVICE_ERROR = 4,     /* the driver refused a call */
   RT_IO_ERROR = 5,         /* a file that the caller named cannot be read or written */
   RT_OUT_OF_MEMORY = 6,
-  RT_INTERNAL_ERROR = 7
+  RT_INTERNAL_ERROR = 7,
+  RT_FROZEN = 8,   /* the call would have to compile, load or touch the disk */
+  RT_CANCELLED = 9 /* a callback asked to stop */
 };
 
 /* The message of this thread's last failure. It stays valid until the thread's next failure. */
@@ -130,6 +132,8 @@ typedef struct rt_options {
   const char* hip_runtime_path;
   const char* hiprtc_path;
   const char* llvm_plugin_path;
+  const char* tuning_file;
+  const char* bundle;
 } rt_options;
 
 RT_API rt_status rt_configure(const rt_options* options);
@@ -146,6 +150,7 @@ typedef struct rt_stats {
   uint64_t disk_hits;
   uint64_t loads;
   uint64_t launches;
+  uint64_t fallbacks;
 } rt_stats;
 
 RT_API rt_status rt_get_stats(rt_stats* stats);
@@ -156,8 +161,50 @@ RT_API rt_status rt_get_stats(rt_stats* stats);
  * overrides the config fields of the problem. */
 RT_API rt_status rt_problem_parse(const char* text, const char* config, char** canonical);
 
-/* Reads a manifest, and gives its problems in canonical spelling, each followed by a newline. */
-RT_API rt_status rt_read_manifest(const char* path, char** problems);
+/* Reads a manifest, and gives its problems in canonical spelling, each followed by a newline. With `sized`, it
+ * refuses a problem with a size that is left out or zero. */
+RT_API rt_status rt_read_manifest(const char* path, int32_t sized, char** problems);
+
+/* ---- A server's life cycle. docs/serving.md and docs/tuning.md describe it. `problems` is a manifest's text. */
+
+/* Called on the caller's thread after each kernel. A non-zero result stops the work, with RT_CANCELLED. */
+typedef int32_t (*rt_progress)(void* user, int32_t done, int32_t total, const char* kernel);
+
+typedef struct rt_warm_up_result {
+  uint32_t struct_size;
+  int32_t kernels;
+  int64_t compiled; /* the rest were in memory or on disk */
+} rt_warm_up_result;
+
+/* Compiles in parallel, and loads into the current context. `progress` and `result` may be NULL. */
+RT_API rt_status rt_warm_up(const char* problems, rt_device device, rt_progress progress, void* user,
+                            rt_warm_up_result* result);
+
+/* Writes a bundle into `folder`, or adds to the one there. `targets` is like "sm_90a,gfx942". It needs no GPU. */
+RT_API rt_status rt_precompile(const char* problems, const char* targets, const char* folder, rt_progress progress,
+                               void* user, rt_warm_up_result* result);
+
+typedef struct rt_tune_result {
+  uint32_t struct_size;
+  int32_t tried;
+  double default_us;
+  double best_us;
+  char config[256]; /* as text */
+} rt_tune_result;
+
+/* Searches for about `seconds` (0: the default), records the winner and loads it. `result` may be NULL. */
+RT_API rt_status rt_autotune(const char* problem, rt_device device, double seconds, rt_tune_result* result);
+
+/* Once this returns, nothing compiles, loads or touches the disk until rt_unfreeze. */
+RT_API rt_status rt_freeze(void);
+RT_API rt_status rt_unfreeze(void);
+RT_API int32_t rt_is_frozen(void);
+
+/* A problem for each kernel that this process's calls have asked for, each followed by a newline. */
+RT_API rt_status rt_used_problems(char** problems);
+
+/* Checks a manifest's text, and replaces the file at `path` with it, whole or not at all. */
+RT_API rt_status rt_write_manifest(const char* path, const char* problems);
 
 /* ---- Reports, as JSON. They are what `rtk` prints; docs/rtk.md lists their fields. */
 

@@ -29,6 +29,8 @@ struct Options {
   std::string hip_runtime_path{};       ///< RTK_HIP_RUNTIME_PATH
   std::string hiprtc_path{};            ///< RTK_HIPRTC_PATH
   std::string llvm_plugin_path{};       ///< RTK_LLVM_PLUGIN_PATH
+  std::string tuning_file{};  ///< RTK_TUNING_FILE
+  std::string bundle{};  ///< RTK_BUNDLE
 };
 
 inline void configure(const Options& options) {
@@ -44,6 +46,8 @@ inline void configure(const Options& options) {
   c.hip_runtime_path = detail::or_null(options.hip_runtime_path);
   c.hiprtc_path = detail::or_null(options.hiprtc_path);
   c.llvm_plugin_path = detail::or_null(options.llvm_plugin_path);
+  c.tuning_file = detail::or_null(options.tuning_file);
+  c.bundle = detail::or_null(options.bundle);
   detail::check(rt_configure(&c));
 }
 
@@ -65,13 +69,14 @@ struct Stats {
   std::uint64_t disk_hits = 0;  ///< Binaries read from disk instead.
   std::uint64_t loads = 0;      ///< Binaries loaded into a device context.
   std::uint64_t launches = 0;
+  std::uint64_t fallbacks = 0;  ///< Calls that a frozen runtime served with another kernel than their own.
 };
 
 inline Stats stats() {
   rt_stats c{};
   c.struct_size = sizeof(c);
   detail::check(rt_get_stats(&c));
-  return {.compiles = c.compiles, .disk_hits = c.disk_hits, .loads = c.loads, .launches = c.launches};
+  return {c.compiles, c.disk_hits, c.loads, c.launches, c.fallbacks};
 }
 
 inline std::string version() { return rt_version(); }

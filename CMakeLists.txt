@@ -1,0 +1,84 @@
+cmake_minimum_required(VERSION 3.22)
+project(rtkernels VERSION 1.0.0 LANGUAGES C CXX
+        DESCRIPTION "Memory-bound GPU and CPU kernels, compiled on demand, cached and tuned")
+
+include(GNUInstallDirs)
+option(RTK_WERROR "Treat warnings as errors" OFF)
+set(RTK_SANITIZE "" CACHE STRING "Sanitizers for host code, as for -fsanitize")
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_TESTING "Build the tests and examples" ON)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+
+# These are used as headers only, so the library needs none of them at run time.
+set(third_party "")
+foreach(header spdlog/logger.h xxhash.h nlohmann/json.hpp CLI/CLI.hpp)
+  string(MAKE_C_IDENTIFIER "RTK_FOLDER_OF_${header}" folder)
+  find_path(${folder} "${header}")
+  if(NOT ${folder})
+    message(FATAL_ERROR "The header ${header} is missing; tools/setup.sh installs what the build needs")
+  endif()
+  list(APPEND third_party "${${folder}}")
+endforeach()
+find_package(Threads REQUIRED)
+
+add_library(rtk_warnings INTERFACE)
+target_compile_options(rtk_warnings INTERFACE -Wall -Wextra -Wno-unknown-pragmas -Wno-missing-field-initializers
+                       $<$<BOOL:${RTK_WERROR}>:-Werror> "-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=")
+add_library(rtk_host INTERFACE)
+target_link_libraries(rtk_host INTERFACE rtk_warnings Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(rtk_host SYSTEM INTERFACE ${third_party})
+if(RTK_SANITIZE)
+  target_compile_options(rtk_host INTERFACE -fsanitize=${RTK_SANITIZE} -fno-sanitize-recover=all)
+  target_link_options(rtk_host INTERFACE -fsanitize=${RTK_SANITIZE})
+endif()
+
+file(GLOB_RECURSE templates CONFIGURE_DEPENDS templates/*)
+add_custom_command(OUTPUT templates.cpp DEPENDS cmake/embed.cmake ${templates}
+                   COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}/templates" -DOUTPUT=templates.cpp
+                           -P "${PROJECT_SOURCE_DIR}/cmake/embed.cmake" VERBATIM)
+
+# The objects are a target of their own so that tests can reach what the shared library hides.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/plugin_[a-z]*\\.cpp$")
+add_library(rtk_objects OBJECT ${sources} "${PROJECT_BINARY_DIR}/templates.cpp")
+target_include_directories(rtk_objects PUBLIC include runtime templates)
+target_compile_definitions(rtk_objects PRIVATE RTK_VERSION="${PROJECT_VERSION}" FMT_HEADER_ONLY)
+target_compile_options(rtk_objects PUBLIC -ffp-contract=off)
+target_link_libraries(rtk_objects PUBLIC rtk_host)
+
+add_library(rtkernels SHARED)
+add_library(rtkernels::rtkernels ALIAS rtkernels)
+target_link_libraries(rtkernels PRIVATE rtk_objects)
+target_include_directories(rtkernels PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(rtkernels INTERFACE cxx_std_20)
+# nodelete: worker threads and fork handlers point into the library.
+target_link_options(rtkernels PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map" LINKER:-z,nodelete)
+set_target_properties(rtkernels PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+include(cmake/llvm_plugin.cmake)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS tools/rtk/*.cpp)
+add_executable(rtk ${cli_sources})
+target_compile_options(rtk PRIVATE -O1)  # Nothing in it is hot, and its headers are slow to optimise.
+target_link_libraries(rtk PRIVATE rtkernels rtk_host)
+
+include(cmake/install.cmake)
+
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,101 @@
+// A server's life cycle: warm up, tune, freeze. docs/serving.md and docs/tuning.md describe it.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "rt/abi.h"
+#include "rt/problem.h"
+
+namespace rt {
+
+struct Progress {
+  int done = 0;
+  int total = 0;
+  const char* kernel = "";
+};
+
+struct WarmUpOptions {
+  /// Called on the caller's thread after each kernel. If it throws, the work stops and the exception comes through.
+  std::function<void(const Progress&)> progress{};
+};
+
+struct WarmUpResult {
+  int problems = 0;
+  int compiled = 0;  ///< Kernels that a compiler had to make.
+  int cached = 0;    ///< Kernels that were in memory or on disk.
+};
+
+namespace detail {
+
+/// Calls `function(problems, arguments..., progress, user, result)`.
+template <typename Function, typename... Arguments>
+WarmUpResult prepare(Function function, const std::vector<Problem>& problems, const WarmUpOptions& options,
+                     Arguments... arguments) {
+  struct Relay {
+    const WarmUpOptions& options;
+    std::exception_ptr thrown;
+  } relay{options, nullptr};
+  const rt_progress forward = [](void* user, std::int32_t done, std::int32_t total, const char* kernel) {
+    auto& to = *static_cast<Relay*>(user);
+    try {
+      to.options.progress({done, total, kernel});
+    } catch (...) {
+      to.thrown = std::current_exception();
+    }
+    return to.thrown ? 1 : 0;
+  };
+  rt_warm_up_result c{};
+  c.struct_size = sizeof(c);
+  const rt_status status = function(to_lines(problems).c_str(), arguments..., options.progress ? forward : nullptr, &relay, &c);
+  if (relay.thrown) std::rethrow_exception(relay.thrown);
+  check(status);
+  return {static_cast<int>(problems.size()), static_cast<int>(c.compiled), static_cast<int>(c.kernels - c.compiled)};
+}
+
+}  // namespace detail
+
+/// Compiles in parallel and loads every kernel that these problems can ask for. A size that is left out means any.
+inline WarmUpResult warm_up(const std::vector<Problem>& problems, Device device, const WarmUpOptions& options = {}) {
+  return detail::prepare(rt_warm_up, problems, options, detail::to_c(device));
+}
+
+/// Writes a bundle for architectures such as "sm_90a" into `folder`, or adds to the one there. It needs no GPU.
+inline WarmUpResult precompile(const std::vector<Problem>& problems, const std::vector<std::string>& targets,
+                               const std::string& folder, const WarmUpOptions& options = {}) {
+  std::string list;
+  for (const std::string& target : targets) list += (list.empty() ? "" : ",") + target;
+  return detail::prepare(rt_precompile, problems, options, list.c_str(), folder.c_str());
+}
+
+struct TuneOptions {
+  double seconds = 0;  ///< The search's budget; 0 for the default.
+};
+
+struct TuneResult {
+  std::string config;  ///< The winner, as text.
+  double default_us = 0;
+  double best_us = 0;
+  int tried = 0;
+};
+
+/// Finds the problem's fastest config on buffers of its own, records it for later processes, and loads it.
+inline TuneResult autotune(const Problem& problem, Device device, const TuneOptions& options = {}) {
+  rt_tune_result c{};
+  c.struct_size = sizeof(c);
+  detail::check(rt_autotune(problem.text().c_str(), detail::to_c(device), options.seconds, &c));
+  return {static_cast<const char*>(c.config), c.default_us, c.best_us, c.tried};
+}
+
+/// Once this returns, nothing compiles, loads or touches the disk until `unfreeze`.
+inline void freeze() { detail::check(rt_freeze()); }
+inline void unfreeze() { detail::check(rt_unfreeze()); }
+inline bool is_frozen() noexcept { return rt_is_frozen() != 0; }
+
+/// A problem for each kernel that this process's calls have asked for: the manifest that would have warmed it up.
+inline std::vector<Problem> used_problems() { return detail::from_lines(detail::text_from(rt_used_problems)); }
+
+}  // namespace rt

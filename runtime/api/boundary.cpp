@@ -1,0 +1,89 @@
+#include "api/boundary.h"
+
+#include <array>
+#include <cstdlib>
+#include <new>
+
+#include "backends/backends.h"
+#include "ops/ops.h"
+
+namespace rtk {
+namespace {
+
+constexpr std::size_t largest_struct = 4096;
+
+thread_local std::string last_error;
+
+}  // namespace
+
+std::vector<const Op*> builtin_ops() { return {&transpose_copy_op(), &transpose_add_op()}; }
+
+Engine& engine() {
+  static auto* const instance = new Engine({make_cpu_backend(), make_cuda_backend(), make_hip_backend()}, builtin_ops());
+  return *instance;
+}
+
+rt_status report_exception() noexcept {
+  const auto keep = [](rt_status status, const char* message) noexcept {
+    try {
+      last_error = message;
+    } catch (const std::bad_alloc&) {
+      last_error = "out of memory";  // Short enough to need no allocation.
+    }
+    return status;
+  };
+  try {
+    throw;
+  } catch (const Error& error) {
+    return keep(static_cast<rt_status>(error.kind()), error.what());
+  } catch (const std::bad_alloc&) {
+    return keep(RT_OUT_OF_MEMORY, "out of memory");
+  } catch (const std::exception& error) {
+    return keep(RT_INTERNAL_ERROR, error.what());
+  } catch (...) {
+    return keep(RT_INTERNAL_ERROR, "an exception of unknown type");
+  }
+}
+
+void check_struct_size(const void* given, std::size_t size, std::size_t known, std::string_view name) {
+  if (size <= sizeof(u32) || size > largest_struct) {
+    refuse(name, " has struct_size ", size, "; it should be the struct's sizeof");
+  }
+  const std::string_view bytes(static_cast<const char*>(given), size);
+  if (bytes.find_first_not_of('\0', known) != std::string_view::npos) {
+    refuse(name, " sets a field that this version of the library (", RTK_VERSION, ") does not have");
+  }
+}
+
+void read_tensor(const rt_tensor* given, std::string_view name, Tensor& tensor) {
+  if (given == nullptr) return;
+  const rt_tensor c = read_struct(given, name);
+  if (c.rank < 0 || c.rank > Dims::max_rank) refuse(name, " has rank ", c.rank, "; it should be from 0 to ", Dims::max_rank);
+  if (c.rank > 0 && c.shape == nullptr) refuse(name, " has rank ", c.rank, ", but its shape is a null pointer");
+  tensor.data = c.data;
+  tensor.dtype = static_cast<DType>(c.dtype);
+  tensor.device = to_device(c.device);
+  tensor.read_only = c.read_only != 0;
+  tensor.shape = Dims(std::span(c.shape, c.rank));
+  tensor.strides = c.strides != nullptr ? Dims(std::span(c.strides, c.rank)) : contiguous_strides(tensor.shape);
+}
+
+Launch read_launch(const rt_launch* given) {
+  const rt_launch c = read_struct(given, "launch");
+  const rt_config config = read_struct(c.config, "config");
+  return {c.stream, {config.block_m, config.block_n, config.num_warps, config.num_stages}, c.max_sms, c.pdl != 0};
+}
+
+Problem read_problem(const char* text) { return parse_problem(non_null(text, "problem"), engine().ops()); }
+
+void give_text(char** out, const std::string& text) {
+  non_null(out, "the place for the result");
+  *out = strdup(text.c_str());
+  if (*out == nullptr) throw std::bad_alloc();
+}
+
+}  // namespace rtk
+
+const char* rt_last_error() { return rtk::last_error.c_str(); }
+
+void rt_free(char* text) { std::free(text); }

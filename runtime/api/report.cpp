@@ -1,0 +1,173 @@
+// The entry points behind `rtk`, which answer in JSON.
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "api/boundary.h"
+#include "base/stopwatch.h"
+#include "cache/disk_cache.h"
+#include "engine/timer.h"
+#include "engine/trial.h"
+#include "engine/warm_up.h"
+#include "ops/ops.h"
+
+namespace rtk {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int gpu_repeats = 15;
+constexpr int cpu_repeats = 7;
+
+double rounded(double value) { return std::round(value * 1000) / 1000; }
+
+template <typename Make>
+rt_status report(char** json, std::string_view action, const Make& make) {
+  return guarded([&] {
+    const Gate::Pass pass(engine().gate());
+    Engine::require(pass, action);
+    give_text(json, make().dump(2, ' ', false, Json::error_handler_t::replace));
+  });
+}
+
+/// Sets `json[key]` to what `find` returns, or says in `json[key + "_missing"]` why it could not.
+template <typename Find>
+void look_for(Json& json, const std::string& key, const Find& find) {
+  json[key] = nullptr;
+  try {
+    json[key] = find();
+  } catch (const Error& error) {
+    json[key + "_missing"] = error.what();
+  }
+}
+
+Json devices_of(Backend& backend) {
+  Json devices = Json::array();
+  for (int index = 0; index < backend.device_count(); ++index) {
+    const Executor& executor = backend.executor(index);
+    const Target& target = executor.target();
+    devices.push_back({{"device", cat(executor.device())},
+                       {"model", target.model},
+                       {"arch", target.arch},
+                       {"multiprocessors", target.is_gpu() ? target.multiprocessors : num_threads()}});
+  }
+  return devices;
+}
+
+Json info() {
+  const Settings now = settings();
+  Json json{{"version", RTK_VERSION}, {"backends", Json::array()}};
+  for (const auto& backend : engine().backends()) {
+    Json& about = json["backends"].emplace_back(Json{{"name", backend->name()}});
+    look_for(about, "devices", [&] { return devices_of(*backend); });
+    look_for(about, "compiler", [&] { return backend->compiler().version(); });
+  }
+  look_for(json, "cache_dir", [&] { return DiskCache(now).folder(); });
+  json["tuning_file"] = tuning_path(now);
+  json["bundle"] = now.bundle;
+  for (const Op* op : engine().ops()) {
+    Json& samples = json["ops"][std::string(op->name)] = Json::array();
+    for (const std::string& sample : op->samples()) samples.push_back(cat(op->name, ' ', sample));
+  }
+  return json;
+}
+
+Json run(const Problem& problem, Device device, bool check) {
+  Executor& executor = engine().executor(device);
+  Json json{{"problem", cat(problem)}, {"device", cat(device)}, {"model", executor.target().model}, {"ok", nullptr}};
+  if (problem.is_empty()) {
+    json.update({{"ok", true}, {"compiled", 0}, {"config", ""}, {"us", 0}, {"fraction_of_copy", nullptr}});
+    return json;
+  }
+  const ContextScope context(executor);
+  Timer timer(engine(), executor, problem);
+  const rt::Stats before = engine().stats();
+  const Stopwatch first_call;
+  const Kernel& kernel = engine().kernel_for(problem, executor, context.id());
+  json["ready_ms"] = rounded(first_call.milliseconds());
+  json["compiled"] = engine().stats().compiles - before.compiles;
+  json["config"] = to_text(kernel.config);
+  if (check) {
+    Trial trial(executor, Placement(problem), 1, Fill::ordinary);
+    engine().run(trial.call(), {.stream = trial.stream()});
+    const std::optional<std::string> mismatch = trial.mismatch();
+    json["ok"] = !mismatch;
+    if (mismatch) json["mismatch"] = *mismatch;
+  }
+
+  const int repeats = executor.target().is_gpu() ? gpu_repeats : cpu_repeats;
+  const double us = median(timer.time(kernel, repeats));
+  const double copy_us = timer.ceiling(stream_op(), context.id(), repeats);
+  json.update({{"us", rounded(us)},
+               {"gb_per_s", rounded(static_cast<double>(timer.bytes()) / us / 1e3)},
+               {"copy_us", rounded(copy_us)},
+               {"fraction_of_copy", rounded(copy_us / us)}});
+  return json;
+}
+
+Json explain(const Problem& problem, std::string_view where) {
+  if (problem.is_empty()) problem.op->refuse("an empty problem launches nothing");
+  const Destination destination(engine(), where);
+  const Target& target = destination.target;
+  Need need{problem.op, problem.op->classify(problem, target), problem.config};
+  Json json{{"problem", cat(problem)}, {"target", target.arch}, {"origin", need.config == Config{} ? "default" : "explicit"}};
+  const std::vector<TuningRecord> records = tunings_for(engine().refresh_tunings(), *need.op, need.variant, target);
+  if (const TuningRecord* record = need.config == Config{} ? nearest(records, problem) : nullptr) {
+    need.config = record->config;
+    json["origin"] = same_buckets(record->problem, problem) ? "exact" : "nearest";
+    json["tuned_problem"] = record->problem_text;
+    json["tuned_on"] = record->model;
+  }
+
+  const Instance instance = instantiate(need, target);
+  const Inspection inspection = destination.compiler->inspect(Unit(instance, target, *destination.compiler).source, target);
+  json.update({{"config", to_text(instance.config)}, {"kernel", instance.name}, {"compiler", destination.compiler->version()}});
+  if (target.is_gpu()) {
+    json.update({{"threads", instance.block.threads},
+                 {"shared_bytes", instance.block.shared_bytes},
+                 {"registers", inspection.registers},
+                 {"scratch_bytes", inspection.scratch_bytes}});
+  }
+  json.update({{"source", instance.source}, {"assembly", inspection.assembly}});
+  return json;
+}
+
+Json tend_cache(std::string_view action) {
+  constexpr std::string_view actions[] = {"list", "verify", "prune", "clear"};
+  index_of("cache action", action, actions);
+  const DiskCache cache(settings());
+  int removed = action == "prune" ? cache.prune() : 0;
+  i64 bytes = 0;
+  Json entries = Json::array();
+  Json damaged = Json::array();
+  for (const DiskCache::Item& item : cache.list()) {
+    const std::optional<CacheEntry> entry = item.is_entry ? CacheEntry::read(cache.folder(), item.key_digits()) : std::nullopt;
+    if (action == "clear" || (action == "prune" && item.is_entry && !entry)) {
+      removed += cache.remove(item) ? 1 : 0;
+    } else if (entry) {
+      bytes += item.bytes;
+      entries.push_back({{"file", item.file}, {"kernel", entry->description}, {"bytes", item.bytes}});
+    } else if (item.is_entry) {
+      damaged.push_back(item.file);
+    }
+  }
+  return {{"folder", cache.folder()}, {"entries", entries}, {"bytes", bytes}, {"damaged", damaged}, {"removed", removed}};
+}
+
+}  // namespace
+}  // namespace rtk
+
+using namespace rtk;
+
+rt_status rt_report_info(char** json) { return report(json, "look for devices", info); }
+
+rt_status rt_report_run(const char* problem, rt_device device, int32_t check, char** json) {
+  return report(json, "measure", [&] { return run(read_problem(problem).closed(), to_device(device), check != 0); });
+}
+
+rt_status rt_report_explain(const char* problem, const char* target, char** json) {
+  return report(json, "explain", [&] { return explain(read_problem(problem).closed(), non_null(target, "target")); });
+}
+
+rt_status rt_report_cache(const char* action, char** json) {
+  return report(json, "read the cache", [&] { return tend_cache(non_null(action, "action")); });
+}

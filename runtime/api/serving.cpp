@@ -1,0 +1,112 @@
+// The entry points for problems, manifests and a server's life cycle.
+#include <set>
+
+#include "api/boundary.h"
+#include "base/files.h"
+#include "core/manifest.h"
+#include "engine/autotune.h"
+#include "engine/warm_up.h"
+
+namespace rtk {
+namespace {
+
+constexpr double default_tuning_seconds = 5;
+
+std::vector<Problem> read_problems(const char* text) {
+  return parse_manifest(non_null(text, "problems"), "problems", engine().ops());
+}
+
+std::string to_lines(const std::vector<Problem>& problems) {
+  std::string lines;
+  for (const Problem& problem : problems) lines += cat(problem, '\n');
+  return lines;
+}
+
+Progress relay(rt_progress progress, void* user) {
+  if (progress == nullptr) return {};
+  return [=](int done, int total, const std::string& kernel) {
+    if (progress(user, done, total, kernel.c_str()) != 0) fail(ErrorKind::cancelled, "the progress callback asked to stop");
+  };
+}
+
+}  // namespace
+}  // namespace rtk
+
+using namespace rtk;
+
+rt_status rt_problem_parse(const char* text, const char* config, char** canonical) {
+  return guarded([&] {
+    Problem problem = read_problem(text);
+    if (config != nullptr) {
+      problem.config = parse_config(config, problem.config);
+      problem.op->check(problem);
+    }
+    give_text(canonical, cat(problem));
+  });
+}
+
+rt_status rt_read_manifest(const char* path, int32_t sized, char** problems) {
+  return guarded([&] {
+    const std::string bytes = read_file(non_null(path, "path"), max_manifest_bytes);
+    give_text(problems, to_lines(parse_manifest(bytes, path, engine().ops(), sized != 0)));
+  });
+}
+
+rt_status rt_write_manifest(const char* path, const char* problems) {
+  return guarded([&] {
+    read_problems(problems);
+    replace_file(resolve_links(non_null(path, "path")), problems, Readers::shared);
+  });
+}
+
+rt_status rt_used_problems(char** problems) {
+  return guarded([&] {
+    std::set<std::string> lines;
+    for (const Problem& problem : engine().used()) lines.insert(cat(problem, '\n'));
+    give_text(problems, join(lines, ""));
+  });
+}
+
+rt_status rt_warm_up(const char* problems, rt_device device, rt_progress progress, void* user, rt_warm_up_result* result) {
+  return guarded([&] {
+    const WarmUpCounts counts = warm_up(engine(), read_problems(problems), to_device(device), relay(progress, user));
+    write_struct(result, {0, counts.kernels, counts.compiled}, "result");
+  });
+}
+
+rt_status rt_precompile(const char* problems, const char* targets, const char* folder, rt_progress progress, void* user,
+                        rt_warm_up_result* result) {
+  return guarded([&] {
+    std::vector<std::string> names;
+    for (const std::string_view name : split(non_null(targets, "targets"), ',')) {
+      if (!trim(name).empty()) names.emplace_back(name);
+    }
+    const WarmUpCounts counts =
+        precompile(engine(), read_problems(problems), names, non_null(folder, "folder"), relay(progress, user));
+    write_struct(result, {0, counts.kernels, counts.compiled}, "result");
+  });
+}
+
+rt_status rt_autotune(const char* problem, rt_device device, double seconds, rt_tune_result* result) {
+  return guarded([&] {
+    const TuneOutcome outcome =
+        autotune(engine(), read_problem(problem), to_device(device), seconds == 0 ? default_tuning_seconds : seconds);
+    rt_tune_result c{0, outcome.tried, outcome.default_us, outcome.best_us, {}};
+    to_text(outcome.config).copy(static_cast<char*>(c.config), sizeof(c.config) - 1);
+    write_struct(result, c, "result");
+  });
+}
+
+rt_status rt_freeze() {
+  return guarded([] { engine().gate().close(); });
+}
+
+rt_status rt_unfreeze() {
+  return guarded([] { engine().gate().open(); });
+}
+
+int32_t rt_is_frozen() {
+  bool frozen = false;
+  guarded([&] { frozen = engine().gate().is_closed(); });
+  return frozen ? 1 : 0;
+}

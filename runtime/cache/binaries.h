@@ -1,0 +1,50 @@
+// Where machine code comes from: memory, then the bundle, then the disk cache, and last the compiler.
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "base/once.h"
+#include "base/settings.h"
+#include "cache/bundle.h"
+#include "core/backend.h"
+
+namespace rtk {
+
+/// All that a compiler is given.
+struct Unit {
+  Unit(const Instance& instance, const Target& target, Compiler& compiler);
+
+  std::string description;
+  std::string source;  // Flattened.
+  const Target& target;
+  Compiler& compiler;
+
+  /// Of the source, the flags and the target. It leaves out the compiler's version, which takes the compiler to know.
+  Hash key;
+};
+
+/// What a call does about a damaged file of the user's. Start-up code throws; a running server logs it and goes on.
+enum class OnDamage : u8 { fail, warn };
+
+class Binaries {
+ public:
+  /// The result lives as long as this object. Any number of threads may ask for a unit; one of them compiles it.
+  const std::string& get(const Unit& unit, OnDamage on_damage);
+
+  u64 compiles() const { return compiles_; }
+  u64 disk_hits() const { return disk_hits_; }
+
+ private:
+  std::optional<std::string> from_bundle(const Unit& unit, const std::string& folder, OnDamage on_damage);
+  std::string from_cache_or_compiler(const Unit& unit, const Settings& settings);
+  void warn_once(const std::string& subject, const std::string& message);
+
+  OncePerKey<Hash, std::string> memory_;
+  OncePerKey<std::string, Bundle> bundles_;
+  OncePerKey<std::string, bool> warned_;
+  std::atomic<u64> compiles_ = 0;
+  std::atomic<u64> disk_hits_ = 0;
+};
+
+}  // namespace rtk

@@ -1,0 +1,32 @@
+// A binary as the cache and bundles store it. docs/formats.md gives the layout.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/hash.h"
+
+namespace rtk {
+
+struct CacheEntry {
+  static constexpr u32 format_version = 1;
+  static constexpr i64 max_bytes = 64 << 20;
+  static constexpr std::string_view suffix = ".rtk";
+
+  Hash key;
+  std::string description;  // For people: the kernel and its architecture.
+  std::string binary;
+
+  std::string encode() const;
+
+  /// Nothing, unless every byte is as it was written.
+  static std::optional<CacheEntry> decode(std::string_view bytes);
+
+  /// Nothing if the file is missing, damaged or not the one that its name says.
+  static std::optional<CacheEntry> read(const std::string& folder, std::string_view key_digits);
+
+  static std::string path(const std::string& folder, std::string_view key_digits);
+};
+
+}  // namespace rtk

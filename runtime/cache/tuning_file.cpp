@@ -1,0 +1,94 @@
+#include "cache/tuning_file.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/files.h"
+#include "cache/table_file.h"
+#include "core/op.h"
+
+namespace rtk {
+namespace {
+
+constexpr TableFormat::Column columns[] = {{"problem"}, {"revision", true},         {"device"},
+                                           {"arch"},    {"config"}, {"default_us", true, true},
+                                           {"best_us", true, true}};
+constexpr TableFormat format{"rtkernels-tuning", 1, columns};
+
+bool is_unregistered(std::string_view problem, OpTable ops) {
+  const std::string text = lowercase(trim(problem));
+  const std::string_view name = std::string_view(text).substr(0, text.find_first_of(" \t"));
+  return name.starts_with(user_op_prefix) && std::ranges::find(ops, name, &Op::name) == ops.end();
+}
+
+TuningRecord to_record(TableRow& row, std::string_view name, OpTable ops) {
+  TuningRecord record{.problem_text = row["problem"].text,
+                      .problem = {},
+                      .revision = static_cast<int>(row["revision"].number),
+                      .model = std::string(trim(row["device"].text)),
+                      .arch = lowercase(trim(row["arch"].text)),
+                      .config_text = row["config"].text,
+                      .config = {},
+                      .default_us = row["default_us"].number,
+                      .best_us = row["best_us"].number};
+  if (is_unregistered(record.problem_text, ops)) return record;
+
+  int line = row["problem"].line;
+  try {
+    const Problem problem = parse_problem(record.problem_text, ops).closed();
+    if (problem.is_empty()) refuse("the problem is empty, so it cannot have been tuned");
+    if (problem.config != Config{}) refuse("the problem has config fields; they belong in \"config\"");
+    // Another revision's config may mean something else. Its record is kept, and not used.
+    if (record.revision != problem.op->revision) return record;
+    line = row["config"].line;
+    Problem configured = problem;
+    record.config = configured.config = parse_config(record.config_text);
+    problem.op->check(configured);
+    record.problem = problem;
+    record.problem_text = cat(problem);
+  } catch (const Error& error) {
+    fail(error.kind(), name, ':', line, ": ", error.what());
+  }
+  return record;
+}
+
+TableRow to_row(const TuningRecord& record) {
+  const auto time = [](double us) { return TableCell{{}, std::round(us * 100) / 100}; };
+  return {{"problem", {record.problem_text}}, {"revision", {{}, static_cast<double>(record.revision)}},
+          {"device", {record.model}},         {"arch", {record.arch}},
+          {"config", {record.config_text}},   {"default_us", time(record.default_us)},
+          {"best_us", time(record.best_us)}};
+}
+
+}  // namespace
+
+std::vector<TuningRecord> parse_tuning(std::string_view bytes, std::string_view name, OpTable ops) {
+  std::vector<TuningRecord> records;
+  for (TableRow& row : parse_table(bytes, name, format)) records.push_back(to_record(row, name, ops));
+  return records;
+}
+
+std::vector<TuningRecord> read_tuning(const std::string& path, OpTable ops) {
+  return exists(path) ? parse_tuning(read_file(path, max_table_bytes), path, ops) : std::vector<TuningRecord>{};
+}
+
+void merge_tuning(const std::string& path, const std::vector<TuningRecord>& records, OpTable ops) {
+  const std::string file = resolve_links(path);
+  const FileLock lock(file);
+  std::map<std::string, TableRow> rows;  // Sorted, so that the same results always make the same file.
+  for (const auto& list : {read_tuning(file, ops), records}) {
+    for (const TuningRecord& record : list) {
+      rows[cat(lowercase(record.model), '\n', record.problem_text, '\n', record.revision)] = to_row(record);
+    }
+  }
+  std::vector<TableRow> sorted;
+  sorted.reserve(rows.size());
+  for (auto& [key, row] : rows) sorted.push_back(std::move(row));
+  const std::string text = print_table(sorted, format);
+  if (std::ssize(text) > max_table_bytes) {
+    fail(ErrorKind::io, "cannot add to ", path, ": it would pass the limit of ", max_table_bytes >> 20, " MiB");
+  }
+  replace_file(file, text, Readers::shared);
+}
+
+}  // namespace rtk

@@ -1,0 +1,33 @@
+// The tuner's results on disk. docs/formats.md describes the file.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/problem.h"
+
+namespace rtk {
+
+struct TuningRecord {
+  std::string problem_text;  // Canonical, if the op is known.
+  Problem problem;           // Its op is null for a user's template that this process has not registered.
+  int revision = 0;
+  std::string model;
+  std::string arch;
+  std::string config_text;
+  Config config;
+  double default_us = 0;
+  double best_us = 0;
+};
+
+std::vector<TuningRecord> parse_tuning(std::string_view bytes, std::string_view name, OpTable ops);
+
+/// A file that does not exist has no records.
+std::vector<TuningRecord> read_tuning(const std::string& path, OpTable ops);
+
+/// Adds records, each in place of one for the same problem and card. Processes take turns, so none loses another's. A
+/// file that does not parse is left as it is, and the error says why.
+void merge_tuning(const std::string& path, const std::vector<TuningRecord>& records, OpTable ops);
+
+}  // namespace rtk

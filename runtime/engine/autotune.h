@@ -1,0 +1,20 @@
+// Searching for a problem's fastest config. It runs only when asked, and only on buffers of its own.
+#pragma once
+
+#include "engine/engine.h"
+
+namespace rtk {
+
+struct TuneOutcome {
+  Config config;  // What the winner runs with.
+  bool is_default = true;
+  double default_us = 0;
+  double best_us = 0;
+  int tried = 0;
+};
+
+/// Searches for about `seconds`, records the winner in the tuning file, and loads it. The problem's own config fields
+/// are held fixed.
+TuneOutcome autotune(Engine& engine, const Problem& problem, Device device, double seconds);
+
+}  // namespace rtk

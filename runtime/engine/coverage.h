@@ -1,0 +1,17 @@
+// Which kernels a problem can ask for. A size that is left out stands for every size.
+#pragma once
+
+#include <vector>
+
+#include "engine/engine.h"
+
+namespace rtk {
+
+/// One closed problem for each variant that `problem` can fall into. The problems are as small as probing finds them.
+std::vector<Problem> witnesses(const Problem& problem, const Target& target);
+
+/// Those variants and the general one, each with its default and its tuned configs, or with the problem's own config.
+std::vector<Need> needs_of(const std::vector<Problem>& problems, const Target& target,
+                           const std::vector<TuningRecord>& tunings);
+
+}  // namespace rtk

@@ -1,0 +1,97 @@
+// Dispatch: from a call to a loaded kernel to a launch. It names no op and no backend.
+#pragma once
+
+#include <array>
+#include <list>
+#include <mutex>
+#include <tuple>
+
+#include "cache/binaries.h"
+#include "core/op.h"
+#include "engine/gate.h"
+#include "engine/kernel_table.h"
+#include "engine/tunings.h"
+
+namespace rtk {
+
+/// The template instantiation for a need. The op's best guess fills in the zeros of its config.
+Instance instantiate(const Need& need, const Target& target);
+
+class Engine {
+ public:
+  /// In the order of DeviceKind.
+  using Backends = std::array<std::unique_ptr<Backend>, 3>;
+
+  Engine(Backends backends, std::vector<const Op*> ops) : backends_(std::move(backends)), ops_(std::move(ops)) {}
+
+  /// Once its kernel is loaded, this is validation, one lookup and the launch: no allocation and no lock.
+  void run(const Call& call, const Launch& options);
+
+  // ---- The parts of a call, for warm-up, tuning and tests. Those that take an executor need its context entered.
+
+  Executor& executor(Device device);
+
+  /// The kernel that `run` would use.
+  const Kernel& kernel_for(const Problem& problem, Executor& executor, u64 context);
+
+  /// Compiles and loads as needed.
+  const Kernel& load(const Need& need, Executor& executor, u64 context, OnDamage on_damage = OnDamage::fail);
+  const std::string& binary(const Instance& instance, const Target& target, Compiler& compiler,
+                            OnDamage on_damage = OnDamage::fail);
+
+  void launch(const Call& call, const Kernel& kernel, Executor& executor, const Launch& options);
+
+  // ---- Life cycle.
+
+  /// Reads the tuning files again, and puts their records in force. It loads no kernel.
+  std::vector<TuningRecord> refresh_tunings(OnDamage on_damage = OnDamage::fail);
+
+  Gate& gate() { return gate_; }
+
+  /// Throws unless `pass` was granted.
+  static void require(const Gate::Pass& pass, std::string_view action);
+
+  /// A problem for each kernel that a call has asked for.
+  std::vector<Problem> used() const;
+
+  rt::Stats stats() const;
+
+  // ---- What it was given.
+
+  const Backends& backends() const { return backends_; }
+  std::vector<const Op*> ops() const;
+
+  /// The op must outlive the engine.
+  void add_op(const Op& op);
+
+ private:
+  /// One counter for each few cores, so that threads which launch together do not fight over a cache line.
+  struct alignas(64) Counter {
+    std::atomic<u64> value = 0;
+  };
+
+  Executor* known_executor(Device device) const;
+  const Kernel& miss(const Problem& problem, const Slot::Key& key);
+  const Kernel& stand_in(const Problem& problem, const Slot::Key& key);
+  Slot& slot(const Slot::Key& key);
+  void attach_tunings(Slot& slot);
+
+  Backends backends_;
+  std::array<std::array<std::atomic<Executor*>, max_devices>, std::tuple_size_v<Backends>> executors_{};
+  KernelTable table_;
+  Gate gate_;
+  Binaries binaries_;
+  OncePerKey<std::tuple<const Executor*, u64, const std::string*>, Function> functions_;
+
+  mutable std::recursive_mutex mutex_;  // For the next three, and for adding a slot.
+  std::vector<const Op*> ops_;
+  std::optional<std::vector<TuningRecord>> tunings_;
+  std::list<std::vector<Slot::Tuned>> tuned_lists_;  // Old ones stay, as a call may still be reading one.
+
+  std::array<Sighting, 256> unserved_;  // What a frozen engine lacked.
+  std::array<Counter, 32> launches_;
+  std::atomic<u64> loads_ = 0;
+  std::atomic<u64> fallbacks_ = 0;
+};
+
+}  // namespace rtk

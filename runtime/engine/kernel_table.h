@@ -1,0 +1,101 @@
+// The table that a warm call looks its kernel up in. Slots are only ever added, so reading takes no lock.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "base/once.h"
+#include "core/backend.h"
+#include "core/problem.h"
+
+namespace rtk {
+
+/// A kernel as it is asked for, before the zeros of its config are filled in.
+struct Need {
+  const Op* op = nullptr;
+  Variant variant;
+  Config config;
+
+  friend bool operator==(const Need&, const Need&) = default;
+};
+
+/// Remembers the first problem that it is shown, with no lock and no allocation.
+class Sighting {
+ public:
+  /// Whether this now holds a problem with that `tag`, which is not 0.
+  bool note(const Problem& problem, u64 tag = 1) {
+    u64 held = tag_.load(std::memory_order_relaxed);
+    if (held != 0 || !tag_.compare_exchange_strong(held, tag)) return held == tag;
+    problem_ = problem;
+    written_.store(true, std::memory_order_release);
+    return true;
+  }
+
+  const Problem* problem() const { return written_.load(std::memory_order_acquire) ? &problem_ : nullptr; }
+
+ private:
+  std::atomic<u64> tag_ = 0;
+  std::atomic<bool> written_ = false;
+  Problem problem_;
+};
+
+struct Slot {
+  struct Key {
+    Need need;
+    Executor* executor = nullptr;
+    u64 context = 0;
+
+    u64 hash() const;
+    friend bool operator==(const Key&, const Key&) = default;
+  };
+
+  /// A problem that was tuned, and the slot of its winning config.
+  struct Tuned {
+    Problem problem;
+    Slot* slot;
+
+    friend bool operator==(const Tuned&, const Tuned&) = default;
+  };
+
+  explicit Slot(const Key& key) : key(key) {}
+
+  const Key key;
+  Slot* next = nullptr;
+  Once<Kernel> kernel;
+  std::atomic<const std::vector<Tuned>*> tuned = nullptr;  // Only in a slot with no config. Null if there are none.
+  Sighting used;
+};
+
+class KernelTable {
+ public:
+  KernelTable() = default;
+  KernelTable(const KernelTable&) = delete;
+  KernelTable& operator=(const KernelTable&) = delete;
+  ~KernelTable();
+
+  Slot* find(const Slot::Key& key) const {
+    Slot* slot = chains_[key.hash() % chains_.size()].load(std::memory_order_acquire);
+    while (slot != nullptr && slot->key != key) slot = slot->next;
+    return slot;
+  }
+
+  /// Returns the slot with that key: this one, or one that another thread added first.
+  Slot& add(std::unique_ptr<Slot> slot);
+
+  std::vector<Slot*> slots() const;
+
+ private:
+  std::array<std::atomic<Slot*>, 2048> chains_{};
+};
+
+inline u64 Slot::Key::hash() const {
+  const Config& config = need.config;
+  u64 mixed = address_of(need.op) + address_of(executor) * 3 + context * 5;
+  for (const u64 word : need.variant.words()) mixed = (mixed ^ word) * 0x9e3779b97f4a7c15;
+  for (const auto& [name, member] : config_fields) mixed = mixed * 31 + static_cast<u32>(config.*member);
+  return mixed ^ mixed >> 29 ^ mixed >> 47;
+}
+
+}  // namespace rtk

@@ -1,0 +1,29 @@
+// Tensors that have shapes and strides but no memory yet, and random contents for them.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "base/random.h"
+#include "core/call.h"
+
+namespace rtk {
+
+struct Placement {
+  /// The op's own arrangement, disturbed as far as the problem's layout asks.
+  explicit Placement(const Problem& closed);
+
+  Call call;                                      // With null pointers.
+  std::array<i64, Call::max_operands> offsets{};  // Bytes from an aligned address to each tensor's first element.
+  bool in_place = false;                          // An output that may be the same view as an input is.
+};
+
+enum class Fill : u8 {
+  ordinary,  // Numbers near 1, of both signs.
+  any_bits,  // NaNs, infinities and subnormals among them.
+};
+
+/// `bytes` is a whole number of elements.
+void fill_random(std::span<u8> bytes, DType dtype, Fill fill, Random& random);
+
+}  // namespace rtk

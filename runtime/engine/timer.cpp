@@ -1,0 +1,114 @@
+#include "engine/timer.h"
+
+#include <algorithm>
+
+#include "core/extent.h"
+#include "engine/placement.h"
+
+namespace rtk {
+namespace {
+
+constexpr i64 rotation_bytes = 400'000'000;
+constexpr i64 most_sets = 512;  // A tiny problem is bound by latency, and cannot fill the rotation anyway.
+constexpr i64 least_gpu_calls = 8;  // In a graph, so that the gap between two replays counts for little.
+constexpr i64 pattern_bytes = 4 << 20;
+constexpr i64 alignment = 256;
+
+}  // namespace
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
+    : engine_(engine), executor_(executor), workbench_(executor.workbench()) {
+  const Op& op = *closed.op;
+  const Placement placement(closed);
+  std::array<i64, Call::max_operands + 1> starts{};
+  for (std::size_t at = 0; at < op.operands.size(); ++at) {
+    const Tensor& tensor = placement.call.tensors[at];
+    starts[at + 1] = starts[at];
+    if (!tensor.given()) continue;
+    const bool updated = op.operands[at].role == Operand::Role::updated;
+    updates_ |= updated && element_count(tensor) == element_count(placement.call.tensors[0]);
+    bytes_ += element_count(tensor) * size_of(tensor.dtype) * (updated ? 2 : 1);
+    starts[at + 1] += round_up(placement.offsets[at] + span_bytes(tensor), alignment);
+  }
+  set_bytes_ = round_up(starts[op.operands.size()], 2 * alignment);
+  sets_.assign(std::min(ceil_div(rotation_bytes, set_bytes_), most_sets), placement.call);
+  memory_ = static_cast<u8*>(workbench_->allocate(set_bytes_ * std::ssize(sets_)));
+
+  Random random(1);
+  Call on_host = placement.call;
+  std::array<std::vector<u8>, Call::max_operands> patterns;
+  for (std::size_t at = 0; at < op.operands.size(); ++at) {
+    patterns[at].resize(std::min(starts[at + 1] - starts[at], pattern_bytes));
+    fill_random(patterns[at], on_host.tensors[at].dtype, Fill::ordinary, random);
+    if (patterns[at].empty()) continue;
+    on_host.tensors[at].data = patterns[at].data() + placement.offsets[at];
+    for (u8* set = memory_; Call& call : sets_) {
+      call.tensors[at].data = set + starts[at] + placement.offsets[at];
+      call.tensors[at].device = executor.device();
+      set += set_bytes_;
+    }
+  }
+  for (u8* set = memory_; const Call& call : sets_) {
+    const int fixed = op.fix_inputs(on_host, call);
+    if (set != memory_) workbench_->copy(set, memory_, set_bytes_);
+    for (int at = 0; at < std::ssize(op.operands); ++at) {
+      if (patterns[at].empty() || (set != memory_ && at != fixed)) continue;
+      // A pattern is uploaded once, and then doubled until it fills its tensor.
+      u8* const first = set + starts[at];
+      const i64 size = starts[at + 1] - starts[at];
+      workbench_->upload(first, patterns[at].data(), std::ssize(patterns[at]));
+      for (i64 done = std::ssize(patterns[at]); done < size; done *= 2) {
+        workbench_->copy(first + done, first, std::min(done, size - done));
+      }
+    }
+    set += set_bytes_;
+  }
+}
+
+std::vector<double> Timer::time_each(const std::function<void(std::size_t)>& call, int repeats) {
+  const i64 calls = round_up(executor_.target().is_gpu() ? least_gpu_calls : 1, std::ssize(sets_));
+  std::vector<double> times = workbench_->time(
+      [&] {
+        for (i64 at = 0; at < calls; ++at) call(at % sets_.size());
+      },
+      repeats);
+  for (double& time : times) time /= static_cast<double>(calls);
+  return times;
+}
+
+std::vector<double> Timer::time(const Kernel& kernel, int repeats, const Launch& options) {
+  Launch launch = options;
+  launch.stream = workbench_->stream();
+  return time_each([&](std::size_t set) { engine_.launch(sets_[set], kernel, executor_, launch); }, repeats);
+}
+
+double Timer::ceiling(const Op& stream, u64 context, int repeats) {
+  const i64 vectors = std::max<i64>(std::min(bytes_ / (updates_ ? 3 : 2), set_bytes_ / 2) / vector_bytes, 1);
+  const Problem problem = parse_problem(cat(stream.name, " vectors=", vectors, " accumulate=", updates_), {{&stream}}).closed();
+  const Kernel& kernel = engine_.load({&stream, stream.classify(problem, executor_.target()), {}}, executor_, context);
+  Call call = stream.arrange(problem);
+  const auto place = [&](std::size_t set) {
+    call.tensors[0].data = memory_ + set * set_bytes_;
+    call.tensors[1].data = memory_ + set * set_bytes_ + set_bytes_ / 2;
+  };
+  const double streamed = median(time_each(
+      [&](std::size_t set) {
+        place(set);
+        engine_.launch(call, kernel, executor_, {.stream = workbench_->stream()});
+      },
+      repeats));
+  if (updates_) return streamed;
+  return std::min(streamed, median(time_each(
+                                [&](std::size_t set) {
+                                  place(set);
+                                  workbench_->copy(call.tensors[1].data, call.tensors[0].data, vectors * vector_bytes);
+                                },
+                                repeats)));
+}
+
+}  // namespace rtk

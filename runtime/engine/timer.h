@@ -1,0 +1,41 @@
+// Timing kernels on random data in buffers of our own, with a cold cache.
+#pragma once
+
+#include <vector>
+
+#include "engine/engine.h"
+
+namespace rtk {
+
+double median(std::vector<double> values);
+
+/// Holds enough copies of a problem's tensors that going round them empties the last-level cache. It needs the
+/// executor's context entered for as long as it lives.
+class Timer {
+ public:
+  Timer(Engine& engine, Executor& executor, const Problem& closed);
+
+  /// Microseconds for one call, `repeats` times over.
+  std::vector<double> time(const Kernel& kernel, int repeats, const Launch& options = {});
+
+  /// What a call must read and write, at the least.
+  i64 bytes() const { return bytes_; }
+
+  /// The time of the platform's memcpy or of the plain kernel `stream`, whichever is faster, moving as many bytes. For
+  /// an op that updates its output it is that of a contiguous add. This overwrites the inputs.
+  double ceiling(const Op& stream, u64 context, int repeats);
+
+ private:
+  std::vector<double> time_each(const std::function<void(std::size_t set)>& call, int repeats);
+
+  Engine& engine_;
+  Executor& executor_;
+  std::unique_ptr<Workbench> workbench_;
+  std::vector<Call> sets_;
+  u8* memory_ = nullptr;
+  i64 set_bytes_ = 0;
+  i64 bytes_ = 0;
+  bool updates_ = false;
+};
+
+}  // namespace rtk

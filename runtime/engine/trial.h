@@ -1,0 +1,49 @@
+// Checking a kernel against its op's reference, in buffers of our own.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/backend.h"
+#include "engine/placement.h"
+
+namespace rtk {
+
+/// Outputs start as random bytes, between guards of more. Inputs end exactly where their allocation does, so that a
+/// memory checker sees a read past one.
+class Trial {
+ public:
+  /// May change the inputs in host memory, before the reference sees them.
+  using Edit = std::function<void(const Call& on_host)>;
+
+  Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill, const Edit& edit = {});
+
+  const Call& call() const { return on_device_; }
+  void* stream() { return workbench_->stream(); }
+
+  /// Puts the outputs back as they were at the start.
+  void reset();
+
+  /// The first way in which the outputs and their guards differ from the reference's. Two NaNs of 16 bits or more
+  /// count as equal, unless the op only moves bytes.
+  std::optional<std::string> mismatch();
+
+ private:
+  struct Buffer {
+    int operand = 0;
+    i64 first = 0;  // Of the tensor, in bytes.
+    u8* device = nullptr;
+    std::vector<u8> start;
+    std::vector<u8> expected;
+  };
+
+  std::optional<std::string> compare(const Buffer& buffer, std::vector<u8>& actual) const;
+
+  std::unique_ptr<Workbench> workbench_;
+  Call on_device_;
+  std::vector<Buffer> outputs_;
+};
+
+}  // namespace rtk

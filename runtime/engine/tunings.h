@@ -1,0 +1,46 @@
+// The tuning records in force, and how a problem finds its own among them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/settings.h"
+#include "cache/tuning_file.h"
+#include "core/op.h"
+
+namespace rtk {
+
+/// RTK_TUNING_FILE, or else the one in the cache folder; empty if there is neither.
+std::string tuning_path(const Settings& settings);
+
+/// The bundle's records, then the tuning file's. A damaged file is an error.
+std::vector<TuningRecord> load_tunings(OpTable ops);
+
+/// Those for one variant on one card. A target that is no card takes those of every card of its architecture.
+std::vector<TuningRecord> tunings_for(const std::vector<TuningRecord>& records, const Op& op, const Variant& variant,
+                                      const Target& target);
+
+bool same_options(const Problem& a, const Problem& b);
+
+/// Sizes are in one bucket if they round up to the same power of two.
+bool same_buckets(const Problem& a, const Problem& b);
+
+/// The ratios of the sizes, as a sum of logarithms. Problems in the same buckets are nearer than any others.
+i64 size_distance(const Problem& a, const Problem& b);
+
+/// Of the items whose `problem` has the same options, the nearest in size, and the later of equals. Null if none has.
+template <typename Item>
+const Item* nearest(const std::vector<Item>& items, const Problem& problem) {
+  const Item* best = nullptr;
+  i64 least = INT64_MAX;
+  for (const Item& item : items) {
+    if (!same_options(item.problem, problem)) continue;
+    if (const i64 distance = size_distance(item.problem, problem); distance <= least) {
+      least = distance;
+      best = &item;
+    }
+  }
+  return best;
+}
+
+}  // namespace rtk

@@ -1,0 +1,116 @@
+#include "engine/warm_up.h"
+
+#include <algorithm>
+#include <list>
+
+#include "base/files.h"
+#include "base/parallel.h"
+#include "base/trace.h"
+#include "engine/coverage.h"
+
+namespace rtk {
+namespace {
+
+/// Counts the compiles since it was made.
+class Tally {
+ public:
+  Tally(Engine& engine, std::size_t kernels) : engine_(engine), kernels_(static_cast<int>(kernels)), before_(engine.stats()) {}
+
+  WarmUpCounts counts() const {
+    return {kernels_, static_cast<int>(std::min<u64>(engine_.stats().compiles - before_.compiles, kernels_))};
+  }
+
+ private:
+  Engine& engine_;
+  int kernels_;
+  rt::Stats before_;
+};
+
+}  // namespace
+
+WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Device device, const Progress& progress) {
+  Engine::require(Gate::Pass(engine.gate()), "warm up");
+  const TraceRange range("warm up");
+  Executor& executor = engine.executor(device);
+  const Target& target = executor.target();
+  const std::vector<Need> needs = needs_of(problems, target, engine.refresh_tunings());
+  const Tally tally(engine, needs.size());
+  const ContextScope context(executor);
+  run_ahead(
+      needs.size(), [&](std::size_t at) { engine.binary(instantiate(needs[at], target), target, executor.compiler()); },
+      [&](std::size_t at) {
+        engine.load(needs[at], executor, context.id());
+        if (progress) progress(static_cast<int>(at + 1), static_cast<int>(needs.size()), instantiate(needs[at], target).name);
+      });
+  return tally.counts();
+}
+
+Destination::Destination(Engine& engine, std::string_view name) {
+  const Gate::Pass pass(engine.gate());
+  Engine::require(pass, "compile");
+  const std::string lower = lowercase(trim(name));
+  for (const auto& backend : engine.backends()) {
+    const bool is_device = split(lower, ':')[0] == backend->name();
+    if (!is_device && !backend->owns(lower)) continue;
+    target = is_device ? engine.executor(parse_device(lower)).target() : backend->target(lower);
+    compiler = &backend->compiler();
+    return;
+  }
+  refuse("unknown target ", quote(name), "; it should be an architecture such as sm_90a or gfx942, or a device such as cpu or cuda:0");
+}
+
+WarmUpCounts precompile(Engine& engine, const std::vector<Problem>& problems, const std::vector<std::string>& targets,
+                        const std::string& folder, const Progress& progress) {
+  Engine::require(Gate::Pass(engine.gate()), "precompile");
+  if (targets.empty()) refuse("precompile: no target is given");
+  if (folder.empty()) refuse("precompile: no folder is given");
+  const std::vector<const Op*> ops = engine.ops();
+  Bundle::check_intact(folder);
+  std::vector<TuningRecord> tunings = read_tuning(Bundle::tuning_path(folder), ops);
+  for (TuningRecord& record : engine.refresh_tunings()) tunings.push_back(std::move(record));
+
+  struct Job {
+    Instance instance;
+    const Destination* destination;
+  };
+  std::list<Destination> destinations;
+  std::vector<Job> jobs;
+  for (const std::string& name : targets) {
+    Destination& destination = destinations.emplace_back(engine, name);
+    destination.target.model.clear();  // A bundle serves every card of the architecture.
+    for (const Need& need : needs_of(problems, destination.target, tunings)) {
+      jobs.push_back({instantiate(need, destination.target), &destination});
+    }
+  }
+
+  const Tally tally(engine, jobs.size());
+  const auto compile = [&](std::size_t at) -> const std::string& {
+    return engine.binary(jobs[at].instance, jobs[at].destination->target, *jobs[at].destination->compiler);
+  };
+  std::vector<CacheEntry> entries;
+  run_ahead(jobs.size(), compile, [&](std::size_t at) {
+    const Unit unit(jobs[at].instance, jobs[at].destination->target, *jobs[at].destination->compiler);
+    entries.push_back({unit.key, unit.description, compile(at)});
+    if (progress) progress(static_cast<int>(at + 1), static_cast<int>(jobs.size()), unit.description);
+  });
+
+  // Only records whose kernels are in the bundle go with it.
+  std::erase_if(tunings, [&](const TuningRecord& record) {
+    const auto destination = std::ranges::find(destinations, record.arch, [](const auto& one) { return one.target.arch; });
+    if (record.problem.op == nullptr || destination == destinations.end()) return true;
+    const Op& op = *record.problem.op;
+    const Instance tuned = instantiate({&op, op.classify(record.problem, destination->target), record.config}, destination->target);
+    return std::ranges::none_of(jobs, [&](const Job& job) {
+      return job.destination == &*destination && job.instance.source == tuned.source;
+    });
+  });
+  std::vector<std::string> lines;
+  lines.reserve(problems.size());
+  for (const Problem& problem : problems) lines.push_back(cat(problem));
+  make_folders(folder, Readers::shared);
+  Bundle::add(folder, entries, lines);
+  merge_tuning(Bundle::tuning_path(folder), tunings, ops);
+  return tally.counts();
+}
+
+}  // namespace rtk

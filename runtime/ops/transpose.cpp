@@ -1,0 +1,215 @@
+// transpose_copy and transpose_add.
+#include <utility>
+
+#include "core/extent.h"
+#include "core/floats.h"
+#include "ops/common.h"
+#include "ops/ops.h"
+#include "ops/transpose_kernels.h"
+#include "transpose/params.h"
+
+namespace rtk {
+namespace {
+
+using Kind = Field::Kind;
+using Role = Operand::Role;
+using Path = TransposeVariant::Path;
+using device::TransposeParams;
+using device::TransposeStrides;
+
+enum : u8 { dtype_field, batch_field, m_field, n_field };
+constexpr Field problem_fields[] = {
+    {"dtype", Kind::dtype}, {"batch", Kind::size, 1}, {"m", Kind::size}, {"n", Kind::size}};
+
+constexpr Operand source{.name = "src", .any_strides = true};
+constexpr Operand copy_operands[] = {source, {.name = "dst", .role = Role::output, .any_strides = true}};
+constexpr Operand add_operands[] = {source, {.name = "dst", .role = Role::updated, .any_strides = true}};
+
+/// A call's two tensors in the source's axes.
+struct Matrices {
+  TransposeShape shape{};
+  TransposeStrides src{};
+  TransposeStrides dst{};
+
+  explicit Matrices(const Call& call) {
+    const Tensor& from = call.tensors[0];
+    const Tensor& to = call.tensors[1];
+    const int first = from.rank() - 2;
+    shape = {first > 0 ? from.shape[0] : 1, from.shape[first], from.shape[first + 1]};
+    const auto stride = [](const Tensor& tensor, int axis) {
+      return axis >= 0 && tensor.shape[axis] > 1 ? tensor.strides[axis] : 0;
+    };
+    src = {stride(from, first - 1), stride(from, first), stride(from, first + 1)};
+    dst = {stride(to, first - 1), stride(to, first + 1), stride(to, first)};
+    // Two column-major matrices make the usual transpose, with the axes named the other way round.
+    if (src.row == 1 && dst.col == 1) {
+      std::swap(shape.m, shape.n);
+      std::swap(src.row, src.col);
+      std::swap(dst.row, dst.col);
+    }
+    if (shape.n == 1) src.col = 1;
+    if (shape.m == 1) dst.row = 1;
+  }
+
+  Layout layout(const Call& call) const {
+    if (src.col != 1 || dst.row != 1) return Layout::strided;
+    const int size = size_of(call.tensors[0].dtype);
+    const auto is_dense = [&](const Tensor& tensor, i64 batch_stride, i64 row_stride, i64 rows, i64 cols) {
+      const bool contiguous = (rows == 1 || row_stride == cols) && (shape.batches == 1 || batch_stride == rows * cols);
+      return address_of(tensor.data) % vector_bytes == 0 &&
+             (contiguous || (batch_stride | row_stride) * size % vector_bytes == 0);
+    };
+    const bool dense = is_dense(call.tensors[0], src.batch, src.row, shape.m, shape.n) &&
+                       is_dense(call.tensors[1], dst.batch, dst.col, shape.n, shape.m);
+    return dense ? Layout::dense : Layout::unaligned;
+  }
+};
+
+/// Shapes the strided kernel's tile: as square as the matrix allows, and no larger than it.
+i64 reshape_tile(const Config& config, TransposeParams& params) {
+  const int log_area = ceil_log2(i64{config.block_m} * config.block_n);
+  const int log_rows = std::min(ceil_log2(params.m), std::max(log_area / 2, log_area - ceil_log2(params.n)));
+  const int log_cols = std::min(ceil_log2(params.n), log_area - log_rows);
+  params.log_rows = log_rows;
+  params.log_cols = log_cols;
+  return i64{1} << (log_area - log_rows - log_cols);
+}
+
+class Transpose final : public Op {
+ public:
+  explicit Transpose(const Signature& signature) : Op(signature) {}
+
+  Problem describe(const Call& call) const override {
+    const Tensor& src = call.tensors[0];
+    const Tensor& dst = call.tensors[1];
+    if (src.rank() != 2 && src.rank() != 3) {
+      refuse("src has shape ", src.shape, "; it should be [m, n] or [batch, m, n]");
+    }
+    Dims expected = src.shape;
+    std::swap(expected[src.rank() - 2], expected[src.rank() - 1]);
+    if (dst.shape != expected) {
+      refuse("dst has shape ", dst.shape, "; for src of shape ", src.shape, " it should be ", expected);
+    }
+    if (dst.dtype != src.dtype) refuse("dst is ", dst.dtype, "; it should be ", src.dtype, ", as src is");
+
+    const Matrices matrices(call);
+    Problem problem = call.options;
+    problem[dtype_field] = as_field(src.dtype);
+    problem[batch_field] = matrices.shape.batches;
+    problem[m_field] = matrices.shape.m;
+    problem[n_field] = matrices.shape.n;
+    problem.layout = is_empty(src) ? Layout::dense : matrices.layout(call);
+    return problem;
+  }
+
+  void check(const Problem& problem) const override {
+    const DType dtype = problem.dtype(dtype_field);
+    if (accumulates()) check_dtype(*this, "dtype", dtype, {DType::f16, DType::bf16, DType::f32, DType::f64});
+    check_config(*this, problem.config, size_of(dtype));
+  }
+
+  Variant classify(const Problem& problem, const Target& target) const override {
+    const TransposeShape shape{problem[batch_field], problem[m_field], problem[n_field]};
+    return Variant::of(classify_transpose(problem.dtype(dtype_field), accumulates(), shape,
+                                          problem.layout.value_or(Layout::dense), target));
+  }
+
+  void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
+    const Matrices matrices(call);
+    const int size = size_of(call.tensors[0].dtype);
+    auto& params = plan.emplace<TransposeParams>();
+    params.src = call.tensors[0].data;
+    params.dst = call.tensors[1].data;
+    params.batches = matrices.shape.batches;
+    params.m = matrices.shape.m;
+    params.n = matrices.shape.n;
+    params.src_strides = matrices.src;
+    params.dst_strides = matrices.dst;
+    params.log_rows = ceil_log2(kernel.config.block_m);
+    params.log_cols = ceil_log2(kernel.config.block_n);
+
+    i64 rows = params.m;
+    i64 batches = params.batches;
+    const Path path = kernel.variant.as<TransposeVariant>().path;
+    if (path == Path::strided) {
+      batches = ceil_div(batches, reshape_tile(kernel.config, params));
+    } else if (path == Path::ragged) {
+      params.src_span = span_bytes(call.tensors[0]) / size;
+      // A column's runs begin up to a grain early, so the last tile may lie wholly below the matrix.
+      const u64 starts = address_of(params.dst) | (matrices.dst.batch | matrices.dst.col) * size;
+      if (starts % device::ragged_grain_bytes != 0) rows += device::ragged_grain_bytes / size - 1;
+    }
+    const i64 down = ((rows - 1) >> params.log_rows) + 1;
+    const i64 across = ((params.n - 1) >> params.log_cols) + 1;
+    params.tiles_down = divisor(down);
+    params.tiles_across = divisor(across);
+    params.tiles = batches * down * across;
+    plan_pipeline(batches * down * across, kernel, target, max_sms, plan);
+  }
+
+  Variant general(const Problem& problem, const Target& target) const override {
+    return Variant::of(classify_transpose(problem.dtype(dtype_field), accumulates(), {1, 1, 1}, Layout::strided, target));
+  }
+
+  std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
+    return transpose_candidates(variant.as<TransposeVariant>(), target);
+  }
+
+  Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
+    return instantiate_transpose(name, variant.as<TransposeVariant>(), accumulates(), config, target);
+  }
+
+  Call arrange(const Problem& problem) const override {
+    const DType dtype = problem.dtype(dtype_field);
+    const i64 batch = problem[batch_field];
+    const i64 m = problem[m_field];
+    const i64 n = problem[n_field];
+    if (batch == 1) return {problem, {unplaced(dtype, {m, n}), unplaced(dtype, {n, m})}};
+    return {problem, {unplaced(dtype, {batch, m, n}), unplaced(dtype, {batch, n, m})}};
+  }
+
+  void reference(const Call& call) const override {
+    const Tensor& src = call.tensors[0];
+    const Tensor& dst = call.tensors[1];
+    const int row = src.rank() - 2;
+    for (i64 b = 0; b < (row > 0 ? src.shape[0] : 1); ++b) {
+      for (i64 i = 0; i < src.shape[row]; ++i) {
+        for (i64 j = 0; j < src.shape[row + 1]; ++j) {
+          const i64 from = b * src.strides[0] + i * src.strides[row] + j * src.strides[row + 1];
+          const i64 to = b * dst.strides[0] + j * dst.strides[row] + i * dst.strides[row + 1];
+          if (accumulates()) {
+            store_number(dst, to, load_number(dst, to) + load_number(src, from));
+          } else {
+            store_bits(dst, to, load_bits(src, from));
+          }
+        }
+      }
+    }
+  }
+
+  std::vector<std::string> samples() const override {
+    if (accumulates()) {
+      return {"dtype=bf16 m=50304 n=768", "dtype=f16 m=50257 n=768", "dtype=f32 m=4096 n=4096",
+              "dtype=f64 batch=8 m=1000 n=1001"};
+    }
+    return {"dtype=bf16 m=50304 n=768", "dtype=e4m3 m=8191 n=8193", "dtype=f32 batch=32 m=2048 n=128",
+            "dtype=i64 m=1048576 n=4"};
+  }
+
+ private:
+  bool accumulates() const { return !moves_bytes; }
+};
+
+}  // namespace
+
+const Op& transpose_copy_op() {
+  static const Transpose op({"transpose_copy", 1, problem_fields, copy_operands, true});
+  return op;
+}
+
+const Op& transpose_add_op() {
+  static const Transpose op({"transpose_add", 1, problem_fields, add_operands, false});
+  return op;
+}
+
+}  // namespace rtk

@@ -1,0 +1,138 @@
+#include "ops/transpose_kernels.h"
+
+#include "core/source.h"
+#include "ops/common.h"
+#include "transpose/params.h"
+
+namespace rtk {
+namespace {
+
+using Path = TransposeVariant::Path;
+
+constexpr int line_bytes = 128;
+constexpr i64 small_bytes = 8 << 20;
+constexpr i64 streaming_bytes = 8 << 20;  // Beyond what a CPU's cache would keep for the next reader.
+constexpr int cpu_buffer_bytes = 96 << 10;
+constexpr int strided_most_elements = 8192;
+constexpr int capped_stages = 4;  // Used only when a block has several tiles, as under a cap on multiprocessors.
+
+struct Template {
+  std::string_view name;
+  std::string_view header;
+  std::string_view kernel;
+};
+
+// In the order of Path.
+constexpr Template templates[] = {{"aligned", "transpose/aligned.cuh", "AlignedTranspose"},
+                                  {"ragged", "transpose/ragged.cuh", "RaggedTranspose"},
+                                  {"strided", "transpose/strided.cuh", "StridedTranspose"},
+                                  {"cached", "transpose/cpu.h", "CpuTranspose"},
+                                  {"streaming", "transpose/cpu.h", "CpuTranspose"}};
+
+u8 short_side(i64 bytes) { return bytes > line_bytes / 2 ? 0 : static_cast<u8>(std::bit_ceil(static_cast<u64>(bytes))); }
+
+int tile_bytes(Path path, const Config& config, int size) {
+  switch (path) {
+    case Path::aligned: return device::aligned_tile_bytes(config.block_m, config.block_n, size);
+    case Path::ragged: return device::ragged_tile_bytes(config.block_m, config.block_n, size);
+    case Path::strided: return device::strided_tile_bytes(config.block_m, config.block_n, size);
+    default: return (config.block_m * size + 64) * config.block_n;
+  }
+}
+
+/// The strided kernel uses only its tile's area, which must give every thread an element.
+Config fit_strided(Config config, const Target& target) {
+  while (config.block_m * config.block_n > strided_most_elements) {
+    (config.block_m > config.block_n ? config.block_m : config.block_n) /= 2;
+  }
+  config.num_warps = std::min(config.num_warps, config.block_m * config.block_n / target.wave_size);
+  config.num_stages = 1;
+  return config;
+}
+
+}  // namespace
+
+TransposeVariant classify_transpose(DType dtype, bool accumulate, const TransposeShape& shape, Layout layout,
+                                    const Target& target) {
+  const int size = size_of(dtype);
+  const i64 down = shape.m * size;
+  const i64 across = shape.n * size;
+  const i64 bytes = shape.batches * shape.m * across;
+  TransposeVariant variant{accumulate ? dtype : bytes_type(size), Path::strided, 0, 0, false};
+  if (!target.is_gpu()) {
+    const bool streams = !accumulate && layout != Layout::strided && bytes > streaming_bytes;
+    variant.path = streams ? Path::cpu_streaming : Path::cpu_cached;
+    return variant;
+  }
+
+  const bool tiny = std::max(down, across) <= line_bytes / 2;
+  if (layout == Layout::strided || tiny) return variant;
+  if (layout == Layout::dense && (down | across) % vector_bytes == 0) {
+    variant.path = Path::aligned;
+    variant.short_m = short_side(down);
+    variant.short_n = short_side(across);
+  } else if (std::min(down, across) > device::ragged_grain_bytes) {
+    variant.path = Path::ragged;
+  } else {
+    return variant;
+  }
+  variant.small = bytes <= small_bytes && variant.short_m == 0 && variant.short_n == 0;
+  return variant;
+}
+
+std::vector<Config> transpose_candidates(const TransposeVariant& variant, const Target& target) {
+  const int size = size_of(variant.dtype);
+  std::vector<Config> configs;
+  // A tile is given by the bytes of a destination run, and the bytes of the whole.
+  const auto add = [&](int run_bytes, int bytes, int threads) {
+    const int warps = std::max(threads / target.wave_size, 1);
+    configs.push_back({run_bytes / size, bytes / run_bytes, warps, capped_stages});
+  };
+
+  if (!target.is_gpu()) {
+    for (const int run_bytes : {512, 256, 1024}) add(run_bytes, 64 << 10, 0);
+  } else if (variant.path == Path::strided) {
+    for (const int threads : {256, 128}) add(32 * size, 8 * threads * size, threads);
+  } else if (variant.short_m != 0 || variant.short_n != 0) {
+    for (const int bytes : {8 << 10, 16 << 10}) {
+      add(variant.short_m != 0 ? variant.short_m : bytes / (variant.short_n / size), bytes, bytes / 64);
+    }
+  } else if (variant.small) {
+    add(128, 8 << 10, 128);
+    add(128, 16 << 10, 256);
+    add(128, 4 << 10, 128);
+  } else {
+    add(size == 1 ? 128 : 256, 16 << 10, 256);
+    add(256, 32 << 10, 256);
+    add(512, 32 << 10, 512);
+    add(128, 16 << 10, 128);
+  }
+  return configs;
+}
+
+Instance instantiate_transpose(std::string_view op, const TransposeVariant& variant, bool accumulate, Config config,
+                               const Target& target) {
+  const int size = size_of(variant.dtype);
+  const Path path = variant.path;
+  const int least = path == Path::strided ? 8 : (path == Path::ragged ? device::ragged_grain_bytes : 16) / size;
+  const auto bytes = [&](const Config& tile) { return tile_bytes(path, tile, size); };
+  config = fit_tile(fit_block(config, target), least, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
+  if (path == Path::strided) config = fit_strided(config, target);
+
+  const Template& source = templates[static_cast<int>(path)];
+  const std::string type = accumulate ? cat(variant.dtype) : cat('b', 8 * size);
+  Instance instance{config, cat(op, '_', type, '_', source.name, name_suffix(config)), {}};
+  Spec spec;
+  spec.type("T", accumulate ? type : cat('u', 8 * size)).flag("accumulate", accumulate);
+  spec.constant("block_m", config.block_m).constant("block_n", config.block_n);
+  if (target.is_gpu()) {
+    spec.constant("num_warps", config.num_warps).constant("num_stages", config.num_stages);
+    instance.block = {config.num_warps * target.wave_size, bytes(config) * config.num_stages};
+  } else {
+    spec.flag("streaming", path == Path::cpu_streaming);
+  }
+  instance.source = spec.instantiate(source.header, source.kernel, instance.name);
+  return instance;
+}
+
+}  // namespace rtk
