@@ -1,0 +1,78 @@
+// Every template compiles for every architecture, with the real compilers and no GPU.
+#include "api/boundary.h"
+#include "backends/hip/compiler.h"
+#include "base/parallel.h"
+#include "engine/coverage.h"
+#include "engine/warm_up.h"
+#include "support/rig.h"
+
+namespace test {
+namespace {
+
+class Architecture : public testing::TestWithParam<std::string> {
+ protected:
+  static const char* compiler_name() { return GetParam().starts_with("sm_") ? "nvrtc" : "hiprtc"; }
+};
+
+TEST_P(Architecture, CompilesEverySampleWithoutScratchMemory) {
+  const auto engine = make_engine();
+  const Destination destination(*engine, GetParam());
+  const Target& target = destination.target;
+  NEED(compiler_name(), destination.compiler->version());
+
+  std::vector<Problem> problems;
+  for (const Op* op : builtin_ops()) {
+    for (const std::string& sample : op->samples()) problems.push_back(parse(cat(op->name, ' ', sample)));
+  }
+  const std::vector<Need> needs = needs_of(problems, target, {});
+  for (const Need& need : needs) {
+    const Instance instance = instantiate(need, target);
+    EXPECT_LE(instance.block.shared_bytes, target.shared_bytes) << instance.name;
+    // The HIP compiler itself refuses a code object whose wave size is not the target's.
+    const Inspection about = destination.compiler->inspect(Unit(instance, target, *destination.compiler).source, target);
+    EXPECT_EQ(about.scratch_bytes, 0) << instance.name;
+    EXPECT_GT(about.registers, 0) << instance.name;
+    EXPECT_NE(about.assembly.find(target.kind == DeviceKind::cuda ? ".entry" : "s_endpgm"), std::string::npos);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Architecture,
+                         testing::Values("sm_80", "sm_89", "sm_90a", "sm_100", "sm_120", "gfx90a", "gfx942", "gfx1100", "gfx1201"),
+                         [](const auto& about) { return about.param; });
+
+std::string compile_for(const std::string& arch) {
+  const auto engine = make_engine();
+  const Destination destination(*engine, arch);
+  const Problem problem = parse("transpose_copy dtype=bf16 m=256 n=256").closed();
+  const Instance instance = instantiate({problem.op, problem.op->classify(problem, destination.target), {}}, destination.target);
+  return destination.compiler->compile(Unit(instance, destination.target, *destination.compiler).source, destination.target);
+}
+
+TEST(Nvrtc, EmitsTheSameMachineCodeEveryTime) {
+  std::string code;
+  NEED("nvrtc", code = compile_for("sm_80"));
+  EXPECT_TRUE(code.starts_with("\177ELF"));
+  EXPECT_EQ(code, compile_for("sm_80"));
+  EXPECT_TRUE(fails_with([] { compile_for("sm_999"); }, {"unavailable", "does not know sm_999", "sm_90"}));
+  EXPECT_TRUE(fails_with([] { compile_for("sm_75"); }, {"unavailable", "sm_80 or later"}));
+  EXPECT_TRUE(fails_with([] { compile_for("sm_ninety"); }, {"invalid_argument", "sm_90a"}));
+}
+
+TEST(Hiprtc, UsesEachTargetsWaveSizeAndRefusesUnknownTargets) {
+  std::string code;
+  NEED("hiprtc", code = compile_for("gfx942:sramecc+:xnack-"));
+  EXPECT_EQ(code, compile_for("gfx942"));
+  EXPECT_EQ(code_object_number(code, ".wavefront_size"), 64);
+  EXPECT_EQ(code_object_number(compile_for("gfx1201"), ".wavefront_size"), 32);
+  EXPECT_TRUE(fails_with([] { compile_for("gfx9ff"); }, {"unavailable", "does not know gfx9ff", "gfx90a"}));
+  EXPECT_TRUE(fails_with([] { compile_for("gfx"); }, {"invalid_argument", "gfx90a"}));
+}
+
+TEST(Hiprtc, CompilesForGfx950WhereItKnowsIt) {
+  std::string code;
+  NEED("gfx950", code = compile_for("gfx950"));
+  EXPECT_EQ(code_object_number(code, ".wavefront_size"), 64);
+}
+
+}  // namespace
+}  // namespace test

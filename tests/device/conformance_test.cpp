@@ -1,0 +1,94 @@
+// Every op, variant and candidate config, on every backend, against the op's reference.
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "api/boundary.h"
+#include "base/parallel.h"
+#include "engine/coverage.h"
+#include "support/random_calls.h"
+#include "support/rig.h"
+
+namespace test {
+namespace {
+
+/// Those that users bring from Triton must be taken everywhere. The last is as small as a config gets.
+constexpr Config users_configs[] = {{64, 128, 8, 2}, {128, 128, 8, 2}, {1, 1, 1, 1}};
+
+u64 seed() {
+  const char* const text = std::getenv("RTK_TEST_SEED");
+  return text != nullptr ? parse_integer(text).value_or(1) : 1;
+}
+
+class Conformance : public testing::TestWithParam<std::tuple<std::string, const Op*>>, public Site {
+ protected:
+  void SetUp() override { open(std::get<0>(GetParam())); }
+
+  static const Op& op() { return *std::get<1>(GetParam()); }
+
+  Instance instance_of(const Problem& problem) const {
+    return instantiate({&op(), op().classify(problem, target()), problem.config}, target());
+  }
+
+  /// A problem with a config for each kernel. One that several variants share gets the smallest of their problems.
+  std::vector<Problem> cases() const {
+    std::vector<Problem> found;
+    std::set<std::string> sources;
+    const std::vector<std::string> samples = op().samples();
+    for (const std::string& sample : samples) {
+      std::vector<Problem> variants = witnesses(open_sample(op(), sample), target());
+      std::ranges::sort(variants, {}, volume);
+      for (const Problem& witness : variants) {
+        std::vector<Config> configs = op().candidates(op().classify(witness, target()), target());
+        if (sample == samples.front()) configs.insert(configs.end(), std::begin(users_configs), std::end(users_configs));
+        for (const Config& config : configs) {
+          Problem problem = witness;
+          problem.config = config;
+          const std::string source = instance_of(problem).source;
+          if (!sources.insert(source).second) continue;
+          for (Problem smaller : variants) {
+            smaller.config = config;
+            if (volume(smaller) < volume(problem) && instance_of(smaller).source == source) problem = smaller;
+          }
+          found.push_back(problem);
+        }
+      }
+    }
+    return found;
+  }
+};
+
+TEST_P(Conformance, EqualsTheReference) {
+  const std::vector<Problem> problems = cases();
+  ASSERT_FALSE(problems.empty());
+  Random random(seed());
+  const i64 budget = is_emulated() ? 40'000 : 200'000;
+  const int rounds = target().is_gpu() ? 3 : 12;
+  run_ahead(
+      problems.size(), [&](std::size_t at) { engine().binary(instance_of(problems[at]), target(), executor().compiler()); },
+      [&](std::size_t at) {
+        for (int round = 0; round < (volume(problems[at]) > budget ? 2 : rounds); ++round) {
+          const Launch launch{.max_sms = round % 3 == 1 ? static_cast<int>(random.between(1, 3)) : 0, .pdl = round % 2 == 1};
+          const Fill fill = random.one_in(3) ? Fill::any_bits : Fill::ordinary;
+          EXPECT_TRUE(matches(random_call_like(problems[at], target(), budget, random), launch, fill));
+        }
+      });
+  RecordProperty("kernels", static_cast<int>(problems.size()));
+}
+
+TEST_P(Conformance, EmptyTensorsSucceedWithoutALaunch) {
+  for (int at = 0; at < std::ssize(op().fields); ++at) {
+    if (op().fields[at].kind != Field::Kind::size) continue;
+    Problem empty = witnesses(open_sample(op(), op().samples().front()), target()).front();
+    empty[at] = 0;
+    EXPECT_TRUE(matches(Placement(empty)));
+  }
+  EXPECT_EQ(engine().stats().launches, 0);
+  EXPECT_EQ(engine().stats().loads, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Conformance, testing::Combine(testing::ValuesIn(all_sites), testing::ValuesIn(builtin_ops())),
+                         [](const auto& about) { return cat(std::get<1>(about.param)->name, '_', std::get<0>(about.param)); });
+
+}  // namespace
+}  // namespace test

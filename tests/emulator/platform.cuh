@@ -1,0 +1,68 @@
+// The platform layer of common/gpu.cuh for the emulator. It is put before a kernel's source, with RT_WAVE_SIZE defined.
+#pragma once
+
+#include "common/base.h"
+#include "emulator/hooks.h"
+
+#define RT_KERNEL(name, ...)                                                                 \
+  extern "C" void name(const void* params, const emulator::Hooks* given) {                   \
+    hooks = given;                                                                           \
+    ::rt::device::run_kernel<__VA_ARGS__>(*static_cast<const __VA_ARGS__::Params*>(params)); \
+  }
+
+// Inlining everything is for a GPU's sake. Here it would only make compiling slow.
+#undef RT_FN
+#define RT_FN inline
+
+namespace rt::device {
+
+static const emulator::Hooks* hooks;
+
+constexpr int wave_size = RT_WAVE_SIZE;
+
+RT_FN u32 thread_index() { return hooks->place()->thread; }
+RT_FN u32 block_threads() { return hooks->place()->threads; }
+RT_FN u32 block_index() { return hooks->place()->block; }
+RT_FN u32 block_count() { return hooks->place()->blocks; }
+
+RT_FN void wave_barrier() { hooks->barrier(emulator::Scope::wave); }
+RT_FN void block_barrier() { hooks->barrier(emulator::Scope::block); }
+RT_FN void cluster_barrier() { hooks->barrier(emulator::Scope::cluster); }
+RT_FN void cluster_arrive() {}
+RT_FN void cluster_wait() { cluster_barrier(); }
+
+RT_FN u32 shuffle_xor(u32 value, int lane_mask) { return hooks->shuffle_xor(value, lane_mask); }
+RT_FN u32 wave_max(u32 value) { return hooks->wave_max(value); }
+
+RT_FN u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  u32 result = 0;
+  for (int i = 0; i < 4; ++i) result |= static_cast<u32>((u64{high} << 32 | low) >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  return result;
+}
+
+RT_FN void atomic_max(i32* address, i32 value) {
+  hooks->global(address, sizeof(value), true);
+  __atomic_fetch_max(address, value, __ATOMIC_RELAXED);
+}
+
+RT_FN void commit_copies() { hooks->commit_copies(); }
+
+template <int pending>
+RT_FN void wait_for_copies() {
+  hooks->wait_for_copies(pending);
+}
+
+namespace platform {
+
+RT_FN u8* shared_address(u32 offset, u32 bytes, bool write) { return hooks->shared(-1, offset, bytes, write); }
+RT_FN void note_global_access(const void* address, u32 bytes, bool write) { hooks->global(address, bytes, write); }
+RT_FN void copy_async(u32 offset, const void* from) { hooks->copy_async(offset, from); }
+RT_FN void store_vector(void* to, const Vector& v) { *static_cast<Vector*>(to) = v; }
+RT_FN void follow_previous_grid() {}
+
+RT_FN void store_in_block(u32 rank, u32 offset, u32 value) {
+  *reinterpret_cast<u32*>(hooks->shared(static_cast<int>(rank), offset, sizeof(value), true)) = value;
+}
+
+}  // namespace platform
+}  // namespace rt::device

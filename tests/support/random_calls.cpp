@@ -1,0 +1,95 @@
+#include "support/random_calls.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "api/boundary.h"
+
+namespace test {
+namespace {
+
+constexpr int attempts = 400;
+
+void scatter(Tensor& tensor, const Operand& operand, Layout layout, Random& random) {
+  const int rank = tensor.rank();
+  const bool free = layout == Layout::strided && operand.any_strides;
+  const i64 unit = layout == Layout::dense ? vector_bytes / size_of(tensor.dtype) : 1;
+  std::vector<int> axes(rank);  // Innermost first.
+  std::iota(axes.rbegin(), axes.rend(), 0);
+  for (int at = 1; free && at < rank; ++at) std::swap(axes[at], axes[random.between(0, at)]);
+  i64 step = free ? random.between(1, 2) : 1;
+  for (const int axis : axes) {
+    tensor.strides[axis] = free && !operand.is_written() && random.one_in(8) ? 0 : step;
+    step = round_up(step * tensor.shape[axis], unit) + unit * random.between(0, 3);
+  }
+}
+
+Variant variant_of(const Placement& placement, const Target& target) {
+  Call call = placement.call;
+  for (u64 at = 0; Tensor& tensor : call.tensors) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): far apart, and never followed.
+    if (tensor.given()) tensor.data = reinterpret_cast<void*>(((at + 1) << 40) + placement.offsets[at]);
+    ++at;
+  }
+  return call.options.op->classify(validate(call), target);
+}
+
+}  // namespace
+
+Problem open_sample(const Op& op, const std::string& sample) {
+  Problem problem = parse_problem(cat(op.name, ' ', sample), {{&op}});
+  for (int at = 0; at < std::ssize(op.fields); ++at) {
+    if (op.fields[at].kind == Field::Kind::size) problem[at] = Field::unset;
+  }
+  return problem;
+}
+
+i64 volume(const Problem& problem) {
+  i64 product = 1;
+  for (int at = 0; at < std::ssize(problem.op->fields); ++at) {
+    if (problem.op->fields[at].kind == Field::Kind::size) product *= problem[at];
+  }
+  return product;
+}
+
+Placement random_placement(const Problem& closed, Random& random) {
+  Placement placement(closed);
+  const Layout layout = closed.layout.value_or(Layout::dense);
+  for (int at = 0; const Operand& operand : closed.op->operands) {
+    Tensor& tensor = placement.call.tensors[at];
+    if (tensor.given() && !operand.as_arranged) {
+      if (!random.one_in(3)) scatter(tensor, operand, layout, random);
+      const bool aligned = layout == Layout::dense || random.one_in(3);
+      placement.offsets[at] = aligned ? vector_bytes * random.between(0, 7) : size_of(tensor.dtype) * random.between(0, 40);
+      if (operand.in_place_with >= 0 && tensor.dtype == placement.call.tensors[operand.in_place_with].dtype && random.one_in(3)) {
+        placement.in_place = true;
+        placement.call.tensors[operand.in_place_with] = tensor;
+        placement.offsets[operand.in_place_with] = placement.offsets[at];
+      }
+    }
+    ++at;
+  }
+  return placement;
+}
+
+Placement random_call_like(const Problem& witness, const Target& target, i64 budget, Random& random) {
+  const Op& op = *witness.op;
+  const Variant wanted = op.classify(witness, target);
+  budget = std::max(budget, volume(witness) * 3 / 2);
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    Problem problem = witness;
+    for (int at = 0; at < std::ssize(op.fields); ++at) {
+      if (op.fields[at].kind != Field::Kind::size || random.one_in(4)) continue;
+      problem[at] += random.between(0, i64{1} << random.between(0, 11));
+      if (random.one_in(2)) problem[at] = round_up(problem[at], vector_bytes);
+    }
+    problem = op.round_up_sizes(problem);
+    // Large calls are looked for first, so that most have several tiles.
+    if (volume(problem) > budget || (attempt < attempts / 2 && volume(problem) < budget / 8)) continue;
+    problem.layout = all_layouts[random.between(0, 2)];
+    if (Placement placement = random_placement(problem, random); variant_of(placement, target) == wanted) return placement;
+  }
+  return Placement(witness);
+}
+
+}  // namespace test

@@ -1,0 +1,23 @@
+// Seeded random shapes, strides and offsets for any op.
+#pragma once
+
+#include "core/op.h"
+#include "engine/placement.h"
+
+namespace test {
+
+using namespace rtk;
+
+/// An op's sample with its sizes left out.
+Problem open_sample(const Op& op, const std::string& sample);
+
+/// The product of a closed problem's sizes.
+i64 volume(const Problem& problem);
+
+/// Strides with gaps and offsets, as far as the problem's layout allows.
+Placement random_placement(const Problem& closed, Random& random);
+
+/// A call in the same variant as `witness`, with other sizes that multiply to about `budget` at most.
+Placement random_call_like(const Problem& witness, const Target& target, i64 budget, Random& random);
+
+}  // namespace test

@@ -1,0 +1,84 @@
+#include "support/rig.h"
+
+#include <cstdlib>
+
+#include "api/boundary.h"
+#include "backends/backends.h"
+#include "emulator/backend.h"
+
+namespace test {
+
+std::unique_ptr<Engine> make_engine(int wave_size) {
+  return std::make_unique<Engine>(
+      Engine::Backends{make_cpu_backend(), wave_size == 32 ? emulator::make_backend(32) : make_cuda_backend(),
+                       wave_size == 64 ? emulator::make_backend(64) : make_hip_backend()},
+      builtin_ops());
+}
+
+Problem parse(const std::string& text) { return parse_problem(text, engine().ops()); }
+
+std::string error_of(const std::function<void()>& body) {
+  constexpr std::string_view kinds[] = {"",   "invalid_argument", "unavailable", "compile", "device",
+                                        "io", "out_of_memory",    "internal",    "frozen",  "cancelled", "timeout"};
+  try {
+    body();
+  } catch (const Error& error) {
+    return cat(kinds[static_cast<int>(error.kind())], ": ", error.what());
+  }
+  return "no error";
+}
+
+testing::AssertionResult fails_with(const std::function<void()>& body, std::initializer_list<std::string_view> words) {
+  const std::string error = error_of(body);
+  for (const std::string_view word : words) {
+    if (error.find(word) == std::string::npos) return testing::AssertionFailure() << "no '" << word << "' in: " << error;
+  }
+  return testing::AssertionSuccess();
+}
+
+ScopedSettings::~ScopedSettings() {
+  edit_settings([this](Settings& settings) { settings = saved_; });
+}
+
+bool is_required(std::string_view what) {
+  const char* const list = std::getenv("RTK_TEST_REQUIRE");
+  return what == "cpu" || (list != nullptr && std::ranges::count(split(list, ','), what) > 0);
+}
+
+void Site::open(const std::string& name) {
+  const int wave_size = name.starts_with("emulated") ? std::stoi(name.substr(name.size() - 2)) : 0;
+#ifdef RTK_SANITIZED
+  if (wave_size != 0) GTEST_SKIP() << "the sanitizers cannot follow the emulator's fibers";
+#endif
+  engine_ = make_engine(wave_size);
+  const Device device = wave_size == 0 ? parse_device(name) : wave_size == 32 ? Device::cuda() : Device::hip();
+  NEED(name, executor_ = &engine_->executor(device));
+  context_.emplace(*executor_);
+}
+
+testing::AssertionResult Site::matches(const Placement& placement, Launch launch, Fill fill, const Trial::Edit& edit) {
+  Trial trial(executor(), placement, ++seed_, fill, edit);
+  launch.stream = trial.stream();
+  std::optional<std::string> mismatch;
+  try {
+    engine().run(trial.call(), launch);
+    mismatch = trial.mismatch();
+  } catch (const Error& error) {
+    mismatch = error.what();
+  }
+  if (!mismatch) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << cat(placement.call.options, " (max_sms ", launch.max_sms, "): ", *mismatch);
+}
+
+}  // namespace test
+
+/// Tests never touch the user's cache. They share one in the build folder, so that each kernel is compiled once.
+int main(int argc, char** argv) {
+  testing::InitGoogleTest(&argc, argv);
+  rtk::edit_settings([](rtk::Settings& settings) {
+    settings.cache_dir = test::build_path("test-cache");
+    settings.tuning_file = settings.bundle = "";
+    if (settings.llvm_plugin_path.empty()) settings.llvm_plugin_path = test::build_path("lib/librtkernels_llvm.so");
+  });
+  return RUN_ALL_TESTS();
+}
