@@ -49,6 +49,8 @@ class CLaunch {
     config_.block_n = launch.config.block_n;
     config_.num_warps = launch.config.num_warps;
     config_.num_stages = launch.config.num_stages;
+    config_.num_ctas = launch.config.num_ctas;
+    config_.tma = launch.config.tma;
     c_.struct_size = sizeof(c_);
     c_.max_sms = launch.max_sms;
     c_.stream = launch.stream;

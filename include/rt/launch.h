@@ -9,6 +9,8 @@ struct Config {
   int block_n = 0;     ///< Source columns in a tile.
   int num_warps = 0;   ///< Warps (waves) in a block. The CPU ignores it.
   int num_stages = 0;  ///< The most tiles that a block has in flight. The CPU ignores it.
+  int num_ctas = 0;    ///< Blocks in a cluster, where the op and the card have clusters.
+  int tma = 0;         ///< 1: use the tensor copy engine where the op, the card and the layout allow it; -1: do not.
 
   friend constexpr bool operator==(const Config&, const Config&) = default;
 };

@@ -1,6 +1,8 @@
 // The ops. Inputs come first, then outputs, then the op's options, then how to launch. docs/ops.md defines each result.
 #pragma once
 
+#include <cstdint>
+
 #include "rt/abi.h"
 #include "rt/launch.h"
 #include "rt/tensor.h"
@@ -15,6 +17,81 @@ inline void transpose_copy(const Tensor& src, const Tensor& dst, const Launch& l
 /// dst[j, i] += src[i, j], rounded once, for f16, bf16, f32 and f64.
 inline void transpose_add(const Tensor& src, const Tensor& dst, const Launch& launch = {}) {
   detail::check(rt_transpose_add(detail::CTensor(src), detail::CTensor(dst), detail::CLaunch(launch)));
+}
+
+struct TransposeQuantizeOptions {
+  Tensor inv_scale{};  ///< One f32 on the device. Left out, it counts as 1.
+  Tensor amax{};       ///< One f32 on the device, that max |src| is folded into.
+};
+
+/// q = fp8(src * inv_scale), and q_t its transpose, from one read. Either may be `Tensor{}`.
+inline void transpose_quantize(const Tensor& src, const Tensor& q, const Tensor& q_t,
+                               const TransposeQuantizeOptions& options = {}, const Launch& launch = {}) {
+  const detail::CTensor inv_scale(options.inv_scale);
+  const detail::CTensor amax(options.amax);
+  const rt_transpose_quantize_options c{sizeof(c), inv_scale, amax};
+  detail::check(rt_transpose_quantize(detail::CTensor(src), detail::CTensor(q), detail::CTensor(q_t), &c,
+                                      detail::CLaunch(launch)));
+}
+
+/// None, one or two vectors, each with a factor for every column: `{}`, `{s}` or `{s, r}`.
+struct ScaleVectors {
+  constexpr ScaleVectors() noexcept = default;
+  constexpr ScaleVectors(const Tensor& one, const Tensor& other = {}) noexcept : first(one), second(other) {}
+
+  Tensor first;
+  Tensor second;
+};
+
+struct HadamardOptions {
+  std::int64_t width = 0;  ///< A power of two up to 32768 that divides a row's length.
+  ScaleVectors pre{};
+  ScaleVectors post{};
+  float scale = 0;  ///< 0: 1 / sqrt(width).
+};
+
+/// out = H(x * pre * scale) * post, over each run of `width` columns. `out` may be `x`.
+inline void hadamard(const Tensor& x, const Tensor& out, const HadamardOptions& options, const Launch& launch = {}) {
+  using detail::CTensor;
+  const CTensor vectors[] = {CTensor(options.pre.first), CTensor(options.pre.second), CTensor(options.post.first),
+                             CTensor(options.post.second)};
+  const rt_hadamard_options c{
+      sizeof(c), options.scale, options.width, {vectors[0], vectors[1]}, {vectors[2], vectors[3]}};
+  detail::check(rt_hadamard(CTensor(x), CTensor(out), &c, detail::CLaunch(launch)));
+}
+
+struct HadamardQuantizeOptions {
+  std::int64_t width = 0;
+  ScaleVectors pre{};
+  float scale = 0;
+  std::int64_t group = 0;  ///< Columns that share a scale: a power of two from 32, or 0 for the whole row.
+  float amax_floor = 0;    ///< The least that a group's largest magnitude counts as.
+  bool pow2 = false;       ///< Round scales up to powers of two.
+};
+
+/// Rotates as `hadamard` does, and quantises to q's fp8 type, in one launch.
+inline void hadamard_quantize(const Tensor& x, const Tensor& q, const Tensor& scales,
+                              const HadamardQuantizeOptions& options, const Launch& launch = {}) {
+  using detail::CTensor;
+  const CTensor first(options.pre.first);
+  const CTensor second(options.pre.second);
+  const rt_hadamard_quantize_options c{sizeof(c),     options.scale,      options.width,       {first, second},
+                                       options.group, options.amax_floor, options.pow2 ? 1 : 0};
+  detail::check(rt_hadamard_quantize(CTensor(x), CTensor(q), CTensor(scales), &c, detail::CLaunch(launch)));
+}
+
+struct QuantizeOptions {
+  std::int64_t group = 0;
+  float amax_floor = 0;
+  bool pow2 = false;
+};
+
+/// The same with no rotation, for rows of any length.
+inline void quantize(const Tensor& x, const Tensor& q, const Tensor& scales, const QuantizeOptions& options = {},
+                     const Launch& launch = {}) {
+  using detail::CTensor;
+  const rt_quantize_options c{sizeof(c), options.group, options.amax_floor, options.pow2 ? 1 : 0};
+  detail::check(rt_quantize(CTensor(x), CTensor(q), CTensor(scales), &c, detail::CLaunch(launch)));
 }
 
 }  // namespace rt

@@ -29,8 +29,8 @@ struct Options {
   std::string hip_runtime_path{};       ///< RTK_HIP_RUNTIME_PATH
   std::string hiprtc_path{};            ///< RTK_HIPRTC_PATH
   std::string llvm_plugin_path{};       ///< RTK_LLVM_PLUGIN_PATH
-  std::string tuning_file{};  ///< RTK_TUNING_FILE
-  std::string bundle{};  ///< RTK_BUNDLE
+  std::string tuning_file{};            ///< RTK_TUNING_FILE
+  std::string bundle{};                 ///< RTK_BUNDLE
 };
 
 inline void configure(const Options& options) {

@@ -50,7 +50,8 @@ WarmUpResult prepare(Function function, const std::vector<Problem>& problems, co
   };
   rt_warm_up_result c{};
   c.struct_size = sizeof(c);
-  const rt_status status = function(to_lines(problems).c_str(), arguments..., options.progress ? forward : nullptr, &relay, &c);
+  const rt_status status =
+      function(to_lines(problems).c_str(), arguments..., options.progress ? forward : nullptr, &relay, &c);
   if (relay.thrown) std::rethrow_exception(relay.thrown);
   check(status);
   return {static_cast<int>(problems.size()), static_cast<int>(c.compiled), static_cast<int>(c.kernels - c.compiled)};

@@ -16,10 +16,14 @@ thread_local std::string last_error;
 
 }  // namespace
 
-std::vector<const Op*> builtin_ops() { return {&transpose_copy_op(), &transpose_add_op()}; }
+std::vector<const Op*> builtin_ops() {
+  return {&transpose_copy_op(), &transpose_add_op(),     &transpose_quantize_op(),
+          &hadamard_op(),       &hadamard_quantize_op(), &quantize_op()};
+}
 
 Engine& engine() {
-  static auto* const instance = new Engine({make_cpu_backend(), make_cuda_backend(), make_hip_backend()}, builtin_ops());
+  static auto* const instance =
+      new Engine({make_cpu_backend(), make_cuda_backend(), make_hip_backend()}, builtin_ops());
   return *instance;
 }
 
@@ -58,7 +62,8 @@ void check_struct_size(const void* given, std::size_t size, std::size_t known, s
 void read_tensor(const rt_tensor* given, std::string_view name, Tensor& tensor) {
   if (given == nullptr) return;
   const rt_tensor c = read_struct(given, name);
-  if (c.rank < 0 || c.rank > Dims::max_rank) refuse(name, " has rank ", c.rank, "; it should be from 0 to ", Dims::max_rank);
+  if (c.rank < 0 || c.rank > Dims::max_rank)
+    refuse(name, " has rank ", c.rank, "; it should be from 0 to ", Dims::max_rank);
   if (c.rank > 0 && c.shape == nullptr) refuse(name, " has rank ", c.rank, ", but its shape is a null pointer");
   tensor.data = c.data;
   tensor.dtype = static_cast<DType>(c.dtype);
@@ -71,7 +76,10 @@ void read_tensor(const rt_tensor* given, std::string_view name, Tensor& tensor) 
 Launch read_launch(const rt_launch* given) {
   const rt_launch c = read_struct(given, "launch");
   const rt_config config = read_struct(c.config, "config");
-  return {c.stream, {config.block_m, config.block_n, config.num_warps, config.num_stages}, c.max_sms, c.pdl != 0};
+  return {c.stream,
+          {config.block_m, config.block_n, config.num_warps, config.num_stages, config.num_ctas, config.tma},
+          c.max_sms,
+          c.pdl != 0};
 }
 
 Problem read_problem(const char* text) { return parse_problem(non_null(text, "problem"), engine().ops()); }

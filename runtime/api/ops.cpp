@@ -2,27 +2,33 @@
 #include "ops/ops.h"
 
 #include "api/boundary.h"
+#include "ops/hadamard.h"
 
 namespace rtk {
 namespace {
 
-/// `set_options(problem)` fills in the fields that do not follow from the tensors.
-template <typename SetOptions>
-rt_status run(const Op& op, std::initializer_list<const rt_tensor*> tensors, const rt_launch* given,
-              const SetOptions& set_options) {
-  return guarded([&] {
-    const Launch launch = read_launch(given);
-    Call call{{.op = &op, .config = launch.config}};
-    set_options(call.options);
-    for (int at = 0; const rt_tensor* tensor : tensors) {
-      read_tensor(tensor, op.operands[at].name, call.tensors[at]);
-      ++at;
-    }
-    engine().run(call, launch);
-  });
+void run(const Problem& options, std::initializer_list<const rt_tensor*> tensors, const rt_launch* given) {
+  const Launch launch = read_launch(given);
+  Call call{options};
+  call.options.config = launch.config;
+  for (int at = 0; const rt_tensor* tensor : tensors) {
+    read_tensor(tensor, options.op->operands[at].name, call.tensors[at]);
+    ++at;
+  }
+  engine().run(call, launch);
 }
 
-void no_options(Problem& /*problem*/) {}
+Problem with_arguments(const Op& op, const HadamardArguments& arguments) {
+  Problem problem{&op};
+  set_arguments(problem, arguments);
+  return problem;
+}
+
+/// A vector that is alone comes first.
+std::array<const rt_tensor*, 2> packed(const rt_tensor* const (&vectors)[2]) {
+  if (vectors[0] == nullptr) return {vectors[1], nullptr};
+  return {vectors[0], vectors[1]};
+}
 
 }  // namespace
 }  // namespace rtk
@@ -30,9 +36,45 @@ void no_options(Problem& /*problem*/) {}
 using namespace rtk;
 
 rt_status rt_transpose_copy(const rt_tensor* src, const rt_tensor* dst, const rt_launch* launch) {
-  return run(transpose_copy_op(), {src, dst}, launch, no_options);
+  return guarded([&] { run({&transpose_copy_op()}, {src, dst}, launch); });
 }
 
 rt_status rt_transpose_add(const rt_tensor* src, const rt_tensor* dst, const rt_launch* launch) {
-  return run(transpose_add_op(), {src, dst}, launch, no_options);
+  return guarded([&] { run({&transpose_add_op()}, {src, dst}, launch); });
+}
+
+rt_status rt_transpose_quantize(const rt_tensor* src, const rt_tensor* q, const rt_tensor* q_t,
+                                const rt_transpose_quantize_options* options, const rt_launch* launch) {
+  return guarded([&] {
+    const auto c = read_struct(options, "options");
+    run({&transpose_quantize_op()}, {src, q, q_t, c.inv_scale, c.amax}, launch);
+  });
+}
+
+rt_status rt_hadamard(const rt_tensor* x, const rt_tensor* out, const rt_hadamard_options* options,
+                      const rt_launch* launch) {
+  return guarded([&] {
+    const auto c = read_struct(options, "options");
+    const auto pre = packed(c.pre);
+    const auto post = packed(c.post);
+    run(with_arguments(hadamard_op(), {c.width, c.scale}), {x, out, pre[0], pre[1], post[0], post[1]}, launch);
+  });
+}
+
+rt_status rt_hadamard_quantize(const rt_tensor* x, const rt_tensor* q, const rt_tensor* scales,
+                               const rt_hadamard_quantize_options* options, const rt_launch* launch) {
+  return guarded([&] {
+    const auto c = read_struct(options, "options");
+    const auto pre = packed(c.pre);
+    run(with_arguments(hadamard_quantize_op(), {c.width, c.scale, c.group, c.amax_floor, c.pow2 != 0}),
+        {x, q, scales, pre[0], pre[1]}, launch);
+  });
+}
+
+rt_status rt_quantize(const rt_tensor* x, const rt_tensor* q, const rt_tensor* scales,
+                      const rt_quantize_options* options, const rt_launch* launch) {
+  return guarded([&] {
+    const auto c = read_struct(options, "options");
+    run(with_arguments(quantize_op(), {1, 0, c.group, c.amax_floor, c.pow2 != 0}), {x, q, scales}, launch);
+  });
 }

@@ -109,7 +109,8 @@ Json explain(const Problem& problem, std::string_view where) {
   const Destination destination(engine(), where);
   const Target& target = destination.target;
   Need need{problem.op, problem.op->classify(problem, target), problem.config};
-  Json json{{"problem", cat(problem)}, {"target", target.arch}, {"origin", need.config == Config{} ? "default" : "explicit"}};
+  Json json{
+      {"problem", cat(problem)}, {"target", target.arch}, {"origin", need.config == Config{} ? "default" : "explicit"}};
   const std::vector<TuningRecord> records = tunings_for(engine().refresh_tunings(), *need.op, need.variant, target);
   if (const TuningRecord* record = need.config == Config{} ? nearest(records, problem) : nullptr) {
     need.config = record->config;
@@ -119,8 +120,10 @@ Json explain(const Problem& problem, std::string_view where) {
   }
 
   const Instance instance = instantiate(need, target);
-  const Inspection inspection = destination.compiler->inspect(Unit(instance, target, *destination.compiler).source, target);
-  json.update({{"config", to_text(instance.config)}, {"kernel", instance.name}, {"compiler", destination.compiler->version()}});
+  const Inspection inspection =
+      destination.compiler->inspect(Unit(instance, target, *destination.compiler).source, target);
+  json.update(
+      {{"config", to_text(instance.config)}, {"kernel", instance.name}, {"compiler", destination.compiler->version()}});
   if (target.is_gpu()) {
     json.update({{"threads", instance.block.threads},
                  {"shared_bytes", instance.block.shared_bytes},
@@ -140,7 +143,8 @@ Json tend_cache(std::string_view action) {
   Json entries = Json::array();
   Json damaged = Json::array();
   for (const DiskCache::Item& item : cache.list()) {
-    const std::optional<CacheEntry> entry = item.is_entry ? CacheEntry::read(cache.folder(), item.key_digits()) : std::nullopt;
+    const std::optional<CacheEntry> entry =
+        item.is_entry ? CacheEntry::read(cache.folder(), item.key_digits()) : std::nullopt;
     if (action == "clear" || (action == "prune" && item.is_entry && !entry)) {
       removed += cache.remove(item) ? 1 : 0;
     } else if (entry) {
@@ -150,7 +154,8 @@ Json tend_cache(std::string_view action) {
       damaged.push_back(item.file);
     }
   }
-  return {{"folder", cache.folder()}, {"entries", entries}, {"bytes", bytes}, {"damaged", damaged}, {"removed", removed}};
+  return {
+      {"folder", cache.folder()}, {"entries", entries}, {"bytes", bytes}, {"damaged", damaged}, {"removed", removed}};
 }
 
 }  // namespace

@@ -25,7 +25,8 @@ std::string to_lines(const std::vector<Problem>& problems) {
 Progress relay(rt_progress progress, void* user) {
   if (progress == nullptr) return {};
   return [=](int done, int total, const std::string& kernel) {
-    if (progress(user, done, total, kernel.c_str()) != 0) fail(ErrorKind::cancelled, "the progress callback asked to stop");
+    if (progress(user, done, total, kernel.c_str()) != 0)
+      fail(ErrorKind::cancelled, "the progress callback asked to stop");
   };
 }
 
@@ -67,7 +68,8 @@ rt_status rt_used_problems(char** problems) {
   });
 }
 
-rt_status rt_warm_up(const char* problems, rt_device device, rt_progress progress, void* user, rt_warm_up_result* result) {
+rt_status rt_warm_up(const char* problems, rt_device device, rt_progress progress, void* user,
+                     rt_warm_up_result* result) {
   return guarded([&] {
     const WarmUpCounts counts = warm_up(engine(), read_problems(problems), to_device(device), relay(progress, user));
     write_struct(result, {0, counts.kernels, counts.compiled}, "result");

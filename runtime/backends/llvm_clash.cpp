@@ -18,7 +18,9 @@ std::string llvm_of(const std::string& path) {
   return {};
 }
 
-bool is_named(std::string_view path, std::string_view name) { return path.substr(path.rfind('/') + 1).starts_with(name); }
+bool is_named(std::string_view path, std::string_view name) {
+  return path.substr(path.rfind('/') + 1).starts_with(name);
+}
 
 }  // namespace
 

@@ -35,7 +35,9 @@ std::string_view string_at(std::string_view table, u64 offset) {
 std::string_view elf_section(std::string_view file, std::string_view name) {
   if (!file.starts_with(ELFMAG)) return {};
   const auto header = record_at<Elf64_Ehdr>(file, 0);
-  const auto section = [&](u64 index) { return record_at<Elf64_Shdr>(file, header.e_shoff + index * sizeof(Elf64_Shdr)); };
+  const auto section = [&](u64 index) {
+    return record_at<Elf64_Shdr>(file, header.e_shoff + index * sizeof(Elf64_Shdr));
+  };
   const auto content = [&](const Elf64_Shdr& of) { return slice(file, of.sh_offset, of.sh_size); };
   const std::string_view names = content(section(header.e_shstrndx));
   for (u64 index = 0; index < header.e_shnum; ++index) {

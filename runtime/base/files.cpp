@@ -84,7 +84,8 @@ void replace_file(const std::string& path, std::string_view bytes, Readers reade
   }
 }
 
-FileLock::FileLock(const std::string& path) : file_(open((path + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+FileLock::FileLock(const std::string& path)
+    : file_(open((path + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
   if (file_.number() < 0) fail_on_file("write", path);
   while (flock(file_.number(), LOCK_EX) != 0) {
     if (errno != EINTR) fail_on_file("lock", path);
@@ -115,7 +116,7 @@ std::vector<FileInfo> list_files(const std::string& folder) {
   if (!listing) fail_on_file("list", folder);
   std::vector<FileInfo> files;
   while (const dirent* entry = readdir(listing.get())) {
-    struct stat status {};
+    struct stat status{};
     if (fstatat(dirfd(listing.get()), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode)) {
       files.push_back({entry->d_name, status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec});
     }

@@ -51,7 +51,8 @@ std::string SharedLibrary::folder() const { return folder_of(path_); }
 
 void* SharedLibrary::symbol(const std::string& name) const {
   void* const address = dlsym(handle_, name.c_str());
-  if (address == nullptr) fail(ErrorKind::unavailable, path_, " has no ", name, ": it is too old, or the wrong library");
+  if (address == nullptr)
+    fail(ErrorKind::unavailable, path_, " has no ", name, ": it is too old, or the wrong library");
   return address;
 }
 

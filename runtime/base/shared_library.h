@@ -10,10 +10,10 @@ namespace rtk {
 class SharedLibrary {
  public:
   struct Search {
-    std::string_view title;             // "NVRTC"
-    std::string_view variable;          // The environment variable that can give its path.
-    std::string path;                   // If set, nothing else is tried.
-    std::vector<std::string> names;     // File names, best first.
+    std::string_view title;              // "NVRTC"
+    std::string_view variable;           // The environment variable that can give its path.
+    std::string path;                    // If set, nothing else is tried.
+    std::vector<std::string> names;      // File names, best first.
     std::vector<std::string> folders{};  // Tried after the dynamic loader's own search.
   };
 

@@ -65,7 +65,8 @@ bool is_profiled() {
 }  // namespace
 
 TraceRange::TraceRange(const std::string& name) {
-  if (is_profiled()) reinterpret_cast<int (*)(const char*)>(hooks[core_module][push_hook])(("rtkernels: " + name).c_str());
+  if (is_profiled())
+    reinterpret_cast<int (*)(const char*)>(hooks[core_module][push_hook])(("rtkernels: " + name).c_str());
 }
 
 TraceRange::~TraceRange() {

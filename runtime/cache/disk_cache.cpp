@@ -31,11 +31,12 @@ DiskCache::DiskCache(const Settings& settings)
 }
 
 void DiskCache::check_trust() const {
-  struct stat status {};
+  struct stat status{};
   if (trusted_ || stat(folder_.c_str(), &status) != 0) return;
   const bool foreign = status.st_uid != geteuid() && status.st_uid != 0;
   if (foreign || (status.st_mode & S_IWOTH) != 0) {
-    fail(ErrorKind::io, "the cache folder ", folder_, foreign ? " belongs to another user" : " can be written by any user",
+    fail(ErrorKind::io, "the cache folder ", folder_,
+         foreign ? " belongs to another user" : " can be written by any user",
          ", and holds code that would be run; make it private, or set RTK_CACHE_TRUST=1");
   }
 }

@@ -10,8 +10,12 @@
 namespace rtk {
 namespace {
 
-constexpr TableFormat::Column columns[] = {{"problem"}, {"revision", true},         {"device"},
-                                           {"arch"},    {"config"}, {"default_us", true, true},
+constexpr TableFormat::Column columns[] = {{"problem"},
+                                           {"revision", true},
+                                           {"device"},
+                                           {"arch"},
+                                           {"config"},
+                                           {"default_us", true, true},
                                            {"best_us", true, true}};
 constexpr TableFormat format{"rtkernels-tuning", 1, columns};
 

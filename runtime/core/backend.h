@@ -62,7 +62,7 @@ class Workbench {
 class Executor {
  public:
   struct Context {
-    u64 id = 0;            // Never reused, even after the context is destroyed.
+    u64 id = 0;           // Never reused, even after the context is destroyed.
     int to_restore = -1;  // For `leave`.
   };
 

@@ -75,7 +75,7 @@ Problem validate(const Call& call) {
   Problem problem = op.describe(call);
   op.check(problem);
   check_overlap(op, call);
-  return problem;
+  return op.canonical(problem);
 }
 
 Layout layout_of(const Tensor& tensor) {

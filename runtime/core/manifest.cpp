@@ -13,7 +13,8 @@ std::vector<Problem> parse_manifest(std::string_view bytes, std::string_view nam
     for (const std::string_view line : split(text, '\n')) {
       const std::string_view content = trim(line.substr(0, line.find('#')));
       if (!content.empty()) problems.push_back(parse_problem(content, ops));
-      if (!content.empty() && sized && problems.back().closed().is_empty()) refuse("a size is 0, so there is nothing to time");
+      if (!content.empty() && sized && problems.back().closed().is_empty())
+        refuse("a size is 0, so there is nothing to time");
       ++number;
     }
   } catch (const Error& error) {

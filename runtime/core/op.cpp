@@ -5,6 +5,7 @@ namespace rtk {
 std::vector<Config> Op::neighbours(const Config& config) const {
   std::vector<Config> near;
   for (const auto& [name, member] : config_fields) {
+    if (member == &Config::tma) continue;
     for (const int value : {config.*member * 2, config.*member / 2}) {
       if (value != 0) near.emplace_back(config).*member = value;
     }

@@ -42,6 +42,9 @@ class Op : public Signature {
   /// Checks a problem's values and config, whether they came from tensors or from text. A size may be unset.
   virtual void check(const Problem& problem) const = 0;
 
+  /// Gives one spelling to options that have two, such as a value that is the default anyway.
+  virtual Problem canonical(const Problem& problem) const { return problem; }
+
   /// Sorts a closed, non-empty problem into one of finitely many variants. Between two powers of two, a size may cross
   /// at most one boundary: that is what lets warm-up find every variant by probing.
   virtual Variant classify(const Problem& problem, const Target& target) const = 0;

@@ -96,7 +96,11 @@ void add_config_names(std::vector<std::string_view>& names) {
 
 void assign_config(Config& config, int position, std::string_view text) {
   const auto& [name, member] = config_fields[position];
-  config.*member = static_cast<int>(parse_count(name, text, INT32_MAX));
+  if (member == &Config::tma) {
+    config.tma = parse_value({name, Kind::flag}, text) != 0 ? 1 : -1;
+  } else {
+    config.*member = static_cast<int>(parse_count(name, text, INT32_MAX));
+  }
 }
 
 void read_fields(Problem& problem, std::span<const std::string> words) {
@@ -167,7 +171,7 @@ Problem parse_problem(std::string_view text, OpTable ops) {
     problem.op->refuse(error.what());
   }
   problem.op->check(problem);
-  return problem;
+  return problem.op->canonical(problem);
 }
 
 Config parse_config(std::string_view text, Config base) {
@@ -197,7 +201,8 @@ void append(std::string& out, const Problem& problem) {
 std::string to_text(const Config& config) {
   std::vector<std::string> words;
   for (const auto& [name, member] : config_fields) {
-    if (config.*member != 0) words.push_back(cat(name, '=', config.*member));
+    if (config.*member == 0) continue;
+    words.push_back(cat(name, '=', member != &Config::tma ? cat(config.*member) : config.tma > 0 ? "true" : "false"));
   }
   return join(words, " ");
 }

@@ -56,7 +56,9 @@ struct Problem {
 
   i64& operator[](int field) { return values[field]; }
   i64 operator[](int field) const { return values[field]; }
-  DType dtype(int field, int position = 0) const { return static_cast<DType>((values[field] >> (8 * position)) & 0xff); }
+  DType dtype(int field, int position = 0) const {
+    return static_cast<DType>((values[field] >> (8 * position)) & 0xff);
+  }
   float real(int field) const { return std::bit_cast<float>(static_cast<u32>(values[field])); }
 
   /// A size that has no fallback was left out, so this stands for many calls.
@@ -82,11 +84,13 @@ void append(std::string& out, const Problem& problem);
 std::string to_text(const Config& config);
 
 /// The fields of Config by name, for code that treats them all alike.
-inline constexpr std::array<std::pair<std::string_view, int Config::*>, 4> config_fields{
+inline constexpr std::array<std::pair<std::string_view, int Config::*>, 6> config_fields{
     {{"block_m", &Config::block_m},
      {"block_n", &Config::block_n},
      {"num_warps", &Config::num_warps},
-     {"num_stages", &Config::num_stages}}};
+     {"num_stages", &Config::num_stages},
+     {"num_ctas", &Config::num_ctas},
+     {"tma", &Config::tma}}};
 
 /// `wanted`, with its zeros taken from `otherwise`.
 Config overlay(const Config& wanted, Config otherwise);

@@ -62,7 +62,8 @@ class Search {
     const auto in_time = [&] { return stopwatch.seconds() < seconds; };
     try_all(problem_.op->candidates(variant_, executor_.target()), in_time);
     while (in_time()) {
-      const auto next = std::ranges::min_element(results_, {}, [](const Result& r) { return std::pair(r.expanded, r.us); });
+      const auto next =
+          std::ranges::min_element(results_, {}, [](const Result& r) { return std::pair(r.expanded, r.us); });
       if (next->expanded) break;
       next->expanded = true;
       try_all(problem_.op->neighbours(next->kernel->config), in_time);
@@ -75,13 +76,15 @@ class Search {
     const std::size_t count = std::min(results_.size(), 1 + finalists);
     std::vector<std::vector<double>> times(count);
     for (int round = 0; round < final_rounds; ++round) {
-      for (std::size_t at = 0; at < count; ++at) times[at].push_back(median(timer_.time(*results_[at].kernel, quick_repeats)));
+      for (std::size_t at = 0; at < count; ++at)
+        times[at].push_back(median(timer_.time(*results_[at].kernel, quick_repeats)));
     }
     const auto best = std::ranges::min_element(times, {}, median) - times.begin();
     const double default_us = median(times[0]);
     const double noise = std::max(spread(times[0]) + spread(times[best]), least_gain * default_us);
     const auto winner = default_us - median(times[best]) > noise ? best : 0;
-    return {results_[winner].kernel->config, winner == 0, default_us, median(times[winner]), static_cast<int>(results_.size())};
+    return {results_[winner].kernel->config, winner == 0, default_us, median(times[winner]),
+            static_cast<int>(results_.size())};
   }
 
  private:
@@ -158,7 +161,8 @@ TuneOutcome autotune(Engine& engine, const Problem& problem, Device device, doub
   // Whatever would keep the result from being saved is found before the search.
   const Settings now = settings();
   const std::string path = tuning_path(now);
-  if (path.empty()) fail(ErrorKind::io, "there is nowhere to keep the result: set RTK_TUNING_FILE, RTK_CACHE_DIR or HOME");
+  if (path.empty())
+    fail(ErrorKind::io, "there is nowhere to keep the result: set RTK_TUNING_FILE, RTK_CACHE_DIR or HOME");
   engine.refresh_tunings();
   make_folders(folder_of(path), now.tuning_file.empty() && !now.cache_trust ? Readers::owner : Readers::shared);
   std::ignore = FileLock(resolve_links(path));
@@ -175,11 +179,14 @@ TuneOutcome autotune(Engine& engine, const Problem& problem, Device device, doub
   const Target& target = executor.target();
   const Gate::Pass pass(engine.gate());
   Engine::require(pass, "tune");
-  merge_tuning(path, {{cat(closed), closed, op.revision, target.model, target.arch, to_text(config), config, outcome.default_us, outcome.best_us}},
+  merge_tuning(path,
+               {{cat(closed), closed, op.revision, target.model, target.arch, to_text(config), config,
+                 outcome.default_us, outcome.best_us}},
                engine.ops());
   engine.refresh_tunings();
   const ContextScope context(executor);
-  for (const Config& wanted : {Config{}, config}) engine.load({&op, op.classify(closed, target), wanted}, executor, context.id());
+  for (const Config& wanted : {Config{}, config})
+    engine.load({&op, op.classify(closed, target), wanted}, executor, context.id());
   log(LogLevel::info, "tuned ", closed, ": ", to_text(outcome.config));
   return outcome;
 }

@@ -34,18 +34,29 @@ void Engine::run(const Call& call, const Launch& options) {
   const Problem problem = validate(call);
   if (options.max_sms < 0) problem.op->refuse("max_sms is ", options.max_sms, "; it should be positive, or 0 for all");
   const Device device = call.tensors[0].device;
-  if (!is_known_kind(device)) problem.op->refuse("device kind ", static_cast<int>(device.kind), " is not cpu, cuda or hip");
+  if (!is_known_kind(device))
+    problem.op->refuse("device kind ", static_cast<int>(device.kind), " is not cpu, cuda or hip");
   if (problem.is_empty()) return;
 
   Executor* known = known_executor(device);
   if (known == nullptr && gate_.is_closed()) refuse_frozen(problem, device);
   Executor& chosen = known != nullptr ? *known : executor(device);
   const ContextScope context(chosen);
-  launch(call, kernel_for(problem, chosen, context.id()), chosen, options);
+  const Kernel* kernel = &kernel_for(problem, chosen, context.id());
+  if (options.max_sms > 0 && kernel->block.cluster > options.max_sms) {
+    // Not even one of its clusters fits under the cap. The general variant has none.
+    kernel = &find(
+        problem, {{problem.op, problem.op->general(problem, chosen.target()), problem.config}, &chosen, context.id()});
+  }
+  launch(call, *kernel, chosen, options);
 }
 
 const Kernel& Engine::kernel_for(const Problem& problem, Executor& executor, u64 context) {
-  const Slot::Key key{{problem.op, problem.op->classify(problem, executor.target()), problem.config}, &executor, context};
+  return find(problem,
+              {{problem.op, problem.op->classify(problem, executor.target()), problem.config}, &executor, context});
+}
+
+const Kernel& Engine::find(const Problem& problem, const Slot::Key& key) {
   if (Slot* const found = table_.find(key)) {
     Slot& chosen = choose(*found, problem);
     if (const Kernel* const kernel = chosen.kernel.peek()) {
@@ -78,7 +89,8 @@ const Kernel& Engine::miss(const Problem& problem, const Slot::Key& key) {
 /// What a frozen engine has instead: the variant's default in place of a tuned config, or else the general variant.
 const Kernel& Engine::stand_in(const Problem& problem, const Slot::Key& key) {
   const u64 tag = key.hash() | 1;
-  for (u64 probe = 0; probe < unserved_.size() && !unserved_[(tag / 2 + probe) % unserved_.size()].note(problem, tag);) {
+  for (u64 probe = 0;
+       probe < unserved_.size() && !unserved_[(tag / 2 + probe) % unserved_.size()].note(problem, tag);) {
     ++probe;
   }
   Slot::Key general = key;
@@ -109,7 +121,8 @@ const Kernel& Engine::load(const Need& need, Executor& executor, u64 context, On
   });
 }
 
-const std::string& Engine::binary(const Instance& instance, const Target& target, Compiler& compiler, OnDamage on_damage) {
+const std::string& Engine::binary(const Instance& instance, const Target& target, Compiler& compiler,
+                                  OnDamage on_damage) {
   const Gate::Pass pass(gate_);
   require(pass, "compile");
   return binaries_.get(Unit(instance, target, compiler), on_damage);
@@ -184,7 +197,8 @@ std::vector<Problem> Engine::used() const {
 }
 
 rt::Stats Engine::stats() const {
-  rt::Stats stats{.compiles = binaries_.compiles(), .disk_hits = binaries_.disk_hits(), .loads = loads_, .fallbacks = fallbacks_};
+  rt::Stats stats{
+      .compiles = binaries_.compiles(), .disk_hits = binaries_.disk_hits(), .loads = loads_, .fallbacks = fallbacks_};
   for (const Counter& counter : launches_) stats.launches += counter.value.load(std::memory_order_relaxed);
   return stats;
 }

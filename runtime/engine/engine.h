@@ -71,6 +71,7 @@ class Engine {
   };
 
   Executor* known_executor(Device device) const;
+  const Kernel& find(const Problem& problem, const Slot::Key& key);
   const Kernel& miss(const Problem& problem, const Slot::Key& key);
   const Kernel& stand_in(const Problem& problem, const Slot::Key& key);
   Slot& slot(const Slot::Key& key);

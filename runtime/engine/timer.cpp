@@ -9,7 +9,7 @@ namespace rtk {
 namespace {
 
 constexpr i64 rotation_bytes = 400'000'000;
-constexpr i64 most_sets = 512;  // A tiny problem is bound by latency, and cannot fill the rotation anyway.
+constexpr i64 most_sets = 512;      // A tiny problem is bound by latency, and cannot fill the rotation anyway.
 constexpr i64 least_gpu_calls = 8;  // In a graph, so that the gap between two replays counts for little.
 constexpr i64 pattern_bytes = 4 << 20;
 constexpr i64 alignment = 256;
@@ -89,7 +89,8 @@ std::vector<double> Timer::time(const Kernel& kernel, int repeats, const Launch&
 
 double Timer::ceiling(const Op& stream, u64 context, int repeats) {
   const i64 vectors = std::max<i64>(std::min(bytes_ / (updates_ ? 3 : 2), set_bytes_ / 2) / vector_bytes, 1);
-  const Problem problem = parse_problem(cat(stream.name, " vectors=", vectors, " accumulate=", updates_), {{&stream}}).closed();
+  const Problem problem =
+      parse_problem(cat(stream.name, " vectors=", vectors, " accumulate=", updates_), {{&stream}}).closed();
   const Kernel& kernel = engine_.load({&stream, stream.classify(problem, executor_.target()), {}}, executor_, context);
   Call call = stream.arrange(problem);
   const auto place = [&](std::size_t set) {

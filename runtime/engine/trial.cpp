@@ -37,7 +37,8 @@ Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill
     const i64 bytes = buffer.first + (is_empty(tensor) ? 0 : span_bytes(tensor)) + guard;
     buffer.device = static_cast<u8*>(workbench_->allocate(bytes));
     buffer.expected.resize(bytes);
-    fill_random(buffer.expected, tensor.dtype, operand.role == Operand::Role::output && !in_place ? Fill::any_bits : fill, random);
+    fill_random(buffer.expected, tensor.dtype,
+                operand.role == Operand::Role::output && !in_place ? Fill::any_bits : fill, random);
     tensor.data = buffer.device + buffer.first;
     tensor.device = executor.device();
     on_host.tensors[at].data = buffer.expected.data() + buffer.first;
@@ -50,7 +51,8 @@ Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill
 
   op.fix_inputs(on_host, on_device_);
   for (const Buffer& input : inputs) {
-    workbench_->upload(input.device + input.first, input.expected.data() + input.first, std::ssize(input.expected) - input.first);
+    workbench_->upload(input.device + input.first, input.expected.data() + input.first,
+                       std::ssize(input.expected) - input.first);
   }
   for (Buffer& output : outputs_) output.start = output.expected;
   op.fix_inputs(on_host, on_host);
@@ -59,7 +61,8 @@ Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill
 }
 
 void Trial::reset() {
-  for (const Buffer& output : outputs_) workbench_->upload(output.device, output.start.data(), std::ssize(output.start));
+  for (const Buffer& output : outputs_)
+    workbench_->upload(output.device, output.start.data(), std::ssize(output.start));
 }
 
 std::optional<std::string> Trial::mismatch() {

@@ -14,7 +14,8 @@ namespace {
 /// Counts the compiles since it was made.
 class Tally {
  public:
-  Tally(Engine& engine, std::size_t kernels) : engine_(engine), kernels_(static_cast<int>(kernels)), before_(engine.stats()) {}
+  Tally(Engine& engine, std::size_t kernels)
+      : engine_(engine), kernels_(static_cast<int>(kernels)), before_(engine.stats()) {}
 
   WarmUpCounts counts() const {
     return {kernels_, static_cast<int>(std::min<u64>(engine_.stats().compiles - before_.compiles, kernels_))};
@@ -40,7 +41,8 @@ WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Devic
       needs.size(), [&](std::size_t at) { engine.binary(instantiate(needs[at], target), target, executor.compiler()); },
       [&](std::size_t at) {
         engine.load(needs[at], executor, context.id());
-        if (progress) progress(static_cast<int>(at + 1), static_cast<int>(needs.size()), instantiate(needs[at], target).name);
+        if (progress)
+          progress(static_cast<int>(at + 1), static_cast<int>(needs.size()), instantiate(needs[at], target).name);
       });
   return tally.counts();
 }
@@ -56,7 +58,8 @@ Destination::Destination(Engine& engine, std::string_view name) {
     compiler = &backend->compiler();
     return;
   }
-  refuse("unknown target ", quote(name), "; it should be an architecture such as sm_90a or gfx942, or a device such as cpu or cuda:0");
+  refuse("unknown target ", quote(name),
+         "; it should be an architecture such as sm_90a or gfx942, or a device such as cpu or cuda:0");
 }
 
 WarmUpCounts precompile(Engine& engine, const std::vector<Problem>& problems, const std::vector<std::string>& targets,
@@ -96,13 +99,14 @@ WarmUpCounts precompile(Engine& engine, const std::vector<Problem>& problems, co
 
   // Only records whose kernels are in the bundle go with it.
   std::erase_if(tunings, [&](const TuningRecord& record) {
-    const auto destination = std::ranges::find(destinations, record.arch, [](const auto& one) { return one.target.arch; });
+    const auto destination =
+        std::ranges::find(destinations, record.arch, [](const auto& one) { return one.target.arch; });
     if (record.problem.op == nullptr || destination == destinations.end()) return true;
     const Op& op = *record.problem.op;
-    const Instance tuned = instantiate({&op, op.classify(record.problem, destination->target), record.config}, destination->target);
-    return std::ranges::none_of(jobs, [&](const Job& job) {
-      return job.destination == &*destination && job.instance.source == tuned.source;
-    });
+    const Instance tuned =
+        instantiate({&op, op.classify(record.problem, destination->target), record.config}, destination->target);
+    return std::ranges::none_of(
+        jobs, [&](const Job& job) { return job.destination == &*destination && job.instance.source == tuned.source; });
   });
   std::vector<std::string> lines;
   lines.reserve(problems.size());

@@ -17,7 +17,8 @@ struct WarmUpCounts {
   int compiled = 0;  // The rest were in memory or on disk.
 };
 
-WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Device device, const Progress& progress = {});
+WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Device device,
+                     const Progress& progress = {});
 
 /// A device ("cuda:0") or an architecture ("sm_90a"), which needs no device.
 struct Destination {

@@ -11,6 +11,9 @@ namespace rtk {
 
 namespace device = rt::device;
 
+inline constexpr std::initializer_list<DType> wide_floats{DType::f16, DType::bf16, DType::f32};
+inline constexpr std::initializer_list<DType> fp8_types{DType::e4m3, DType::e5m2, DType::e4m3fnuz, DType::e5m2fnuz};
+
 /// Refuses a type that is not one of `accepted`.
 inline void check_dtype(const Op& op, std::string_view what, DType dtype, std::initializer_list<DType> accepted) {
   if (std::ranges::find(accepted, dtype) == accepted.end()) {
@@ -22,7 +25,7 @@ inline void check_dtype(const Op& op, std::string_view what, DType dtype, std::i
 /// `element_bytes` is the size of a tile's elements; 0 if the op has no tile.
 void check_config(const Op& op, const Config& config, int element_bytes);
 
-/// Lowers the warps to a block's limit. On the CPU it drops the fields that mean nothing there.
+/// Keeps the tile and, on a GPU, the stages and as many of the warps as a block can have.
 Config fit_block(Config config, const Target& target);
 
 /// Halves the longer side of the tile until `bytes(config)` is at most `limit`, but neither side below `least`. Then
@@ -34,6 +37,12 @@ Config fit_tile(Config config, int least, int limit, const Bytes& bytes) {
   while (bytes(config) > limit) (config.block_m > config.block_n ? config.block_m : config.block_n) /= 2;
   config.num_stages = std::min(config.num_stages, limit / bytes(config));
   return config;
+}
+
+/// Blocks for work that a block loops over: as many as stay resident together, within the caller's cap.
+inline i64 resident_blocks(i64 per_multiprocessor, const Target& target, int max_sms) {
+  const bool capped = max_sms > 0 && max_sms < target.multiprocessors;
+  return std::min(capped ? max_sms : per_multiprocessor * target.multiprocessors, target.max_blocks);
 }
 
 /// One block for each item of work, unless the caller's cap or the grid's limit says fewer. A cap on multiprocessors

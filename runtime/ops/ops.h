@@ -1,4 +1,4 @@
-// The built-in ops, each with the positions of its problem's fields.
+// The built-in ops.
 #pragma once
 
 #include "core/op.h"
@@ -7,6 +7,10 @@ namespace rtk {
 
 const Op& transpose_copy_op();
 const Op& transpose_add_op();
+const Op& transpose_quantize_op();
+const Op& hadamard_op();
+const Op& hadamard_quantize_op();
+const Op& quantize_op();
 
 /// Not public: the plain kernel that the others are timed against.
 const Op& stream_op();

@@ -28,8 +28,10 @@ class Stream final : public Op {
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
     const i64 vectors = call.options[vectors_field];
     plan.emplace<device::StreamParams>() = {static_cast<const device::Vector*>(call.tensors[0].data),
-                                            static_cast<device::Vector*>(call.tensors[1].data), static_cast<u64>(vectors)};
-    plan.blocks = blocks_for(ceil_div(vectors, target.is_gpu() ? plan.block.threads : kernel.config.block_n), target, max_sms);
+                                            static_cast<device::Vector*>(call.tensors[1].data),
+                                            static_cast<u64>(vectors)};
+    plan.blocks =
+        blocks_for(ceil_div(vectors, target.is_gpu() ? plan.block.threads : kernel.config.block_n), target, max_sms);
   }
 
   Variant general(const Problem& problem, const Target& target) const override { return classify(problem, target); }
@@ -41,7 +43,9 @@ class Stream final : public Op {
   Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
     const std::string entry_point = variant.as<bool>() ? "stream_add" : "stream_copy";
     Spec spec;
-    spec.flag("accumulate", variant.as<bool>()).constant("block_n", config.block_n).constant("num_warps", config.num_warps);
+    spec.flag("accumulate", variant.as<bool>())
+        .constant("block_n", config.block_n)
+        .constant("num_warps", config.num_warps);
     return {config,
             entry_point,
             spec.instantiate(target.is_gpu() ? "stream/gpu.cuh" : "stream/cpu.h", "Stream", entry_point),

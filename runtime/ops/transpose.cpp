@@ -27,25 +27,19 @@ constexpr Operand add_operands[] = {source, {.name = "dst", .role = Role::update
 
 /// A call's two tensors in the source's axes.
 struct Matrices {
-  TransposeShape shape{};
-  TransposeStrides src{};
-  TransposeStrides dst{};
+  TransposeShape shape;
+  TransposeStrides src;
+  TransposeStrides dst;
 
-  explicit Matrices(const Call& call) {
-    const Tensor& from = call.tensors[0];
-    const Tensor& to = call.tensors[1];
-    const int first = from.rank() - 2;
-    shape = {first > 0 ? from.shape[0] : 1, from.shape[first], from.shape[first + 1]};
-    const auto stride = [](const Tensor& tensor, int axis) {
-      return axis >= 0 && tensor.shape[axis] > 1 ? tensor.strides[axis] : 0;
-    };
-    src = {stride(from, first - 1), stride(from, first), stride(from, first + 1)};
-    dst = {stride(to, first - 1), stride(to, first + 1), stride(to, first)};
+  explicit Matrices(const Call& call)
+      : shape(matrix_shape(*call.options.op, call.tensors[0])),
+        src(matrix_strides(call.tensors[0])),
+        dst(transposed(matrix_strides(call.tensors[1]))) {
     // Two column-major matrices make the usual transpose, with the axes named the other way round.
     if (src.row == 1 && dst.col == 1) {
       std::swap(shape.m, shape.n);
-      std::swap(src.row, src.col);
-      std::swap(dst.row, dst.col);
+      src = transposed(src);
+      dst = transposed(dst);
     }
     if (shape.n == 1) src.col = 1;
     if (shape.m == 1) dst.row = 1;
@@ -82,17 +76,10 @@ class Transpose final : public Op {
   Problem describe(const Call& call) const override {
     const Tensor& src = call.tensors[0];
     const Tensor& dst = call.tensors[1];
-    if (src.rank() != 2 && src.rank() != 3) {
-      refuse("src has shape ", src.shape, "; it should be [m, n] or [batch, m, n]");
-    }
-    Dims expected = src.shape;
-    std::swap(expected[src.rank() - 2], expected[src.rank() - 1]);
-    if (dst.shape != expected) {
-      refuse("dst has shape ", dst.shape, "; for src of shape ", src.shape, " it should be ", expected);
-    }
+    const Matrices matrices(call);
+    check_transposed(*this, "dst", dst, src);
     if (dst.dtype != src.dtype) refuse("dst is ", dst.dtype, "; it should be ", src.dtype, ", as src is");
 
-    const Matrices matrices(call);
     Problem problem = call.options;
     problem[dtype_field] = as_field(src.dtype);
     problem[batch_field] = matrices.shape.batches;
@@ -141,14 +128,12 @@ class Transpose final : public Op {
     }
     const i64 down = ((rows - 1) >> params.log_rows) + 1;
     const i64 across = ((params.n - 1) >> params.log_cols) + 1;
-    params.tiles_down = divisor(down);
-    params.tiles_across = divisor(across);
-    params.tiles = batches * down * across;
-    plan_pipeline(batches * down * across, kernel, target, max_sms, plan);
+    plan_pipeline(set_tiles(params, batches, down, across), kernel, target, max_sms, plan);
   }
 
   Variant general(const Problem& problem, const Target& target) const override {
-    return Variant::of(classify_transpose(problem.dtype(dtype_field), accumulates(), {1, 1, 1}, Layout::strided, target));
+    return Variant::of(
+        classify_transpose(problem.dtype(dtype_field), accumulates(), {1, 1, 1}, Layout::strided, target));
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
@@ -161,30 +146,22 @@ class Transpose final : public Op {
 
   Call arrange(const Problem& problem) const override {
     const DType dtype = problem.dtype(dtype_field);
-    const i64 batch = problem[batch_field];
-    const i64 m = problem[m_field];
-    const i64 n = problem[n_field];
-    if (batch == 1) return {problem, {unplaced(dtype, {m, n}), unplaced(dtype, {n, m})}};
-    return {problem, {unplaced(dtype, {batch, m, n}), unplaced(dtype, {batch, n, m})}};
+    const Dims shape = TransposeShape{problem[batch_field], problem[m_field], problem[n_field]}.dims();
+    return {problem, {unplaced(dtype, shape), unplaced(dtype, transposed(shape))}};
   }
 
   void reference(const Call& call) const override {
     const Tensor& src = call.tensors[0];
     const Tensor& dst = call.tensors[1];
-    const int row = src.rank() - 2;
-    for (i64 b = 0; b < (row > 0 ? src.shape[0] : 1); ++b) {
-      for (i64 i = 0; i < src.shape[row]; ++i) {
-        for (i64 j = 0; j < src.shape[row + 1]; ++j) {
-          const i64 from = b * src.strides[0] + i * src.strides[row] + j * src.strides[row + 1];
-          const i64 to = b * dst.strides[0] + j * dst.strides[row] + i * dst.strides[row + 1];
-          if (accumulates()) {
-            store_number(dst, to, load_number(dst, to) + load_number(src, from));
-          } else {
-            store_bits(dst, to, load_bits(src, from));
-          }
-        }
+    for_each_element(matrix_shape(*this, src), [&](i64 b, i64 i, i64 j) {
+      const i64 from = offset_of(src, b, i, j);
+      const i64 to = offset_of(dst, b, j, i);
+      if (accumulates()) {
+        store_number(dst, to, load_number(dst, to) + load_number(src, from));
+      } else {
+        store_bits(dst, to, load_bits(src, from));
       }
-    }
+    });
   }
 
   std::vector<std::string> samples() const override {

@@ -29,7 +29,9 @@ constexpr Template templates[] = {{"aligned", "transpose/aligned.cuh", "AlignedT
                                   {"cached", "transpose/cpu.h", "CpuTranspose"},
                                   {"streaming", "transpose/cpu.h", "CpuTranspose"}};
 
-u8 short_side(i64 bytes) { return bytes > line_bytes / 2 ? 0 : static_cast<u8>(std::bit_ceil(static_cast<u64>(bytes))); }
+u8 short_side(i64 bytes) {
+  return bytes > line_bytes / 2 ? 0 : static_cast<u8>(std::bit_ceil(static_cast<u64>(bytes)));
+}
 
 int tile_bytes(Path path, const Config& config, int size) {
   switch (path) {

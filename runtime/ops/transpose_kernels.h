@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/op.h"
+#include "ops/transpose_axes.h"
 
 namespace rtk {
 
@@ -15,12 +15,6 @@ struct TransposeVariant {
   u8 short_m;  // If not 0, a side of the matrix has at most this many bytes, and the tile is cut to match.
   u8 short_n;
   bool small;  // Too few tiles of the usual size to fill a card.
-};
-
-struct TransposeShape {
-  i64 batches;
-  i64 m;
-  i64 n;
 };
 
 TransposeVariant classify_transpose(DType dtype, bool accumulate, const TransposeShape& shape, Layout layout,

@@ -31,28 +31,21 @@ constexpr bool is_same = false;
 template <typename A>
 constexpr bool is_same<A, A> = true;
 
-template <int bytes>
-struct UnsignedOfSize;
-template <>
-struct UnsignedOfSize<1> {
-  using Type = u8;
+template <bool condition, typename A, typename B>
+struct Choice {
+  using Type = A;
 };
-template <>
-struct UnsignedOfSize<2> {
-  using Type = u16;
+template <typename A, typename B>
+struct Choice<false, A, B> {
+  using Type = B;
 };
-template <>
-struct UnsignedOfSize<4> {
-  using Type = u32;
-};
-template <>
-struct UnsignedOfSize<8> {
-  using Type = u64;
-};
+
+template <bool condition, typename A, typename B>
+using Conditional = typename Choice<condition, A, B>::Type;
 
 /// The unsigned integer of that many bytes.
 template <int bytes>
-using Bits = typename UnsignedOfSize<bytes>::Type;
+using Bits = Conditional<bytes <= 2, Conditional<bytes == 1, u8, u16>, Conditional<bytes == 4, u32, u64>>;
 
 template <typename To, typename From>
 RT_FN To bit_cast(const From& from) {
@@ -76,10 +69,13 @@ RT_FN constexpr int log2(int power_of_two) {
   return exponent;
 }
 
-/// 16 bytes: the widest access that a GPU thread makes.
-struct alignas(16) Vector {
-  u32 word[4];
+template <int count>
+struct alignas(4 * count) Words {
+  u32 word[count];
 };
+
+/// 16 bytes: the widest access that a GPU thread makes.
+using Vector = Words<4>;
 
 /// The elements of T in a Vector.
 template <typename T>

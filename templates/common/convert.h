@@ -53,6 +53,24 @@ RT_FN T add(T a, T b) {
   }
 }
 
+/// a * b + c, rounded once.
+RT_FN f32 multiply_add(f32 a, f32 b, f32 c) {
+#if defined(__CUDACC_RTC__)
+  return __fmaf_rn(a, b, c);
+#else
+  return __builtin_fmaf(a, b, c);
+#endif
+}
+
+/// max(top, |value|), ignoring a value that is NaN.
+RT_FN f32 max_magnitude(f32 top, f32 value) {
+#if defined(__CUDACC_RTC__)
+  return fmaxf(top, fabsf(value));
+#else
+  return __builtin_fabsf(value) > top ? __builtin_fabsf(value) : top;
+#endif
+}
+
 // ---- A 32-bit word of elements, the first in its low bits.
 
 template <typename T>

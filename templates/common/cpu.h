@@ -1,13 +1,13 @@
-// The vocabulary of CPU templates. A kernel is a struct with `Params` and `run(params, task)`; the tasks of a launch run
-// on the thread pool in any order. The caller's thread takes tasks too, so one should need under 100 KiB of stack.
+// The vocabulary of CPU templates. A kernel is a struct with `Params` and `run(params, task)`; the tasks of a launch
+// run on the thread pool in any order. The caller's thread takes tasks too, so one should need under 160 KiB of stack.
 #pragma once
 
 #include "common/base.h"
 #include "common/convert.h"
 
-#define RT_KERNEL(name, ...)                                                              \
-  extern "C" void name(const void* params, ::rt::device::i64 task) {                      \
-    __VA_ARGS__::run(*static_cast<const __VA_ARGS__::Params*>(params), task);             \
+#define RT_KERNEL(name, ...)                                                  \
+  extern "C" void name(const void* params, ::rt::device::i64 task) {          \
+    __VA_ARGS__::run(*static_cast<const __VA_ARGS__::Params*>(params), task); \
   }
 
 namespace rt::device {

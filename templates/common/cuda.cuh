@@ -3,10 +3,10 @@
 
 #include "common/base.h"
 
-#define RT_KERNEL(name, ...)                                                                        \
-  extern "C" __global__ void __launch_bounds__(__VA_ARGS__::threads)                                \
-      name(const __grid_constant__ __VA_ARGS__::Params params) {                                    \
-    ::rt::device::run_kernel<__VA_ARGS__>(params);                                                  \
+#define RT_KERNEL(name, ...)                                         \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__::threads) \
+      name(const __grid_constant__ __VA_ARGS__::Params params) {     \
+    ::rt::device::run_kernel<__VA_ARGS__>(params);                   \
   }
 
 #ifndef X_LOAD
@@ -62,7 +62,9 @@ RT_FN u8* shared_address(u32 offset, u32 /*bytes*/, bool /*write*/) {
 RT_FN void note_global_access(const void* /*address*/, u32 /*bytes*/, bool /*write*/) {}
 
 /// As instructions on the shared state space take it.
-RT_FN u32 shared_window(u32 offset) { return static_cast<u32>(__cvta_generic_to_shared(shared_address(0, 0, false))) + offset; }
+RT_FN u32 shared_window(u32 offset) {
+  return static_cast<u32>(__cvta_generic_to_shared(shared_address(0, 0, false))) + offset;
+}
 
 RT_FN void store_in_block(u32 rank, u32 offset, u32 value) {
   u32 there = 0;
@@ -76,7 +78,9 @@ RT_FN void copy_async(u32 offset, const void* from) {
 }
 
 RT_FN void store_vector(void* to, const Vector& v) {
-  asm volatile("st.global" X_STORE ".v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]) : "memory");
+  asm volatile("st.global" X_STORE ".v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.word[0]), "r"(v.word[1]),
+               "r"(v.word[2]), "r"(v.word[3])
+               : "memory");
 }
 
 RT_FN void follow_previous_grid() {

@@ -70,6 +70,38 @@ RT_FN void store(void* to, const T& value) {
   }
 }
 
+/// `count` neighbouring elements as f32, in the widest accesses that an address aligned to all of them allows.
+template <int count, typename T>
+RT_FN void load_run(const T* from, f32* values) {
+  if constexpr (count == 1) {
+    values[0] = widen(load<T>(from));
+  } else {
+    constexpr int per_word = 4 / sizeof(T), step = min(count, vector_length<T>);
+#pragma unroll
+    for (int first = 0; first < count; first += step) {
+      const auto words = load<Words<step / per_word>>(from + first);
+#pragma unroll
+      for (int i = 0; i < step; ++i) values[first + i] = widen_from_word<T>(words.word[i / per_word], i % per_word);
+    }
+  }
+}
+
+template <int count, typename T>
+RT_FN void store_run(T* to, const f32* values) {
+  if constexpr (count == 1) {
+    store(to, narrow<T>(values[0]));
+  } else {
+    constexpr int per_word = 4 / sizeof(T), step = min(count, vector_length<T>);
+#pragma unroll
+    for (int first = 0; first < count; first += step) {
+      Words<step / per_word> words;
+#pragma unroll
+      for (int i = 0; i < step / per_word; ++i) words.word[i] = narrow_to_word<T>(values + first + i * per_word);
+      store(to + first, words);
+    }
+  }
+}
+
 RT_FN f32 shuffle_xor(f32 value, int lane_mask) { return bit_cast<f32>(shuffle_xor(bit_cast<u32>(value), lane_mask)); }
 
 /// How many elements `address` is past a multiple of `bytes`.

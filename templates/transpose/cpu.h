@@ -11,6 +11,22 @@
 namespace rt::device {
 
 template <typename Spec>
+struct CpuTile {
+  TileIndex at;
+  int rows;
+  int cols;
+
+  RT_FN CpuTile(const TransposeParams& params, i64 task)
+      : at(locate_tile(params, task)),
+        rows(static_cast<int>(min<i64>(params.m - at.down * Spec::block_m, Spec::block_m))),
+        cols(static_cast<int>(min<i64>(params.n - at.across * Spec::block_n, Spec::block_n))) {}
+
+  RT_FN i64 origin(const TransposeStrides& strides) const {
+    return at.batch * strides.batch + at.down * Spec::block_m * strides.row + at.across * Spec::block_n * strides.col;
+  }
+};
+
+template <typename Spec>
 struct CpuTranspose {
   using Params = TransposeParams;
   using T = typename Spec::T;
@@ -30,8 +46,8 @@ struct CpuTranspose {
     if constexpr (lanes == side) {
       return load<Simd<Lane, side>>(from);
     } else {
-      return shuffle<lanes>(stack_rows<lanes / 2>(from, stride), stack_rows<lanes / 2>(from + lanes / 2 * stride, stride),
-                            [](int lane) { return lane; });
+      return shuffle<lanes>(stack_rows<lanes / 2>(from, stride),
+                            stack_rows<lanes / 2>(from + lanes / 2 * stride, stride), [](int lane) { return lane; });
     }
   }
 
@@ -89,31 +105,32 @@ struct CpuTranspose {
     }
   }
 
-  static void run(const Params& params, i64 task) {
-    const TransposeStrides& from = params.src_strides;
-    const TransposeStrides& to = params.dst_strides;
-    const TileIndex tile = locate_tile(params, task);
-    const i64 row = tile.down * Spec::block_m;
-    const i64 col = tile.across * Spec::block_n;
-    const int rows = static_cast<int>(min<i64>(params.m - row, Spec::block_m));
-    const int cols = static_cast<int>(min<i64>(params.n - col, Spec::block_n));
-
-    alignas(line_bytes) Buffer buffer;
-    fill(buffer, static_cast<const T*>(params.src) + tile.batch * from.batch + row * from.row + col * from.col, from,
-         rows, cols);
-
-    T* dst = static_cast<T*>(params.dst) + tile.batch * to.batch + row * to.row + col * to.col;
-    for (int j = 0; j < cols; ++j, dst += to.col) {
-      if (to.row != 1) {
-        write_row(dst, to.row, buffer[j], rows);
+  template <int from_pitch>
+  RT_FN static void write_rows(T* to, i64 row_stride, i64 col_stride, const T (*from)[from_pitch], int rows, int cols) {
+    for (int i = 0; i < rows; ++i, to += row_stride) {
+      if (col_stride != 1) {
+        write_row(to, col_stride, from[i], cols);
       } else if (Spec::streaming) {
-        stream_out(dst, buffer[j], rows * sizeof(T));
+        stream_out(to, from[i], cols * sizeof(T));
       } else {
-        prefetch(dst + 4 * to.col, rows * sizeof(T));
-        write_row(dst, 1, buffer[j], rows);
+        prefetch(to + 4 * row_stride, cols * sizeof(T));
+        write_row(to, 1, from[i], cols);
       }
     }
     if (Spec::streaming) finish_streaming();
+  }
+
+  /// `src` is at the tile's first element.
+  static void transpose(const Params& params, const CpuTile<Spec>& tile, const T* src, const TransposeStrides& from) {
+    alignas(line_bytes) Buffer buffer;
+    fill(buffer, src, from, tile.rows, tile.cols);
+    const TransposeStrides& to = params.dst_strides;
+    write_rows(static_cast<T*>(params.dst) + tile.origin(to), to.col, to.row, buffer, tile.cols, tile.rows);
+  }
+
+  static void run(const Params& params, i64 task) {
+    const CpuTile<Spec> tile(params, task);
+    transpose(params, tile, static_cast<const T*>(params.src) + tile.origin(params.src_strides), params.src_strides);
   }
 };
 

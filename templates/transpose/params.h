@@ -32,6 +32,14 @@ struct TransposeParams {
   u32 log_cols;
 };
 
+/// `dst` is the transposed output. Every pointer but `src` may be null.
+struct TransposeQuantizeParams : TransposeParams {
+  void* q;
+  TransposeStrides q_strides;
+  const f32* inv_scale;
+  i32* amax;  // The bits of an f32. As signed integers, they put a magnitude above every smaller or negative number.
+};
+
 /// Where a tile lies, counted in tiles.
 struct TileIndex {
   i64 batch;

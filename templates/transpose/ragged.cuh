@@ -1,7 +1,9 @@
 // The transpose of matrices with contiguous rows of any length and alignment, still with aligned 16-byte accesses.
 //
-// Reading:  a source row is copied as the aligned Vectors that cover it, so it lands in shared memory shifted by its own
-//           misalignment. Only at the two ends of the source would such a Vector stick out; those go element by element.
+// Reading:  a source row is copied as the aligned Vectors that cover it, so it lands in shared memory shifted by its
+// own
+//           misalignment. Only at the two ends of the source would such a Vector stick out; those go element by
+//           element.
 // Writing:  a sector that two blocks each write a part of costs memory a read as well. So a tile does not own rows
 //           [0, block_m) of each column, but the run of that length which starts at the last sector boundary of that
 //           column's destination row. It fetches a halo of the rows above it to have them.
@@ -107,13 +109,16 @@ struct RaggedTranspose {
     RT_FN Vector operator()(u32 down, u32 across) const {
       Vector vector{};
 #pragma unroll
-      for (u32 k = 0; k < length; ++k) set_element(vector, k, (from_[k] + place(down) + across * size).template load<T>());
+      for (u32 k = 0; k < length; ++k)
+        set_element(vector, k, (from_[k] + place(down) + across * size).template load<T>());
 #pragma unroll
       for (u32 bit = 1; bit < words; bit *= 2) {
         const Vector before = vector;
 #pragma unroll
         for (u32 w = 0; w < 4; ++w) {
-          vector.word[w] = (rotation_ & bit) != 0 ? before.word[(w + bit * 4 / words) % 4] : before.word[w];
+          // Not ?:, which a compiler may turn into an index, and so move the words out of their registers.
+          const u32 either = (rotation_ & bit) != 0 ? 0x7654 : 0x3210;
+          vector.word[w] = permute_bytes(before.word[w], before.word[(w + bit * 4 / words) % 4], either);
         }
       }
       return vector;

@@ -1,4 +1,5 @@
-// The transpose that takes any strides, one element at a time. It also serves matrices too thin or too small for Vectors.
+// The transpose that takes any strides, one element at a time. It also serves matrices too thin or too small for
+// Vectors.
 //
 // Tile:     it keeps the config's area but takes its shape from the launch, so a matrix of three columns fills it with
 //           rows, and a batch of tiny matrices fills it with matrices.

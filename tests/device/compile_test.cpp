@@ -29,7 +29,8 @@ TEST_P(Architecture, CompilesEverySampleWithoutScratchMemory) {
     const Instance instance = instantiate(need, target);
     EXPECT_LE(instance.block.shared_bytes, target.shared_bytes) << instance.name;
     // The HIP compiler itself refuses a code object whose wave size is not the target's.
-    const Inspection about = destination.compiler->inspect(Unit(instance, target, *destination.compiler).source, target);
+    const Inspection about =
+        destination.compiler->inspect(Unit(instance, target, *destination.compiler).source, target);
     EXPECT_EQ(about.scratch_bytes, 0) << instance.name;
     EXPECT_GT(about.registers, 0) << instance.name;
     EXPECT_NE(about.assembly.find(target.kind == DeviceKind::cuda ? ".entry" : "s_endpgm"), std::string::npos);
@@ -37,15 +38,18 @@ TEST_P(Architecture, CompilesEverySampleWithoutScratchMemory) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Architecture,
-                         testing::Values("sm_80", "sm_89", "sm_90a", "sm_100", "sm_120", "gfx90a", "gfx942", "gfx1100", "gfx1201"),
+                         testing::Values("sm_80", "sm_89", "sm_90a", "sm_100", "sm_120", "gfx90a", "gfx942", "gfx1100",
+                                         "gfx1201"),
                          [](const auto& about) { return about.param; });
 
 std::string compile_for(const std::string& arch) {
   const auto engine = make_engine();
   const Destination destination(*engine, arch);
   const Problem problem = parse("transpose_copy dtype=bf16 m=256 n=256").closed();
-  const Instance instance = instantiate({problem.op, problem.op->classify(problem, destination.target), {}}, destination.target);
-  return destination.compiler->compile(Unit(instance, destination.target, *destination.compiler).source, destination.target);
+  const Instance instance =
+      instantiate({problem.op, problem.op->classify(problem, destination.target), {}}, destination.target);
+  return destination.compiler->compile(Unit(instance, destination.target, *destination.compiler).source,
+                                       destination.target);
 }
 
 TEST(Nvrtc, EmitsTheSameMachineCodeEveryTime) {

@@ -40,7 +40,8 @@ class Conformance : public testing::TestWithParam<std::tuple<std::string, const 
       std::ranges::sort(variants, {}, volume);
       for (const Problem& witness : variants) {
         std::vector<Config> configs = op().candidates(op().classify(witness, target()), target());
-        if (sample == samples.front()) configs.insert(configs.end(), std::begin(users_configs), std::end(users_configs));
+        if (sample == samples.front())
+          configs.insert(configs.end(), std::begin(users_configs), std::end(users_configs));
         for (const Config& config : configs) {
           Problem problem = witness;
           problem.config = config;
@@ -65,10 +66,12 @@ TEST_P(Conformance, EqualsTheReference) {
   const i64 budget = is_emulated() ? 40'000 : 200'000;
   const int rounds = target().is_gpu() ? 3 : 12;
   run_ahead(
-      problems.size(), [&](std::size_t at) { engine().binary(instance_of(problems[at]), target(), executor().compiler()); },
+      problems.size(),
+      [&](std::size_t at) { engine().binary(instance_of(problems[at]), target(), executor().compiler()); },
       [&](std::size_t at) {
         for (int round = 0; round < (volume(problems[at]) > budget ? 2 : rounds); ++round) {
-          const Launch launch{.max_sms = round % 3 == 1 ? static_cast<int>(random.between(1, 3)) : 0, .pdl = round % 2 == 1};
+          const Launch launch{.max_sms = round % 3 == 1 ? static_cast<int>(random.between(1, 3)) : 0,
+                              .pdl = round % 2 == 1};
           const Fill fill = random.one_in(3) ? Fill::any_bits : Fill::ordinary;
           EXPECT_TRUE(matches(random_call_like(problems[at], target(), budget, random), launch, fill));
         }
@@ -87,8 +90,11 @@ TEST_P(Conformance, EmptyTensorsSucceedWithoutALaunch) {
   EXPECT_EQ(engine().stats().loads, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Conformance, testing::Combine(testing::ValuesIn(all_sites), testing::ValuesIn(builtin_ops())),
-                         [](const auto& about) { return cat(std::get<1>(about.param)->name, '_', std::get<0>(about.param)); });
+INSTANTIATE_TEST_SUITE_P(, Conformance,
+                         testing::Combine(testing::ValuesIn(all_sites), testing::ValuesIn(builtin_ops())),
+                         [](const auto& about) {
+                           return cat(std::get<1>(about.param)->name, '_', std::get<0>(about.param));
+                         });
 
 }  // namespace
 }  // namespace test

@@ -28,7 +28,8 @@ class Memory {
 
   void forget(const void* address, i64 bytes) {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(ranges_, [&](const Range& range) { return range.begin - address_of(address) <= static_cast<u64>(bytes); });
+    std::erase_if(ranges_,
+                  [&](const Range& range) { return range.begin - address_of(address) <= static_cast<u64>(bytes); });
   }
 
   std::vector<Range> ranges() {
@@ -60,7 +61,9 @@ class CheckedWorkbench final : public Workbench {
 
   void download(void* to, const void* from, i64 bytes) override { host_->download(to, from, bytes); }
   void copy(void* to, const void* from, i64 bytes) override { upload(to, from, bytes); }
-  std::vector<double> time(const std::function<void()>& enqueue, int repeats) override { return host_->time(enqueue, repeats); }
+  std::vector<double> time(const std::function<void()>& enqueue, int repeats) override {
+    return host_->time(enqueue, repeats);
+  }
 
  private:
   std::unique_ptr<Workbench> host_;
@@ -132,7 +135,9 @@ class Emulator final : public Backend, public Executor, public Compiler {
     run_grid(entry, plan, target_.wave_size, memory_.ranges(), ++schedule_);
   }
 
-  std::unique_ptr<Workbench> workbench() override { return std::make_unique<CheckedWorkbench>(cpu().workbench(), memory_); }
+  std::unique_ptr<Workbench> workbench() override {
+    return std::make_unique<CheckedWorkbench>(cpu().workbench(), memory_);
+  }
 
  private:
   using Loaded = std::pair<Entry, BlockShape>;

@@ -201,7 +201,8 @@ class Machine {
     const std::size_t at = std::size_t{size} * (rank < 0 ? id_ / threads_ : rank) + offset;
     for (Shadow& shadow : std::span(shadows_).subspan(at, bytes)) {
       if (shadow.in_flight) fault("race on shared memory at ", offset, " with a copy that has not been waited for");
-      for (const Access& other : {shadow.write, write ? shadow.reads[0] : Access{}, write ? shadow.reads[1] : Access{}}) {
+      for (const Access& other :
+           {shadow.write, write ? shadow.reads[0] : Access{}, write ? shadow.reads[1] : Access{}}) {
         if (races_with(other)) fault("race on shared memory at ", offset, " with thread ", other.thread % threads_);
       }
       if (write) {
@@ -218,7 +219,8 @@ class Machine {
   void global(const void* address, u32 bytes, bool write) {
     const std::uintptr_t begin = address_of(address);
     if (begin % bytes != 0) fault("a misaligned access of ", bytes, " bytes of global memory");
-    if (std::ranges::none_of(memory_, [&](const Range& range) { return begin >= range.begin && begin + bytes <= range.end; })) {
+    if (std::ranges::none_of(memory_,
+                             [&](const Range& range) { return begin >= range.begin && begin + bytes <= range.end; })) {
       fault(write ? "a write" : "a read", " of ", bytes, " bytes outside every tensor");
     }
   }
@@ -236,7 +238,8 @@ class Machine {
   }
 
   void land_copies(int pending) {
-    for (auto& copies = self().copies; !copies.empty() && copies[0].group < self().groups - pending; copies.pop_front()) {
+    for (auto& copies = self().copies; !copies.empty() && copies[0].group < self().groups - pending;
+         copies.pop_front()) {
       mark_in_flight(copies[0].offset, false);
       std::memcpy(shared(-1, copies[0].offset, vector_size, true), copies[0].from, vector_size);
     }

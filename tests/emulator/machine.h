@@ -1,7 +1,8 @@
 // Runs a grid on the calling thread, one cluster at a time, with a fiber for each GPU thread.
 //
 // It throws ErrorKind::device for a deadlock, a divergent shuffle, a race on shared memory, and an access that is
-// misaligned or out of bounds. Shared memory starts as noise, and an asynchronous copy lands only when it is waited for.
+// misaligned or out of bounds. Shared memory starts as noise, and an asynchronous copy lands only when it is waited
+// for.
 #pragma once
 
 #include <vector>

@@ -36,7 +36,8 @@ RT_FN u32 wave_max(u32 value) { return hooks->wave_max(value); }
 
 RT_FN u32 permute_bytes(u32 low, u32 high, u32 selector) {
   u32 result = 0;
-  for (int i = 0; i < 4; ++i) result |= static_cast<u32>((u64{high} << 32 | low) >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  for (int i = 0; i < 4; ++i)
+    result |= static_cast<u32>((u64{high} << 32 | low) >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
   return result;
 }
 

@@ -60,8 +60,10 @@ Placement random_placement(const Problem& closed, Random& random) {
     if (tensor.given() && !operand.as_arranged) {
       if (!random.one_in(3)) scatter(tensor, operand, layout, random);
       const bool aligned = layout == Layout::dense || random.one_in(3);
-      placement.offsets[at] = aligned ? vector_bytes * random.between(0, 7) : size_of(tensor.dtype) * random.between(0, 40);
-      if (operand.in_place_with >= 0 && tensor.dtype == placement.call.tensors[operand.in_place_with].dtype && random.one_in(3)) {
+      placement.offsets[at] =
+          aligned ? vector_bytes * random.between(0, 7) : size_of(tensor.dtype) * random.between(0, 40);
+      if (operand.in_place_with >= 0 && tensor.dtype == placement.call.tensors[operand.in_place_with].dtype &&
+          random.one_in(3)) {
         placement.in_place = true;
         placement.call.tensors[operand.in_place_with] = tensor;
         placement.offsets[operand.in_place_with] = placement.offsets[at];
@@ -87,7 +89,8 @@ Placement random_call_like(const Problem& witness, const Target& target, i64 bud
     // Large calls are looked for first, so that most have several tiles.
     if (volume(problem) > budget || (attempt < attempts / 2 && volume(problem) < budget / 8)) continue;
     problem.layout = all_layouts[random.between(0, 2)];
-    if (Placement placement = random_placement(problem, random); variant_of(placement, target) == wanted) return placement;
+    if (Placement placement = random_placement(problem, random); variant_of(placement, target) == wanted)
+      return placement;
   }
   return Placement(witness);
 }

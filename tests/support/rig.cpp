@@ -18,8 +18,9 @@ std::unique_ptr<Engine> make_engine(int wave_size) {
 Problem parse(const std::string& text) { return parse_problem(text, engine().ops()); }
 
 std::string error_of(const std::function<void()>& body) {
-  constexpr std::string_view kinds[] = {"",   "invalid_argument", "unavailable", "compile", "device",
-                                        "io", "out_of_memory",    "internal",    "frozen",  "cancelled", "timeout"};
+  constexpr std::string_view kinds[] = {"",       "invalid_argument", "unavailable", "compile", "device",
+                                        "io",     "out_of_memory",    "internal",    "frozen",  "cancelled",
+                                        "timeout"};
   try {
     body();
   } catch (const Error& error) {
@@ -31,7 +32,8 @@ std::string error_of(const std::function<void()>& body) {
 testing::AssertionResult fails_with(const std::function<void()>& body, std::initializer_list<std::string_view> words) {
   const std::string error = error_of(body);
   for (const std::string_view word : words) {
-    if (error.find(word) == std::string::npos) return testing::AssertionFailure() << "no '" << word << "' in: " << error;
+    if (error.find(word) == std::string::npos)
+      return testing::AssertionFailure() << "no '" << word << "' in: " << error;
   }
   return testing::AssertionSuccess();
 }

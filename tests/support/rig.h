@@ -90,11 +90,11 @@ bool is_required(std::string_view what);
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(sites), [](const auto& about) { return about.param; })
 
 /// Leaves the test if `expression` throws ErrorKind::unavailable.
-#define NEED(part, expression)                                       \
-  try {                                                              \
-    expression;                                                      \
-  } catch (const rt::Error& missing) {                               \
-    if (missing.kind() != rt::ErrorKind::unavailable) throw;         \
-    if (test::is_required(part)) FAIL() << missing.what();           \
-    GTEST_SKIP() << missing.what();                                  \
+#define NEED(part, expression)                               \
+  try {                                                      \
+    expression;                                              \
+  } catch (const rt::Error& missing) {                       \
+    if (missing.kind() != rt::ErrorKind::unavailable) throw; \
+    if (test::is_required(part)) FAIL() << missing.what();   \
+    GTEST_SKIP() << missing.what();                          \
   }

@@ -37,7 +37,8 @@ int print_counts(const Arguments& arguments, const rt::WarmUpResult& result) {
   if (arguments.json) {
     print({{"problems", result.problems}, {"compiled", result.compiled}, {"cached", result.cached}});
   } else {
-    std::printf("%d problems: %d kernels compiled, %d already cached\n", result.problems, result.compiled, result.cached);
+    std::printf("%d problems: %d kernels compiled, %d already cached\n", result.problems, result.compiled,
+                result.cached);
   }
   return 0;
 }
@@ -56,7 +57,8 @@ int info(const Arguments& arguments) {
     if (backend["devices"].is_null()) print_field(name.c_str(), or_why_not(backend, "devices"));
     for (const Json& device : backend["devices"]) {
       print_field(text(device["device"]).c_str(), text(device["model"]) + " (" + text(device["arch"]) + ", " +
-                  text(device["multiprocessors"]) + (name == "cpu" ? " threads)" : " multiprocessors)"));
+                                                      text(device["multiprocessors"]) +
+                                                      (name == "cpu" ? " threads)" : " multiprocessors)"));
     }
     print_field("  compiler", or_why_not(backend, "compiler"));
   }
@@ -149,8 +151,8 @@ int tune(const Arguments& arguments) {
                        {"best_us", result.best_us},
                        {"tried", result.tried}});
     if (arguments.json) continue;
-    std::printf("%s\n  %s: %.2f us (default %.2f us; %d configs tried)\n", problem.text().c_str(), result.config.c_str(),
-                result.best_us, result.default_us, result.tried);
+    std::printf("%s\n  %s: %.2f us (default %.2f us; %d configs tried)\n", problem.text().c_str(),
+                result.config.c_str(), result.best_us, result.default_us, result.tried);
     std::fflush(stdout);
   }
   if (arguments.json) print({{"device", device.text()}, {"problems", results}});
@@ -162,11 +164,13 @@ int cache(const Arguments& arguments) {
   const int status = arguments.action == "verify" && !state["damaged"].empty() ? exit_failed : 0;
   if (arguments.json) return print(state), status;
   for (const Json& entry : arguments.action == "list" ? state["entries"] : Json::array()) {
-    std::printf("%s %8s  %s\n", text(entry["file"]).c_str(), text(entry["bytes"]).c_str(), text(entry["kernel"]).c_str());
+    std::printf("%s %8s  %s\n", text(entry["file"]).c_str(), text(entry["bytes"]).c_str(),
+                text(entry["kernel"]).c_str());
   }
   for (const Json& file : state["damaged"]) std::printf("%s is damaged\n", text(file).c_str());
   std::printf("%s: %zu kernels in %s bytes, %zu damaged, %s removed\n", text(state["folder"]).c_str(),
-              state["entries"].size(), text(state["bytes"]).c_str(), state["damaged"].size(), text(state["removed"]).c_str());
+              state["entries"].size(), text(state["bytes"]).c_str(), state["damaged"].size(),
+              text(state["removed"]).c_str());
   return status;
 }
 

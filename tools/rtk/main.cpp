@@ -23,7 +23,8 @@ class CommandLine {
 
     add("info", cli::info, "Backends, devices, why one is missing, and the cache folder");
     take_problem(add("run", cli::run, "Run a problem on random data, check it against the reference, and time it"));
-    CLI::App& explain = add("explain", cli::explain, "A problem's config and its origin, source, assembly and registers");
+    CLI::App& explain =
+        add("explain", cli::explain, "A problem's config and its origin, source, assembly and registers");
     take_problem(explain);
     explain.add_option("--target", arguments_.targets, "An architecture, instead of the device's")->expected(1);
 
@@ -52,7 +53,8 @@ class CommandLine {
       if (error.get_exit_code() == 0) return app_.exit(error);
       throw rt::Error(rt::ErrorKind::invalid_argument, std::string(error.what()) + "; see rtk --help");
     }
-    if (app_.get_subcommands().empty()) throw rt::Error(rt::ErrorKind::invalid_argument, "no command is given; see rtk --help");
+    if (app_.get_subcommands().empty())
+      throw rt::Error(rt::ErrorKind::invalid_argument, "no command is given; see rtk --help");
     for (const std::string& word : problem_words_) arguments_.problem += word + ' ';
     if (!arguments_.device.empty()) rt::Device::parse(arguments_.device);
     if (std::getenv("RTK_LOG") == nullptr) rt::configure({.log_level = rt::LogLevel::warn});

@@ -15,7 +15,9 @@ namespace {
 constexpr std::string_view plugin_file = "librtkernels_llvm.so";
 
 LlvmPlugin::Sink into(std::string& text) {
-  return {&text, [](void* user, const char* bytes, std::size_t size) { static_cast<std::string*>(user)->assign(bytes, size); }};
+  return {&text, [](void* user, const char* bytes, std::size_t size) {
+            static_cast<std::string*>(user)->assign(bytes, size);
+          }};
 }
 
 std::unique_ptr<LlvmPlugin> load_plugin() {
@@ -38,9 +40,21 @@ class CpuCompiler final : public Compiler {
   std::string version() override { return plugin().version; }
 
   std::vector<std::string> flags(const Target& target) override {
-    std::vector<std::string> flags{"-triple", plugin().triple, "-target-cpu", target.arch, "-std=c++20", "-O3",
-                                   "-vectorize-loops", "-vectorize-slp", "-ffp-contract=off", "-relaxed-aliasing",
-                                   "-fno-rtti", "-fno-threadsafe-statics", "-pic-level", "2", "-w"};
+    std::vector<std::string> flags{"-triple",
+                                   plugin().triple,
+                                   "-target-cpu",
+                                   target.arch,
+                                   "-std=c++20",
+                                   "-O3",
+                                   "-vectorize-loops",
+                                   "-vectorize-slp",
+                                   "-ffp-contract=off",
+                                   "-relaxed-aliasing",
+                                   "-fno-rtti",
+                                   "-fno-threadsafe-statics",
+                                   "-pic-level",
+                                   "2",
+                                   "-w"};
     for (const std::string_view feature : split(target.features, ',')) {
       if (!feature.empty()) flags.insert(flags.end(), {"-target-feature", std::string(feature)});
     }

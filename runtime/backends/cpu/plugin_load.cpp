@@ -72,8 +72,13 @@ void* load(const char* object, std::size_t size, const char* symbol, LlvmPlugin:
 }  // namespace
 
 extern "C" __attribute__((visibility("default"))) const LlvmPlugin* rtk_llvm_plugin() {
-  static const LlvmPlugin table{LlvmPlugin::current_interface, "LLVM " LLVM_VERSION_STRING, host().triple.c_str(),
-                                host().cpu.c_str(), host().features.c_str(), compile, load};
+  static const LlvmPlugin table{LlvmPlugin::current_interface,
+                                "LLVM " LLVM_VERSION_STRING,
+                                host().triple.c_str(),
+                                host().cpu.c_str(),
+                                host().features.c_str(),
+                                compile,
+                                load};
   return &table;
 }
 

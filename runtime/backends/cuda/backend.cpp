@@ -108,7 +108,8 @@ class CudaBackend final : public Backend {
   }
 
   Executor& executor(int index) override {
-    return executors_.get(*this, index, [&] { return std::make_unique<CudaExecutor>(driver_.get(), compiler_, index); });
+    return executors_.get(*this, index,
+                          [&] { return std::make_unique<CudaExecutor>(driver_.get(), compiler_, index); });
   }
 
  private:

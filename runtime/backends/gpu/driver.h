@@ -19,7 +19,8 @@ class GpuDriver : public Vendor {
   static constexpr unsigned stream_non_blocking = 1;
   static constexpr int capture_relaxed = 2;
 
-  GpuDriver(const SharedLibrary::Search& search, DeviceKind kind) : Vendor(search), is_cuda_(kind == DeviceKind::cuda) {}
+  GpuDriver(const SharedLibrary::Search& search, DeviceKind kind)
+      : Vendor(search), is_cuda_(kind == DeviceKind::cuda) {}
 
   Entry<unsigned> init{this, either("cuInit", "hipInit")};
   Entry<int*> driver_version{this, either("cuDriverGetVersion", "hipDriverGetVersion")};
@@ -29,8 +30,8 @@ class GpuDriver : public Vendor {
 
   Entry<Handle*, const void*> load_module{this, either("cuModuleLoadData", "hipModuleLoadData")};
   Entry<Handle*, Handle, const char*> get_function{this, either("cuModuleGetFunction", "hipModuleGetFunction")};
-  Entry<int*, Handle, int, std::size_t> occupancy{
-      this, either("cuOccupancyMaxActiveBlocksPerMultiprocessor", "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor")};
+  Entry<int*, Handle, int, std::size_t> occupancy{this, either("cuOccupancyMaxActiveBlocksPerMultiprocessor",
+                                                               "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor")};
 
   Entry<void**, std::size_t> allocate{this, either("cuMemAlloc_v2", "hipMalloc")};
   Entry<void*> free{this, either("cuMemFree_v2", "hipFree")};

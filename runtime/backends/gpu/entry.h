@@ -25,7 +25,9 @@ class Vendor {
 template <typename... Arguments>
 class Entry {
  public:
-  Entry(const Vendor* vendor, const char* name) : vendor_(vendor), name_(name) { vendor->library.bind(unchecked, name); }
+  Entry(const Vendor* vendor, const char* name) : vendor_(vendor), name_(name) {
+    vendor->library.bind(unchecked, name);
+  }
 
   void operator()(Arguments... arguments) const {
     if (const int status = unchecked(arguments...); status != 0) vendor_->fail_in(name_, status);

@@ -17,8 +17,8 @@ class Executors {
     const bool in_range = index >= 0 && index < max_devices;
     if (Executor* const ready = in_range ? executors_[index].peek() : nullptr) return *ready;
     if (const int count = backend.device_count(); !in_range || index >= count) {
-      fail(ErrorKind::unavailable, "there is no device ", backend.name(), ':', index, "; the last is ", backend.name(), ':',
-           count - 1);
+      fail(ErrorKind::unavailable, "there is no device ", backend.name(), ':', index, "; the last is ", backend.name(),
+           ':', count - 1);
     }
     return executors_[index].get(make);
   }

@@ -87,6 +87,8 @@ class GpuWorkbench final : public Workbench {
 
 }  // namespace
 
-std::unique_ptr<Workbench> make_gpu_workbench(const GpuDriver& driver) { return std::make_unique<GpuWorkbench>(driver); }
+std::unique_ptr<Workbench> make_gpu_workbench(const GpuDriver& driver) {
+  return std::make_unique<GpuWorkbench>(driver);
+}
 
 }  // namespace rtk

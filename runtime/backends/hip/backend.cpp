@@ -72,7 +72,8 @@ class HipBackend final : public Backend {
   int device_count() override { return runtime_.get().count_devices(); }
 
   Executor& executor(int index) override {
-    return executors_.get(*this, index, [&] { return std::make_unique<HipExecutor>(runtime_.get(), compiler_, index); });
+    return executors_.get(*this, index,
+                          [&] { return std::make_unique<HipExecutor>(runtime_.get(), compiler_, index); });
   }
 
  private:

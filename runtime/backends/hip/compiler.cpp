@@ -43,7 +43,7 @@ std::vector<std::string> HipCompiler::flags(const Target& target) {
           "-std=c++20",
           "-ffp-contract=off",
           "-fno-gpu-flush-denormals-to-zero",
-          "-fuse-cuid=none",             // Reproducible output.
+          "-fuse-cuid=none",              // Reproducible output.
           "--hiprtc-no-builtin-header"};  // Parsing it takes ten times as long as a kernel.
 }
 
@@ -55,7 +55,8 @@ std::string HipCompiler::compile(const std::string& source, const Target& target
   }
   std::string code = hiprtc().compile(source, flags(target)).code;
   if (const int lanes = code_object_number(code, ".wavefront_size"); lanes != target.wave_size) {
-    fail(ErrorKind::compile, version(), " made waves of ", lanes, " lanes for ", target.arch, ", not ", target.wave_size);
+    fail(ErrorKind::compile, version(), " made waves of ", lanes, " lanes for ", target.arch, ", not ",
+         target.wave_size);
   }
   return code;
 }

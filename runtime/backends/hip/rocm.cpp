@@ -14,7 +14,10 @@ std::vector<std::string> comgr_names() { return {"libamd_comgr.so.3", "libamd_co
 /// The runtime and hipRTC both load the comgr that lies beside them, so that one is checked first.
 SharedLibrary::Search rocm_search(std::string_view title, std::string_view variable, const std::string& path,
                                   std::string_view stem) {
-  const SharedLibrary::Search search{title, variable, path, {cat(stem, ".so.7"), cat(stem, ".so.6")},
+  const SharedLibrary::Search search{title,
+                                     variable,
+                                     path,
+                                     {cat(stem, ".so.7"), cat(stem, ".so.6")},
                                      toolkit_folders("ROCM_PATH", "/opt/rocm", "lib")};
   std::string found = path.empty() ? find_file(search.names, loader_folders()) : path;
   if (found.empty()) found = find_file(search.names, search.folders);

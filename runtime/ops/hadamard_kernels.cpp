@@ -1,0 +1,213 @@
+#include "ops/hadamard_kernels.h"
+
+#include "core/source.h"
+#include "ops/common.h"
+
+namespace rtk {
+namespace {
+
+using device::Team;
+
+constexpr int usual_elements = 32;
+constexpr int most_elements = 64;
+constexpr int most_cluster = 8;
+
+/// Up to this many threads, a block has the registers to keep a factor beside each element.
+constexpr int roomy_threads = 640;
+constexpr int roomy_columns = roomy_threads * usual_elements;
+constexpr int few_rows = 32;
+constexpr i64 streaming_bytes = 8 << 20;
+
+int size_of(u8 dtype) { return rt::size_of(static_cast<DType>(dtype)); }
+int vector_run(const HadamardOptions& options) {
+  return vector_bytes / std::min(size_of(options.in), size_of(options.out));
+}
+bool by_row(const HadamardOptions& options) { return options.quantize && options.group == 0; }
+bool has_vectors(const HadamardOptions& options) { return options.pre[0] != 0 || options.post[0] != 0; }
+
+int bucket(i64 n, std::initializer_list<int> bounds) {
+  const auto* const bound = std::ranges::lower_bound(bounds, n);
+  return bound != bounds.end() ? *bound : 0;
+}
+
+/// What a config comes to, once it has been made to fit. Fitting a fitted config changes nothing.
+struct Geometry {
+  Team team = Team::lanes;
+  int elements = 0;  // For each thread.
+  int run = 0;
+  int lanes = 0;
+  int threads = 0;      // The most in a block.
+  int thread_step = 0;  // A block has a multiple of this many.
+  int cluster = 1;
+  int exchanged = 0;  // Floats for each thread, in a transform that is wider than a wave.
+  int buffers = 0;
+  int fixed_bytes = 0;  // Shared memory: this, and `thread_bytes` for each thread.
+  int thread_bytes = 0;
+
+  Geometry(const HadamardVariant& variant, const Config& config, const Target& target) {
+    const HadamardOptions& options = variant.options;
+    const int wave = target.wave_size;
+    const int width = 1 << options.log_width;
+    const i64 span =
+        std::max<i64>(width, by_row(options) ? (variant.longest != 0 ? variant.longest : INT32_MAX) : options.group);
+    elements = std::clamp(config.block_n / wave, std::max(8, width / max_block_threads), most_elements);
+    run = variant.aligned ? std::min(vector_run(options), elements / 2) : 1;
+    // Eight lanes move whole 128-byte lines. Fewer waste less on a short row.
+    const int least_lanes =
+        !variant.aligned ? wave : std::min(variant.longest != 0 ? variant.longest / elements : 8, 8);
+    threads = std::clamp(config.num_warps * wave, wave, max_block_threads);
+    thread_step = std::max(width / elements, wave);
+
+    if (span <= i64{elements} * wave) {
+      lanes = std::max({static_cast<int>(span) / elements, least_lanes, 1});
+    } else {
+      lanes = std::clamp(width / elements, variant.aligned ? 8 : wave, wave);
+      if (options.group != 0) lanes = std::clamp(options.group / elements, lanes, wave);
+      if (by_row(options) && target.has_clusters) cluster = std::max(config.num_ctas, 1);
+      const auto needed = [&] { return round_up(ceil_div(span, i64{elements} * cluster), thread_step); };
+      while (needed() > max_block_threads && cluster > 1 && cluster < most_cluster) cluster *= 2;
+      team = needed() <= max_block_threads ? Team::block : Team::looped;
+      threads = team == Team::block ? static_cast<int>(needed()) : std::max(threads, thread_step);
+      if (team == Team::looped) cluster = 1;
+      if (options.quantize) fixed_bytes = device::maxima_bytes(threads / wave * cluster);
+    }
+
+    const int room = (target.shared_bytes - fixed_bytes) / threads;
+    if (thread_step > wave) exchanged = std::min(elements, static_cast<int>(std::bit_floor(u32(room) / sizeof(float))));
+    thread_bytes = exchanged * static_cast<int>(sizeof(float));
+    if (team != Team::looped && run * size_of(options.in) >= vector_bytes) {
+      const int row_bytes = elements * size_of(options.in);
+      buffers = std::min(config.num_stages - 1, (room - thread_bytes) / row_bytes);
+      thread_bytes += buffers * row_bytes;
+    }
+  }
+
+  bool keeps_factors() const { return buffers > 0 && threads <= roomy_threads; }
+};
+
+void plan_on_cpu(const HadamardOptions& options, const Config& config, device::HadamardParams& params, Plan& plan) {
+  params.span = by_row(options) ? params.n : std::max({config.block_n, options.group, 1 << options.log_width});
+  params.spans = divisor(ceil_div(params.n, params.span));
+  params.trips = std::max<i64>(config.block_n / std::min(params.span, params.n), 1);
+  params.streaming = params.x != params.out && params.m * params.n * size_of(options.out) > streaming_bytes;
+  plan.blocks = ceil_div(params.m, params.trips) * static_cast<i64>(params.spans.value);
+}
+
+}  // namespace
+
+HadamardVariant classify_hadamard(const HadamardOptions& options, i64 m, i64 n, Layout layout, const Target& target) {
+  HadamardVariant variant{options};
+  if (!target.is_gpu()) return variant;
+  variant.aligned = layout == Layout::dense && n % vector_run(options) == 0;
+  if (!by_row(options)) {
+    const bool may_be_short = std::max(1 << options.log_width, options.group) <= 128;
+    variant.longest = variant.aligned && may_be_short ? bucket(n, {64, 128}) : 0;
+  } else if (n <= 1024) {
+    variant.longest = variant.aligned ? bucket(n, {64, 128, 256, 512, 1024}) : 1024;
+  } else if (n <= roomy_columns) {
+    variant.few_rows = variant.aligned && m <= few_rows;
+    variant.longest = variant.few_rows ? bucket(n, {8192, roomy_columns}) : roomy_columns;
+  } else if (target.has_clusters && variant.aligned) {
+    variant.longest = bucket(n, {2 * roomy_columns, 4 * roomy_columns, 8 * roomy_columns});
+  } else {
+    variant.longest = bucket(n, {max_block_threads * usual_elements});
+  }
+  return variant;
+}
+
+std::vector<Config> hadamard_candidates(const HadamardVariant& variant, const Target& target) {
+  if (!target.is_gpu()) return {{.block_n = 32768}, {.block_n = 8192}};
+  const HadamardOptions& options = variant.options;
+  const auto config = [&](int rows, int elements, int threads, int stages, int cluster = 1) {
+    return Config{rows, elements * target.wave_size, threads / target.wave_size, stages, cluster};
+  };
+  if (!variant.aligned) return {config(1, usual_elements, 256, 1)};
+  if (variant.few_rows) {
+    return {config(1, 16, 256, 1, variant.longest > 8192 ? 8 : 1), config(1, 8, 256, 1, 4), config(1, 32, 256, 1)};
+  }
+  const Config plain = config(1, usual_elements, 128, 1);
+  const Team team = Geometry(variant, config(1, usual_elements, 128, 1, most_cluster), target).team;
+  if (team == Team::looped) return {config(1, usual_elements, 512, 1)};
+  if (team == Team::block) {
+    const int cluster = target.has_clusters ? std::max(variant.longest / roomy_columns, 1) : 1;
+    return {config(1, usual_elements, 128, 3, cluster), config(1, usual_elements, 128, 1, cluster)};
+  }
+  const Config walking = config(8, usual_elements, 128, 3);
+  return has_vectors(options) ? std::vector{walking, config(4, 16, 256, 2)} : std::vector{plain, walking};
+}
+
+Instance instantiate_hadamard(std::string_view op, const HadamardVariant& variant, const Config& config,
+                              const Target& target) {
+  const HadamardOptions& options = variant.options;
+  const auto type = [](u8 code) { return static_cast<DType>(code); };
+  Spec spec;
+  spec.type("In", type(options.in)).type("Out", type(options.out));
+  spec.type("Pre0", type(options.pre[0])).type("Pre1", type(options.pre[1]));
+  spec.type("Post0", type(options.post[0])).type("Post1", type(options.post[1]));
+  spec.constant("width", 1 << options.log_width).flag("quantize", options.quantize).constant("group", options.group);
+  Instance instance;
+  instance.name = cat(op, '_', type(options.in), '_', type(options.out),
+                      options.log_width != 0 ? cat("_h", 1 << options.log_width) : "",
+                      options.group != 0 ? cat("_g", options.group) : "");
+  if (!target.is_gpu()) {
+    instance.config = {.block_n = config.block_n};
+    instance.source = spec.instantiate("hadamard/cpu.h", "CpuHadamard", instance.name);
+    return instance;
+  }
+
+  const Geometry geometry(variant, config, target);
+  const bool sized_by_row = geometry.team == Team::block;
+  instance.config = {geometry.team == Team::lanes ? config.block_m : 0, geometry.elements * target.wave_size,
+                     sized_by_row ? 0 : geometry.threads / target.wave_size, geometry.buffers + 1,
+                     by_row(options) && sized_by_row && target.has_clusters ? geometry.cluster : 0};
+  constexpr std::string_view teams[] = {"_lanes", "_block", "_looped"};
+  Config compiled_in = instance.config;
+  compiled_in.block_m = 0;
+  instance.name +=
+      cat(teams[static_cast<int>(geometry.team)], variant.aligned ? "" : "_unaligned", name_suffix(compiled_in));
+  spec.constant("team", static_cast<int>(geometry.team))
+      .constant("elements", geometry.elements)
+      .constant("run", geometry.run);
+  spec.constant("lanes", geometry.lanes)
+      .constant("most_threads", geometry.threads)
+      .constant("cluster", geometry.cluster);
+  spec.constant("exchanged", geometry.exchanged).constant("buffers", geometry.buffers);
+  spec.flag("keep_factors", geometry.keeps_factors());
+  instance.source = spec.instantiate("hadamard/gpu.cuh", "Hadamard", instance.name);
+  instance.block = {geometry.threads, geometry.fixed_bytes + geometry.threads * geometry.thread_bytes,
+                    geometry.cluster};
+  return instance;
+}
+
+void plan_hadamard(const Kernel& kernel, const Target& target, int max_sms, device::HadamardParams& params,
+                   Plan& plan) {
+  const auto variant = kernel.variant.as<HadamardVariant>();
+  const HadamardOptions& options = variant.options;
+  if (!target.is_gpu()) return plan_on_cpu(options, kernel.config, params, plan);
+
+  const Geometry geometry(variant, kernel.config, target);
+  const bool by_lanes = geometry.team == Team::lanes;
+  params.span = by_row(options) ? params.n
+                                : std::max({1 << options.log_width, options.group, geometry.elements * geometry.lanes});
+  const i64 spans = ceil_div(params.n, params.span);
+  params.spans = divisor(spans);
+  if (geometry.team == Team::block) {
+    plan.block.threads = static_cast<int>(
+        round_up(ceil_div(params.span, i64{geometry.elements} * geometry.cluster), geometry.thread_step));
+    plan.block.shared_bytes = geometry.fixed_bytes + plan.block.threads * geometry.thread_bytes;
+  }
+
+  // A team walks down several rows only if it gains by that, and only as far as leaves every multiprocessor busy.
+  const i64 per_block = by_lanes ? geometry.threads / geometry.lanes : 1;
+  const int per_multiprocessor = kernel.function.blocks_per_multiprocessor * geometry.threads / plan.block.threads;
+  const i64 resident =
+      std::max<i64>(resident_blocks(per_multiprocessor, target, max_sms) / geometry.cluster, 1) * per_block;
+  params.trips = by_lanes               ? std::clamp<i64>(params.m * spans / resident, 1, kernel.config.block_m)
+                 : geometry.buffers > 0 ? ceil_div(params.m, std::max<i64>(resident / spans, 1))
+                                        : 1;
+  params.walkers = ceil_div(params.m, params.trips);
+  const i64 wanted = ceil_div(params.walkers * spans, per_block) * geometry.cluster;
+  plan.blocks = std::max<i64>(blocks_for(wanted, target, max_sms) / geometry.cluster, 1) * geometry.cluster;
+}
+
+}  // namespace rtk

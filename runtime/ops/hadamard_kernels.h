@@ -1,0 +1,42 @@
+// How the rows of hadamard, hadamard_quantize and quantize are shared out among threads.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "core/op.h"
+#include "hadamard/params.h"
+
+namespace rtk {
+
+/// The options that a kernel is compiled for.
+struct HadamardOptions {
+  u8 in = 0;  // These are DTypes, and 0 for a vector that is left out.
+  u8 out = 0;
+  std::array<u8, 2> pre{};
+  std::array<u8, 2> post{};
+  u8 log_width = 0;
+  bool quantize = false;
+  int group = 0;
+};
+
+struct HadamardVariant {
+  HadamardOptions options;
+  int longest = 0;  // The size bucket: no row is longer. 0 if any may be.
+  bool aligned = false;
+  bool few_rows = false;  // Too few to fill a card, so each is spread over more threads.
+  std::array<u8, 2> unused{};
+};
+
+HadamardVariant classify_hadamard(const HadamardOptions& options, i64 m, i64 n, Layout layout, const Target& target);
+
+std::vector<Config> hadamard_candidates(const HadamardVariant& variant, const Target& target);
+
+Instance instantiate_hadamard(std::string_view op, const HadamardVariant& variant, const Config& config,
+                              const Target& target);
+
+/// Fills in the spans and walkers of `params`, whose sizes are set, and the grid.
+void plan_hadamard(const Kernel& kernel, const Target& target, int max_sms, rt::device::HadamardParams& params,
+                   Plan& plan);
+
+}  // namespace rtk

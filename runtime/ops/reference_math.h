@@ -1,0 +1,19 @@
+// The arithmetic of docs/ops.md on rows of floats, step by step, for the ops' references.
+#pragma once
+
+#include <span>
+
+#include "base/types.h"
+
+namespace rtk {
+
+/// An element of an f16, bf16 or f32 tensor in host memory.
+float load_float(const Tensor& tensor, i64 offset);
+
+/// The unscaled transform of each run of `width` values.
+void reference_transform(std::span<float> values, i64 width);
+
+/// Quantises a group into `q` from `offset` on, and returns its scale.
+float reference_quantize(std::span<const float> values, const Tensor& q, i64 offset, float amax_floor, bool pow2);
+
+}  // namespace rtk

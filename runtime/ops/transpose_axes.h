@@ -1,0 +1,71 @@
+// Reading a tensor as a batch of matrices, for the transposing ops.
+#pragma once
+
+#include <tuple>
+#include <utility>
+
+#include "ops/common.h"
+#include "transpose/params.h"
+
+namespace rtk {
+
+struct TransposeShape {
+  i64 batches;
+  i64 m;
+  i64 n;
+
+  Dims dims() const { return batches == 1 ? Dims{m, n} : Dims{batches, m, n}; }
+};
+
+inline TransposeShape matrix_shape(const Op& op, const Tensor& src) {
+  if (src.rank() == 2) return {1, src.shape[0], src.shape[1]};
+  if (src.rank() != 3) op.refuse("src has shape ", src.shape, "; it should be [m, n] or [batch, m, n]");
+  return {src.shape[0], src.shape[1], src.shape[2]};
+}
+
+/// An axis of one element has stride 0, whatever the tensor says.
+inline device::TransposeStrides matrix_strides(const Tensor& tensor) {
+  const auto stride = [&](int axis) { return axis >= 0 && tensor.shape[axis] > 1 ? tensor.strides[axis] : 0; };
+  return {stride(tensor.rank() - 3), stride(tensor.rank() - 2), stride(tensor.rank() - 1)};
+}
+
+inline device::TransposeStrides transposed(const device::TransposeStrides& strides) {
+  return {strides.batch, strides.col, strides.row};
+}
+
+inline Dims transposed(Dims shape) {
+  std::swap(shape[shape.size() - 2], shape[shape.size() - 1]);
+  return shape;
+}
+
+inline void check_transposed(const Op& op, std::string_view name, const Tensor& tensor, const Tensor& src) {
+  if (tensor.shape != transposed(src.shape)) {
+    op.refuse(name, " has shape ", tensor.shape, "; for src of shape ", src.shape, " it should be ",
+              transposed(src.shape));
+  }
+}
+
+/// Returns their number.
+inline i64 set_tiles(device::TransposeParams& params, i64 batches, i64 down, i64 across) {
+  params.tiles_down = divisor(down);
+  params.tiles_across = divisor(across);
+  params.tiles = batches * down * across;
+  return batches * down * across;
+}
+
+// ---- For references.
+
+inline i64 offset_of(const Tensor& tensor, i64 batch, i64 row, i64 col) {
+  return batch * tensor.strides[0] + row * tensor.strides[tensor.rank() - 2] + col * tensor.strides[tensor.rank() - 1];
+}
+
+template <typename Visit>
+void for_each_element(const TransposeShape& shape, const Visit& visit) {
+  for (i64 batch = 0; batch < shape.batches; ++batch) {
+    for (i64 row = 0; row < shape.m; ++row) {
+      for (i64 col = 0; col < shape.n; ++col) visit(batch, row, col);
+    }
+  }
+}
+
+}  // namespace rtk

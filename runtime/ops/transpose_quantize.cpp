@@ -1,0 +1,170 @@
+// transpose_quantize.
+#include <cmath>
+
+#include "core/extent.h"
+#include "core/floats.h"
+#include "core/source.h"
+#include "ops/common.h"
+#include "ops/ops.h"
+#include "ops/reference_math.h"
+#include "ops/transpose_axes.h"
+
+namespace rtk {
+namespace {
+
+using Kind = Field::Kind;
+using Role = Operand::Role;
+
+enum : u8 { dtype_field, out_field, batch_field, m_field, n_field, q_field, q_t_field, amax_field };
+constexpr Field problem_fields[] = {{"dtype", Kind::dtype},   {"out", Kind::dtype, as_field(DType::e4m3)},
+                                    {"batch", Kind::size, 1}, {"m", Kind::size},
+                                    {"n", Kind::size},        {"q", Kind::flag, 1},
+                                    {"q_t", Kind::flag, 1},   {"amax", Kind::flag, 1}};
+
+enum : u8 { src_operand, q_operand, q_t_operand, inv_scale_operand, amax_operand };
+constexpr Operand op_operands[] = {{.name = "src", .any_strides = true},
+                                   {.name = "q", .role = Role::output, .optional = true, .any_strides = true},
+                                   {.name = "q_t", .role = Role::output, .optional = true, .any_strides = true},
+                                   {.name = "inv_scale", .optional = true},
+                                   {.name = "amax", .role = Role::updated, .optional = true}};
+
+constexpr int least_side = 16;
+constexpr int cpu_tile_bytes = 64 << 10;
+
+struct Traits {
+  DType in;
+  DType out;
+  int aligned;
+};
+
+class TransposeQuantize final : public Op {
+ public:
+  TransposeQuantize() : Op({"transpose_quantize", 1, problem_fields, op_operands}) {}
+
+  Problem describe(const Call& call) const override {
+    const auto& [src, q, q_t] = std::tie(call.tensors[src_operand], call.tensors[q_operand], call.tensors[q_t_operand]);
+    const TransposeShape shape = matrix_shape(*this, src);
+    if (q.given() && q.shape != src.shape) refuse("q has shape ", q.shape, "; it should be ", src.shape, ", as src is");
+    if (q_t.given()) check_transposed(*this, "q_t", q_t, src);
+    if (q.given() && q_t.given() && q.dtype != q_t.dtype)
+      refuse("q_t is ", q_t.dtype, "; it should be ", q.dtype, ", as q is");
+    for (const int at : {inv_scale_operand, amax_operand}) {
+      const Tensor& number = call.tensors[at];
+      if (number.given() && (number.dtype != DType::f32 || element_count(number) != 1)) {
+        refuse(operands[at].name, " is ", number.dtype, " of shape ", number.shape, "; it should be one f32");
+      }
+    }
+    return {this,
+            {as_field(src.dtype), as_field(q.given() ? q.dtype : q_t.dtype), shape.batches, shape.m, shape.n,
+             q.given() ? 1 : 0, q_t.given() ? 1 : 0, call.tensors[amax_operand].given() ? 1 : 0},
+            std::max({layout_of(src), layout_of(q), layout_of(q_t)}),
+            call.options.config};
+  }
+
+  void check(const Problem& problem) const override {
+    if (problem[q_field] == 0 && problem[q_t_field] == 0) refuse("q and q_t are both left out; at least one is needed");
+    check_dtype(*this, "src", problem.dtype(dtype_field), wide_floats);
+    check_dtype(*this, problem[q_field] != 0 ? "q" : "q_t", problem.dtype(out_field), fp8_types);
+    check_config(*this, problem.config, 1);
+  }
+
+  Variant classify(const Problem& problem, const Target& target) const override {
+    const bool aligned = target.is_gpu() && problem.layout == Layout::dense && problem[n_field] % vector_bytes == 0 &&
+                         (problem[q_t_field] == 0 || problem[m_field] % vector_bytes == 0);
+    return Variant::of(Traits{problem.dtype(dtype_field), problem.dtype(out_field), aligned ? 1 : 0});
+  }
+
+  void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
+    const auto& tensors = call.tensors;
+    const TransposeShape shape = matrix_shape(*this, tensors[src_operand]);
+    auto& params = plan.emplace<device::TransposeQuantizeParams>();
+    params.src = tensors[src_operand].data;
+    params.q = tensors[q_operand].data;
+    params.dst = tensors[q_t_operand].data;
+    params.src_strides = matrix_strides(tensors[src_operand]);
+    params.q_strides = matrix_strides(tensors[q_operand]);
+    params.dst_strides = transposed(matrix_strides(tensors[q_t_operand]));
+    params.inv_scale = static_cast<const float*>(tensors[inv_scale_operand].data);
+    params.amax = static_cast<int*>(tensors[amax_operand].data);
+    params.m = shape.m;
+    params.n = shape.n;
+    const i64 tiles = set_tiles(params, shape.batches, ceil_div(shape.m, kernel.config.block_m),
+                                ceil_div(shape.n, kernel.config.block_n));
+    plan.blocks = blocks_for(tiles, target, max_sms);
+  }
+
+  Variant general(const Problem& problem, const Target& /*target*/) const override {
+    return Variant::of(Traits{problem.dtype(dtype_field), problem.dtype(out_field), 0});
+  }
+
+  std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
+    if (!target.is_gpu()) return {{128, 256}, {256, 128}};
+    const int warps = 256 / target.wave_size;
+    if (variant.as<Traits>().aligned == 0) return {{64, 64, warps, 1}};
+    return {{128, 128, warps, 1}, {128, 64, warps, 1}, {256, 128, 2 * warps, 1}};
+  }
+
+  Instance instantiate(const Variant& variant, const Config& wanted, const Target& target) const override {
+    const auto traits = variant.as<Traits>();
+    const auto bytes = [&](const Config& tile) { return (tile.block_m + (target.is_gpu() ? 0 : 64)) * tile.block_n; };
+    Config config =
+        fit_tile(fit_block(wanted, target), least_side, target.is_gpu() ? target.shared_bytes : cpu_tile_bytes, bytes);
+    config.num_stages = std::min(config.num_stages, 1);
+    const std::string entry_point =
+        cat(name, '_', traits.in, '_', traits.out, traits.aligned != 0 ? "_aligned" : "", name_suffix(config));
+    Spec spec;
+    spec.type("In", traits.in).type("Out", traits.out).type("T", "u8").flag("accumulate", false);
+    spec.constant("block_m", config.block_m).constant("block_n", config.block_n);
+    if (!target.is_gpu()) {
+      return {
+          config, entry_point,
+          spec.flag("streaming", false).instantiate("transpose/quantize_cpu.h", "CpuTransposeQuantize", entry_point)};
+    }
+    spec.constant("num_warps", config.num_warps).flag("aligned", traits.aligned != 0);
+    return {config,
+            entry_point,
+            spec.instantiate("transpose/quantize.cuh", "TransposeQuantize", entry_point),
+            {config.num_warps * target.wave_size, bytes(config)}};
+  }
+
+  Call arrange(const Problem& problem) const override {
+    const TransposeShape shape{problem[batch_field], problem[m_field], problem[n_field]};
+    const auto when = [&](int field, const Tensor& tensor) { return problem[field] != 0 ? tensor : Tensor{}; };
+    const Tensor number = unplaced(DType::f32, {1});
+    return {problem,
+            {unplaced(problem.dtype(dtype_field), shape.dims()),
+             when(q_field, unplaced(problem.dtype(out_field), shape.dims())),
+             when(q_t_field, unplaced(problem.dtype(out_field), transposed(shape.dims()))), number,
+             when(amax_field, number)}};
+  }
+
+  void reference(const Call& call) const override {
+    const auto& [src, q, q_t] = std::tie(call.tensors[src_operand], call.tensors[q_operand], call.tensors[q_t_operand]);
+    const Tensor& amax = call.tensors[amax_operand];
+    const float inv_scale =
+        call.tensors[inv_scale_operand].given() ? load_float(call.tensors[inv_scale_operand], 0) : 1;
+    float largest = 0;
+    for_each_element(matrix_shape(*this, src), [&](i64 b, i64 i, i64 j) {
+      const float value = load_float(src, offset_of(src, b, i, j));
+      if (!std::isnan(value)) largest = std::max(largest, std::fabs(value));
+      if (q.given()) store_number(q, offset_of(q, b, i, j), value * inv_scale);
+      if (q_t.given()) store_number(q_t, offset_of(q_t, b, j, i), value * inv_scale);
+    });
+    if (amax.given() && (std::signbit(load_number(amax, 0)) || largest > load_number(amax, 0)))
+      store_number(amax, 0, largest);
+  }
+
+  std::vector<std::string> samples() const override {
+    return {"dtype=bf16 m=8192 n=8192", "dtype=f32 out=e5m2 m=4096 n=4096 q=false",
+            "dtype=f16 out=e4m3fnuz m=4001 n=4096 q_t=false amax=false"};
+  }
+};
+
+}  // namespace
+
+const Op& transpose_quantize_op() {
+  static const TransposeQuantize op;
+  return op;
+}
+
+}  // namespace rtk

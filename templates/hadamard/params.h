@@ -1,0 +1,42 @@
+// What the host and the kernels of hadamard, hadamard_quantize and quantize agree on.
+#pragma once
+
+#include "common/base.h"
+
+namespace rt::device {
+
+/// A row is cut into spans, the columns that must be worked on together. A team holds one span of one row at a time.
+enum class Team : u8 {
+  lanes,   // Some lanes of a wave.
+  block,   // A block or a cluster, with the span in its registers.
+  looped,  // A block that goes over a longer span twice: for its maximum, and then for its bytes.
+};
+
+struct HadamardParams {
+  const void* x;
+  void* out;
+  f32* scales;
+  const void* pre[2];
+  const void* post[2];
+  i64 m;
+  i64 n;
+  i64 x_stride;
+  i64 out_stride;
+  i64 scales_row_stride;
+  i64 scales_group_stride;
+
+  i64 span;
+  Divisor spans;  // In a row.
+  i64 walkers;    // Teams for each span. Walker w takes rows w, w + walkers, ...
+  i64 trips;      // The most rows that a walker takes.
+
+  f32 scale;
+  f32 amax_floor;
+  bool pow2;
+  bool streaming;  // On the CPU: the output is too large to stay in the cache.
+};
+
+/// Where the waves of a cluster leave their maxima: two sets, used in turn.
+RT_FN constexpr int maxima_bytes(int most_waves) { return (2 * most_waves * 4 + 127) / 128 * 128; }
+
+}  // namespace rt::device

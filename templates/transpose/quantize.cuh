@@ -1,0 +1,108 @@
+// fp8(src * inv_scale) in both layouts, and max |src|, from one read.
+//
+// Bytes:    a thread reads a run of a source row, converts it, and stores it both to q and to a tile in shared memory.
+//           From there on it is the transpose of a 1-byte type. If `aligned`, a run is 16 bytes of the source, and the
+//           tile is turned as in aligned.cuh; otherwise a run is one element, and any strides will do.
+// Maximum:  each wave offers its own, unless what is there is already as large, which soon it nearly always is.
+// Barriers: one between filling the tile and emptying it, and one before it is filled again.
+#pragma once
+
+#include "transpose/aligned.cuh"
+
+namespace rt::device {
+
+template <typename Spec>
+struct TransposeQuantize {
+  using Params = TransposeQuantizeParams;
+  using In = typename Spec::In;
+  using Out = typename Spec::Out;
+  using Turn = AlignedTranspose<Spec>;
+  static constexpr u32 threads = Turn::threads;
+  static constexpr u32 length = Spec::aligned ? vector_length<In> : 1;
+  static constexpr u32 runs_across = Spec::block_n / length;
+  static constexpr u32 runs = Spec::block_m * runs_across;
+  static constexpr u32 batch = min(max(runs / threads, 1U), 8U);  // Loads that a thread has in flight.
+
+  RT_FN static i64 offset(const TransposeStrides& strides, const TileIndex& tile, u32 row, u32 col) {
+    return tile.batch * strides.batch + (tile.down * Spec::block_m + row) * strides.row +
+           (tile.across * Spec::block_n + col) * (Spec::aligned ? 1 : strides.col);
+  }
+
+  /// Returns the largest magnitude that this thread saw.
+  RT_FN static f32 convert(const Params& params, const TileIndex& at, const typename Turn::Tile& tile) {
+    using Raw = Conditional<Spec::aligned, Vector, In>;
+    const f32 inv_scale = params.inv_scale != nullptr ? load<f32>(params.inv_scale) : 1;
+    f32 largest = 0;
+#pragma unroll 1
+    for (u32 first = thread_index(); first < runs; first += batch * threads) {
+      const auto row = [&](u32 k) { return (first + k * threads) / runs_across; };
+      const auto col = [&](u32 k) { return (first + k * threads) % runs_across * length; };
+      const auto inside = [&](u32 k) {
+        return static_cast<int>(row(k)) < tile.rows && static_cast<int>(col(k)) < tile.cols;
+      };
+      Raw raw[batch] = {};
+#pragma unroll
+      for (u32 k = 0; k < batch; ++k) {
+        if (inside(k))
+          raw[k] = load<Raw>(static_cast<const In*>(params.src) + offset(params.src_strides, at, row(k), col(k)));
+      }
+#pragma unroll
+      for (u32 k = 0; k < batch; ++k) {
+        const auto bytes = convert_run(raw[k], inv_scale, largest);
+        (Shared{} + Turn::Layout::place(row(k), col(k))).store(bytes);
+        if (params.q != nullptr && inside(k))
+          store(static_cast<Out*>(params.q) + offset(params.q_strides, at, row(k), col(k)), bytes);
+      }
+    }
+    return largest;
+  }
+
+  RT_FN static Out convert_run(In raw, f32 inv_scale, f32& largest) {
+    largest = max_magnitude(largest, widen(raw));
+    return narrow<Out>(widen(raw) * inv_scale);
+  }
+
+  RT_FN static auto convert_run(const Vector& raw, f32 inv_scale, f32& largest) {
+    f32 values[vector_length<In>];
+    widen_vector<In>(raw, values);
+#pragma unroll
+    for (f32& value : values) {
+      largest = max_magnitude(largest, value);
+      value *= inv_scale;
+    }
+    Words<vector_length<In> / 4> words;
+#pragma unroll
+    for (int i = 0; i < vector_length<In> / 4; ++i) words.word[i] = narrow_to_word<Out>(values + 4 * i);
+    return words;
+  }
+
+  RT_FN static void write_transposed(const Params& params, const TileIndex& at, const typename Turn::Tile& tile) {
+    if constexpr (Spec::aligned) {
+      Turn::consume(params, tile, Shared{});
+    } else {
+      for (u32 index = thread_index(); index < runs; index += threads) {
+        const u32 row = index % Spec::block_m, col = index / Spec::block_m;
+        if (static_cast<int>(row) >= tile.rows || static_cast<int>(col) >= tile.cols) continue;
+        store(static_cast<Out*>(params.dst) + offset(params.dst_strides, at, row, col),
+              (Shared{} + Turn::Layout::place(row, col)).template load<Out>());
+      }
+    }
+  }
+
+  RT_FN static void run(const Params& params) {
+    const i32 seen = params.amax != nullptr ? load<i32>(params.amax) : 0;
+    f32 largest = 0;
+    for (u64 index = block_index(); index < params.tiles; index += block_count()) {
+      const TileIndex at = locate_tile(params, index);
+      const typename Turn::Tile tile(params, index);
+      if (index != block_index()) block_barrier();
+      largest = max_magnitude(largest, convert(params, at, tile));
+      block_barrier();
+      if (params.dst != nullptr) write_transposed(params, at, tile);
+    }
+    const auto bits = static_cast<i32>(wave_max(bit_cast<u32>(largest)));
+    if (params.amax != nullptr && bits > seen && thread_index() % wave_size == 0) atomic_max(params.amax, bits);
+  }
+};
+
+}  // namespace rt::device
