@@ -11,6 +11,7 @@ using device::Team;
 constexpr int usual_elements = 32;
 constexpr int most_elements = 64;
 constexpr int most_cluster = 8;
+constexpr int float_bytes = 4;
 
 /// Up to this many threads, a block has the registers to keep a factor beside each element.
 constexpr int roomy_threads = 640;
@@ -39,7 +40,9 @@ struct Geometry {
   int threads = 0;      // The most in a block.
   int thread_step = 0;  // A block has a multiple of this many.
   int cluster = 1;
-  int exchanged = 0;  // Floats for each thread, in a transform that is wider than a wave.
+  int scratch = 0;  // Floats of shared memory for each thread.
+  bool finish_in_columns = false;
+  bool stage_factors = false;
   int buffers = 0;
   int fixed_bytes = 0;  // Shared memory: this, and `thread_bytes` for each thread.
   int thread_bytes = 0;
@@ -73,13 +76,21 @@ struct Geometry {
     }
 
     const int room = (target.shared_bytes - fixed_bytes) / threads;
-    if (thread_step > wave) exchanged = std::min(elements, static_cast<int>(std::bit_floor(u32(room) / sizeof(float))));
-    thread_bytes = exchanged * static_cast<int>(sizeof(float));
+    const int scratch_bytes = elements * float_bytes;
+    if (thread_step > wave)
+      scratch = std::min(elements, static_cast<int>(std::bit_floor(static_cast<u32>(room / float_bytes))));
+    finish_in_columns = scratch == elements && !options.quantize && run >= 4 && threads <= elements * wave;
+    // The fewer lanes a segment has, the fewer shuffles; but a thread should end with at least two neighbouring
+    // columns.
+    if (finish_in_columns) lanes = std::clamp(2 * threads / elements, std::max(8, 32 / run), wave);
     if (team != Team::looped && run * size_of(options.in) >= vector_bytes) {
       const int row_bytes = elements * size_of(options.in);
-      buffers = std::min(config.num_stages - 1, (room - thread_bytes) / row_bytes);
-      thread_bytes += buffers * row_bytes;
+      buffers = std::min(config.num_stages - 1, (room - scratch * float_bytes) / row_bytes);
+      thread_bytes = buffers * row_bytes;
     }
+    stage_factors = options.pre[0] != 0 && keeps_factors() && room - thread_bytes >= scratch_bytes;
+    if (stage_factors) scratch = elements;
+    thread_bytes += scratch * float_bytes;
   }
 
   bool keeps_factors() const { return buffers > 0 && threads <= roomy_threads; }
@@ -130,7 +141,7 @@ std::vector<Config> hadamard_candidates(const HadamardVariant& variant, const Ta
   if (team == Team::looped) return {config(1, usual_elements, 512, 1)};
   if (team == Team::block) {
     const int cluster = target.has_clusters ? std::max(variant.longest / roomy_columns, 1) : 1;
-    return {config(1, usual_elements, 128, 3, cluster), config(1, usual_elements, 128, 1, cluster)};
+    return {config(1024, usual_elements, 128, 3, cluster), config(1, usual_elements, 128, 1, cluster)};
   }
   const Config walking = config(8, usual_elements, 128, 3);
   return has_vectors(options) ? std::vector{walking, config(4, 16, 256, 2)} : std::vector{plain, walking};
@@ -157,7 +168,7 @@ Instance instantiate_hadamard(std::string_view op, const HadamardVariant& varian
 
   const Geometry geometry(variant, config, target);
   const bool sized_by_row = geometry.team == Team::block;
-  instance.config = {geometry.team == Team::lanes ? config.block_m : 0, geometry.elements * target.wave_size,
+  instance.config = {geometry.team != Team::looped ? config.block_m : 0, geometry.elements * target.wave_size,
                      sized_by_row ? 0 : geometry.threads / target.wave_size, geometry.buffers + 1,
                      by_row(options) && sized_by_row && target.has_clusters ? geometry.cluster : 0};
   constexpr std::string_view teams[] = {"_lanes", "_block", "_looped"};
@@ -171,7 +182,8 @@ Instance instantiate_hadamard(std::string_view op, const HadamardVariant& varian
   spec.constant("lanes", geometry.lanes)
       .constant("most_threads", geometry.threads)
       .constant("cluster", geometry.cluster);
-  spec.constant("exchanged", geometry.exchanged).constant("buffers", geometry.buffers);
+  spec.flag("finish_in_columns", geometry.finish_in_columns).flag("stage_factors", geometry.stage_factors);
+  spec.constant("scratch", geometry.scratch).constant("buffers", geometry.buffers);
   spec.flag("keep_factors", geometry.keeps_factors());
   instance.source = spec.instantiate("hadamard/gpu.cuh", "Hadamard", instance.name);
   instance.block = {geometry.threads, geometry.fixed_bytes + geometry.threads * geometry.thread_bytes,
@@ -202,9 +214,9 @@ void plan_hadamard(const Kernel& kernel, const Target& target, int max_sms, devi
   const int per_multiprocessor = kernel.function.blocks_per_multiprocessor * geometry.threads / plan.block.threads;
   const i64 resident =
       std::max<i64>(resident_blocks(per_multiprocessor, target, max_sms) / geometry.cluster, 1) * per_block;
-  params.trips = by_lanes               ? std::clamp<i64>(params.m * spans / resident, 1, kernel.config.block_m)
-                 : geometry.buffers > 0 ? ceil_div(params.m, std::max<i64>(resident / spans, 1))
-                                        : 1;
+  const i64 rounds = ceil_div(params.m, std::max<i64>(resident / spans, 1));
+  params.trips = geometry.team == Team::looped ? 1 : ceil_div(rounds, ceil_div(rounds, kernel.config.block_m));
+  if (const char* x = getenv("X_TRIPS"); x && *x) params.trips = atoi(x);
   params.walkers = ceil_div(params.m, params.trips);
   const i64 wanted = ceil_div(params.walkers * spans, per_block) * geometry.cluster;
   plan.blocks = std::max<i64>(blocks_for(wanted, target, max_sms) / geometry.cluster, 1) * geometry.cluster;

@@ -13,7 +13,6 @@ constexpr int line_bytes = 128;
 constexpr i64 small_bytes = 8 << 20;
 constexpr i64 streaming_bytes = 8 << 20;  // Beyond what a CPU's cache would keep for the next reader.
 constexpr int cpu_buffer_bytes = 96 << 10;
-constexpr int strided_most_elements = 8192;
 constexpr int capped_stages = 4;  // Used only when a block has several tiles, as under a cap on multiprocessors.
 
 struct Template {
@@ -42,11 +41,12 @@ int tile_bytes(Path path, const Config& config, int size) {
   }
 }
 
-/// The strided kernel uses only its tile's area, which must give every thread an element.
-Config fit_strided(Config config, const Target& target) {
-  while (config.block_m * config.block_n > strided_most_elements) {
+/// The strided kernel uses only its tile's area, which must give every thread from one element to a few registers'
+/// worth.
+Config fit_strided(Config config, int size, const Target& target) {
+  const int most = config.num_warps * target.wave_size * std::min(32, 64 / size) / (config.num_warps > 8 ? 2 : 1);
+  while (config.block_m * config.block_n > most)
     (config.block_m > config.block_n ? config.block_m : config.block_n) /= 2;
-  }
   config.num_warps = std::min(config.num_warps, config.block_m * config.block_n / target.wave_size);
   config.num_stages = 1;
   return config;
@@ -119,7 +119,7 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
   const int least = path == Path::strided ? 8 : (path == Path::ragged ? device::ragged_grain_bytes : 16) / size;
   const auto bytes = [&](const Config& tile) { return tile_bytes(path, tile, size); };
   config = fit_tile(fit_block(config, target), least, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
-  if (path == Path::strided) config = fit_strided(config, target);
+  if (path == Path::strided) config = fit_strided(config, size, target);
 
   const Template& source = templates[static_cast<int>(path)];
   const std::string type = accumulate ? cat(variant.dtype) : cat('b', 8 * size);

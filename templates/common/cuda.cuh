@@ -9,13 +9,6 @@
     ::rt::device::run_kernel<__VA_ARGS__>(params);                   \
   }
 
-#ifndef X_LOAD
-#define X_LOAD ""
-#endif
-#ifndef X_STORE
-#define X_STORE ""
-#endif
-
 namespace rt::device {
 
 constexpr int wave_size = 32;
@@ -30,7 +23,6 @@ RT_FN void block_barrier() { __syncthreads(); }
 
 RT_FN void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 RT_FN void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-RT_FN void cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 RT_FN u32 shuffle_xor(u32 value, int lane_mask) {
   asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(lane_mask));
@@ -66,25 +58,57 @@ RT_FN u32 shared_window(u32 offset) {
   return static_cast<u32>(__cvta_generic_to_shared(shared_address(0, 0, false))) + offset;
 }
 
-RT_FN void store_in_block(u32 rank, u32 offset, u32 value) {
+RT_FN u32 window_in_block(u32 rank, u32 offset) {
   u32 there = 0;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(there) : "r"(shared_window(offset)), "r"(rank));
-  asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(there), "r"(value) : "memory");
+  return there;
 }
 
-RT_FN void copy_async(u32 offset, const void* from) {
-  const u32 to = shared_window(offset);
-  asm volatile("cp.async.cg.shared.global" X_LOAD " [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
-}
-
-RT_FN void store_vector(void* to, const Vector& v) {
-  asm volatile("st.global" X_STORE ".v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.word[0]), "r"(v.word[1]),
-               "r"(v.word[2]), "r"(v.word[3])
+RT_FN void mbarrier_init(u32 offset, u32 arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(shared_window(offset)),
+               "r"(arrivals)
                : "memory");
 }
 
+RT_FN void mbarrier_arrive(u32 offset, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_window(offset)), "r"(bytes) : "memory");
+}
+
+RT_FN bool mbarrier_test(u32 offset, u32 parity) {
+  u32 ended = 0;
+  asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+               : "=r"(ended)
+               : "r"(shared_window(offset)), "r"(parity)
+               : "memory");
+  return ended != 0;
+}
+
+RT_FN void send_to_block(u32 rank, u32 offset, u32 value, u32 barrier) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(
+                   window_in_block(rank, offset)),
+               "r"(value), "r"(window_in_block(rank, barrier))
+               : "memory");
+}
+
+template <int reach0>
+RT_FN void copy_async(u32 offset, const void* from) {
+  const u32 to = shared_window(offset);
+#ifdef X_REACH
+  constexpr int reach = X_REACH;
+#else
+  constexpr int reach = reach0;
+#endif
+  if constexpr (reach == 256) {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+  } else if constexpr (reach == 128) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+  }
+}
+
 RT_FN void follow_previous_grid() {
-#if __CUDA_ARCH__ >= 900 && !defined(X_NOPDL)
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif

@@ -11,8 +11,8 @@
 //   atomic_max(address, value)         of signed integers, in global memory
 //   commit_copies()                    closes a group of this thread's Shared::copy_async calls
 //   wait_for_copies<pending>()         waits for all but the thread's last `pending` groups
-//   cluster_arrive() cluster_wait()    a barrier in two halves, for every thread of a cluster; it orders no memory
-//   cluster_barrier()                  one that does. These three exist only where the target has clusters
+//   cluster_arrive() cluster_wait()    a barrier in two halves, for every thread of a cluster. It orders only the
+//                                      setting up of an Mbarrier. These, and Mbarrier, need a target with clusters
 //   RT_KERNEL(name, Kernel)            the entry point of a struct with `Params`, `threads` and `run(params)`
 //
 // Memory goes through Shared, load and store below, which lets a platform check every access.
@@ -46,11 +46,34 @@ struct Shared {
     *reinterpret_cast<T*>(platform::shared_address(offset, sizeof(T), true)) = value;
   }
 
-  /// To the same place in block `rank` of the cluster, which must have started.
-  RT_FN void store_in_block(u32 rank, u32 value) const { platform::store_in_block(rank, offset, value); }
+  /// Starts copying one aligned Vector here from global memory, past the registers where the hardware can. The second-
+  /// level cache may fetch the aligned `reach` bytes around it at the same time: 16, 128 or 256.
+  template <int reach = 16>
+  RT_FN void copy_async(const void* from) const {
+    platform::copy_async<reach>(offset, from);
+  }
+};
 
-  /// Starts copying one aligned Vector here from global memory, past the registers where the hardware can.
-  RT_FN void copy_async(const void* from) const { platform::copy_async(offset, from); }
+/// A barrier in 8 bytes of shared memory that counts bytes as well as threads. A phase ends when all have arrived.
+struct Mbarrier {
+  Shared place;
+
+  /// By one thread, and before a barrier that the users of this one pass.
+  RT_FN void init(u32 arrivals) const { platform::mbarrier_init(place.offset, arrivals); }
+
+  /// Arrives, and makes the phase also wait for that many bytes of copies.
+  RT_FN void arrive(u32 bytes_to_expect = 0) const { platform::mbarrier_arrive(place.offset, bytes_to_expect); }
+
+  /// Returns once phase number `phase`, counted from 0, has ended. Only its lowest bit matters.
+  RT_FN void wait(u32 phase) const {
+    while (!platform::mbarrier_test(place.offset, phase % 2)) {
+    }
+  }
+
+  /// Stores a word in block `rank` of the cluster, and counts its 4 bytes at that block's copy of this barrier.
+  RT_FN void send(u32 rank, Shared to, u32 value) const {
+    platform::send_to_block(rank, to.offset, value, place.offset);
+  }
 };
 
 /// Global memory. The address must be aligned to T.
@@ -63,11 +86,7 @@ RT_FN T load(const void* from) {
 template <typename T>
 RT_FN void store(void* to, const T& value) {
   platform::note_global_access(to, sizeof(T), true);
-  if constexpr (is_same<T, Vector>) {
-    platform::store_vector(to, value);
-  } else {
-    *static_cast<T*>(to) = value;
-  }
+  *static_cast<T*>(to) = value;
 }
 
 /// `count` neighbouring elements as f32, in the widest accesses that an address aligned to all of them allows.

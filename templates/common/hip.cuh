@@ -35,7 +35,6 @@ RT_FN void wave_barrier() {
 // Declared so that templates parse. No target here has clusters.
 RT_FN void cluster_arrive() { __builtin_trap(); }
 RT_FN void cluster_wait() { __builtin_trap(); }
-RT_FN void cluster_barrier() { __builtin_trap(); }
 
 RT_FN void block_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
@@ -71,14 +70,16 @@ RT_FN u8* shared_address(u32 offset, u32 /*bytes*/, bool /*write*/) {
 
 RT_FN void note_global_access(const void* /*address*/, u32 /*bytes*/, bool /*write*/) {}
 
-RT_FN void store_in_block(u32 /*rank*/, u32 /*offset*/, u32 /*value*/) { __builtin_trap(); }
+RT_FN void mbarrier_init(u32 /*offset*/, u32 /*arrivals*/) { __builtin_trap(); }
+RT_FN void mbarrier_arrive(u32 /*offset*/, u32 /*bytes*/) { __builtin_trap(); }
+RT_FN bool mbarrier_test(u32 /*offset*/, u32 /*parity*/) { __builtin_trap(); }
+RT_FN void send_to_block(u32 /*rank*/, u32 /*offset*/, u32 /*value*/, u32 /*barrier*/) { __builtin_trap(); }
 
 /// These cards copy 16 bytes only through registers, so there is nothing to wait for afterwards.
+template <int reach>
 RT_FN void copy_async(u32 offset, const void* from) {
   *reinterpret_cast<Vector*>(shared_address(offset, sizeof(Vector), true)) = *static_cast<const Vector*>(from);
 }
-
-RT_FN void store_vector(void* to, const Vector& v) { *static_cast<Vector*>(to) = v; }
 
 RT_FN void follow_previous_grid() {}
 

@@ -26,33 +26,100 @@ struct Columns {
   RT_FN static constexpr int offset(int k) { return Layout::template run_column<side>(k); }
   RT_FN bool has(int k) const { return offset(k) < room; }
 
-  /// `from` is at column `first`. A run beyond the end is read from there too, so that no load needs a branch. Its
-  /// factor is zero, which leaves 0 or NaN, and a maximum ignores both.
-  template <typename T>
-  RT_FN void read(const T* from, f32 (&values)[Spec::elements]) const {
-#pragma unroll
-    for (int k = 0; k < Layout::runs; ++k) load_run<Spec::run>(from + (has(k) ? offset(k) : 0), values + k * Spec::run);
-  }
+  /// A run beyond the end is read from column `first` instead, so that no load needs a branch. Its factor is zero,
+  /// which leaves 0 or NaN, and a maximum ignores both.
+  RT_FN int readable(int k) const { return has(k) ? offset(k) : 0; }
 };
 
-/// The product of two scale vectors and, on the way in, a number. A vector of type None counts as 1.
+/// A wave's segments in shared memory, on their way between the order of memory, in which neighbouring lanes have
+/// neighbouring Vectors, and that of the transform, in which a lane has neighbouring runs. A swizzle spreads both over
+/// the banks. It is linear, so a lane's place and a constant column combine by one XOR.
+template <typename Spec, typename T>
+struct Staging {
+  using Layout = SegmentOf<Spec>;
+  static constexpr int length = vector_length<T>;
+  static constexpr int step = Spec::lanes * length;  // Between a lane's Vectors in the order of memory.
+  static constexpr u32 bytes = wave_size * Spec::elements * sizeof(T);
+
+  /// `start` is aligned to 128 bytes.
+  RT_FN explicit Staging(Shared start) {
+    const u32 lane = thread_index() % Spec::lanes;
+    const u32 segment = (thread_index() % wave_size - lane) * Spec::elements;
+    to = start.offset + place(segment + lane * length);
+    from = start.offset + place(segment + Layout::template lane_column<Side::in>(lane));
+  }
+
+  /// `column` is a multiple of `step`, and counts from the lane's first Vector in the order of memory.
+  RT_FN Shared in_memory_order(int column) const { return at(to, column); }
+
+  RT_FN void read(f32 (&values)[Spec::elements]) const {
+#pragma unroll
+    for (int i = 0; i < Spec::elements; i += length) {
+      const int column = Layout::template run_column<Side::in>(i / Spec::run) + i % Spec::run;
+      widen_vector<T>(at(from, column).template load<Vector>(), values + i);
+    }
+  }
+
+  RT_FN static constexpr u32 place(u32 column) {
+    constexpr u32 neighbours = min(max((Layout::paired ? 2 : 1) * Spec::run / length, 1), 8);
+    return (column / length ^ column / length / 8 % neighbours) * sizeof(Vector);
+  }
+
+  RT_FN static Shared at(u32 lane_place, int column) {
+    return {(lane_place ^ place(column) % 128) + place(column) / 128 * 128};
+  }
+
+  u32 to;
+  u32 from;
+};
+
+/// The product of two scale vectors for a run of columns. A vector of type None counts as 1.
+template <typename A, typename B, int count>
+RT_FN void read_product(const void* const (&vectors)[2], i64 column, f32* product) {
+#pragma unroll
+  for (int i = 0; i < count; ++i) product[i] = 1;
+  if constexpr (!is_same<A, None>) load_run<count>(static_cast<const A*>(vectors[0]) + column, product);
+  if constexpr (!is_same<B, None>) {
+    f32 second[count];
+    load_run<count>(static_cast<const B*>(vectors[1]) + column, second);
+#pragma unroll
+    for (int i = 0; i < count; ++i) product[i] *= second[i];
+  }
+}
+
+/// That product for all of a lane's columns, times a number on the way in.
 template <typename Spec, typename A, typename B, Side side>
 class Factors {
  public:
   RT_FN void read(const Columns<Spec, side>& columns, const void* const (&vectors)[2], f32 scale = 1) {
 #pragma unroll
-    for (f32& factor : factors_) factor = 1;
-    if constexpr (!is_same<A, None>) columns.read(static_cast<const A*>(vectors[0]) + columns.first, factors_);
-    if constexpr (!is_same<B, None>) {
-      f32 second[Spec::elements];
-      columns.read(static_cast<const B*>(vectors[1]) + columns.first, second);
+    for (int k = 0; k < SegmentOf<Spec>::runs; ++k) {
+      read_product<A, B, Spec::run>(vectors, columns.first + columns.readable(k), factors_ + k * Spec::run);
 #pragma unroll
-      for (int i = 0; i < Spec::elements; ++i) factors_[i] *= second[i];
+      for (int i = 0; i < Spec::run && side == Side::in; ++i)
+        factors_[k * Spec::run + i] *= !Spec::quantize || columns.has(k) ? scale : 0;
     }
-    if constexpr (side == Side::in) {
+  }
+
+  /// The same by way of the wave's `scratch`. A lane's factors fill a whole cache line, so reading them where they lie
+  /// would make every load touch 32 lines.
+  RT_FN void read_staged(i64 begin, i64 end, const void* const (&vectors)[2], f32 scale, Shared scratch) {
+    using Turn = Staging<Spec, f32>;
+    const Turn staging(scratch);
+    const i64 first = begin + thread_index() % Spec::lanes * Turn::length;
 #pragma unroll
-      for (int i = 0; i < Spec::elements; ++i) factors_[i] *= !Spec::quantize || columns.has(i / Spec::run) ? scale : 0;
+    for (int i = 0; i < Spec::elements; i += Turn::length) {
+      const i64 column = first + i * Spec::lanes;
+      read_product<A, B, Turn::length>(vectors, column < end ? column : 0, factors_ + i);
+#pragma unroll
+      for (int j = i; j < i + Turn::length; ++j) factors_[j] *= column < end ? scale : 0;
     }
+#pragma unroll
+    for (int i = 0; i < Spec::elements; i += Turn::length)
+      staging.in_memory_order(i * Spec::lanes).store(narrow_to_vector<f32>(factors_ + i));
+    wave_barrier();
+    staging.read(factors_);
+    wave_barrier();
   }
 
   RT_FN void apply(f32 (&values)[Spec::elements]) const {
@@ -66,28 +133,20 @@ class Factors {
   f32 factors_[Spec::elements];
 };
 
-/// The next rows of a wave's columns, on their way through a ring in shared memory. Neighbouring lanes fetch
-/// neighbouring Vectors, and then each reads its own runs; a swizzle spreads both over the banks. No other wave is
-/// involved.
+/// The next rows of a wave's columns, on their way through a ring in shared memory. No other wave is involved.
 template <typename Spec>
 class RowsAhead {
   using T = typename Spec::In;
-  using Layout = SegmentOf<Spec>;
-  static constexpr int length = vector_length<T>;
-  static constexpr u32 neighbours = min(max((Layout::paired ? 2 : 1) * Spec::run / length, 1), 8);
-  static constexpr u32 buffer_bytes = wave_size * Spec::elements * sizeof(T);
+  using Buffer = Staging<Spec, T>;
 
  public:
-  /// Starts on the first rows. `memory` is aligned to 128 bytes.
-  RT_FN RowsAhead(const HadamardParams& params, i64 row, i64 begin, i64 end, Shared memory) {
-    const u32 lane = thread_index() % Spec::lanes;
-    const u32 segment = (thread_index() % wave_size - lane) * Spec::elements;
-    const u32 ring = memory.offset + thread_index() / wave_size * Spec::buffers * buffer_bytes;
-    to_ = ring + place(segment + lane * length);
-    from_ = ring + place(segment + Layout::template lane_column<Side::in>(lane));
-    room_ = static_cast<int>(min<i64>(max<i64>(end - begin - lane * length, 0), Layout::columns));
-    next_ = static_cast<const T*>(params.x) + row * params.x_stride + begin + lane * length;
-#pragma unroll 1
+  /// Starts on the first rows.
+  RT_FN RowsAhead(const HadamardParams& params, i64 row, i64 begin, i64 end, Shared memory)
+      : buffer_(memory + thread_index() / wave_size * Spec::buffers * Buffer::bytes) {
+    const i64 first = begin + thread_index() % Spec::lanes * Buffer::length;
+    room_ = static_cast<int>(min<i64>(max<i64>(end - first, 0), SegmentOf<Spec>::columns));
+    next_ = static_cast<const T*>(params.x) + row * params.x_stride + first;
+#pragma unroll
     for (int ahead = 0; ahead < Spec::buffers; ++ahead) fetch(params, row + ahead * params.walkers);
   }
 
@@ -95,45 +154,32 @@ class RowsAhead {
   RT_FN void take(const HadamardParams& params, i64 row, f32 (&values)[Spec::elements]) {
     wait_for_copies<Spec::buffers - 1>();
     wave_barrier();
-#pragma unroll
-    for (int i = 0; i < Spec::elements; i += length) {
-      const int column = Layout::template run_column<Side::in>(i / Spec::run) + i % Spec::run;
-      widen_vector<T>(at(from_, column).template load<Vector>(), values + i);
-    }
+    buffer_.read(values);
     wave_barrier();
     fetch(params, row + Spec::buffers * params.walkers);
   }
 
  private:
-  RT_FN static constexpr u32 place(u32 column) {
-    return (column / length ^ column / length / 8 % neighbours) * sizeof(Vector);
-  }
-
-  /// The swizzle is linear, so a lane's place and a constant column combine by one XOR.
-  RT_FN static Shared at(u32 lane_place, int column) {
-    return {(lane_place ^ place(column) % 128) + place(column) / 128 * 128};
-  }
-
   /// Beyond the last row it commits an empty group, which keeps the count of groups in step with the count of rows.
   RT_FN void fetch(const HadamardParams& params, i64 row) {
+    if (row >= params.m) room_ = 0;
 #pragma unroll
-    for (int column = 0; column < Layout::columns; column += Spec::lanes * length) {
-      if (row < params.m && column < room_) at(to_, column).copy_async(next_ + column);
+    for (int column = 0; column < SegmentOf<Spec>::columns; column += Buffer::step) {
+      if (column < room_) buffer_.in_memory_order(column).copy_async(next_ + column);
     }
     commit_copies();
     next_ += params.walkers * params.x_stride;
-    const bool wraps = ++buffer_ == Spec::buffers;
-    const u32 step = wraps ? buffer_bytes - Spec::buffers * buffer_bytes : buffer_bytes;
-    to_ += step;
-    from_ += step;
-    if (wraps) buffer_ = 0;
+    const bool wraps = ++position_ == Spec::buffers;
+    const u32 step = wraps ? Buffer::bytes - Spec::buffers * Buffer::bytes : Buffer::bytes;
+    buffer_.to += step;
+    buffer_.from += step;
+    if (wraps) position_ = 0;
   }
 
+  Buffer buffer_;
   const T* next_;
   int room_;
-  u32 to_;
-  u32 from_;
-  int buffer_ = 0;
+  int position_ = 0;
 };
 
 /// The same with no ring: each lane reads its own runs when they are needed.
@@ -144,8 +190,10 @@ class RowsOnDemand {
       : columns_(begin, end) {}
 
   RT_FN void take(const HadamardParams& params, i64 row, f32 (&values)[Spec::elements]) const {
-    const auto* const x = static_cast<const typename Spec::In*>(params.x);
-    columns_.read(x + min(row, params.m - 1) * params.x_stride + columns_.first, values);
+    const auto* const x = static_cast<const typename Spec::In*>(params.x) + min(row, params.m - 1) * params.x_stride;
+#pragma unroll
+    for (int k = 0; k < SegmentOf<Spec>::runs; ++k)
+      load_run<Spec::run>(x + columns_.first + columns_.readable(k), values + k * Spec::run);
   }
 
  private:

@@ -1,16 +1,50 @@
 // The strides of a transform that is wider than a wave, all in one trip through shared memory.
 //
-// The `waves` waves of one transform hold their segments in the same arrangement. So what is left is, for each register
-// of each lane, a transform of length `waves` down the waves. Every thread does some of those, in place.
+// Once each segment is transformed, what is left is, for each column of a segment, a short transform down the segments.
 //
 // Banks:    neighbouring lanes always take neighbouring pieces.
-// Barriers: two. A thread writes again only what it has just read, so the next trip needs no third.
+// Barriers: two a row, either way.
 #pragma once
 
 #include "hadamard/segment.cuh"
 
 namespace rt::device {
 
+/// For a block that holds one transform, whose results go straight to memory. Each thread takes the same few columns
+/// of every segment, and calls `emit(column, values)` with `piece` results at a time.
+template <typename Layout, int width, int elements, typename Emit>
+RT_FN void finish_across_segments(f32 (&v)[elements], Shared buffer, const Emit& emit) {
+  constexpr int segments = width / Layout::columns;
+  constexpr int piece = elements / segments;
+  constexpr int run = elements / Layout::runs;
+  constexpr int lanes = Layout::columns / elements;
+  constexpr int words = min(piece, 4);
+  // A run is up to two Vectors, so every other 128 bytes has its pairs of Vectors swapped.
+  const auto place = [&](u32 column) { return buffer + (column ^ column / 32 % 2 * 4) * sizeof(f32); };
+
+  const u32 mine =
+      thread_index() / lanes * Layout::columns + Layout::template lane_column<Side::out>(thread_index() % lanes);
+#pragma unroll
+  for (int i = 0; i < elements; i += 4) {
+    (place(mine + i % run) + Layout::template run_column<Side::out>(i / run) * sizeof(f32))
+        .store(narrow_to_vector<f32>(v + i));
+  }
+  block_barrier();
+#pragma unroll
+  for (int i = 0; i < elements; i += words) {
+    const auto read = (place(thread_index() * piece + i % piece) + i / piece * Layout::columns * sizeof(f32))
+                          .template load<Words<words>>();
+#pragma unroll
+    for (int j = 0; j < words; ++j) v[i + j] = bit_cast<f32>(read.word[j]);
+  }
+  block_barrier();
+  butterflies<piece, elements>(v);
+#pragma unroll
+  for (int segment = 0; segment < segments; ++segment) emit(segment * Layout::columns, v + segment * piece);
+}
+
+/// For everything else: the results come back to the registers that they left. A segment is a wave's, and all are in
+/// the same arrangement. A thread writes again only what it has just read, so the next trip needs no third barrier.
 /// `buffer` has `batch` floats for each thread of the block. Where that is not all its elements, it takes several
 /// trips.
 template <int waves, int batch, int elements>

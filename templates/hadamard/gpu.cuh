@@ -3,9 +3,9 @@
 // Teams:    a team keeps its columns and walks down the rows, so its factors are read once and stay in registers.
 // Bytes:    with `buffers`, the next rows are already on their way to shared memory while one is worked on.
 // Barriers: none for a team of lanes. A block needs one a row for its maximum, and two if the transform is wider than a
-//           wave. In a cluster each wave writes its maximum into every block, so one barrier still does.
+//           wave. In a cluster each wave sends its maximum to every block, and an mbarrier counts them in.
 //
-// Shared memory holds the waves' maxima, then the exchange between waves, then the rows ahead.
+// Shared memory holds the waves' maxima, then `scratch` floats for each thread, then the rows ahead.
 #pragma once
 
 #include "common/quantize.h"
@@ -21,7 +21,10 @@ class Hadamard {
   static constexpr u32 threads = Spec::most_threads;
 
   RT_FN static void run(const Params& params) {
-    if constexpr (Spec::cluster > 1) cluster_arrive();
+    if constexpr (Spec::cluster > 1) {
+      if (thread_index() < 2) arrivals(thread_index()).init(1);
+      cluster_arrive();
+    }
     const u64 teams = params.walkers * params.spans.value;
     u32 turn = 0;
     if constexpr (team == Team::lanes) {
@@ -71,7 +74,7 @@ class Hadamard {
 
   static constexpr auto team = static_cast<Team>(Spec::team);
   static constexpr u32 most_waves = threads / wave_size * Spec::cluster;
-  static constexpr u32 exchange_offset = Spec::quantize && team != Team::lanes ? maxima_bytes(most_waves) : 0;
+  static constexpr u32 scratch_offset = Spec::quantize && team != Team::lanes ? maxima_bytes(most_waves) : 0;
 
   /// A group of 0 is the whole row.
   static constexpr bool group_spans_waves =
@@ -80,10 +83,26 @@ class Hadamard {
 
   RT_FN static void transform(Values& values) {
     Layout::transform(values, thread_index() % Spec::lanes);
-    if constexpr (Spec::exchanged > 0) {
-      transform_across_waves<Spec::width / Layout::columns, Spec::exchanged>(values, Shared{exchange_offset});
+    if constexpr (Spec::width > Layout::columns && !Spec::finish_in_columns) {
+      transform_across_waves<Spec::width / Layout::columns, Spec::scratch>(values, Shared{scratch_offset});
     }
   }
+
+  /// The last strides, the factors and the stores of a wide rotation. `first` is the transform's first column.
+  RT_FN static void finish_in_columns(const Params& params, i64 row, i64 first, Values& values) {
+    constexpr int piece = Spec::elements * Layout::columns / Spec::width;
+    first += thread_index() * piece;
+    Out* const to = static_cast<Out*>(params.out) + row * params.out_stride + first;
+    finish_across_segments<Layout, Spec::width>(values, Shared{scratch_offset}, [&](int column, f32* results) {
+      f32 factors[piece];
+      read_product<typename Spec::Post0, typename Spec::Post1, piece>(params.post, first + column, factors);
+#pragma unroll
+      for (int i = 0; i < piece && !is_same<typename Spec::Post0, None>; ++i) results[i] *= factors[i];
+      store_run<piece>(to + column, results);
+    });
+  }
+
+  RT_FN static Mbarrier arrivals(u32 turn) { return {Shared{} + turn % 2 * 8}; }
 
   /// The largest magnitude among those runs of a lane that differ from run `first` only in `run_bits`.
   RT_FN static f32 lane_maximum(const Values& values, u32 first, u32 run_bits) {
@@ -100,17 +119,18 @@ class Hadamard {
     const u32 lane = thread_index() % wave_size;
     const u32 waves = block_threads() / wave_size;
     const u32 wave = block_index() % Spec::cluster * waves + thread_index() / wave_size;
-    const Shared maxima = Shared{} + turn % 2 * most_waves * sizeof(u32);
+    const Shared maxima = Shared{16} + turn % 2 * most_waves * sizeof(u32);
     const u32 top = wave_max(bit_cast<u32>(mine));
     if constexpr (Spec::cluster > 1) {
-      if (turn == 0) cluster_wait();  // Every block has started.
-      if (lane < Spec::cluster) (maxima + wave * sizeof(u32)).store_in_block(lane, top);
-      cluster_barrier();
+      if (turn == 0) cluster_wait();  // Every block has set up its mbarriers.
+      if (thread_index() == 0) arrivals(turn).arrive(waves * Spec::cluster * sizeof(u32));
+      if (lane < Spec::cluster) arrivals(turn).send(lane, maxima + wave * sizeof(u32), top);
+      arrivals(turn).wait(turn / 2);
     } else {
       if (lane == 0) (maxima + wave * sizeof(u32)).store(top);
       block_barrier();
     }
-    turn = turn % 2 + 1;
+    turn = turn % 4 + 1;
 
     constexpr bool part_of_block = team == Team::block && Spec::group != 0;
     constexpr u32 group_waves = part_of_block ? max(Spec::group / (wave_size * Spec::elements), 1) : most_waves;
@@ -176,13 +196,17 @@ class Hadamard {
     const i64 begin = place.remainder * params.span + offset;
     const i64 end = min(begin - offset + params.span, params.n);
     Output output(params, place.quotient < params.walkers ? place.quotient : params.m, begin, end);
-    Rows rows(params, output.row, begin, end,
-              Shared{exchange_offset} + block_threads() * Spec::exchanged * sizeof(f32));
+    Rows rows(params, output.row, begin, end, Shared{scratch_offset} + block_threads() * Spec::scratch * sizeof(f32));
     Pre pre;
     Post post;
     if constexpr (Spec::keep_factors) {
-      pre.read({begin, end}, params.pre, params.scale);
-      post.read(output.columns, params.post);
+      if constexpr (Spec::stage_factors) {
+        pre.read_staged(begin, end, params.pre, params.scale,
+                        Shared{scratch_offset} + thread_index() / wave_size * Staging<Spec, f32>::bytes);
+      } else {
+        pre.read({begin, end}, params.pre, params.scale);
+      }
+      if constexpr (!Spec::finish_in_columns) post.read(output.columns, params.post);
     }
 
     // Lanes of one wave may belong to different walkers, so they all make as many trips as the first walker does.
@@ -195,6 +219,8 @@ class Hadamard {
       transform(values);
       if constexpr (Spec::quantize) {
         quantize(params, output, values, turn);
+      } else if constexpr (Spec::finish_in_columns) {
+        finish_in_columns(params, output.row, begin - offset, values);
       } else {
         if constexpr (!Spec::keep_factors) post.read(output.columns, params.post);
         post.apply(values);

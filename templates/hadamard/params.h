@@ -36,7 +36,7 @@ struct HadamardParams {
   bool streaming;  // On the CPU: the output is too large to stay in the cache.
 };
 
-/// Where the waves of a cluster leave their maxima: two sets, used in turn.
-RT_FN constexpr int maxima_bytes(int most_waves) { return (2 * most_waves * 4 + 127) / 128 * 128; }
+/// Where the waves of a cluster leave their maxima: two mbarriers and two sets of words, used in turn.
+RT_FN constexpr int maxima_bytes(int most_waves) { return (16 + 2 * most_waves * 4 + 127) / 128 * 128; }
 
 }  // namespace rt::device

@@ -51,10 +51,7 @@ struct SwizzledTile {
   static constexpr u32 words_in_vector = sizeof(Vector) / sizeof(Word);
   static constexpr u32 vectors_across = block_n / length;
   static constexpr u32 groups_down = block_m / length;  // A group of rows makes one destination Vector.
-#ifndef X_DOWN
-#define X_DOWN 8
-#endif
-  static constexpr u32 lanes_down = min<u32>(groups_down, X_DOWN);
+  static constexpr u32 lanes_down = min<u32>(groups_down, 8);
   static_assert(groups_down >= 1 && vectors_across >= 1, "each side of a tile is at least one Vector long");
 
   /// A strip is `length` rows by one word.
@@ -95,40 +92,52 @@ struct AlignedTranspose {
   using Layout = SwizzledTile<T, Spec::block_m, Spec::block_n>;
 
   RT_FN static void fetch(const Params& params, const Tile& tile, Shared buffer) {
-    constexpr u32 vectors = Spec::block_m * Layout::vectors_across;
+    // Memory likes reads of 256 bytes. The rest of one is for a tile that follows soon.
+    constexpr int reach = Spec::block_n * sizeof(T) == 128 ? 256 : 16;
+    constexpr u32 across = min(Layout::vectors_across, threads);
+    const int top = thread_index() % threads / across;
+    const int left = thread_index() % across * Layout::length;
+    const T* from = tile.src + top * params.src_strides.row + left;
 #pragma unroll 8
-    for (u32 first = 0; first < vectors; first += threads) {
-      const u32 index = first + thread_index() % threads;
-      const int row = index / Layout::vectors_across;
-      const int col = index % Layout::vectors_across * Layout::length;
-      if (row < tile.rows && col < tile.cols) {
-        (buffer + Layout::place(row, col)).copy_async(tile.src + row * params.src_strides.row + col);
+    for (int row = 0; row < Spec::block_m; row += threads / across, from += threads / across * params.src_strides.row) {
+#pragma unroll 4
+      for (int col = 0; col < Spec::block_n; col += across * Layout::length) {
+        if (top + row < tile.rows && left + col < tile.cols) {
+          (buffer + Layout::place(top + row, left + col)).template copy_async<reach>(from + col);
+        }
       }
     }
   }
 
-  RT_FN static void consume(const Params& params, const Tile& tile, Shared buffer) {
+  template <typename Wait>
+  RT_FN static void consume(const Params& params, const Tile& tile, Shared buffer, const Wait& wait) {
     // Up to four Vectors at a time: enough reads of the destination in flight for an add, in few registers.
     constexpr u32 batch = min(max(Layout::strips / threads, 1U), 4 / Layout::per_word);
-    if (Layout::strips < threads && thread_index() >= Layout::strips) return;
+    const bool active = Layout::strips >= threads || thread_index() < Layout::strips;
 #pragma unroll 2
     for (u32 first = 0; first < Layout::strips; first += batch * threads) {
-      const auto strip = [&](u32 k) { return Layout::strip(first + k * threads + thread_index() % threads); };
-      Vector columns[batch * Layout::per_word];
+      const auto strip = [&](u32 k) {
+        return Layout::strip(first + k * threads + thread_index() % min(threads, Layout::strips));
+      };
+      write_results<Spec, Vector, batch * Layout::per_word>(
+          [&](int i) {
+            const auto at = strip(i / Layout::per_word);
+            return Destination{tile.dst + (at.col + i % Layout::per_word) * params.dst_strides.col + at.row,
+                               active && static_cast<int>(at.row) < tile.rows && static_cast<int>(at.col) < tile.cols};
+          },
+          [&](Vector* columns) {
+            if (first == 0) wait();
 #pragma unroll
-      for (u32 k = 0; k < batch; ++k) Layout::read_strip(buffer, strip(k), columns + k * Layout::per_word);
-      write_results<Spec>(columns, [&](int i) {
-        const auto at = strip(i / Layout::per_word);
-        return Destination{tile.dst + (at.col + i % Layout::per_word) * params.dst_strides.col + at.row,
-                           static_cast<int>(at.row) < tile.rows && static_cast<int>(at.col) < tile.cols};
-      });
+            for (u32 k = 0; k < batch; ++k) Layout::read_strip(buffer, strip(k), columns + k * Layout::per_word);
+          });
     }
   }
 
   RT_FN static void run(const Params& params) {
     pipeline<Spec::num_stages, aligned_tile_bytes(Spec::block_m, Spec::block_n, sizeof(T))>(
-        params.tiles, [&](u64 tile, Shared buffer) { fetch(params, Tile(params, tile), buffer); },
-        [&](u64 tile, Shared buffer) { consume(params, Tile(params, tile), buffer); });
+        params.tiles, [&](u64 index) { return Tile(params, index); },
+        [&](const Tile& tile, Shared buffer) { fetch(params, tile, buffer); },
+        [&](const Tile& tile, Shared buffer, auto wait) { consume(params, tile, buffer, wait); });
   }
 };
 

@@ -50,25 +50,6 @@ struct TileIndex {
 /// Tiles go down the source's rows first. Blocks that run together then write neighbouring pieces of the same
 /// destination rows, and memory rewards long runs of writes more than long runs of reads.
 RT_FN TileIndex locate_tile(const TransposeParams& params, u64 tile) {
-#ifdef X_ACROSS
-  const Division r = divide(tile, params.tiles_across);
-  const Division mm = divide(r.quotient, params.tiles_down);
-  return {static_cast<i64>(mm.quotient), static_cast<i64>(mm.remainder), static_cast<i64>(r.remainder)};
-#endif
-#ifdef X_GROUP
-  if (params.batches == 1) {
-    u32 down = params.tiles_down.value, across = params.tiles_across.value, t = tile;
-    u32 g = t / (down * X_GROUP), in = t % (down * X_GROUP), w = min<u32>(X_GROUP, across - g * X_GROUP);
-    return {0, in / w, g * X_GROUP + in % w};
-  }
-#endif
-#ifdef X_BAND
-  if (params.batches == 1) {
-    u32 down = params.tiles_down.value, across = params.tiles_across.value, t = tile;
-    u32 g = t / (across * X_BAND), in = t % (across * X_BAND), w = min<u32>(X_BAND, down - g * X_BAND);
-    return {0, g * X_BAND + in % w, in / w};
-  }
-#endif
   const Division column = divide(tile, params.tiles_down);
   const Division matrix = divide(column.quotient, params.tiles_across);
   return {static_cast<i64>(matrix.quotient), static_cast<i64>(column.remainder), static_cast<i64>(matrix.remainder)};

@@ -78,7 +78,7 @@ struct TransposeQuantize {
 
   RT_FN static void write_transposed(const Params& params, const TileIndex& at, const typename Turn::Tile& tile) {
     if constexpr (Spec::aligned) {
-      Turn::consume(params, tile, Shared{});
+      Turn::consume(params, tile, Shared{}, [] {});
     } else {
       for (u32 index = thread_index(); index < runs; index += threads) {
         const u32 row = index % Spec::block_m, col = index / Spec::block_m;

@@ -64,11 +64,13 @@ struct RaggedTranspose {
     const T* from = tile.src + static_cast<int>(row - halo) * params.src_strides.row + col;
     const Shared to = buffer + place(row) + vector * sizeof(Vector);
     const i64 at = from - static_cast<const T*>(params.src);
-    if (!near_an_end || (at >= 0 && at + length <= params.src_span)) return to.copy_async(from);
-#pragma unroll 1
+    if (!near_an_end || (at >= 0 && at + length <= params.src_span)) return to.template copy_async<128>(from);
+    Vector part{};
+#pragma unroll
     for (u32 e = 0; e < length; ++e) {
-      if (at + e >= 0 && at + e < params.src_span) (to + e * size).store(load<T>(from + e));
+      if (static_cast<u64>(at + e) < params.src_span) set_element(part, e, load<T>(from + e));
     }
+    to.store(part);
   }
 
   RT_FN static void fetch(const Params& params, const Tile& tile, Shared buffer) {
@@ -82,10 +84,24 @@ struct RaggedTranspose {
       }
       return;
     }
+    constexpr u32 step = threads / vectors_across;
+    if constexpr (step > 0 && step % length == 0) {
+      // A thread's rows are all shifted alike, so it works out one address and steps it.
+      const u32 top = thread_index() % threads / vectors_across, vector = thread_index() % vectors_across;
+      const int col = static_cast<int>(vector * length - shift(params, tile, top));
+      const u32 first = first_needed_row(params, tile);
+      const u32 needed = col < tile.cols ? max<int>(halo + tile.rows - first, 0) : 0;
+      const T* from = tile.src + static_cast<int>(top - halo) * params.src_strides.row + col;
+      const Shared to = buffer + place(top) + vector * sizeof(Vector);
 #pragma unroll 10
-    for (u32 first = 0; first < buffer_rows * vectors_across; first += threads) {
-      const u32 index = first + thread_index() % threads;
-      fetch_vector<false>(params, tile, buffer, index / vectors_across, index % vectors_across);
+      for (u32 row = 0; row < buffer_rows; row += step, from += step * params.src_strides.row) {
+        if (top + row - first < needed) (to + place(row)).template copy_async<128>(from);
+      }
+    } else {
+#pragma unroll 4
+      for (u32 index = thread_index(); index < buffer_rows * vectors_across; index += threads) {
+        fetch_vector<false>(params, tile, buffer, index / vectors_across, index % vectors_across);
+      }
     }
 #pragma unroll 1
     for (u32 row = thread_index(); row < buffer_rows; row += threads) {
@@ -129,17 +145,8 @@ struct RaggedTranspose {
     u32 rotation_;
   };
 
-  /// A Vector that sticks out of the top or the bottom of the matrix. Its elements are rows `row` onwards of the tile.
-  RT_FN static void write_edge(const Params& params, const Tile& tile, Shared buffer, int row, u32 col) {
-    const int end = min<int>(row + length, tile.rows);
-#pragma unroll 1
-    for (row = tile.first_row == 0 ? max(row, 0) : row; row < end; ++row) {
-      T value[1] = {(buffer + place(halo + row) + (shift(params, tile, halo + row) + col) * size).template load<T>()};
-      write_results<Spec>(value, [&](int) { return Destination{tile.dst + col * params.dst_strides.col + row, true}; });
-    }
-  }
-
-  RT_FN static void consume(const Params& params, const Tile& tile, Shared buffer) {
+  template <typename Wait>
+  RT_FN static void consume(const Params& params, const Tile& tile, Shared buffer, const Wait& wait) {
     // A role is a place in the tile's first patch of `lanes_down` Vectors by `grain` columns. Threads beyond the roles
     // share out the patches.
     constexpr u32 roles = lanes_down * grain;
@@ -152,31 +159,50 @@ struct RaggedTranspose {
     const int top = tile.first_row == 0 ? 0 : -int{halo};
 
 #pragma unroll 1
-    for (u32 index = thread_index(); index < roles * teams; index += threads) {
+    for (u32 round = 0; round < roles * teams; round += threads) {
+      const u32 index = (round + thread_index()) % (roles * teams);
       const u32 team = index / roles;
       const u32 slot = index % roles / lanes_down;
       const u32 col = across(team) + slot / length * length + slot % words * per_word + slot / words % per_word;
       const int row = static_cast<int>(down(team) + index % lanes_down * length - lead(params, tile, col));
       const Gather gather(params, tile, buffer, halo + row, col);
       T* const to = tile.dst + col * params.dst_strides.col + row;
-      const auto is_whole = [&](int first) { return first >= top && first + int{length} <= tile.rows; };
+      const int cols =
+          roles * teams >= threads || thread_index() < roles * teams ? tile.cols - static_cast<int>(col) : 0;
+      // `count` elements of a patch's Vector, from element `skip`.
+      const auto part = [&](u32 patch, int skip, int count) {
+        const int first = row + static_cast<int>(down(patch)) + skip;
+        return Destination{to + across(patch) * params.dst_strides.col + down(patch) + skip,
+                           first >= top && first + count <= tile.rows && static_cast<int>(across(patch)) < cols};
+      };
 
 #pragma unroll 2
       for (u32 first = 0; first < patches; first += batch * teams) {
-        Vector results[batch];
+        write_results<Spec, Vector, batch>([&](int k) { return part(first + k * teams, 0, length); },
+                                           [&](Vector* results) {
+                                             if (round == 0 && first == 0) wait();
 #pragma unroll
-        for (u32 k = 0; k < batch; ++k) results[k] = gather(down(first + k * teams), across(first + k * teams));
-        write_results<Spec>(results, [&](int k) {
-          const u32 patch = first + k * teams;
-          return Destination{to + across(patch) * params.dst_strides.col + down(patch),
-                             is_whole(row + down(patch)) && static_cast<int>(col + across(patch)) < tile.cols};
-        });
+                                             for (u32 k = 0; k < batch; ++k)
+                                               results[k] = gather(down(first + k * teams), across(first + k * teams));
+                                           });
       }
       if (tile.first_row != 0 && tile.rows == Spec::block_m) continue;
+
+      // Vectors that stick out of the top or the bottom of the matrix.
 #pragma unroll 1
       for (u32 patch = 0; patch < patches; patch += teams) {
-        if (!is_whole(row + down(patch)) && static_cast<int>(col + across(patch)) < tile.cols) {
-          write_edge(params, tile, buffer, row + down(patch), col + across(patch));
+        if (part(patch, 0, 1).inside == part(patch, length - 1, 1).inside) continue;
+        Vector vector = gather(down(patch), across(patch));
+        constexpr int at_once = min(length, 4U);  // More would set the whole kernel's register count.
+#pragma unroll 1
+        for (int skip = 0; skip < int{length}; skip += at_once) {
+          write_results<Spec, T, at_once>([&](int e) { return part(patch, skip + e, 1); },
+                                          [&](T* elements) {
+#pragma unroll
+                                            for (int e = 0; e < at_once; ++e) elements[e] = element_of<T>(vector, e);
+                                          });
+          vector = size == 1 ? Vector{{vector.word[1], vector.word[2], vector.word[3]}}
+                             : Vector{{vector.word[2], vector.word[3]}};
         }
       }
     }
@@ -184,8 +210,9 @@ struct RaggedTranspose {
 
   RT_FN static void run(const Params& params) {
     pipeline<Spec::num_stages, ragged_tile_bytes(Spec::block_m, Spec::block_n, sizeof(T))>(
-        params.tiles, [&](u64 tile, Shared buffer) { fetch(params, Tile(params, tile), buffer); },
-        [&](u64 tile, Shared buffer) { consume(params, Tile(params, tile), buffer); });
+        params.tiles, [&](u64 index) { return Tile(params, index); },
+        [&](const Tile& tile, Shared buffer) { fetch(params, tile, buffer); },
+        [&](const Tile& tile, Shared buffer, auto wait) { consume(params, tile, buffer, wait); });
   }
 };
 

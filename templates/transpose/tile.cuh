@@ -30,34 +30,47 @@ struct TransposeTile {
   }
 };
 
-/// Writes `count` results, each a Vector or one element, or adds them to what is there. `address(i)` gives the
-/// Destination of each. All the reads come before the first write, so that they are in flight together.
-template <typename Spec, typename Value, int count, typename Address>
-RT_FN void write_results(Value (&results)[count], const Address& address) {
-  if constexpr (Spec::accumulate) {
-    Value old[count] = {};
-#pragma unroll
-    for (int i = 0; i < count; ++i) {
-      if (const auto to = address(i); to.inside) old[i] = load<Value>(to.pointer);
-    }
-#pragma unroll
-    for (int i = 0; i < count; ++i) {
-      if constexpr (is_same<Value, Vector>) {
-        results[i] = add_vectors<typename Spec::T>(old[i], results[i]);
-      } else {
-        results[i] = add(old[i], results[i]);
-      }
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < count; ++i) {
-    if (const auto to = address(i); to.inside) store(to.pointer, results[i]);
-  }
-}
-
 struct Destination {
   void* pointer;
   bool inside;
 };
+
+/// Writes `count` results, each a Vector or one element, or adds them to what is there. `address(i)` gives the
+/// Destination of each, and `produce(results)` makes them. What is there is asked for first, so that it is on its way
+/// together with the source.
+template <typename Spec, typename Value, int count, typename Address, typename Produce>
+RT_FN void write_results(const Address& address, const Produce& produce) {
+  Value old[count] = {};
+#ifdef X_RED
+  constexpr bool red = Spec::accumulate && is_same<Value, Vector>;
+#else
+  constexpr bool red = false;
+#endif
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+    if (const Destination to = address(i); Spec::accumulate && !red && to.inside) old[i] = load<Value>(to.pointer);
+  }
+  Value results[count];
+  produce(results);
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+#ifdef X_RED
+    if constexpr (red) {
+      const Vector& v = results[i];
+      if (const Destination to = address(i); to.inside)
+        asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(to.pointer), "r"(v.word[0]),
+                     "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
+                     : "memory");
+      continue;
+    }
+#endif
+    if constexpr (Spec::accumulate && is_same<Value, Vector>) {
+      results[i] = add_vectors<typename Spec::T>(old[i], results[i]);
+    } else if constexpr (Spec::accumulate) {
+      results[i] = add(old[i], results[i]);
+    }
+    if (const Destination to = address(i); to.inside) store(to.pointer, results[i]);
+  }
+}
 
 }  // namespace rt::device

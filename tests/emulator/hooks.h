@@ -20,8 +20,11 @@ struct Hooks {
   void (*pause)();
   unsigned long (*nanoseconds)();
 
-  /// `rank` is a block of the cluster, or -1 for the thread's own.
-  unsigned char* (*shared)(int rank, unsigned offset, unsigned bytes, bool write);
+  unsigned char* (*shared)(unsigned offset, unsigned bytes, bool write);
+
+  /// For accesses that an mbarrier orders, which the race detector does not follow. `rank` is a block of the cluster,
+  /// or -1 for the thread's own.
+  unsigned char* (*unwatched)(int rank, unsigned offset, unsigned bytes);
   void (*global)(const void* address, unsigned bytes, bool write);
 
   void (*copy_async)(unsigned offset, const void* from);

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/random.h"
+#include "base/stopwatch.h"
 #include "base/text.h"
 
 namespace emulator {
@@ -22,6 +23,7 @@ using boost::context::detail::transfer_t;
 
 constexpr std::size_t stack_bytes = (64 << 10) + 192;  // The odd part spreads the stacks' tops over the cache's sets.
 constexpr int vector_size = 16;
+constexpr int longest_wait_seconds = 60;
 
 /// Threads that wait for each other.
 struct Meeting {
@@ -77,6 +79,7 @@ class Machine {
 
   void run_cluster(i64 first_block) {
     machine = this;
+    stopwatch_ = {};
     for (Chunk& chunk : shared_) chunk.bits = {random_.bits(), random_.bits()};
     shadows_.assign(shared_.size() * vector_size, {});
     waves_.assign(fibers_.size() / wave_size_, {wave_size_});
@@ -120,7 +123,8 @@ class Machine {
         [](u32 value) { return machine->wave_max(value); },
         [] { machine->pause(); },
         []() -> u64 { return std::chrono::steady_clock::now().time_since_epoch().count(); },
-        [](int rank, u32 offset, u32 bytes, bool write) { return machine->shared(rank, offset, bytes, write); },
+        [](u32 offset, u32 bytes, bool write) { return machine->shared(offset, bytes, write); },
+        [](int rank, u32 offset, u32 bytes) { return machine->base() + machine->locate(rank, offset, bytes); },
         [](const void* address, u32 bytes, bool write) { machine->global(address, bytes, write); },
         [](u32 offset, const void* from) { machine->copy_async(offset, from); },
         [] { ++machine->self().groups; },
@@ -141,6 +145,8 @@ class Machine {
   }
 
   void pause() {
+    if (stopwatch_.seconds() > longest_wait_seconds)
+      fault("deadlock: it has been polling for ", longest_wait_seconds, " s");
     if (random_.one_in(std::ssize(ready_) + 1)) std::this_thread::yield();
     ready_.push_back(id_);
     suspend();
@@ -192,13 +198,19 @@ class Machine {
     return earlier.thread / wave_size_ != id_ / wave_size_ || earlier.time >= waves_[id_ / wave_size_].last_barrier;
   }
 
-  u8* shared(int rank, u32 offset, u32 bytes, bool write) {
+  u8* base() { return reinterpret_cast<u8*>(shared_.data()); }
+
+  std::size_t locate(int rank, u32 offset, u32 bytes) {
     const auto size = static_cast<u32>(plan_.block.shared_bytes);
     if (offset >= size || bytes > size - offset || rank >= plan_.block.cluster) {
       fault("shared-memory overrun: ", bytes, " bytes at ", offset, ", of ", size);
     }
     if (offset % bytes != 0) fault("a misaligned access of ", bytes, " bytes of shared memory, at ", offset);
-    const std::size_t at = std::size_t{size} * (rank < 0 ? id_ / threads_ : rank) + offset;
+    return std::size_t{size} * (rank < 0 ? id_ / threads_ : rank) + offset;
+  }
+
+  u8* shared(u32 offset, u32 bytes, bool write) {
+    const std::size_t at = locate(-1, offset, bytes);
     for (Shadow& shadow : std::span(shadows_).subspan(at, bytes)) {
       if (shadow.in_flight) fault("race on shared memory at ", offset, " with a copy that has not been waited for");
       for (const Access& other :
@@ -213,7 +225,7 @@ class Machine {
       if (another_wave || !races_with(shadow.reads[1])) shadow.reads[1] = shadow.reads[0];
       shadow.reads[0] = {time_, id_};
     }
-    return reinterpret_cast<u8*>(shared_.data()) + at;
+    return base() + at;
   }
 
   void global(const void* address, u32 bytes, bool write) {
@@ -226,13 +238,13 @@ class Machine {
   }
 
   void mark_in_flight(u32 offset, bool in_flight) {
-    const std::size_t at = static_cast<std::size_t>(plan_.block.shared_bytes) * (id_ / threads_) + offset;
+    const std::size_t at = locate(-1, offset, vector_size);
     for (Shadow& shadow : std::span(shadows_).subspan(at, vector_size)) shadow.in_flight = in_flight;
   }
 
   void copy_async(u32 offset, const void* from) {
     global(from, vector_size, false);
-    shared(-1, offset, vector_size, true);
+    shared(offset, vector_size, true);
     mark_in_flight(offset, true);
     self().copies.push_back({offset, from, self().groups});
   }
@@ -241,7 +253,7 @@ class Machine {
     for (auto& copies = self().copies; !copies.empty() && copies[0].group < self().groups - pending;
          copies.pop_front()) {
       mark_in_flight(copies[0].offset, false);
-      std::memcpy(shared(-1, copies[0].offset, vector_size, true), copies[0].from, vector_size);
+      std::memcpy(shared(copies[0].offset, vector_size, true), copies[0].from, vector_size);
     }
   }
 
@@ -264,6 +276,7 @@ class Machine {
   int id_ = 0;  // Of the running thread, within the cluster.
   u32 time_ = 0;
   fcontext_t scheduler_ = nullptr;
+  Stopwatch stopwatch_;
   std::string fault_;
 };
 

@@ -27,9 +27,8 @@ RT_FN u32 block_count() { return hooks->place()->blocks; }
 
 RT_FN void wave_barrier() { hooks->barrier(emulator::Scope::wave); }
 RT_FN void block_barrier() { hooks->barrier(emulator::Scope::block); }
-RT_FN void cluster_barrier() { hooks->barrier(emulator::Scope::cluster); }
 RT_FN void cluster_arrive() {}
-RT_FN void cluster_wait() { cluster_barrier(); }
+RT_FN void cluster_wait() { hooks->barrier(emulator::Scope::cluster); }
 
 RT_FN u32 shuffle_xor(u32 value, int lane_mask) { return hooks->shuffle_xor(value, lane_mask); }
 RT_FN u32 wave_max(u32 value) { return hooks->wave_max(value); }
@@ -55,14 +54,47 @@ RT_FN void wait_for_copies() {
 
 namespace platform {
 
-RT_FN u8* shared_address(u32 offset, u32 bytes, bool write) { return hooks->shared(-1, offset, bytes, write); }
+RT_FN u8* shared_address(u32 offset, u32 bytes, bool write) { return hooks->shared(offset, bytes, write); }
 RT_FN void note_global_access(const void* address, u32 bytes, bool write) { hooks->global(address, bytes, write); }
-RT_FN void copy_async(u32 offset, const void* from) { hooks->copy_async(offset, from); }
-RT_FN void store_vector(void* to, const Vector& v) { *static_cast<Vector*>(to) = v; }
+template <int reach>
+RT_FN void copy_async(u32 offset, const void* from) {
+  hooks->copy_async(offset, from);
+}
 RT_FN void follow_previous_grid() {}
 
-RT_FN void store_in_block(u32 rank, u32 offset, u32 value) {
-  *reinterpret_cast<u32*>(hooks->shared(static_cast<int>(rank), offset, sizeof(value), true)) = value;
+struct MbarrierState {
+  i32 bytes;
+  u16 pending;
+  u16 arrivals : 15;
+  u16 phase : 1;
+
+  static MbarrierState& at(int rank, u32 offset) {
+    return *reinterpret_cast<MbarrierState*>(hooks->unwatched(rank, offset, 8));
+  }
+
+  void count(int threads, i32 more_bytes) {
+    pending -= threads;
+    bytes += more_bytes;
+    if (pending != 0 || bytes != 0) return;
+    pending = arrivals;
+    phase ^= 1;
+  }
+};
+
+RT_FN void mbarrier_init(u32 offset, u32 arrivals) {
+  MbarrierState::at(-1, offset) = {0, static_cast<u16>(arrivals), static_cast<u16>(arrivals), 0};
+}
+
+RT_FN void mbarrier_arrive(u32 offset, u32 bytes) { MbarrierState::at(-1, offset).count(1, static_cast<i32>(bytes)); }
+
+RT_FN bool mbarrier_test(u32 offset, u32 parity) {
+  hooks->pause();
+  return MbarrierState::at(-1, offset).phase != parity;
+}
+
+RT_FN void send_to_block(u32 rank, u32 offset, u32 value, u32 barrier) {
+  *reinterpret_cast<u32*>(hooks->unwatched(static_cast<int>(rank), offset, sizeof(value))) = value;
+  MbarrierState::at(static_cast<int>(rank), barrier).count(0, -4);
 }
 
 }  // namespace platform

@@ -21,11 +21,9 @@ Rtc::Rtc(const SharedLibrary::Search& search, DeviceKind kind) : Vendor(search),
   library.bind(status_text_, either("nvrtcGetErrorString", "hiprtcGetErrorString"));
   int minor = 0;
   get_version_(&major_, &minor);
-  // Wheels ship the file under its bare soname, and there its size is what tells two builds apart.
   std::error_code ignored;
-  const std::filesystem::path file = std::filesystem::canonical(library.path(), ignored);
-  version_ = cat(search.title, ' ', major_, '.', minor, " (", file.filename().string(), ", ",
-                 std::filesystem::file_size(file, ignored), " bytes)");
+  version_ = cat(search.title, ' ', major_, '.', minor, " (a build of ",
+                 std::filesystem::file_size(library.path(), ignored), " bytes)");
 }
 
 void Rtc::fail_in(const char* name, int status) const {

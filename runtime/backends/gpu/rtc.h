@@ -27,7 +27,7 @@ class Rtc : public Vendor {
   /// Failure is ErrorKind::compile, with the log.
   Output compile(const std::string& source, const std::vector<std::string>& flags, bool with_ptx = false) const;
 
-  /// The API gives no patch level, so this also names the library's file.
+  /// The API gives no patch level, so the size of the library's file tells two builds apart.
   const std::string& version() const { return version_; }
   int major() const { return major_; }
 
