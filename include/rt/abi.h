@@ -14,6 +14,11 @@ namespace rt::detail {
 
 constexpr rt_device to_c(Device device) noexcept { return {static_cast<std::int32_t>(device.kind), device.index}; }
 
+constexpr rt_config to_c(const Config& config) noexcept {
+  return {sizeof(rt_config), config.block_m,  config.block_n, config.num_warps,
+          config.num_stages, config.num_ctas, config.tma};
+}
+
 /// Converts to `const rt_tensor*`, which is null for a tensor that was left out.
 class CTensor {
  public:
@@ -43,14 +48,7 @@ class CTensor {
 /// Converts to `const rt_launch*`.
 class CLaunch {
  public:
-  explicit CLaunch(const Launch& launch) noexcept {
-    config_.struct_size = sizeof(config_);
-    config_.block_m = launch.config.block_m;
-    config_.block_n = launch.config.block_n;
-    config_.num_warps = launch.config.num_warps;
-    config_.num_stages = launch.config.num_stages;
-    config_.num_ctas = launch.config.num_ctas;
-    config_.tma = launch.config.tma;
+  explicit CLaunch(const Launch& launch) noexcept : config_(to_c(launch.config)) {
     c_.struct_size = sizeof(c_);
     c_.max_sms = launch.max_sms;
     c_.stream = launch.stream;

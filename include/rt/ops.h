@@ -94,4 +94,32 @@ inline void quantize(const Tensor& x, const Tensor& q, const Tensor& scales, con
   detail::check(rt_quantize(CTensor(x), CTensor(q), CTensor(scales), &c, detail::CLaunch(launch)));
 }
 
+/// dst = src, for up to five axes with any non-negative strides.
+inline void copy(const Tensor& src, const Tensor& dst, const Launch& launch = {}) {
+  detail::check(rt_copy(detail::CTensor(src), detail::CTensor(dst), detail::CLaunch(launch)));
+}
+
+enum class ReduceOp : std::int32_t { add = RT_REDUCE_ADD, min = RT_REDUCE_MIN, max = RT_REDUCE_MAX };
+
+/// dst = op(dst, src), for f16, bf16, f32 and i32.
+inline void reduce_into(const Tensor& src, const Tensor& dst, ReduceOp op, const Launch& launch = {}) {
+  detail::check(rt_reduce_into(detail::CTensor(src), detail::CTensor(dst), static_cast<std::int32_t>(op),
+                               detail::CLaunch(launch)));
+}
+
+/// A row of the table of `grouped_transpose`.
+using TransposeEntry = rt_transpose_entry;
+
+struct GroupedTransposeOptions {
+  DType dtype{};       ///< Of the matrices.
+  Tensor workspace{};  ///< Only for `Config::tma`: 256 bytes for each block, which one launch at a time may use.
+};
+
+/// Transposes every matrix of a table in device memory: i64 of shape [count, 6], each row a TransposeEntry.
+inline void grouped_transpose(const Tensor& table, const GroupedTransposeOptions& options, const Launch& launch = {}) {
+  const detail::CTensor workspace(options.workspace);
+  const rt_grouped_transpose_options c{sizeof(c), static_cast<rt_dtype>(options.dtype), workspace};
+  detail::check(rt_grouped_transpose(detail::CTensor(table), &c, detail::CLaunch(launch)));
+}
+
 }  // namespace rt

@@ -10,4 +10,6 @@
 #include "rt/report.h"
 #include "rt/runtime.h"
 #include "rt/serving.h"
+#include "rt/template.h"
 #include "rt/tensor.h"
+#include "rt/tensor_map.h"

@@ -164,6 +164,113 @@ typedef struct rt_quantize_options {
 RT_API rt_status rt_quantize(const rt_tensor* x, const rt_tensor* q, const rt_tensor* scales,
                              const rt_quantize_options* options, const rt_launch* launch);
 
+/* dst = src */
+RT_API rt_status rt_copy(const rt_tensor* src, const rt_tensor* dst, const rt_launch* launch);
+
+enum { RT_REDUCE_ADD = 0, RT_REDUCE_MIN = 1, RT_REDUCE_MAX = 2 };
+
+/* dst = op(dst, src) */
+RT_API rt_status rt_reduce_into(const rt_tensor* src, const rt_tensor* dst, int32_t op, const rt_launch* launch);
+
+/* One matrix of m rows and n columns. The strides are those of the rows, in elements. */
+typedef struct rt_transpose_entry {
+  const void* src;
+  void* dst;
+  int64_t m;
+  int64_t n;
+  int64_t src_stride;
+  int64_t dst_stride;
+} rt_transpose_entry;
+
+typedef struct rt_grouped_transpose_options {
+  uint32_t struct_size;
+  rt_dtype dtype;
+  const rt_tensor* workspace; /* only for TMA; may be NULL */
+} rt_grouped_transpose_options;
+
+/* `table` is i64 of shape [count, 6], each row an rt_transpose_entry. */
+RT_API rt_status rt_grouped_transpose(const rt_tensor* table, const rt_grouped_transpose_options* options,
+                                      const rt_launch* launch);
+
+/* ---- Tensor maps. docs/tma.md describes them. */
+
+enum { RT_MAP_LOAD = 0, RT_MAP_MULTICAST_LOAD = 1, RT_MAP_STORE = 2, RT_MAP_REDUCE = 3 };
+
+typedef struct rt_tensor_map_options {
+  uint32_t struct_size;
+  int32_t rank;
+  const int64_t* tile;
+  int32_t use;
+  int32_t swizzle;
+  int32_t multicast;
+  int32_t fill_nan;
+  int32_t rewritable;
+  rt_dtype internal_type;
+} rt_tensor_map_options;
+
+typedef struct rt_tensor_map_layout {
+  uint32_t struct_size;
+  int32_t dimensions;    /* of the descriptor, after folding */
+  int32_t element_bytes; /* of the descriptor, after widening */
+  int32_t copies;        /* boxes in a tile */
+  int64_t bytes;         /* that a tile's load brings */
+  int64_t shared_bytes;  /* that a tile takes */
+  int64_t sizes[5];      /* these two count from the innermost dimension */
+  int64_t box[5];
+} rt_tensor_map_layout;
+
+/* Checks every rule of TMA, with no GPU. `layout` may be NULL. */
+RT_API rt_status rt_tensor_map_derive(const rt_tensor* tensor, const rt_tensor_map_options* options,
+                                      rt_tensor_map_layout* layout);
+
+/* ---- Templates of your own. docs/custom-kernels.md describes them. */
+
+enum { RT_MAX_ARGUMENTS = 24 };
+
+typedef struct rt_template rt_template;
+
+typedef struct rt_choice {
+  int32_t count;
+  const char* const* names;
+  const int64_t* values;
+} rt_choice;
+
+typedef struct rt_geometry {
+  int64_t blocks;
+  int64_t shared_bytes;
+} rt_geometry;
+
+/* Called on every launch, from the launching thread. Returns NULL, or why it cannot launch. */
+typedef const char* (*rt_geometry_function)(void* user, const rt_choice* choice, rt_geometry* geometry);
+
+typedef struct rt_template_spec {
+  uint32_t struct_size;
+  int32_t space_size;
+  const rt_config* space;
+  const char* name;
+  const char* file;
+  const char* gpu_source;
+  const char* cpu_source;
+  const char* arguments; /* one a line */
+  rt_geometry_function geometry;
+  void* user;
+} rt_template_spec;
+
+/* The template stays registered, and `user` in use, for the life of the process. */
+RT_API rt_status rt_template_register(const rt_template_spec* spec, const rt_template** handle);
+
+/* A number of some type, a tensor, or a tensor with the options of a map. */
+typedef struct rt_argument {
+  uint32_t struct_size;
+  rt_dtype type;
+  const void* number;
+  const rt_tensor* tensor;
+  const rt_tensor_map_options* map;
+} rt_argument;
+
+RT_API rt_status rt_template_launch(const rt_template* handle, const rt_argument* arguments, int32_t count,
+                                    const rt_launch* launch);
+
 /* ---- Options, logging and counters. docs/configuration.md describes each option. */
 
 enum { RT_LOG_DEBUG = 1, RT_LOG_INFO = 2, RT_LOG_WARN = 3, RT_LOG_ERROR = 4, RT_LOG_OFF = 5 };

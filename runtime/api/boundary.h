@@ -58,6 +58,10 @@ void write_struct(Struct* given, Struct value, std::string_view name) {
 
 inline Device to_device(rt_device device) { return {static_cast<DeviceKind>(device.kind), device.index}; }
 
+inline Config to_config(const rt_config& c) {
+  return {c.block_m, c.block_n, c.num_warps, c.num_stages, c.num_ctas, c.tma};
+}
+
 /// A null pointer gives a tensor that was left out.
 void read_tensor(const rt_tensor* given, std::string_view name, Tensor& tensor);
 Launch read_launch(const rt_launch* given);

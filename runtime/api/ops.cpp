@@ -78,3 +78,19 @@ rt_status rt_quantize(const rt_tensor* x, const rt_tensor* q, const rt_tensor* s
     run(with_arguments(quantize_op(), {1, 0, c.group, c.amax_floor, c.pow2 != 0}), {x, q, scales}, launch);
   });
 }
+
+rt_status rt_copy(const rt_tensor* src, const rt_tensor* dst, const rt_launch* launch) {
+  return guarded([&] { run({&copy_op()}, {src, dst}, launch); });
+}
+
+rt_status rt_reduce_into(const rt_tensor* src, const rt_tensor* dst, int32_t op, const rt_launch* launch) {
+  return guarded([&] { run(reduce_into_options(op), {src, dst}, launch); });
+}
+
+rt_status rt_grouped_transpose(const rt_tensor* table, const rt_grouped_transpose_options* options,
+                               const rt_launch* launch) {
+  return guarded([&] {
+    const auto c = read_struct(options, "options");
+    run(grouped_transpose_options(static_cast<DType>(c.dtype)), {table, c.workspace}, launch);
+  });
+}

@@ -86,7 +86,7 @@ Json run(const Problem& problem, Device device, bool check) {
   json["ready_ms"] = rounded(first_call.milliseconds());
   json["compiled"] = engine().stats().compiles - before.compiles;
   json["config"] = to_text(kernel.config);
-  if (check) {
+  if (check && problem.op->has_reference) {
     Trial trial(executor, Placement(problem), 1, Fill::ordinary);
     engine().run(trial.call(), {.stream = trial.stream()});
     const std::optional<std::string> mismatch = trial.mismatch();

@@ -8,9 +8,19 @@
 
 namespace rtk {
 
+namespace {
+
+std::string whole_source(const Instance& instance) {
+  std::vector<SourceFile> files(embedded_templates().begin(), embedded_templates().end());
+  if (!instance.header.path.empty()) files.push_back(instance.header);
+  return flatten({instance.name, instance.source}, files);
+}
+
+}  // namespace
+
 Unit::Unit(const Instance& instance, const Target& target, Compiler& compiler)
     : description(cat(instance.name, ' ', target.arch)),
-      source(flatten({instance.name, instance.source})),
+      source(whole_source(instance)),
       target(target),
       compiler(compiler),
       key(hash_parts({cat(CacheEntry::format_version), source, join(compiler.flags(target), "\n"), target.arch,

@@ -11,7 +11,7 @@ namespace rtk {
 
 /// A tensor argument of an op.
 struct Operand {
-  enum class Role : u8 { input, output, updated };
+  enum class Role : u8 { input, output, updated, scratch };
 
   std::string_view name;
   Role role = Role::input;
@@ -29,6 +29,7 @@ struct Call {
   /// The op, its options and the config. The other fields follow from the tensors.
   Problem options;
   std::array<Tensor, max_operands> tensors{};  // In the order of the op's operands.
+  const void* extra = nullptr;                 // Arguments that are neither, in a struct of the op's own.
 };
 
 /// Checks a call whole and describes it. It allocates nothing unless it throws.

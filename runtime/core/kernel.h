@@ -1,6 +1,7 @@
 // The stages of a kernel's life: a Variant is instantiated, compiled, loaded, and launched by a Plan.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstring>
@@ -9,6 +10,8 @@
 #include <type_traits>
 
 #include "base/types.h"
+#include "core/source.h"
+#include "core/tensor_map.h"
 
 namespace rtk {
 
@@ -52,6 +55,7 @@ struct Instance {
   std::string name;    // The entry point, as a profiler shows it.
   std::string source;  // With #include lines that name files under templates/.
   BlockShape block{};
+  SourceFile header{};  // One more file that it may include.
 };
 
 /// A binary that is loaded into one context.
@@ -73,21 +77,47 @@ class Plan {
   i64 blocks = 0;  // On the CPU: tasks.
   BlockShape block;
 
-  explicit Plan(const BlockShape& shape) : block(shape) {}  // NOLINT(*-member-init): `params_` is set by `emplace`.
+  // NOLINTNEXTLINE(*-member-init): the arrays are large, and only what has been appended is read.
+  explicit Plan(const BlockShape& shape) : block(shape) {}
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+
+  /// Adds a value to the parameter, where a struct would have its next member.
+  template <typename Value>
+  Value& append(const Value& value) {
+    static_assert(std::is_trivially_copyable_v<Value>);
+    alignment_ = std::max(alignment_, alignof(Value));
+    const std::size_t at = round_up(static_cast<i64>(size_), alignof(Value));
+    size_ = at + sizeof(Value);
+    return *new (&params_.at(size_ - 1) - (sizeof(Value) - 1)) Value(value);
+  }
 
   template <typename Params>
   Params& emplace() {
-    static_assert(sizeof(Params) <= sizeof(params_) && std::is_trivially_copyable_v<Params>);
-    params_size_ = sizeof(Params);
-    return *new (params_.data()) Params{};
+    return append(Params{});
   }
 
+  /// Fills in a tensor map within the parameter. Its descriptor is left for the backend to encode.
+  void describe(rt::device::TensorMap& map, const DerivedMap& derived) {
+    map.tile = derived.tile;
+    descriptors_.at(descriptor_count_++) = {&map.descriptor, derived.fields};
+  }
+
+  struct PendingDescriptor {
+    rt::device::Descriptor* place;
+    DescriptorFields fields;
+  };
+
+  std::span<const PendingDescriptor> descriptors() const { return std::span(descriptors_).first(descriptor_count_); }
   const void* params() const { return params_.data(); }
-  std::size_t params_size() const { return params_size_; }
+  std::size_t params_size() const { return round_up(static_cast<i64>(size_), static_cast<i64>(alignment_)); }
 
  private:
-  std::size_t params_size_ = 0;
-  alignas(128) std::array<std::byte, 1024> params_;
+  std::size_t size_ = 0;
+  std::size_t alignment_ = 1;
+  std::size_t descriptor_count_ = 0;
+  std::array<PendingDescriptor, 8> descriptors_;
+  alignas(128) std::array<std::byte, 3584> params_;
 };
 
 }  // namespace rtk

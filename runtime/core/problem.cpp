@@ -61,6 +61,7 @@ i64 parse_value(const Field& field, std::string_view text) {
       constexpr std::string_view spellings[] = {"false", "true", "0", "1"};
       return index_of(cat("value of ", field.name), text, spellings) % 2;
     }
+    case Kind::choice: return index_of(cat("value of ", field.name), text, field.choices);
     case Kind::real: {
       float value = 0;
       const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
@@ -82,6 +83,7 @@ i64 parse_value(const Field& field, std::string_view text) {
 std::string value_text(const Problem& problem, int field) {
   switch (problem.op->fields[field].kind) {
     case Kind::flag: return problem[field] != 0 ? "true" : "false";
+    case Kind::choice: return cat(problem.op->fields[field].choices[problem[field]]);
     case Kind::real: return cat(problem.real(field));
     case Kind::dtype:
     case Kind::dtypes:

@@ -21,6 +21,7 @@ struct Field {
     size,     // Known only at run time; may be left out to mean "any".
     integer,  // The rest are options.
     flag,
+    choice,  // One of a few words.
     real,    // The bits of an f32.
     dtype,   //
     dtypes,  // Up to two, a byte each: "f32,f16".
@@ -32,6 +33,7 @@ struct Field {
   std::string_view name;
   Kind kind;
   i64 fallback = unset;
+  std::span<const std::string_view> choices{};
 };
 
 constexpr i64 as_field(DType dtype) { return static_cast<i64>(dtype); }

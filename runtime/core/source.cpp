@@ -1,6 +1,7 @@
 #include "core/source.h"
 
 #include <algorithm>
+#include <cctype>
 #include <set>
 
 namespace rtk {
@@ -52,7 +53,7 @@ class Flattener {
     if (!done_.insert(header.path).second) return;
     const bool conditional = open_conditions_ > 0;
     std::string guard = cat("RT_ONCE_", header.path);
-    std::ranges::replace_if(guard, [](char letter) { return letter == '/' || letter == '.'; }, '_');
+    std::ranges::replace_if(guard, [](unsigned char letter) { return letter > 'z' || std::isalnum(letter) == 0; }, '_');
     out_ += cat("#ifndef ", guard, "\n#define ", guard, '\n');
     emit(header);
     out_ += "#endif\n";

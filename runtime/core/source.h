@@ -33,25 +33,27 @@ std::string flatten(const SourceFile& main, std::span<const SourceFile> files = 
 ///     }
 class Spec {
  public:
-  Spec& type(std::string_view name, std::string_view value) { return add("using ", name, " = ", value); }
+  Spec& type(std::string_view name, std::string_view value) { return member("using ", name, " = ", value); }
   Spec& type(std::string_view name, DType value) { return type(name, value == DType{} ? "None" : cat(value)); }
-  Spec& constant(std::string_view name, i64 value) { return add("static constexpr int ", name, " = ", value); }
+  Spec& constant(std::string_view name, i64 value) { return member("static constexpr int ", name, " = ", value); }
   Spec& flag(std::string_view name, bool value) {
-    return add("static constexpr bool ", name, value ? " = true" : " = false");
+    return member("static constexpr bool ", name, value ? " = true" : " = false");
   }
 
-  std::string instantiate(std::string_view header, std::string_view kernel, std::string_view entry_point) const {
-    return cat("#include \"", header, "\"\nnamespace rt::device {\nstruct Spec {\n", members_, "};\nRT_KERNEL(",
-               entry_point, ", ", kernel, "<Spec>)\n}\n");
+  /// `glue` goes between the header and the struct.
+  std::string instantiate(std::string_view header, std::string_view kernel, std::string_view entry_point,
+                          std::string_view glue = {}) const {
+    return cat("#include \"", header, "\"\nnamespace rt::device {\n", glue, "struct Spec {\n", members_,
+               "};\nRT_KERNEL(", entry_point, ", ", kernel, "<Spec>)\n}\n");
   }
 
- private:
   template <typename... Parts>
-  Spec& add(const Parts&... parts) {
+  Spec& member(const Parts&... parts) {
     members_ += cat("  ", parts..., ";\n");
     return *this;
   }
 
+ private:
   std::string members_;
 };
 

@@ -17,6 +17,7 @@ struct Target {
   bool has_pdl = false;
   bool has_clusters = false;
   bool has_bulk_copy = false;
+  bool rewrites_descriptors = false;
 
   // These two describe a card rather than an architecture. They shape launches and never a binary, so that what is
   // compiled for one card serves every card of its architecture.

@@ -127,6 +127,7 @@ class Search {
       const Kernel& kernel = engine_.load({problem_.op, variant_, config}, executor_, context_.id());
       trial_.reset();
       engine_.launch(trial_.call(), kernel, executor_, {.stream = trial_.stream()});
+      if (results_.empty() && !problem_.op->has_reference) trial_.expect_present_outputs();
       if (const auto mismatch = trial_.mismatch()) {
         const std::string message = cat(problem_, " with ", to_text(config), " is wrong: ", *mismatch);
         if (results_.empty()) fail(ErrorKind::internal, message);

@@ -15,7 +15,7 @@ Placement::Placement(const Problem& closed) : call(closed.op->arrange(closed)) {
     if (tensor.given() && !is_empty(tensor) && !is_addressable(tensor)) {
       closed.op->refuse(operand.name, " would have shape ", tensor.shape, ", which overflows 2^60 bytes");
     }
-    if (closed.layout != Layout::dense) offsets[at] = size_of(tensor.dtype);
+    if (closed.layout != Layout::dense && operand.role != Operand::Role::scratch) offsets[at] = size_of(tensor.dtype);
     if (closed.layout == Layout::strided && operand.any_strides) {
       for (int axis = 0; axis < tensor.rank(); ++axis) tensor.strides[axis] *= 2;
     }

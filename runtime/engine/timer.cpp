@@ -32,7 +32,8 @@ Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
     if (!tensor.given()) continue;
     const bool updated = op.operands[at].role == Operand::Role::updated;
     updates_ |= updated && element_count(tensor) == element_count(placement.call.tensors[0]);
-    bytes_ += element_count(tensor) * size_of(tensor.dtype) * (updated ? 2 : 1);
+    if (op.operands[at].role != Operand::Role::scratch)
+      bytes_ += element_count(tensor) * size_of(tensor.dtype) * (updated ? 2 : 1);
     starts[at + 1] += round_up(placement.offsets[at] + span_bytes(tensor), alignment);
   }
   set_bytes_ = round_up(starts[op.operands.size()], 2 * alignment);
@@ -43,7 +44,7 @@ Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
   Call on_host = placement.call;
   std::array<std::vector<u8>, Call::max_operands> patterns;
   for (std::size_t at = 0; at < op.operands.size(); ++at) {
-    patterns[at].resize(std::min(starts[at + 1] - starts[at], pattern_bytes));
+    patterns[at].resize(std::min(starts[at + 1] - starts[at], op.operands[at].as_arranged ? INT64_MAX : pattern_bytes));
     fill_random(patterns[at], on_host.tensors[at].dtype, Fill::ordinary, random);
     if (patterns[at].empty()) continue;
     on_host.tensors[at].data = patterns[at].data() + placement.offsets[at];

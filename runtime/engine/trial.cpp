@@ -65,11 +65,17 @@ void Trial::reset() {
     workbench_->upload(output.device, output.start.data(), std::ssize(output.start));
 }
 
+void Trial::expect_present_outputs() {
+  for (Buffer& output : outputs_)
+    workbench_->download(output.expected.data(), output.device, std::ssize(output.expected));
+}
+
 std::optional<std::string> Trial::mismatch() {
   for (const Buffer& output : outputs_) {
     std::vector<u8> actual(output.expected.size());
     workbench_->download(actual.data(), output.device, std::ssize(actual));
-    if (actual == output.expected) continue;
+    if (actual == output.expected || on_device_.options.op->operands[output.operand].role == Operand::Role::scratch)
+      continue;
     if (auto difference = compare(output, actual)) return difference;
   }
   return std::nullopt;

@@ -26,6 +26,9 @@ class Trial {
   /// Puts the outputs back as they were at the start.
   void reset();
 
+  /// For an op with no reference.
+  void expect_present_outputs();
+
   /// The first way in which the outputs and their guards differ from the reference's. Two NaNs of 16 bits or more
   /// count as equal, unless the op only moves bytes.
   std::optional<std::string> mismatch();

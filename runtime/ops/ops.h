@@ -11,6 +11,13 @@ const Op& transpose_quantize_op();
 const Op& hadamard_op();
 const Op& hadamard_quantize_op();
 const Op& quantize_op();
+const Op& copy_op();
+const Op& reduce_into_op();
+const Op& grouped_transpose_op();
+
+/// The options of a call. `op` is one of RT_REDUCE_*.
+Problem reduce_into_options(int op);
+Problem grouped_transpose_options(DType dtype);
 
 /// Not public: the plain kernel that the others are timed against.
 const Op& stream_op();

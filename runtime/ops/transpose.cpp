@@ -50,8 +50,9 @@ struct Matrices {
     const int size = size_of(call.tensors[0].dtype);
     const auto is_dense = [&](const Tensor& tensor, i64 batch_stride, i64 row_stride, i64 rows, i64 cols) {
       const bool contiguous = (rows == 1 || row_stride == cols) && (shape.batches == 1 || batch_stride == rows * cols);
-      return address_of(tensor.data) % vector_bytes == 0 &&
-             (contiguous || (batch_stride | row_stride) * size % vector_bytes == 0);
+      const u64 steps = (batch_stride | row_stride) * size;
+      return address_of(tensor.data) % vector_bytes == 0 && (contiguous || steps % vector_bytes == 0) &&
+             steps < DescriptorFields::stride_limit;
     };
     const bool dense = is_dense(call.tensors[0], src.batch, src.row, shape.m, shape.n) &&
                        is_dense(call.tensors[1], dst.batch, dst.col, shape.n, shape.m);
@@ -67,6 +68,18 @@ i64 reshape_tile(const Config& config, TransposeParams& params) {
   params.log_rows = log_rows;
   params.log_cols = log_cols;
   return i64{1} << (log_area - log_rows - log_cols);
+}
+
+/// Returns the number of tiles.
+i64 plan_tma(const Call& call, const Matrices& matrices, const Config& config, bool accumulate, Plan& plan) {
+  const auto [batches, m, n] = matrices.shape;
+  const DType dtype = call.tensors[0].dtype;
+  auto& params = plan.emplace<device::TmaTransposeParams>();
+  describe_transpose_maps(
+      {call.tensors[0].data, dtype, {batches, m, n}, {matrices.src.batch, matrices.src.row, 1}, Device{}},
+      {call.tensors[1].data, dtype, {batches, n, m}, {matrices.dst.batch, matrices.dst.col, 1}, Device{}}, config,
+      accumulate, plan, params.src, params.dst);
+  return set_tiles(params.grid, batches, ceil_div(m, config.block_m), ceil_div(n, config.block_n));
 }
 
 class Transpose final : public Op {
@@ -103,6 +116,10 @@ class Transpose final : public Op {
 
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
     const Matrices matrices(call);
+    if (kernel.config.tma > 0) {
+      plan.blocks = blocks_for(plan_tma(call, matrices, kernel.config, accumulates(), plan), target, max_sms);
+      return;
+    }
     const int size = size_of(call.tensors[0].dtype);
     auto& params = plan.emplace<TransposeParams>();
     params.src = call.tensors[0].data;
@@ -137,7 +154,7 @@ class Transpose final : public Op {
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
-    return transpose_candidates(variant.as<TransposeVariant>(), target);
+    return transpose_candidates(variant.as<TransposeVariant>(), accumulates(), target);
   }
 
   Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {

@@ -14,7 +14,7 @@ struct TransposeShape {
   i64 m;
   i64 n;
 
-  Dims dims() const { return batches == 1 ? Dims{m, n} : Dims{batches, m, n}; }
+  Dims dims(bool with_batch = false) const { return batches == 1 && !with_batch ? Dims{m, n} : Dims{batches, m, n}; }
 };
 
 inline TransposeShape matrix_shape(const Op& op, const Tensor& src) {

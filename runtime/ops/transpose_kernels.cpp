@@ -52,7 +52,32 @@ Config fit_strided(Config config, int size, const Target& target) {
   return config;
 }
 
+/// TMA adds the 16-bit types with the reference's bits.
+bool can_use_tma(const TransposeVariant& variant, bool accumulate, const Target& target) {
+  return target.has_bulk_copy && variant.path == Path::aligned && variant.short_m == 0 && variant.short_n == 0 &&
+         (!accumulate || size_of(variant.dtype) == 2);
+}
+
 }  // namespace
+
+Config fit_tma_tile(Config config, int size) {
+  constexpr int most_bytes = 32 << 10;
+  config.block_m = std::min(config.block_m, DescriptorFields::max_box_side);
+  config.block_n = std::min(config.block_n, DescriptorFields::max_box_side);
+  config = fit_tile(config, line_bytes / size, most_bytes,
+                    [&](const Config& tile) { return tile.block_m * tile.block_n * size; });
+  return overlay({.num_stages = 1, .tma = 1}, config);
+}
+
+void describe_transpose_maps(const Tensor& src, const Tensor& dst, const Config& config, bool accumulate, Plan& plan,
+                             device::TensorMap& src_map, device::TensorMap& dst_map) {
+  // Rewritable maps are neither folded nor widened, so the tiles lie in shared memory as the kernel expects.
+  const Dims tile = TransposeShape{1, config.block_m, config.block_n}.dims(src.rank() == 3);
+  plan.describe(src_map, derive_map(src, {.tile = tile, .rewritable = true}));
+  const TensorMapUse use = accumulate ? TensorMapUse::reduce : TensorMapUse::store;
+  plan.describe(dst_map,
+                derive_map(dst, {.tile = transposed(tile), .use = use, .swizzle = line_bytes, .rewritable = true}));
+}
 
 TransposeVariant classify_transpose(DType dtype, bool accumulate, const TransposeShape& shape, Layout layout,
                                     const Target& target) {
@@ -69,7 +94,10 @@ TransposeVariant classify_transpose(DType dtype, bool accumulate, const Transpos
 
   const bool tiny = std::max(down, across) <= line_bytes / 2;
   if (layout == Layout::strided || tiny) return variant;
-  if (layout == Layout::dense && (down | across) % vector_bytes == 0) {
+  // The aligned variant without short sides may go by TMA, whose coordinates have 32 bits.
+  const bool in_reach =
+      std::min(down, across) <= line_bytes / 2 || (shape.batches | shape.m | shape.n) <= INT32_MAX / 2;
+  if (layout == Layout::dense && (down | across) % vector_bytes == 0 && in_reach) {
     variant.path = Path::aligned;
     variant.short_m = short_side(down);
     variant.short_n = short_side(across);
@@ -82,7 +110,7 @@ TransposeVariant classify_transpose(DType dtype, bool accumulate, const Transpos
   return variant;
 }
 
-std::vector<Config> transpose_candidates(const TransposeVariant& variant, const Target& target) {
+std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool accumulate, const Target& target) {
   const int size = size_of(variant.dtype);
   std::vector<Config> configs;
   // A tile is given by the bytes of a destination run, and the bytes of the whole.
@@ -109,6 +137,7 @@ std::vector<Config> transpose_candidates(const TransposeVariant& variant, const 
     add(512, 32 << 10, 512);
     add(128, 16 << 10, 128);
   }
+  if (can_use_tma(variant, accumulate, target)) configs.push_back(overlay({.tma = 1}, configs.front()));
   return configs;
 }
 
@@ -118,10 +147,13 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
   const Path path = variant.path;
   const int least = path == Path::strided ? 8 : (path == Path::ragged ? device::ragged_grain_bytes : 16) / size;
   const auto bytes = [&](const Config& tile) { return tile_bytes(path, tile, size); };
+  const bool tma = config.tma > 0 && can_use_tma(variant, accumulate, target);
   config = fit_tile(fit_block(config, target), least, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
+  if (tma) config = fit_tma_tile(config, size);
   if (path == Path::strided) config = fit_strided(config, size, target);
 
-  const Template& source = templates[static_cast<int>(path)];
+  const Template source =
+      tma ? Template{"tma", "transpose/tma.cuh", "TmaTranspose"} : templates[static_cast<int>(path)];
   const std::string type = accumulate ? cat(variant.dtype) : cat('b', 8 * size);
   Instance instance{config, cat(op, '_', type, '_', source.name, name_suffix(config)), {}};
   Spec spec;
@@ -129,7 +161,9 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
   spec.constant("block_m", config.block_m).constant("block_n", config.block_n);
   if (target.is_gpu()) {
     spec.constant("num_warps", config.num_warps).constant("num_stages", config.num_stages);
-    instance.block = {config.num_warps * target.wave_size, bytes(config) * config.num_stages};
+    instance.block = {
+        config.num_warps * target.wave_size,
+        tma ? device::tma_tile_bytes(config.block_m, config.block_n, size) : bytes(config) * config.num_stages};
   } else {
     spec.flag("streaming", path == Path::cpu_streaming);
   }

@@ -20,9 +20,16 @@ struct TransposeVariant {
 TransposeVariant classify_transpose(DType dtype, bool accumulate, const TransposeShape& shape, Layout layout,
                                     const Target& target);
 
-std::vector<Config> transpose_candidates(const TransposeVariant& variant, const Target& target);
+std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool accumulate, const Target& target);
 
 Instance instantiate_transpose(std::string_view op, const TransposeVariant& variant, bool accumulate, Config config,
                                const Target& target);
+
+/// A tile for TMA is one box, with sides of at least 128 bytes.
+Config fit_tma_tile(Config config, int size);
+
+/// The last two axes of `src` and `dst` are those of the matrices.
+void describe_transpose_maps(const Tensor& src, const Tensor& dst, const Config& config, bool accumulate, Plan& plan,
+                             device::TensorMap& src_map, device::TensorMap& dst_map);
 
 }  // namespace rtk

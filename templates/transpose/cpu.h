@@ -16,8 +16,8 @@ struct CpuTile {
   int rows;
   int cols;
 
-  RT_FN CpuTile(const TransposeParams& params, i64 task)
-      : at(locate_tile(params, task)),
+  RT_FN CpuTile(const TransposeParams& params, const TileIndex& index)
+      : at(index),
         rows(static_cast<int>(min<i64>(params.m - at.down * Spec::block_m, Spec::block_m))),
         cols(static_cast<int>(min<i64>(params.n - at.across * Spec::block_n, Spec::block_n))) {}
 
@@ -129,7 +129,7 @@ struct CpuTranspose {
   }
 
   static void run(const Params& params, i64 task) {
-    const CpuTile<Spec> tile(params, task);
+    const CpuTile<Spec> tile(params, locate_tile(params, task));
     transpose(params, tile, static_cast<const T*>(params.src) + tile.origin(params.src_strides), params.src_strides);
   }
 };

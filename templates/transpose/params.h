@@ -1,7 +1,7 @@
 // What the host and the transpose kernels agree on.
 #pragma once
 
-#include "common/base.h"
+#include "common/tile_map.h"
 
 namespace rt::device {
 
@@ -40,6 +40,33 @@ struct TransposeQuantizeParams : TransposeParams {
   i32* amax;  // The bits of an f32. As signed integers, they put a magnitude above every smaller or negative number.
 };
 
+struct TmaTransposeParams {
+  TensorMap src;
+  TensorMap dst;
+  TransposeParams grid;  // Only its tiles are set.
+};
+
+/// The public rt_transpose_entry.
+struct GroupedEntry {
+  const void* src;
+  void* dst;
+  i64 m;
+  i64 n;
+  i64 src_stride;
+  i64 dst_stride;
+};
+
+struct GroupedParams {
+  const GroupedEntry* table;
+  i64 count;
+  i64 tasks;  // On the CPU.
+
+  // With TMA: two descriptors for each block, and the patterns that it makes them from.
+  Descriptor* workspace;
+  TensorMap src;
+  TensorMap dst;
+};
+
 /// Where a tile lies, counted in tiles.
 struct TileIndex {
   i64 batch;
@@ -63,6 +90,16 @@ constexpr int ragged_grain_bytes = X_GRAIN;
 
 /// Shared memory for one tile of each GPU kernel.
 RT_FN constexpr int aligned_tile_bytes(int block_m, int block_n, int size) { return block_m * block_n * size; }
+
+/// Two tiles, an mbarrier and two descriptors.
+RT_FN constexpr int tma_tile_bytes(int block_m, int block_n, int size) {
+  return 2 * block_m * block_n * size + 3 * 128;
+}
+
+/// The grouped kernel's list of tile counts comes after its tiles.
+RT_FN constexpr int grouped_list_offset(int block_m, int block_n, int size, bool tma) {
+  return tma ? tma_tile_bytes(block_m, block_n, size) : aligned_tile_bytes(block_m, block_n, size);
+}
 
 RT_FN constexpr int ragged_tile_bytes(int block_m, int block_n, int size) {
   const int rows = block_m + ragged_grain_bytes / size;

@@ -94,7 +94,7 @@ struct TransposeQuantize {
     f32 largest = 0;
     for (u64 index = block_index(); index < params.tiles; index += block_count()) {
       const TileIndex at = locate_tile(params, index);
-      const typename Turn::Tile tile(params, index);
+      const typename Turn::Tile tile(params, at);
       if (index != block_index()) block_barrier();
       largest = max_magnitude(largest, convert(params, at, tile));
       block_barrier();

@@ -23,7 +23,7 @@ struct CpuTransposeQuantize {
   }
 
   static void run(const Params& params, i64 task) {
-    const CpuTile<Spec> tile(params, task);
+    const CpuTile<Spec> tile(params, locate_tile(params, task));
     const TransposeStrides& from = params.src_strides;
     const f32 inv_scale = params.inv_scale != nullptr ? *params.inv_scale : 1;
     alignas(line_bytes) u8 bytes[Spec::block_m][Spec::block_n];

@@ -210,7 +210,7 @@ struct RaggedTranspose {
 
   RT_FN static void run(const Params& params) {
     pipeline<Spec::num_stages, ragged_tile_bytes(Spec::block_m, Spec::block_n, sizeof(T))>(
-        params.tiles, [&](u64 index) { return Tile(params, index); },
+        params.tiles, [&](u64 index) { return Tile(params, locate_tile(params, index)); },
         [&](const Tile& tile, Shared buffer) { fetch(params, tile, buffer); },
         [&](const Tile& tile, Shared buffer, auto wait) { consume(params, tile, buffer, wait); });
   }

@@ -17,8 +17,7 @@ struct TransposeTile {
   int rows;  // How much of the tile is inside the matrix. The ragged kernel's last tile can have fewer than none.
   int cols;
 
-  RT_FN TransposeTile(const TransposeParams& params, u64 tile) {
-    const TileIndex at = locate_tile(params, tile);
+  RT_FN TransposeTile(const TransposeParams& params, const TileIndex& at) {
     const i64 first_col = at.across * Spec::block_n;
     first_row = at.down * Spec::block_m;
     rows = static_cast<int>(min<i64>(params.m - first_row, Spec::block_m));

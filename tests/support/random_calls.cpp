@@ -57,6 +57,7 @@ Placement random_placement(const Problem& closed, Random& random) {
   const Layout layout = closed.layout.value_or(Layout::dense);
   for (int at = 0; const Operand& operand : closed.op->operands) {
     Tensor& tensor = placement.call.tensors[at];
+    if (operand.as_arranged) placement.offsets[at] = 0;
     if (tensor.given() && !operand.as_arranged) {
       if (!random.one_in(3)) scatter(tensor, operand, layout, random);
       const bool aligned = layout == Layout::dense || random.one_in(3);

@@ -63,6 +63,10 @@ class CudaExecutor final : public Executor {
   }
 
   void launch(const Function& function, const Plan& plan, const Launch& options) override {
+    for (const auto& [place, fields] : plan.descriptors()) {
+      if (const int status = driver_.try_encode(fields, place); status != 0)
+        driver_.fail_in("cuTensorMapEncodeTiled", status);
+    }
     const BlockShape& block = plan.block;
     std::array<CudaLaunchAttribute, 2> attributes;  // NOLINT(*-member-init): only the first `count` are read.
     unsigned count = 0;

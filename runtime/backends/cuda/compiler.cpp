@@ -55,7 +55,8 @@ Target cuda_target(std::string_view arch) {
           .max_blocks = INT32_MAX,
           .has_pdl = hopper,
           .has_clusters = hopper,
-          .has_bulk_copy = hopper};
+          .has_bulk_copy = hopper,
+          .rewrites_descriptors = capability == 90};
 }
 
 const Rtc& CudaCompiler::nvrtc() {

@@ -20,6 +20,16 @@ void CudaDriver::fail_in(const char* name, int status) const {
                 : "");
 }
 
+int CudaDriver::try_encode(const DescriptorFields& fields, void* descriptor) const {
+  constexpr std::array<u32, DescriptorFields::max_rank> every_element{1, 1, 1, 1, 1};
+  constexpr int no_interleave = 0;
+  constexpr int fetch_128_bytes = 2;
+  return encode_.unchecked(descriptor, static_cast<int>(fields.element), fields.rank, fields.address,
+                           fields.sizes.data(), &fields.strides[1], fields.box.data(), every_element.data(),
+                           no_interleave, ceil_log2(fields.swizzle_bytes / 16), fetch_128_bytes,
+                           fields.fill_nan ? 1 : 0);
+}
+
 std::string CudaDriver::version() const {
   int number = 0;
   driver_version.unchecked(&number);

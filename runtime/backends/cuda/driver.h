@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backends/gpu/driver.h"
+#include "core/descriptor.h"
 
 namespace rtk {
 
@@ -41,6 +42,9 @@ class CudaDriver final : public GpuDriver {
   /// As "13.0".
   std::string version() const;
 
+  /// Returns the driver's status.
+  int try_encode(const DescriptorFields& fields, void* descriptor) const;
+
   Entry<Handle, unsigned long long*> context_id{this, "cuCtxGetId"};
   Entry<int*> context_device{this, "cuCtxGetDevice"};
   Entry<Handle> push_context{this, "cuCtxPushCurrent_v2"};
@@ -50,6 +54,8 @@ class CudaDriver final : public GpuDriver {
   Entry<const CudaLaunchConfig*, Handle, void**, void**> launch{this, "cuLaunchKernelEx"};
 
  private:
+  Entry<void*, int, u32, void*, const u64*, const u64*, const u32*, const u32*, int, int, int, int> encode_{
+      this, "cuTensorMapEncodeTiled"};
   Entry<int, const char**> status_name_{this, "cuGetErrorName"};
   Entry<int, const char**> status_text_{this, "cuGetErrorString"};
 };

@@ -1,0 +1,198 @@
+// grouped_transpose.
+//
+// A call shows only its table. So that the op can be tested, timed and tuned like any other, a problem also has the
+// shape of a typical matrix, and an arranged call has two more tensors, which hold the matrices that its table names.
+#include "base/random.h"
+#include "core/extent.h"
+#include "core/floats.h"
+#include "ops/common.h"
+#include "ops/ops.h"
+#include "ops/transpose_kernels.h"
+
+namespace rtk {
+namespace {
+
+using device::GroupedEntry;
+using Kind = Field::Kind;
+using Role = Operand::Role;
+
+constexpr i64 typical_side = 1024;
+constexpr i64 entry_words = sizeof(GroupedEntry) / sizeof(i64);
+constexpr i64 block_workspace_bytes = 2 * sizeof(device::Descriptor);
+constexpr i64 arranged_blocks = 1024;
+constexpr i64 cpu_tasks = 256;
+constexpr int rounds_of_blocks = 4;  // More blocks than fit at once even out multiprocessors of different speeds.
+
+enum : u8 { dtype_field, count_field, m_field, n_field, workspace_field, uneven_field };
+constexpr Field problem_fields[] = {{"dtype", Kind::dtype},          {"count", Kind::size},
+                                    {"m", Kind::size, typical_side}, {"n", Kind::size, typical_side},
+                                    {"workspace", Kind::flag, 0},    {"uneven", Kind::flag, 0}};
+
+enum : u8 { table_operand, workspace_operand, sources_operand, destinations_operand };
+constexpr Operand op_operands[] = {{.name = "table", .as_arranged = true},
+                                   {.name = "workspace", .role = Role::scratch, .optional = true, .as_arranged = true},
+                                   {.name = "sources", .optional = true},
+                                   {.name = "destinations", .role = Role::output, .optional = true}};
+
+struct Traits {
+  DType dtype;
+  int has_workspace;
+};
+
+bool can_use_tma(const Traits& traits, const Target& target) {
+  return traits.has_workspace != 0 && target.rewrites_descriptors;
+}
+
+class GroupedTranspose final : public Op {
+ public:
+  GroupedTranspose() : Op({"grouped_transpose", 1, problem_fields, op_operands, true}) {}
+
+  Problem describe(const Call& call) const override {
+    const Tensor& table = call.tensors[table_operand];
+    if (table.dtype != DType::i64 || table.rank() != 2 || table.shape[1] != entry_words ||
+        (table.shape[0] > 1 && table.strides[0] != entry_words)) {
+      refuse("table is ", table.dtype, " of shape ", table.shape, "; it should be contiguous i64 of shape [count, ",
+             entry_words, ']');
+    }
+    const Tensor& workspace = call.tensors[workspace_operand];
+    if (workspace.given() &&
+        (workspace.rank() != 1 || workspace.shape[0] * size_of(workspace.dtype) < block_workspace_bytes ||
+         address_of(workspace.data) % alignof(device::Descriptor) != 0)) {
+      refuse("workspace should be a vector of at least ", block_workspace_bytes, " bytes, aligned to ",
+             alignof(device::Descriptor));
+    }
+    Problem problem = call.options;
+    problem[count_field] = table.shape[0];
+    problem[workspace_field] = workspace.given() ? 1 : 0;
+    problem.layout = Layout::dense;
+    return problem;
+  }
+
+  void check(const Problem& problem) const override {
+    const auto dtype = static_cast<DType>(problem[dtype_field]);
+    if (size_of(dtype) == 0) refuse("dtype is ", dtype, "; it should be the type of the matrices' elements");
+    check_config(*this, problem.config, size_of(dtype));
+  }
+
+  Variant classify(const Problem& problem, const Target& /*target*/) const override {
+    return Variant::of(
+        Traits{bytes_type(size_of(problem.dtype(dtype_field))), static_cast<int>(problem[workspace_field])});
+  }
+
+  void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
+    auto& params = plan.emplace<device::GroupedParams>();
+    params.table = static_cast<const GroupedEntry*>(call.tensors[table_operand].data);
+    params.count = call.tensors[table_operand].shape[0];
+    const i64 wanted = i64{rounds_of_blocks} * kernel.function.blocks_per_multiprocessor * target.multiprocessors;
+    plan.blocks = params.tasks = target.is_gpu() ? blocks_for(wanted, target, max_sms) : cpu_tasks;
+    if (const char* x = getenv("X_TRIPS"); x && *x) plan.blocks = wanted / rounds_of_blocks * atoi(x);
+    if (kernel.config.tma <= 0) return;
+
+    const Tensor& workspace = call.tensors[workspace_operand];
+    params.workspace = static_cast<device::Descriptor*>(workspace.data);
+    plan.blocks = std::min(plan.blocks, span_bytes(workspace) / block_workspace_bytes);
+    // The kernel replaces all of these patterns but their types and boxes.
+    const Tensor pattern{workspace.data, kernel.variant.as<Traits>().dtype, {typical_side, typical_side}, Device{}};
+    describe_transpose_maps(pattern, pattern, kernel.config, false, plan, params.src, params.dst);
+  }
+
+  Variant general(const Problem& problem, const Target& target) const override { return classify(problem, target); }
+
+  std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
+    const auto traits = variant.as<Traits>();
+    const int size = size_of(traits.dtype);
+    if (!target.is_gpu()) return {{512 / size, 128}};
+    std::vector<Config> configs{
+        {size == 1 ? 128 : 64, (size == 1 ? 128 : 256) / size, 256 / target.wave_size, 1, 0, -1}};
+    if (can_use_tma(traits, target)) configs.push_back(overlay({.tma = 1}, configs.front()));
+    return configs;
+  }
+
+  Instance instantiate(const Variant& variant, const Config& wanted, const Target& target) const override {
+    const auto traits = variant.as<Traits>();
+    const int size = size_of(traits.dtype);
+    const bool tma = wanted.tma > 0 && can_use_tma(traits, target);
+    Config config = fit_block(wanted, target);
+    const auto bytes = [&](const Config& tile) {
+      if (!target.is_gpu()) return (tile.block_m * size + 64) * tile.block_n;
+      return device::grouped_list_offset(tile.block_m, tile.block_n, size, tma) + tile.num_warps * target.wave_size * 8;
+    };
+    config = tma ? fit_tma_tile(config, size)
+                 : fit_tile(config, vector_bytes / size, target.is_gpu() ? target.shared_bytes : 96 << 10, bytes);
+    config.num_stages = std::min(config.num_stages, 1);
+
+    const std::string entry_point = cat(name, "_b", 8 * size, tma ? "_tma" : "", name_suffix(config));
+    Spec spec;
+    spec.type("T", cat('u', 8 * size)).flag("accumulate", false).flag("streaming", false).flag("tma", tma);
+    spec.constant("block_m", config.block_m)
+        .constant("block_n", config.block_n)
+        .constant("num_warps", config.num_warps);
+    if (!target.is_gpu())
+      return {config, entry_point, spec.instantiate("transpose/grouped_cpu.h", "GroupedTranspose", entry_point)};
+    return {config,
+            entry_point,
+            spec.instantiate("transpose/grouped.cuh", "GroupedTranspose", entry_point),
+            {config.num_warps * target.wave_size, bytes(config)}};
+  }
+
+  Call arrange(const Problem& problem) const override {
+    const Dims shape{problem[count_field], problem[m_field], problem[n_field]};
+    const DType dtype = problem.dtype(dtype_field);
+    return {problem,
+            {unplaced(DType::i64, {shape[0], entry_words}),
+             problem[workspace_field] != 0 ? unplaced(DType::u8, {arranged_blocks * block_workspace_bytes}) : Tensor{},
+             unplaced(dtype, shape), unplaced(dtype, transposed(shape))}};
+  }
+
+  /// Each matrix has a place of the problem's shape. If `uneven`, it takes only a corner of it, which may be empty.
+  int fix_inputs(const Call& on_host, const Call& placed) const override {
+    const Tensor& src = placed.tensors[sources_operand];
+    const Tensor& dst = placed.tensors[destinations_operand];
+    const int size = size_of(src.dtype);
+    Random random(src.shape[0]);
+    for (i64 at = 0; at < src.shape[0]; ++at) {
+      const i64 unit = random.one_in(3) ? 1 : vector_bytes;
+      const auto side = [&](i64 most) {
+        return placed.options[uneven_field] != 0 ? random.between(0, most / unit) * unit : most;
+      };
+      static_cast<GroupedEntry*>(on_host.tensors[table_operand].data)[at] = {
+          static_cast<const u8*>(src.data) + at * src.strides[0] * size,
+          static_cast<u8*>(dst.data) + at * dst.strides[0] * size,
+          side(src.shape[1]),
+          side(src.shape[2]),
+          src.strides[1],
+          dst.strides[1]};
+    }
+    return table_operand;
+  }
+
+  void reference(const Call& call) const override {
+    const Tensor& table = call.tensors[table_operand];
+    const DType dtype = call.options.dtype(dtype_field);
+    for (const GroupedEntry& entry : std::span(static_cast<const GroupedEntry*>(table.data), table.shape[0])) {
+      const Tensor src{entry.src, dtype, {entry.m, entry.n}, Device{}};
+      const Tensor dst{entry.dst, dtype, {entry.n, entry.m}, Device{}};
+      for_each_element({1, entry.m, entry.n}, [&](i64 /*batch*/, i64 i, i64 j) {
+        store_bits(dst, j * entry.dst_stride + i, load_bits(src, i * entry.src_stride + j));
+      });
+    }
+  }
+
+  std::vector<std::string> samples() const override {
+    return {"dtype=bf16 count=16 m=2048 n=2048 workspace=true",
+            "dtype=e4m3 count=64 m=1024 n=1024 workspace=true uneven=true"};
+  }
+};
+
+}  // namespace
+
+const Op& grouped_transpose_op() {
+  static const GroupedTranspose op;
+  return op;
+}
+
+Problem grouped_transpose_options(DType dtype) {
+  return {&grouped_transpose_op(), {as_field(dtype), 0, typical_side, typical_side}};
+}
+
+}  // namespace rtk

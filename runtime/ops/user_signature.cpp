@@ -1,0 +1,180 @@
+#include "ops/user_signature.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/text.h"
+
+namespace rtk {
+namespace {
+
+using Kind = UserArgument::Kind;
+
+// The last four are in the order of TensorMapUse.
+constexpr std::string_view roles[] = {"in", "out", "inout", "load", "multicast_load", "store", "reduce"};
+constexpr int first_map_role = 3;
+constexpr std::string_view map_options[] = {"tile", "swizzle", "multicast", "fill_nan", "rewritable", "internal_type"};
+constexpr std::string_view reserved[] = {"layout", "aligned", "threads", "max_sms", "multiprocessors", "wave_size"};
+
+class Parser {
+ public:
+  explicit Parser(UserSignature& signature) : signature_(signature) {}
+
+  void parse(std::string_view line) {
+    const std::size_t colon = line.find(':');
+    if (colon == std::string_view::npos) refuse("it should be 'name: kind'");
+    UserArgument argument{std::string(trim(line.substr(0, colon)))};
+    check_new(argument.name);
+    const std::string_view rest = trim(line.substr(colon + 1));
+    if (rest == "const") {
+      argument.kind = Kind::constant;
+      argument.type = field(argument.name, Field::Kind::integer);
+    } else if (rest.find('[') == std::string_view::npos) {
+      parse_scalar(rest, argument);
+    } else {
+      parse_tensor(rest, argument);
+    }
+    signature_.arguments.push_back(std::move(argument));
+  }
+
+ private:
+  void check_new(std::string_view name) const {
+    check_identifier("the name", name);
+    if (std::ranges::count(signature_.arguments, name, &UserArgument::name) +
+            std::ranges::count(signature_.fields, name, &Field::name) >
+        0) {
+      refuse(quote(name), " is already the name of something else");
+    }
+    if (std::ranges::count(reserved, name) > 0 || config_member(name) != nullptr) refuse(quote(name), " is reserved");
+  }
+
+  static int Config::* config_member(std::string_view name) {
+    for (const auto& [known, member] : config_fields) {
+      if (name == known) return member;
+    }
+    return nullptr;
+  }
+
+  /// Finds a field, or adds it.
+  Term field(std::string_view name, Field::Kind kind) {
+    std::vector<Field>& fields = signature_.fields;
+    const auto found = std::ranges::find(fields, name, &Field::name);
+    const auto position = static_cast<int>(found - fields.begin());
+    if (found == fields.end() || found->kind != kind) {
+      check_new(name);
+      fields.push_back({signature_.names.emplace_back(name), kind});
+    }
+    return {.field = position};
+  }
+
+  Term number(std::string_view text, bool in_shape) {
+    text = trim(text);
+    if (const std::optional<i64> value = parse_integer(text)) {
+      if (*value < 1 || *value > INT32_MAX) refuse(quote(text), " should be positive");
+      return {*value};
+    }
+    if (in_shape) return field(text, Field::Kind::size);
+    if (const auto member = config_member(text)) return {.member = member};
+    const auto found = std::ranges::find(signature_.fields, text, &Field::name);
+    if (found == signature_.fields.end() || found->kind == Field::Kind::dtype) {
+      refuse(quote(text), " should be a number, a field of the config, or an earlier size or constant");
+    }
+    return field(text, found->kind);
+  }
+
+  Term type(std::string_view text) {
+    try {
+      return {as_field(parse_dtype(text))};
+    } catch (const Error&) {
+      return field(text, Field::Kind::dtype);
+    }
+  }
+
+  static void parse_scalar(std::string_view text, UserArgument& argument) {
+    const std::vector<std::string_view> sides = split(text, '=');
+    constexpr std::string_view names[] = {"i32", "i64", "f32", "f64"};
+    argument.type = {as_field(parse_dtype(names[index_of("scalar type", trim(sides[0]), names)]))};
+    if (sides.size() == 1) return;
+    const std::string_view value = trim(sides[1]);
+    const auto [end, error] = std::from_chars(value.begin(), value.end(), argument.example);
+    if (sides.size() > 2 || error != std::errc{} || end != value.end() || !(std::abs(argument.example) <= INT32_MAX)) {
+      refuse(quote(value), " should be a number of ordinary size");
+    }
+  }
+
+  void parse_tensor(std::string_view text, UserArgument& argument) {
+    const std::size_t blank = text.find(' '), open = text.find('['), close = text.find(']');
+    if (blank > open || close == std::string_view::npos || close < open)
+      refuse("a tensor should be like 'in dtype[m, n]'");
+    const int role = index_of("role", text.substr(0, blank), roles);
+    argument.kind = role < first_map_role ? Kind::pointer : Kind::map;
+    argument.type = type(trim(text.substr(blank, open - blank)));
+    for (const std::string_view size : split(text.substr(open + 1, close - open - 1), ','))
+      argument.shape.push_back(number(size, true));
+    if (argument.shape.size() > Dims::max_rank) refuse("a tensor has at most ", Dims::max_rank, " axes");
+
+    using Role = Operand::Role;
+    constexpr Role of_role[] = {Role::input, Role::output, Role::updated, Role::input,
+                                Role::input, Role::output, Role::updated};
+    argument.operand = static_cast<int>(signature_.operands.size());
+    signature_.operands.push_back(
+        {.name = signature_.names.emplace_back(argument.name), .role = of_role[role], .as_arranged = true});
+    if (argument.kind == Kind::map) argument.map.use = static_cast<TensorMapUse>(role - first_map_role);
+    if (argument.map.use == TensorMapUse::multicast_load) argument.multicast = {.member = &Config::num_ctas};
+    for (const std::string_view word : split(text.substr(close + 1), ' ')) {
+      if (word.empty()) continue;
+      if (argument.kind != Kind::map) refuse(quote(word), " follows the shape, but only a tensor map has options");
+      parse_map_option(word, argument);
+    }
+  }
+
+  void parse_map_option(std::string_view word, UserArgument& argument) {
+    const std::string_view name = word.substr(0, word.find('='));
+    const std::string_view value = word.substr(std::min(name.size() + 1, word.size()));
+    index_of("option", name, map_options);
+    if (name == "tile") {
+      for (const std::string_view side : split(value, ',')) argument.tile.push_back(number(side, false));
+      if (argument.tile.size() != argument.shape.size()) refuse("the tile needs a side for each axis");
+    }
+    if (name == "swizzle") {
+      constexpr std::string_view spans[] = {"0", "32", "64", "128"};
+      argument.map.swizzle = (16 << index_of("swizzle", value, spans)) / 32 * 32;
+    }
+    if (name == "multicast") argument.multicast = number(value, false);
+    if (name == "internal_type") argument.map.internal_type = parse_dtype(value);
+    argument.map.fill_nan |= name == "fill_nan";
+    argument.map.rewritable |= name == "rewritable";
+  }
+
+  UserSignature& signature_;
+};
+
+}  // namespace
+
+void check_identifier(std::string_view what, std::string_view name) {
+  if (name.empty() || name.size() > 64 || name[0] < 'a' ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string_view::npos) {
+    refuse(what, ' ', quote(name), " should be a lower-case letter followed by letters, digits and _");
+  }
+}
+
+UserSignature::UserSignature(std::string_view text) {
+  Parser parser(*this);
+  for (const std::string_view line : split(text, '\n')) {
+    try {
+      if (!trim(line).empty()) parser.parse(line);
+    } catch (const Error& error) {
+      refuse("in the argument ", quote(trim(line)), ": ", error.what());
+    }
+  }
+  const auto compiled =
+      std::ranges::count_if(fields, [](const Field& field) { return field.kind != Field::Kind::size; });
+  if (operands.empty() || operands.size() > Call::max_operands || arguments.size() > RT_MAX_ARGUMENTS ||
+      fields.size() > Problem::max_fields || compiled > max_compiled_fields) {
+    refuse("a template has 1 to ", Call::max_operands, " tensors among at most ", +RT_MAX_ARGUMENTS,
+           " arguments, and at most ", Problem::max_fields, " sizes, types and constants, of which at most ",
+           max_compiled_fields, " are types and constants");
+  }
+}
+
+}  // namespace rtk

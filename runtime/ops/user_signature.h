@@ -1,0 +1,61 @@
+// The declared arguments of a user's template, one a line. docs/custom-kernels.md gives the grammar.
+//
+//     x: in dtype[m, n]
+//     tiles: load bf16[m, n] tile=block_m,64 swizzle=128
+//     alpha: f32
+//     unroll: const
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "core/call.h"
+#include "core/tensor_map.h"
+
+namespace rtk {
+
+/// A number that is written out, or is a field of the problem or of its config.
+struct Term {
+  i64 number = 0;
+  int field = -1;
+  int Config::* member = nullptr;
+
+  i64 in(const Problem& problem) const {
+    return member != nullptr ? problem.config.*member : field >= 0 ? problem[field] : number;
+  }
+};
+
+struct UserArgument {
+  enum class Kind : u8 { pointer, map, scalar, constant };
+
+  std::string name;
+  Kind kind = Kind::scalar;
+  Term type;  // A DType; for a constant, its value.
+  int operand = -1;
+  std::vector<Term> shape;
+  double example = 1;  // What the tuner passes for a scalar.
+
+  TensorMapOptions map;  // Without its tile and multicast count, which are these.
+  std::vector<Term> tile;
+  Term multicast{1};
+};
+
+/// Holds the names that its fields and operands point to.
+struct UserSignature {
+  explicit UserSignature(std::string_view text);
+  UserSignature(const UserSignature&) = delete;
+  UserSignature& operator=(const UserSignature&) = delete;
+
+  std::deque<std::string> names;
+  std::vector<Field> fields;
+  std::vector<Operand> operands;
+  std::vector<UserArgument> arguments;
+};
+
+inline constexpr int max_compiled_fields = 7;
+
+/// Lower-case letters, digits and `_`, as problem text needs.
+void check_identifier(std::string_view what, std::string_view name);
+
+}  // namespace rtk
