@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "rt/error.h"
 #include "rt/launch.h"
@@ -54,6 +55,7 @@ class CLaunch {
     c_.stream = launch.stream;
     c_.config = &config_;
     c_.pdl = launch.pdl ? 1 : 0;
+    c_.algorithm = static_cast<std::int32_t>(launch.algorithm);
   }
   CLaunch(const CLaunch&) = delete;
   CLaunch& operator=(const CLaunch&) = delete;
@@ -72,6 +74,21 @@ std::string text_from(Function function, Arguments... arguments) {
   check(function(arguments..., &text));
   const std::unique_ptr<char, void (*)(char*)> owner(text, rt_free);
   return text;
+}
+
+/// For callbacks, which no exception may leave: null, or the text of what `body` threw.
+template <typename Body>
+const char* failure_of(const Body& body) noexcept {
+  static thread_local std::array<char, 512> failure;
+  try {
+    body();
+    return nullptr;
+  } catch (const std::exception& error) {
+    failure[std::string_view(error.what()).copy(failure.data(), failure.size() - 1)] = '\0';
+    return failure.data();
+  } catch (...) {
+    return "an exception of unknown type";
+  }
 }
 
 inline const char* or_null(const std::string& text) noexcept { return text.empty() ? nullptr : text.c_str(); }

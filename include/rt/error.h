@@ -19,6 +19,7 @@ enum class ErrorKind : std::int32_t {
   internal = RT_INTERNAL_ERROR,
   frozen = RT_FROZEN,
   cancelled = RT_CANCELLED,
+  timeout = RT_TIMEOUT,
 };
 
 /// Its message names the op, the argument, the value, and what would be accepted.

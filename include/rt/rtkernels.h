@@ -3,6 +3,7 @@
 // The C++ API is an inline layer over rt/rtkernels_c.h, so a host built with another standard library still links.
 #pragma once
 
+#include "rt/communicator.h"
 #include "rt/error.h"
 #include "rt/launch.h"
 #include "rt/ops.h"

@@ -31,8 +31,9 @@ enum {
   RT_IO_ERROR = 5,         /* a file that the caller named cannot be read or written */
   RT_OUT_OF_MEMORY = 6,
   RT_INTERNAL_ERROR = 7,
-  RT_FROZEN = 8,   /* the call would have to compile, load or touch the disk */
-  RT_CANCELLED = 9 /* a callback asked to stop */
+  RT_FROZEN = 8,    /* the call would have to compile, load or touch the disk */
+  RT_CANCELLED = 9, /* a callback asked to stop */
+  RT_TIMEOUT = 10   /* a rank waited in vain for another */
 };
 
 /* The message of this thread's last failure. It stays valid until the thread's next failure. */
@@ -106,7 +107,8 @@ typedef struct rt_launch {
   int32_t max_sms; /* occupy at most this many multiprocessors, or CPU threads */
   void* stream;    /* a CUstream or hipStream_t */
   const rt_config* config;
-  int64_t pdl; /* non-zero: programmatic dependent launch, where the device has it */
+  int32_t pdl;       /* non-zero: programmatic dependent launch, where the device has it */
+  int32_t algorithm; /* of an all-reduce: RT_ONE_SHOT or RT_TWO_SHOT */
 } rt_launch;
 
 /* ---- Ops. `launch` may be NULL. docs/ops.md defines each result. */
@@ -192,6 +194,68 @@ typedef struct rt_grouped_transpose_options {
 RT_API rt_status rt_grouped_transpose(const rt_tensor* table, const rt_grouped_transpose_options* options,
                                       const rt_launch* launch);
 
+/* ---- All-reduce. docs/collectives.md describes it. */
+
+enum { RT_ONE_SHOT = 1, RT_TWO_SHOT = 2, RT_THROUGH_NCCL = 3 };
+enum { RT_NCCL_ON_DEMAND = 0, RT_NCCL_AT_CREATION = 1, RT_NCCL_ALWAYS = 2, RT_NCCL_NEVER = 3 };
+
+typedef struct rt_communicator rt_communicator;
+
+/* Puts every rank's `bytes` bytes into `all`, in rank order. Returns NULL, or why it could not. */
+typedef const char* (*rt_all_gather)(void* user, const void* mine, void* all, size_t bytes);
+
+typedef struct rt_communicator_options {
+  uint32_t struct_size;
+  int32_t rank;
+  int32_t world;
+  int32_t nccl;
+  int64_t capacity; /* the largest payload in bytes that is not to go through NCCL */
+  rt_device device;
+  rt_all_gather all_gather; /* in use, with `user`, for as long as the communicator lives */
+  void* user;
+  void* const* buffers; /* every rank's memory, if the caller has mapped it */
+  int64_t buffer_count;
+  double timeout_seconds;
+} rt_communicator_options;
+
+/* Collective. If it fails on one rank, it fails on all. */
+RT_API rt_status rt_communicator_create(const rt_communicator_options* options, rt_communicator** communicator);
+RT_API void rt_communicator_destroy(rt_communicator* communicator);
+
+/* The size of each of `buffers`, which are aligned to 256. */
+RT_API rt_status rt_communicator_buffer_bytes(int32_t world, int64_t capacity, int64_t* bytes);
+
+/* RT_ONE_SHOT, RT_TWO_SHOT or RT_THROUGH_NCCL */
+RT_API rt_status rt_communicator_path(const rt_communicator* communicator, int64_t bytes, int32_t* path);
+
+/* RT_TIMEOUT if a call has waited in vain for a rank. It does not wait for the device. */
+RT_API rt_status rt_communicator_check(const rt_communicator* communicator);
+
+/* Collective. It makes the communicator usable again, with the same addresses. */
+RT_API rt_status rt_communicator_reset(rt_communicator* communicator);
+
+/* For a template of your own: its argument, and the most blocks that it may have. Either may be NULL. */
+typedef struct rt_lamport_view {
+  uint64_t opaque[12];
+} rt_lamport_view;
+RT_API rt_status rt_communicator_view(const rt_communicator* communicator, rt_lamport_view* view, int32_t* max_blocks);
+
+RT_API rt_status rt_all_reduce(rt_communicator* communicator, const rt_tensor* x, const rt_tensor* out,
+                               const rt_launch* launch);
+
+#define RT_DEFAULT_EPS 1e-6F
+
+typedef struct rt_rmsnorm_options {
+  uint32_t struct_size;
+  float eps; /* taken as it is, even 0; RT_DEFAULT_EPS if the options are NULL */
+  const rt_tensor* q;
+  const rt_tensor* scales;
+} rt_rmsnorm_options;
+
+RT_API rt_status rt_all_reduce_rmsnorm(rt_communicator* communicator, const rt_tensor* x, const rt_tensor* residual,
+                                       const rt_tensor* weight, const rt_tensor* out, const rt_rmsnorm_options* options,
+                                       const rt_launch* launch);
+
 /* ---- Tensor maps. docs/tma.md describes them. */
 
 enum { RT_MAP_LOAD = 0, RT_MAP_MULTICAST_LOAD = 1, RT_MAP_STORE = 2, RT_MAP_REDUCE = 3 };
@@ -259,6 +323,9 @@ typedef struct rt_template_spec {
 /* The template stays registered, and `user` in use, for the life of the process. */
 RT_API rt_status rt_template_register(const rt_template_spec* spec, const rt_template** handle);
 
+/* As the `type` of an argument whose `number` points to an rt_lamport_view. */
+enum { RT_LAMPORT_VIEW = -1 };
+
 /* A number of some type, a tensor, or a tensor with the options of a map. */
 typedef struct rt_argument {
   uint32_t struct_size;
@@ -290,6 +357,7 @@ typedef struct rt_options {
   const char* llvm_plugin_path;
   const char* tuning_file;
   const char* bundle;
+  const char* nccl_path;
 } rt_options;
 
 RT_API rt_status rt_configure(const rt_options* options);

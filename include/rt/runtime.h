@@ -31,6 +31,7 @@ struct Options {
   std::string llvm_plugin_path{};       ///< RTK_LLVM_PLUGIN_PATH
   std::string tuning_file{};            ///< RTK_TUNING_FILE
   std::string bundle{};                 ///< RTK_BUNDLE
+  std::string nccl_path{};              ///< RTK_NCCL_PATH
 };
 
 inline void configure(const Options& options) {
@@ -48,6 +49,7 @@ inline void configure(const Options& options) {
   c.llvm_plugin_path = detail::or_null(options.llvm_plugin_path);
   c.tuning_file = detail::or_null(options.tuning_file);
   c.bundle = detail::or_null(options.bundle);
+  c.nccl_path = detail::or_null(options.nccl_path);
   detail::check(rt_configure(&c));
 }
 

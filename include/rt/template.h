@@ -56,11 +56,12 @@ struct TemplateSpec {
   std::function<Geometry(const Choice&)> geometry{};
 };
 
-/// A tensor, a tensor map or a number, which must outlive it.
+/// A tensor, a tensor map, a communicator's view or a number, which must outlive it.
 class Argument {
  public:
   Argument(const Tensor& tensor) : tensor_(tensor) {}
   Argument(const TensorMap& map) : tensor_(map.tensor()), map_(map.c_options()) {}
+  Argument(const rt_lamport_view& view) : type_(RT_LAMPORT_VIEW), view_(&view) {}
   Argument(float value) : type_(RT_F32), number_{.f32 = value} {}
   Argument(double value) : type_(RT_F64), number_{.f64 = value} {}
 
@@ -73,14 +74,15 @@ class Argument {
         number_{.i64 = static_cast<std::int64_t>(value)} {}
 
   rt_argument to_c() const noexcept {
-    return {sizeof(rt_argument), type_, &number_, tensor_ ? static_cast<const rt_tensor*>(*tensor_) : nullptr,
-            map_ ? &*map_ : nullptr};
+    return {sizeof(rt_argument), type_, view_ != nullptr ? static_cast<const void*>(view_) : &number_,
+            tensor_ ? static_cast<const rt_tensor*>(*tensor_) : nullptr, map_ ? &*map_ : nullptr};
   }
 
  private:
   std::optional<detail::CTensor> tensor_;
   std::optional<rt_tensor_map_options> map_;
   rt_dtype type_ = 0;
+  const rt_lamport_view* view_ = nullptr;
   union {
     float f32;
     double f64;
@@ -94,14 +96,10 @@ class Template {
   explicit Template(const TemplateSpec& spec) {
     using Function = std::function<Geometry(const Choice&)>;
     const rt_geometry_function forward = [](void* user, const rt_choice* choice, rt_geometry* geometry) -> const char* {
-      static thread_local std::string failure;
-      try {
+      return detail::failure_of([&] {
         const Geometry made = (*static_cast<Function*>(user))(Choice(*choice));
         *geometry = {made.blocks, made.shared_bytes};
-        return nullptr;
-      } catch (const std::exception& error) {
-        return (failure = error.what()).c_str();
-      }
+      });
     };
     std::string arguments;
     for (const std::string& argument : spec.arguments) arguments += argument + '\n';

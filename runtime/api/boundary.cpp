@@ -19,7 +19,8 @@ thread_local std::string last_error;
 std::vector<const Op*> builtin_ops() {
   return {&transpose_copy_op(), &transpose_add_op(),     &transpose_quantize_op(),
           &hadamard_op(),       &hadamard_quantize_op(), &quantize_op(),
-          &copy_op(),           &reduce_into_op(),       &grouped_transpose_op()};
+          &copy_op(),           &reduce_into_op(),       &grouped_transpose_op(),
+          &all_reduce_op(),     &all_reduce_rmsnorm_op()};
 }
 
 Engine& engine() {
@@ -76,7 +77,8 @@ void read_tensor(const rt_tensor* given, std::string_view name, Tensor& tensor) 
 
 Launch read_launch(const rt_launch* given) {
   const rt_launch c = read_struct(given, "launch");
-  return {c.stream, to_config(read_struct(c.config, "config")), c.max_sms, c.pdl != 0};
+  return {c.stream, to_config(read_struct(c.config, "config")), c.max_sms, c.pdl != 0,
+          static_cast<rt::Algorithm>(c.algorithm)};
 }
 
 Problem read_problem(const char* text) { return parse_problem(non_null(text, "problem"), engine().ops()); }

@@ -66,6 +66,16 @@ inline Config to_config(const rt_config& c) {
 void read_tensor(const rt_tensor* given, std::string_view name, Tensor& tensor);
 Launch read_launch(const rt_launch* given);
 
+inline Call read_call(const Problem& options, std::initializer_list<const rt_tensor*> tensors, const Launch& launch) {
+  Call call{options};
+  call.options.config = launch.config;
+  for (int at = 0; const rt_tensor* tensor : tensors) {
+    read_tensor(tensor, options.op->operands[at].name, call.tensors[at]);
+    ++at;
+  }
+  return call;
+}
+
 Problem read_problem(const char* text);
 
 /// For the caller to release with rt_free.

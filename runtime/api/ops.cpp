@@ -9,13 +9,7 @@ namespace {
 
 void run(const Problem& options, std::initializer_list<const rt_tensor*> tensors, const rt_launch* given) {
   const Launch launch = read_launch(given);
-  Call call{options};
-  call.options.config = launch.config;
-  for (int at = 0; const rt_tensor* tensor : tensors) {
-    read_tensor(tensor, options.op->operands[at].name, call.tensors[at]);
-    ++at;
-  }
-  engine().run(call, launch);
+  engine().run(read_call(options, tensors, launch), launch);
 }
 
 Problem with_arguments(const Op& op, const HadamardArguments& arguments) {

@@ -5,6 +5,8 @@
 #include "api/boundary.h"
 #include "base/stopwatch.h"
 #include "cache/disk_cache.h"
+#include "comm/local_ranks.h"
+#include "core/extent.h"
 #include "engine/timer.h"
 #include "engine/trial.h"
 #include "engine/warm_up.h"
@@ -71,11 +73,53 @@ Json info() {
   return json;
 }
 
+void note_verdict(Json& json, const std::optional<std::string>& mismatch) {
+  json["ok"] = !mismatch;
+  if (mismatch) json["mismatch"] = *mismatch;
+}
+
+void note_speed(Json& json, double us, Timer& timer, u64 context, int repeats) {
+  const double copy_us = timer.ceiling(stream_op(), context, repeats);
+  json.update({{"us", rounded(us)},
+               {"gb_per_s", rounded(static_cast<double>(timer.bytes()) / us / 1e3)},
+               {"copy_us", rounded(copy_us)},
+               {"fraction_of_copy", rounded(copy_us / us)}});
+}
+
+/// The ranks are threads, and streams of the one device.
+Json run_collective(const Problem& problem, Device device, bool check) {
+  const i64 world = problem[collective_world];
+  if (world > rt::device::max_ranks)
+    problem.op->refuse("world is ", world, "; one device can stand in for at most ", rt::device::max_ranks, " ranks");
+  const i64 bytes = span_bytes(Placement(problem).call.tensors[0]);
+  const rt::Stats before = engine().stats();
+  const Stopwatch set_up;
+  LocalRanks ranks(engine(), {.world = static_cast<int>(world),
+                              .capacity = std::max(bytes, payload_vectors(problem) * vector_bytes),
+                              .device = device,
+                              .nccl = NcclUse::never});
+  const bool one_shot = ranks[0].path(bytes, static_cast<Algorithm>(problem[collective_algorithm])) == Path::one_shot;
+  Json json{{"ready_ms", rounded(set_up.milliseconds())},
+            {"compiled", engine().stats().compiles - before.compiles},
+            {"config", one_shot ? "algorithm=one_shot" : "algorithm=two_shot"}};
+  if (check) note_verdict(json, ranks.mismatch(problem, 1));
+  const double us = ranks.time(problem, cpu_repeats);
+  Executor& executor = engine().executor(device);
+  const ContextScope context(executor);
+  Timer timer(engine(), executor, problem);
+  note_speed(json, us, timer, context.id(), cpu_repeats);
+  return json;
+}
+
 Json run(const Problem& problem, Device device, bool check) {
   Executor& executor = engine().executor(device);
   Json json{{"problem", cat(problem)}, {"device", cat(device)}, {"model", executor.target().model}, {"ok", nullptr}};
   if (problem.is_empty()) {
     json.update({{"ok", true}, {"compiled", 0}, {"config", ""}, {"us", 0}, {"fraction_of_copy", nullptr}});
+    return json;
+  }
+  if (problem.op->is_collective) {
+    json.update(run_collective(problem, device, check));
     return json;
   }
   const ContextScope context(executor);
@@ -89,18 +133,12 @@ Json run(const Problem& problem, Device device, bool check) {
   if (check && problem.op->has_reference) {
     Trial trial(executor, Placement(problem), 1, Fill::ordinary);
     engine().run(trial.call(), {.stream = trial.stream()});
-    const std::optional<std::string> mismatch = trial.mismatch();
-    json["ok"] = !mismatch;
-    if (mismatch) json["mismatch"] = *mismatch;
+    note_verdict(json, trial.mismatch());
   }
 
   const int repeats = executor.target().is_gpu() ? gpu_repeats : cpu_repeats;
   const double us = median(timer.time(kernel, repeats));
-  const double copy_us = timer.ceiling(stream_op(), context.id(), repeats);
-  json.update({{"us", rounded(us)},
-               {"gb_per_s", rounded(static_cast<double>(timer.bytes()) / us / 1e3)},
-               {"copy_us", rounded(copy_us)},
-               {"fraction_of_copy", rounded(copy_us / us)}});
+  note_speed(json, us, timer, context.id(), repeats);
   return json;
 }
 

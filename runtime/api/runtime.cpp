@@ -39,6 +39,7 @@ rt_status rt_configure(const rt_options* options) {
       take(settings.cache_dir, c.cache_dir);
       take(settings.tuning_file, c.tuning_file);
       take(settings.bundle, c.bundle);
+      take(settings.nccl_path, c.nccl_path);
       take(settings.cuda_driver_path, c.cuda_driver_path);
       take(settings.nvrtc_path, c.nvrtc_path);
       take(settings.hip_runtime_path, c.hip_runtime_path);

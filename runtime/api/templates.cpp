@@ -29,14 +29,20 @@ Struct read_element(const Struct* array, int index, std::string_view name) {
 
 void read_argument(const Op& op, const UserArgument& declared, const rt_argument& given, Call& call, UserValue& value) {
   const auto type = static_cast<DType>(given.type);
-  if ((declared.operand >= 0) != (given.tensor != nullptr) || (given.map != nullptr && declared.kind != Kind::map)) {
-    constexpr std::string_view kinds[] = {"a tensor", "a tensor or a tensor map", "a number", "an integer"};
+  if ((declared.operand >= 0) != (given.tensor != nullptr) || (given.map != nullptr && declared.kind != Kind::map) ||
+      (declared.kind == Kind::lamport) != (given.type == RT_LAMPORT_VIEW)) {
+    constexpr std::string_view kinds[] = {"a tensor", "a tensor or a tensor map", "a number", "an integer",
+                                          "a communicator's view"};
     op.refuse(declared.name, " should be ", kinds[static_cast<int>(declared.kind)]);
   }
   if (declared.operand >= 0) {
     read_tensor(given.tensor, declared.name, call.tensors[declared.operand]);
     value.has_map = given.map != nullptr;
     if (value.has_map) value.map = read_map_options(given.map);
+    return;
+  }
+  if (declared.kind == Kind::lamport) {
+    value.view = non_null(given.number, declared.name);
     return;
   }
   const auto wanted = static_cast<DType>(declared.type.number);

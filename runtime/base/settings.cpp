@@ -80,6 +80,7 @@ Settings settings_from_environment() {
   values.nvrtc_path = variable("RTK_NVRTC_PATH");
   values.hip_runtime_path = variable("RTK_HIP_RUNTIME_PATH");
   values.hiprtc_path = variable("RTK_HIPRTC_PATH");
+  values.nccl_path = variable("RTK_NCCL_PATH");
   values.llvm_plugin_path = variable("RTK_LLVM_PLUGIN_PATH");
   return values;
 }

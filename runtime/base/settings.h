@@ -25,6 +25,7 @@ struct Settings {
   std::string hip_runtime_path;
   std::string hiprtc_path;
   std::string llvm_plugin_path;
+  std::string nccl_path;
 };
 
 /// Defaults, overridden by the environment. A variable with a bad value is an error that names it.

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/fabric.h"
 #include "core/kernel.h"
 #include "core/target.h"
 
@@ -55,7 +56,9 @@ class Workbench {
   virtual void copy(void* to, const void* from, i64 bytes) = 0;
 
   /// The device time, in microseconds, of each of `repeats` runs of what `enqueue` puts on the stream.
-  virtual std::vector<double> time(const std::function<void()>& enqueue, int repeats) = 0;
+  /// `meet` is called just before the first run and just after the last, for ranks that must start and end together.
+  using Action = std::function<void()>;
+  virtual std::vector<double> time(const Action& enqueue, int repeats, const Action& meet) = 0;
 };
 
 /// One device.
@@ -83,6 +86,7 @@ class Executor {
   virtual void launch(const Function& function, const Plan& plan, const Launch& options) = 0;
 
   virtual std::unique_ptr<Workbench> workbench() = 0;
+  virtual std::unique_ptr<Fabric> fabric() = 0;
 };
 
 /// Leaves the thread's current context as it found it.

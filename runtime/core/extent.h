@@ -25,6 +25,10 @@ i64 span_bytes(const Tensor& tensor);
 
 bool is_same_view(const Tensor& a, const Tensor& b);
 
+inline bool is_contiguous(const Tensor& tensor) {
+  return is_same_view(tensor, {tensor.data, tensor.dtype, tensor.shape, tensor.device});
+}
+
 /// Exact, so two column slices of one matrix do not overlap. Strides so entangled that the search would take more
 /// than about a millisecond count as overlapping.
 bool overlap(const Tensor& a, const Tensor& b);

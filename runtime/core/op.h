@@ -24,8 +24,9 @@ struct Signature {
   int revision = 1;  // Raise it when a config comes to mean something else, to retire the op's tuning records.
   std::span<const Field> fields;
   std::span<const Operand> operands;
-  bool moves_bytes = false;   // Even NaN payloads are part of the result.
-  bool has_reference = true;  // Otherwise the default config's result stands in for it.
+  bool moves_bytes = false;    // Even NaN payloads are part of the result.
+  bool has_reference = true;   // Otherwise the default config's result stands in for it.
+  bool is_collective = false;  // It is called through a communicator.
 };
 
 class Op : public Signature {

@@ -156,6 +156,7 @@ TuneOutcome autotune(Engine& engine, const Problem& problem, Device device, doub
   Engine::require(Gate::Pass(engine.gate()), "tune");
   const Op& op = *problem.op;
   Problem closed = problem.closed();
+  if (op.is_collective) op.refuse("it has one config, so that ranks cannot disagree; there is nothing to tune");
   if (closed.is_empty()) op.refuse("an empty problem launches nothing, so there is nothing to tune");
   if (!std::isfinite(seconds) || seconds <= 0) op.refuse("the time budget should be a positive number of seconds");
 

@@ -77,7 +77,7 @@ std::vector<double> Timer::time_each(const std::function<void(std::size_t)>& cal
       [&] {
         for (i64 at = 0; at < calls; ++at) call(at % sets_.size());
       },
-      repeats);
+      repeats, [] {});
   for (double& time : times) time /= static_cast<double>(calls);
   return times;
 }

@@ -21,6 +21,7 @@ class Trial {
   Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill, const Edit& edit = {});
 
   const Call& call() const { return on_device_; }
+  Workbench& workbench() { return *workbench_; }
   void* stream() { return workbench_->stream(); }
 
   /// Puts the outputs back as they were at the start.

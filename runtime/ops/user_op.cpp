@@ -1,6 +1,7 @@
 #include "ops/user_op.h"
 
 #include "base/hash.h"
+#include "common/lamport_layout.h"
 #include "core/extent.h"
 #include "ops/common.h"
 
@@ -82,7 +83,7 @@ class Registered final : private Parts, public UserOp {
         refuse(argument.name, " is ", tensor.dtype, tensor.shape, "; it should be ", type, shape);
       }
       if (argument.kind != Kind::pointer) continue;
-      if (!is_empty(tensor) && !is_same_view(tensor, {tensor.data, tensor.dtype, tensor.shape, tensor.device})) {
+      if (!is_empty(tensor) && !is_contiguous(tensor)) {
         refuse(argument.name, " has strides ", tensor.strides, "; it should be contiguous");
       }
       problem.layout = std::max(*problem.layout, layout_of(tensor));
@@ -118,6 +119,10 @@ class Registered final : private Parts, public UserOp {
       const UserValue* const value = values != nullptr ? &values[at++] : nullptr;
       if (argument.kind == Kind::pointer) plan.append(call.tensors[argument.operand].data);
       if (argument.kind == Kind::scalar) append_scalar(argument, value, plan);
+      if (argument.kind == Kind::lamport) {
+        if (value == nullptr) refuse("it takes a communicator, so it can be run only by its own launch");
+        plan.append(*static_cast<const device::LamportView*>(value->view));
+      }
       if (argument.kind != Kind::map) continue;
       const DerivedMap map = derive(argument, call.tensors[argument.operand], value, problem);
       plan.describe(plan.append(device::TensorMap{}), map);
@@ -170,13 +175,14 @@ class Registered final : private Parts, public UserOp {
     const std::string_view more = target.is_gpu() ? "" : ", i64 task";
     Spec spec = spec_of(variant.as<Traits>(), config);
     if (target.is_gpu()) spec.member("static constexpr u32 threads = num_warps * wave_size");
+    if (std::ranges::count(arguments(), Kind::lamport, &UserArgument::kind) > 0) spec.flag("polls", true);
     const std::string entry =
         cat("template <typename S>\nstruct Entry : S {\n  RT_FN static void run(const typename S::Params& params", more,
             ") { ", definition.name, "<S>(params", target.is_gpu() ? "" : ", task", "); }\n};\n");
-    Instance instance{
-        config, entry_point,
-        cat("#include \"common/", target.is_gpu() ? "gpu.cuh" : "cpu.h", "\"\n#include \"common/tile_map.h\"\n",
-            spec.instantiate(definition.file, "Entry", entry_point, entry))};
+    Instance instance{config, entry_point,
+                      cat("#include \"common/", target.is_gpu() ? "gpu.cuh" : "cpu.h",
+                          "\"\n#include \"common/tile_map.h\"\n#include \"common/lamport_layout.h\"\n",
+                          spec.instantiate(definition.file, "Entry", entry_point, entry))};
     instance.header = {definition.file, source};
     if (target.is_gpu()) instance.block = {config.num_warps * target.wave_size, target.shared_bytes, config.num_ctas};
     return instance;
@@ -213,7 +219,11 @@ class Registered final : private Parts, public UserOp {
                                                   : cat(static_cast<DType>(argument.type.number));
       if (argument.kind == Kind::pointer)
         type = cat(operands[argument.operand].is_written() ? "" : "const ", type, '*');
-      members += cat("    ", argument.kind == Kind::map ? "TensorMap" : type, ' ', argument.name, ";\n");
+      members += cat("    ",
+                     argument.kind == Kind::map       ? "TensorMap"
+                     : argument.kind == Kind::lamport ? "LamportView"
+                                                      : type,
+                     ' ', argument.name, ";\n");
     }
     return spec.flag("aligned", traits.aligned != 0).member("struct Params {\n", members, "  }");
   }

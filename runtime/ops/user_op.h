@@ -23,6 +23,7 @@ struct UserTemplate {
 /// a call that the library arranged itself.
 struct UserValue {
   u64 bits = 0;
+  const void* view = nullptr;
   bool has_map = false;
   TensorMapOptions map;
 };

@@ -29,6 +29,8 @@ class Parser {
     if (rest == "const") {
       argument.kind = Kind::constant;
       argument.type = field(argument.name, Field::Kind::integer);
+    } else if (rest == "lamport") {
+      argument.kind = Kind::lamport;
     } else if (rest.find('[') == std::string_view::npos) {
       parse_scalar(rest, argument);
     } else {

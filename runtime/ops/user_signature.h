@@ -27,7 +27,7 @@ struct Term {
 };
 
 struct UserArgument {
-  enum class Kind : u8 { pointer, map, scalar, constant };
+  enum class Kind : u8 { pointer, map, scalar, constant, lamport };
 
   std::string name;
   Kind kind = Kind::scalar;

@@ -62,6 +62,15 @@ RT_FN f32 multiply_add(f32 a, f32 b, f32 c) {
 #endif
 }
 
+/// Correctly rounded.
+RT_FN f32 square_root(f32 value) {
+#if defined(__CUDACC_RTC__)
+  return __fsqrt_rn(value);
+#else
+  return __builtin_sqrtf(value);
+#endif
+}
+
 /// max(top, |value|), ignoring a value that is NaN.
 RT_FN f32 max_magnitude(f32 top, f32 value) {
 #if defined(__CUDACC_RTC__)

@@ -81,4 +81,31 @@ RT_FN void finish_streaming() {
 #endif
 }
 
+/// For common/lamport.h. A word is all that has to be atomic.
+namespace platform {
+
+extern "C" int sched_yield();
+extern "C" int clock_gettime(int clock, i64 (*seconds_and_nanoseconds)[2]);
+
+RT_FN Vector load_relaxed(const Vector* from) {
+  return bit_cast<Vector>(Simd<u32, 4>(*reinterpret_cast<const volatile Simd<u32, 4>*>(from)));
+}
+RT_FN void store_relaxed(Vector* to, const Vector& v) {
+  *reinterpret_cast<volatile Simd<u32, 4>*>(to) = bit_cast<Simd<u32, 4>>(v);
+}
+RT_FN u32 count_arrival(u32* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL); }
+
+RT_FN u64 nanoseconds() {
+  constexpr int monotonic = 1;
+  i64 now[2] = {};
+  clock_gettime(monotonic, &now);
+  return now[0] * 1'000'000'000 + now[1];
+}
+
+/// There may be more ranks than cores.
+RT_FN void pause(u32 polls) {
+  if (polls > 32) sched_yield();
+}
+
+}  // namespace platform
 }  // namespace rt::device

@@ -107,12 +107,48 @@ RT_FN void copy_async(u32 offset, const void* from) {
   }
 }
 
-RT_FN void follow_previous_grid() {
+RT_FN void wait_for_previous_grid() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+RT_FN void allow_next_grid() {
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
+
+// For common/lamport.h. Each word of a Vector is atomic, at the scope of the whole system.
+
+RT_FN Vector load_relaxed(const Vector* from) {
+  Vector v;
+  asm volatile("ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+               : "l"(from)
+               : "memory");
+  return v;
+}
+
+RT_FN void store_relaxed(Vector* to, const Vector& v) {
+  asm volatile("st.relaxed.sys.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.word[0]), "r"(v.word[1]),
+               "r"(v.word[2]), "r"(v.word[3])
+               : "memory");
+}
+
+RT_FN u32 count_arrival(u32* counter) {
+  u32 before = 0;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
+  return before;
+}
+
+RT_FN u64 nanoseconds() {
+  u64 now = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+RT_FN void pause(u32 /*polls*/) {}
 
 }  // namespace platform
 

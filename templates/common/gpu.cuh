@@ -129,11 +129,16 @@ RT_FN u32 misalignment(const T* address) {
   return static_cast<u32>(reinterpret_cast<u64>(address)) % bytes / u32{sizeof(T)};
 }
 
+template <typename Kernel>
+concept Polls = Kernel::polls;
+
 /// Under a programmatic dependent launch a kernel starts before the previous one has finished. So every kernel waits
-/// for it before touching memory, and then lets the next one start in the same way.
+/// for it before touching memory, and then lets the next one start in the same way. One that polls does not: the next
+/// one's blocks could take the room that a peer on the same card needs.
 template <typename Kernel>
 RT_FN void run_kernel(const typename Kernel::Params& params) {
-  platform::follow_previous_grid();
+  platform::wait_for_previous_grid();
+  if constexpr (!Polls<Kernel>) platform::allow_next_grid();
   Kernel::run(params);
 }
 

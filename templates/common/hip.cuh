@@ -81,7 +81,39 @@ RT_FN void copy_async(u32 offset, const void* from) {
   *reinterpret_cast<Vector*>(shared_address(offset, sizeof(Vector), true)) = *static_cast<const Vector*>(from);
 }
 
-RT_FN void follow_previous_grid() {}
+RT_FN void wait_for_previous_grid() {}
+RT_FN void allow_next_grid() {}
+
+// For common/lamport.h. The widest atomic access is 8 bytes, and a word is all that the protocol needs.
+
+RT_FN Vector load_relaxed(const Vector* from) {
+  const auto* const halves = reinterpret_cast<const u64*>(from);
+  const u64 both[] = {__hip_atomic_load(halves, __ATOMIC_RELAXED, system_scope),
+                      __hip_atomic_load(halves + 1, __ATOMIC_RELAXED, system_scope)};
+  return bit_cast<Vector>(both);
+}
+
+RT_FN void store_relaxed(Vector* to, const Vector& v) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    __hip_atomic_store(reinterpret_cast<u64*>(to) + half, u64{v.word[2 * half + 1]} << 32 | v.word[2 * half],
+                       __ATOMIC_RELAXED, system_scope);
+  }
+}
+
+RT_FN u32 count_arrival(u32* counter) { return __hip_atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL, device_scope); }
+
+/// The constant clock runs at 100 MHz. Where it is slower, a timeout is only longer.
+RT_FN u64 nanoseconds() {
+#if defined(__GFX9__) || defined(__GFX10__)
+  return __builtin_amdgcn_s_memrealtime() * 10;
+#else
+  constexpr int get_realtime = 0x83;
+  return __builtin_amdgcn_s_sendmsg_rtnl(get_realtime) * 10;
+#endif
+}
+
+RT_FN void pause(u32 /*polls*/) {}
 
 }  // namespace platform
 

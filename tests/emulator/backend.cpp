@@ -61,8 +61,8 @@ class CheckedWorkbench final : public Workbench {
 
   void download(void* to, const void* from, i64 bytes) override { host_->download(to, from, bytes); }
   void copy(void* to, const void* from, i64 bytes) override { upload(to, from, bytes); }
-  std::vector<double> time(const std::function<void()>& enqueue, int repeats) override {
-    return host_->time(enqueue, repeats);
+  std::vector<double> time(const Action& enqueue, int repeats, const Action& meet) override {
+    return host_->time(enqueue, repeats, meet);
   }
 
  private:
@@ -138,6 +138,8 @@ class Emulator final : public Backend, public Executor, public Compiler {
   std::unique_ptr<Workbench> workbench() override {
     return std::make_unique<CheckedWorkbench>(cpu().workbench(), memory_);
   }
+
+  std::unique_ptr<Fabric> fabric() override { return cpu().fabric(); }
 
  private:
   using Loaded = std::pair<Entry, BlockShape>;

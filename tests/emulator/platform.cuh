@@ -60,7 +60,26 @@ template <int reach>
 RT_FN void copy_async(u32 offset, const void* from) {
   hooks->copy_async(offset, from);
 }
-RT_FN void follow_previous_grid() {}
+RT_FN void wait_for_previous_grid() {}
+RT_FN void allow_next_grid() {}
+
+/// A word at a time, so that a receiver can see a part of a Vector.
+RT_FN Vector load_relaxed(const Vector* from) {
+  Vector v;
+  for (int i = 0; i < 4; ++i) v.word[i] = __atomic_load_n(from->word + i, __ATOMIC_RELAXED);
+  return v;
+}
+
+RT_FN void store_relaxed(Vector* to, const Vector& v) {
+  for (int i = 0; i < 4; ++i) {
+    __atomic_store_n(to->word + i, v.word[i], __ATOMIC_RELAXED);
+    if (i == 1) hooks->pause();
+  }
+}
+
+RT_FN u32 count_arrival(u32* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL); }
+RT_FN u64 nanoseconds() { return hooks->nanoseconds(); }
+RT_FN void pause(u32 /*polls*/) { hooks->pause(); }
 
 struct MbarrierState {
   i32 bytes;

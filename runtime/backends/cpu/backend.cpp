@@ -1,5 +1,6 @@
 // The CPU: templates are compiled by clang for this very processor, linked by ORC, and run on the thread pool.
 #include "backends/backends.h"
+#include "backends/cpu/fabric.h"
 #include "backends/cpu/plugin.h"
 #include "backends/cpu/thread_pool.h"
 #include "backends/cpu/workbench.h"
@@ -106,6 +107,7 @@ class CpuExecutor final : public Executor {
   }
 
   std::unique_ptr<Workbench> workbench() override { return make_cpu_workbench(); }
+  std::unique_ptr<Fabric> fabric() override { return make_cpu_fabric(); }
 
  private:
   CpuCompiler& compiler_;

@@ -46,7 +46,7 @@ class CpuWorkbench final : public Workbench {
     run_tasks(task, &whole, ceil_div(bytes, share), num_threads());
   }
 
-  std::vector<double> time(const std::function<void()>& enqueue, int repeats) override {
+  std::vector<double> time(const Action& enqueue, int repeats, const Action& /*meet*/) override {
     enqueue();
     std::vector<double> times(repeats);
     for (double& time : times) {

@@ -5,6 +5,7 @@
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/driver.h"
 #include "backends/gpu/executors.h"
+#include "backends/gpu/fabric.h"
 #include "backends/gpu/workbench.h"
 
 namespace rtk {
@@ -85,6 +86,22 @@ class CudaExecutor final : public Executor {
   }
 
   std::unique_ptr<Workbench> workbench() override { return make_gpu_workbench(driver_); }
+
+  std::unique_ptr<Fabric> fabric() override {
+    Handle context = nullptr;
+    driver_.current_context(&context);
+    const auto enable = [this](u64 peer) {
+      const int status = driver_.enable_peer.unchecked(std::bit_cast<Handle>(peer), 0);
+      if (status != 0 && status != GpuDriver::status_peer_already_enabled)
+        driver_.fail_in("cuCtxEnablePeerAccess", status);
+    };
+    const auto allocate = [this](i64 bytes) {
+      void* memory = nullptr;
+      driver_.allocate(&memory, bytes);
+      return memory;
+    };
+    return make_gpu_fabric(driver_, *this, {address_of(context), enable, allocate});
+  }
 
  private:
   const CudaDriver& driver_;

@@ -46,6 +46,8 @@ class CudaDriver final : public GpuDriver {
   int try_encode(const DescriptorFields& fields, void* descriptor) const;
 
   Entry<Handle, unsigned long long*> context_id{this, "cuCtxGetId"};
+  Entry<Handle*> current_context{this, "cuCtxGetCurrent"};
+  Entry<Handle, unsigned> enable_peer{this, "cuCtxEnablePeerAccess"};
   Entry<int*> context_device{this, "cuCtxGetDevice"};
   Entry<Handle> push_context{this, "cuCtxPushCurrent_v2"};
   Entry<Handle*> pop_context{this, "cuCtxPopCurrent_v2"};

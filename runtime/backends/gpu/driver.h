@@ -4,7 +4,8 @@
 
 #include <cstddef>
 
-#include "backends/gpu/entry.h"
+#include "base/entry.h"
+#include "core/fabric.h"
 
 namespace rtk {
 
@@ -16,6 +17,7 @@ class GpuDriver : public Vendor {
 
  public:
   static constexpr int status_out_of_memory = 2;
+  static constexpr int status_peer_already_enabled = 704;
   static constexpr unsigned stream_non_blocking = 1;
   static constexpr int capture_relaxed = 2;
 
@@ -57,6 +59,21 @@ class GpuDriver : public Vendor {
   Entry<Handle, Handle> launch_graph{this, either("cuGraphLaunch", "hipGraphLaunch")};
   Entry<Handle> destroy_graph{this, either("cuGraphDestroy", "hipGraphDestroy")};
   Entry<Handle> destroy_graph_instance{this, either("cuGraphExecDestroy", "hipGraphExecDestroy")};
+
+  Entry<Handle, Handle> upload_graph{this, either("cuGraphUpload", "hipGraphUpload")};
+
+  // For communicators.
+  Entry<char*, int, int> bus_address{this, either("cuDeviceGetPCIBusId", "hipDeviceGetPCIBusId")};
+  Entry<Fabric::Ticket*, void*> share_memory{this, either("cuIpcGetMemHandle", "hipIpcGetMemHandle")};
+  Entry<void**, Fabric::Ticket, unsigned> open_memory{this, either("cuIpcOpenMemHandle_v2", "hipIpcOpenMemHandle")};
+  Entry<void*> close_memory{this, either("cuIpcCloseMemHandle", "hipIpcCloseMemHandle")};
+  Entry<void**, std::size_t, unsigned> allocate_host{this, either("cuMemHostAlloc", "hipHostMalloc")};
+  Entry<void*> free_host{this, either("cuMemFreeHost", "hipHostFree")};
+  Entry<void*, unsigned, std::size_t, Handle> fill_words{this, either("cuMemsetD32Async", "hipMemsetD32Async")};
+  Entry<> wait_for_device{this, either("cuCtxSynchronize", "hipDeviceSynchronize")};
+  Entry<Handle, Handle, unsigned> wait_for_event{this, either("cuStreamWaitEvent", "hipStreamWaitEvent")};
+  Entry<Handle, int*, unsigned long long*> capture_info{this,
+                                                        either("cuStreamGetCaptureInfo", "hipStreamGetCaptureInfo")};
 
   int attribute(int which, int device) const {
     int value = 0;

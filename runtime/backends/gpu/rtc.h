@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "backends/gpu/entry.h"
+#include "base/entry.h"
 
 namespace rtk {
 

@@ -43,18 +43,22 @@ class GpuWorkbench final : public Workbench {
 
   void copy(void* to, const void* from, i64 bytes) override { driver_.copy(to, from, bytes, stream()); }
 
-  std::vector<double> time(const std::function<void()>& enqueue, int repeats) override {
+  std::vector<double> time(const Action& enqueue, int repeats, const Action& meet) override {
     const Owned graph = capture(enqueue);
     const Owned instance = own(driver_.destroy_graph_instance, driver_.instantiate_graph, graph.get(), 0);
     std::vector<Owned> events;
     events.reserve(repeats + 1);
     for (int i = 0; i <= repeats; ++i) events.push_back(own(driver_.destroy_event, driver_.create_event, 0));
-    // The first replay is not timed. It uploads the graph, and keeps the device busy while the rest are queued.
+    driver_.upload_graph(instance.get(), stream());
+    driver_.wait_for_stream(stream());
+    meet();
+    // The first replay is not timed. It keeps the device busy while the rest are queued.
     for (const Owned& event : events) {
       driver_.launch_graph(instance.get(), stream());
       driver_.record_event(event.get(), stream());
     }
     driver_.wait_for_stream(stream());
+    meet();
 
     std::vector<double> times;
     for (int i = 0; i < repeats; ++i) {

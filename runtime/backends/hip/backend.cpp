@@ -1,6 +1,7 @@
 // AMD devices, through the HIP runtime. HIP has one context for each device, so a device's index stands for it.
 #include "backends/backends.h"
 #include "backends/gpu/executors.h"
+#include "backends/gpu/fabric.h"
 #include "backends/gpu/workbench.h"
 #include "backends/hip/compiler.h"
 
@@ -55,6 +56,21 @@ class HipExecutor final : public Executor {
   }
 
   std::unique_ptr<Workbench> workbench() override { return make_gpu_workbench(runtime_); }
+
+  std::unique_ptr<Fabric> fabric() override {
+    const auto enable = [this](u64 peer) {
+      const int status = runtime_.enable_peer.unchecked(static_cast<int>(peer), 0);
+      if (status != 0 && status != GpuDriver::status_peer_already_enabled)
+        runtime_.fail_in("hipDeviceEnablePeerAccess", status);
+    };
+    // With ordinary memory, a peer's writes are seen only between kernels.
+    const auto allocate = [this](i64 bytes) {
+      void* memory = nullptr;
+      runtime_.allocate_with_flags(&memory, bytes, HipRuntime::memory_uncached);
+      return memory;
+    };
+    return make_gpu_fabric(runtime_, *this, {static_cast<u64>(index_), enable, allocate});
+  }
 
  private:
   const HipRuntime& runtime_;

@@ -20,6 +20,8 @@ class HipRuntime final : public GpuDriver {
   static constexpr int attribute_multiprocessors = 63;
   static constexpr int attribute_shared_bytes = 74;
 
+  static constexpr unsigned memory_uncached = 3;
+
   // The markers in the `extra` argument of a launch.
   static constexpr std::uintptr_t launch_buffer = 1;
   static constexpr std::uintptr_t launch_buffer_size = 2;
@@ -30,6 +32,8 @@ class HipRuntime final : public GpuDriver {
   [[noreturn]] void fail_in(const char* name, int status) const override;
 
   Entry<int*> get_device{this, "hipGetDevice"};
+  Entry<int, unsigned> enable_peer{this, "hipDeviceEnablePeerAccess"};
+  Entry<void**, std::size_t, unsigned> allocate_with_flags{this, "hipExtMallocWithFlags"};
   Entry<int> set_device{this, "hipSetDevice"};
   Entry<HipDeviceProperties*, int> properties{this, "hipGetDevicePropertiesR0600"};
   Entry<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, void**> launch{

@@ -1,0 +1,87 @@
+// The entry points for communicators and their ops.
+#include "api/boundary.h"
+#include "comm/communicator.h"
+#include "ops/ops.h"
+
+namespace rtk {
+namespace {
+
+Communicator& from_handle(const rt_communicator* handle) {
+  return *reinterpret_cast<Communicator*>(const_cast<rt_communicator*>(non_null(handle, "the communicator")));
+}
+
+void run(const rt_communicator* handle, const Op& op, float eps, std::initializer_list<const rt_tensor*> tensors,
+         const rt_launch* given) {
+  const Launch launch = read_launch(given);
+  Call call = read_call(collective_options(op, static_cast<int>(launch.algorithm), eps), tensors, launch);
+  from_handle(handle).run(call, launch);
+}
+
+}  // namespace
+}  // namespace rtk
+
+using namespace rtk;
+
+rt_status rt_communicator_create(const rt_communicator_options* options, rt_communicator** communicator) {
+  return guarded([&] {
+    const auto c = read_struct(non_null(options, "options"), "options");
+    non_null(communicator, "the place for the result");
+    CommunicatorSetup setup{c.rank, c.world, c.capacity,        to_device(c.device),
+                            {},     {},      c.timeout_seconds, static_cast<NcclUse>(c.nccl)};
+    if (c.buffer_count > 0) setup.buffers.assign(non_null(c.buffers, "buffers"), c.buffers + c.buffer_count);
+    if (c.all_gather != nullptr) {
+      setup.all_gather = [c](const void* mine, void* all, std::size_t bytes) {
+        if (const char* const failure = c.all_gather(c.user, mine, all, bytes))
+          fail(ErrorKind::io, "communicator: all_gather failed: ", failure);
+      };
+    }
+    *communicator = reinterpret_cast<rt_communicator*>(new Communicator(engine(), setup));
+  });
+}
+
+void rt_communicator_destroy(rt_communicator* communicator) { delete reinterpret_cast<Communicator*>(communicator); }
+
+rt_status rt_communicator_buffer_bytes(int32_t world, int64_t capacity, int64_t* bytes) {
+  return guarded([&] { *non_null(bytes, "bytes") = Communicator::memory_bytes(world, capacity); });
+}
+
+rt_status rt_communicator_path(const rt_communicator* communicator, int64_t bytes, int32_t* path) {
+  return guarded([&] {
+    if (bytes < 0 || bytes > i64{1} << 60) refuse("communicator: a payload cannot have ", bytes, " bytes");
+    *non_null(path, "path") = static_cast<int>(from_handle(communicator).path(bytes, Algorithm::automatic));
+  });
+}
+
+rt_status rt_communicator_check(const rt_communicator* communicator) {
+  return guarded([&] { from_handle(communicator).check(); });
+}
+
+rt_status rt_communicator_reset(rt_communicator* communicator) {
+  return guarded([&] { from_handle(communicator).reset(); });
+}
+
+rt_status rt_communicator_view(const rt_communicator* communicator, rt_lamport_view* view, int32_t* max_blocks) {
+  return guarded([&] {
+    const Communicator& rank = from_handle(communicator);
+    if (rank.view().world == 0)
+      fail(ErrorKind::unavailable, "communicator: its ranks do not share memory; every call goes through NCCL");
+    static_assert(sizeof(*view) == sizeof(rank.view()));
+    if (view != nullptr) std::memcpy(view, &rank.view(), sizeof(*view));
+    if (max_blocks != nullptr) *max_blocks = rank.max_blocks();
+  });
+}
+
+rt_status rt_all_reduce(rt_communicator* communicator, const rt_tensor* x, const rt_tensor* out,
+                        const rt_launch* launch) {
+  return guarded([&] { run(communicator, all_reduce_op(), 0, {x, out}, launch); });
+}
+
+rt_status rt_all_reduce_rmsnorm(rt_communicator* communicator, const rt_tensor* x, const rt_tensor* residual,
+                                const rt_tensor* weight, const rt_tensor* out, const rt_rmsnorm_options* options,
+                                const rt_launch* launch) {
+  return guarded([&] {
+    const auto c = read_struct(options, "options");
+    run(communicator, all_reduce_rmsnorm_op(), options != nullptr ? c.eps : RT_DEFAULT_EPS,
+        {x, out, residual, weight, c.q, c.scales}, launch);
+  });
+}

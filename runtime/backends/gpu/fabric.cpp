@@ -1,0 +1,120 @@
+#include "backends/gpu/fabric.h"
+
+namespace rtk {
+namespace {
+
+constexpr unsigned lazy_peer_access = 1;
+constexpr unsigned portable_and_mapped = 3;
+constexpr unsigned event_without_timing = 2;
+constexpr int capture_active = 1;
+
+class GpuFabric final : public Fabric {
+ public:
+  GpuFabric(const GpuDriver& driver, Executor& executor, PeerAccess access)
+      : driver_(driver), executor_(executor), access_(std::move(access)) {
+    for (Latest& latest : latest_) {
+      Handle event = nullptr;
+      driver.create_event(&event, event_without_timing);
+      latest.event = own(event, driver.destroy_event);
+    }
+  }
+
+  std::string card() override {
+    std::array<char, 32> address{};
+    driver_.bus_address(address.data(), address.size() - 1, executor_.device().index);
+    return address.data();
+  }
+
+  SharedMemory allocate(i64 bytes) override { return own(access_.allocate(bytes), driver_.free); }
+
+  Ticket share(void* memory) override {
+    Ticket ticket{};
+    driver_.share_memory(&ticket, memory);
+    return ticket;
+  }
+
+  SharedMemory open(const Ticket& ticket, i64 /*bytes*/) override {
+    void* memory = nullptr;
+    driver_.open_memory(&memory, ticket, lazy_peer_access);
+    return own(memory, driver_.close_memory);
+  }
+
+  u64 context() override { return access_.context; }
+
+  void reach(u64 peer_context) override {
+    if (peer_context != access_.context) access_.enable(peer_context);
+  }
+
+  SharedMemory allocate_status() override {
+    void* memory = nullptr;
+    driver_.allocate_host(&memory, sizeof(u32), portable_and_mapped);
+    return own(memory, driver_.free_host);
+  }
+
+  void fill(void* memory, u32 word, i64 bytes) override {
+    const std::unique_ptr<Workbench> bench = executor_.workbench();
+    driver_.fill_words(memory, word, bytes / sizeof(word), bench->stream());
+    driver_.wait_for_stream(bench->stream());
+  }
+
+  void wait_until_idle() override { driver_.wait_for_device(); }
+
+  /// The stream of the previous launch may be gone by now, so each launch leaves an event behind.
+  bool begin(void* stream) override {
+    int status = 0;
+    unsigned long long capture = 0;
+    driver_.capture_info(stream, &status, &capture);
+    capturing_ = status == capture_active;
+    Latest& latest = latest_[capturing_ ? 1 : 0];
+    if (!capturing_) capture = 0;
+    if (latest.recorded && latest.capture == capture &&
+        (latest.stream != stream || address_of(stream) == per_thread_stream)) {
+      driver_.wait_for_event(stream, latest.event.get(), 0);
+    }
+    latest.recorded &= latest.capture == capture;
+    latest.capture = capture;
+    return capturing_;
+  }
+
+  void end(void* stream) override {
+    Latest& latest = latest_[capturing_ ? 1 : 0];
+    driver_.record_event(latest.event.get(), stream);
+    latest.stream = stream;
+    latest.recorded = true;
+  }
+
+ private:
+  static constexpr std::uintptr_t per_thread_stream = 2;  // One handle for a different stream on each thread.
+
+  struct Latest {
+    SharedMemory event;
+    void* stream = nullptr;
+    u64 capture = 0;
+    bool recorded = false;
+  };
+
+  SharedMemory own(void* handle, const Entry<void*>& release) {
+    return {handle, [&executor = executor_, &driver = driver_, &release](void* owned) {
+              try {
+                const ContextScope context(executor);
+                const RelaxedCapture relaxed(driver);
+                release(owned);
+              } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the driver has shut down, and taken it along.
+              }
+            }};
+  }
+
+  const GpuDriver& driver_;
+  Executor& executor_;
+  PeerAccess access_;
+  std::array<Latest, 2> latest_;  // Outside captures, and within one.
+  bool capturing_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Fabric> make_gpu_fabric(const GpuDriver& driver, Executor& executor, PeerAccess access) {
+  return std::make_unique<GpuFabric>(driver, executor, std::move(access));
+}
+
+}  // namespace rtk

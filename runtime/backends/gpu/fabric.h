@@ -1,0 +1,20 @@
+// Ranks on GPUs: peer access within a process, and IPC between processes.
+#pragma once
+
+#include <functional>
+
+#include "backends/gpu/driver.h"
+#include "core/backend.h"
+
+namespace rtk {
+
+/// Where CUDA and HIP differ.
+struct PeerAccess {
+  u64 context;
+  std::function<void(u64 peer_context)> enable;
+  std::function<void*(i64 bytes)> allocate;
+};
+
+std::unique_ptr<Fabric> make_gpu_fabric(const GpuDriver& driver, Executor& executor, PeerAccess access);
+
+}  // namespace rtk

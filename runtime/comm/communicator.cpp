@@ -1,0 +1,133 @@
+// A communicator's calls. setup.cpp has its making.
+#include "comm/communicator.h"
+
+#include <algorithm>
+
+#include "all_reduce/params.h"
+#include "core/extent.h"
+
+namespace rtk {
+namespace {
+
+/// One-shot sends a payload once to each peer, and two-shot twice in all, but waits twice. One-shot is chosen while
+/// what it sends beyond two-shot is at most this.
+constexpr i64 one_shot_excess_bytes = 512 << 10;
+
+/// Marks the communicator as in use by this thread.
+class Exclusive {
+ public:
+  explicit Exclusive(std::atomic<bool>& busy) : busy_(busy) {
+    if (busy.exchange(true, std::memory_order_acquire))
+      refuse(
+          "communicator: another thread is in a call on it; calls must come one at a time, in the same order on every "
+          "rank");
+  }
+  Exclusive(const Exclusive&) = delete;
+  Exclusive& operator=(const Exclusive&) = delete;
+  ~Exclusive() { busy_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool>& busy_;
+};
+
+}  // namespace
+
+Path Communicator::path(i64 bytes, i64 vectors, Algorithm algorithm) const {
+  const i64 world = group_.world();
+  const auto room = static_cast<i64>(extra_.view.buffer_vectors);
+  if (!unreachable_.empty() || bytes > capacity_ || round_up(vectors, world * rt::device::shard_run) > room / 2)
+    return Path::nccl;
+  const bool one_shot_fits = vectors * world <= room;
+  if (algorithm == Algorithm::one_shot && !one_shot_fits)
+    refuse("communicator: ", bytes, " bytes from each of ", world, " ranks are too many for one_shot");
+  if (algorithm != Algorithm::automatic) return algorithm == Algorithm::one_shot ? Path::one_shot : Path::two_shot;
+  return one_shot_fits && bytes * (world - 2) <= one_shot_excess_bytes ? Path::one_shot : Path::two_shot;
+}
+
+const Kernel& Communicator::kernel_for(const Problem& problem) const {
+  return *std::ranges::find_if(kernels_, [&](const Loaded& loaded) {
+            return loaded.op == problem.op && loaded.dtype == problem.dtype(collective_dtype);
+          })->kernel;
+}
+
+void Communicator::run(Call& call, const Launch& options) {
+  call.options[collective_world] = group_.world();
+  const Problem problem = validate(call);
+  const Op& op = *problem.op;
+  const Tensor& x = call.tensors[0];
+  if (x.device != executor_->device())
+    op.refuse("x is on ", x.device, ", but the communicator is on ", executor_->device());
+  if (options.max_sms < 0) op.refuse("max_sms is ", options.max_sms, "; it should be positive, or 0 for all");
+  check();
+  if (problem.is_empty()) return;
+
+  const Exclusive exclusive(busy_);
+  const ContextScope context(*executor_);
+  if (context.id() != context_) op.refuse("the current context is not the one that the communicator was made in");
+  const Path way = path(element_count(x) * size_of(x.dtype), payload_vectors(problem),
+                        static_cast<Algorithm>(problem[collective_algorithm]));
+  const bool capturing = fabric_->begin(options.stream);
+  if (way == Path::nccl) {
+    run_through_nccl(call, problem, options, capturing);
+  } else {
+    extra_.two_shot = way == Path::two_shot;
+    call.extra = &extra_;
+    engine_.launch(call, kernel_for(problem), *executor_, options);
+  }
+  fabric_->end(options.stream);
+  if (!executor_->target().is_gpu()) check();
+}
+
+void Communicator::run_through_nccl(Call& call, const Problem& problem, const Launch& options, bool capturing) {
+  const Op& op = *problem.op;
+  Tensor& x = call.tensors[0];
+  const Tensor& out = call.tensors[1];
+  if (!nccl_) {
+    const std::string why = cat("a payload of ", element_count(x) * size_of(x.dtype),
+                                " bytes, with its rows padded, is above the capacity of ", capacity_);
+    if (nccl_use_ == NcclUse::never) op.refuse(why, ", and NCCL is ruled out");
+    if (capturing || engine_.gate().is_closed()) {
+      fail(capturing ? ErrorKind::invalid_argument : ErrorKind::frozen, op.name, ": ", why,
+           ", and NCCL cannot be set up ", capturing ? "during a graph capture" : "while the runtime is frozen",
+           "; make the communicator with nccl = at_creation");
+    }
+    try {
+      nccl_.emplace(group_, x.device.kind);
+    } catch (const Error& error) {
+      fail(error.kind(), op.name, ": ", why, ", so NCCL is needed: ", error.what());
+    }
+  }
+  if (!is_contiguous(x) || !is_contiguous(out))
+    op.refuse("this call goes through NCCL, which needs x and out contiguous");
+  nccl_->all_reduce(x.data, out.data, element_count(x), x.dtype, options.stream);
+  // The kernel, run alone on the sum, does what is left: clearing -0.0, and any norm.
+  x = out;
+  call.extra = nullptr;
+  engine_.launch(call, kernel_for(problem), *executor_, options);
+}
+
+void Communicator::check() const {
+  if (const u32 missing = std::atomic_ref(*extra_.view.status).load(std::memory_order_relaxed); missing != 0) {
+    fail(ErrorKind::timeout, "communicator: rank ", group_.rank(), " waited ",
+         static_cast<float>(static_cast<double>(extra_.view.timeout_ns) / 1e9), " s for rank ", missing - 1,
+         "; results since then are NaN, and every rank must call reset");
+  }
+}
+
+void Communicator::refill() {
+  std::atomic_ref(*extra_.view.status).store(0);
+  if (!unreachable_.empty()) return;
+  rt::device::LamportFlags* const flags = extra_.view.memory[group_.rank()];
+  fabric_->fill(flags, 0, sizeof(*flags));
+  fabric_->fill(flags + 1, rt::device::sentinel,
+                static_cast<i64>(extra_.view.buffer_vectors) * rt::device::lamport_buffers * vector_bytes);
+}
+
+void Communicator::reset() {
+  const Exclusive exclusive(busy_);
+  const ContextScope context(*executor_);
+  group_.together([&] { fabric_->wait_until_idle(); });
+  group_.together([&] { refill(); });
+}
+
+}  // namespace rtk

@@ -1,0 +1,83 @@
+// One rank of a group that can all-reduce: its peers' buffers, its kernels, and NCCL for what they cannot take.
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "comm/group.h"
+#include "comm/nccl.h"
+#include "core/collective.h"
+#include "engine/engine.h"
+#include "rt/communicator.h"
+
+namespace rtk {
+
+using rt::NcclUse;
+using rt::Path;
+
+struct CommunicatorSetup {
+  int rank = 0;
+  int world = 1;
+  i64 capacity = 0;
+  Device device{};
+  Group::AllGather all_gather{};
+  std::vector<void*> buffers{};  // Every rank's, mapped by the caller; or none.
+  double timeout_seconds = 0;
+  NcclUse nccl = NcclUse::on_demand;
+};
+
+class Communicator {
+ public:
+  /// Collective, and ends with a barrier. If any rank fails, all throw.
+  Communicator(Engine& engine, const CommunicatorSetup& setup);
+
+  /// The memory that each rank needs.
+  static i64 memory_bytes(int world, i64 capacity);
+
+  Path path(i64 bytes, Algorithm algorithm) const { return path(bytes, ceil_div(bytes, vector_bytes), algorithm); }
+
+  void run(Call& call, const Launch& options);
+
+  /// Throws ErrorKind::timeout if a poll has timed out. It does not wait for the device.
+  void check() const;
+
+  /// Collective, and ends with a barrier.
+  void reset();
+
+  const rt::device::LamportView& view() const { return extra_.view; }
+  int max_blocks() const { return extra_.max_blocks; }
+
+ private:
+  struct Hello;
+  struct Loaded {
+    const Op* op;
+    DType dtype;
+    const Kernel* kernel;
+  };
+
+  void agree(const CommunicatorSetup& setup) const;
+  void prepare(const CommunicatorSetup& setup);
+  void connect(const CommunicatorSetup& setup);
+  void refill();
+  Path path(i64 bytes, i64 vectors, Algorithm algorithm) const;
+  void run_through_nccl(Call& call, const Problem& problem, const Launch& options, bool capturing);
+  const Kernel& kernel_for(const Problem& problem) const;
+
+  Engine& engine_;
+  Group group_;
+  i64 capacity_;
+  NcclUse nccl_use_;
+  Executor* executor_ = nullptr;
+  u64 context_ = 0;
+  std::vector<Loaded> kernels_;
+  std::unique_ptr<Fabric> fabric_;
+  SharedMemory status_;
+  SharedMemory own_;
+  std::vector<SharedMemory> peers_;  // Held so that a slow rank never writes to memory that is gone.
+  CollectiveExtra extra_;
+  std::string unreachable_;  // Why the Lamport protocol cannot be used; empty if it can.
+  std::optional<Nccl> nccl_;
+  std::atomic<bool> busy_ = false;
+};
+
+}  // namespace rtk

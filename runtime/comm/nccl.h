@@ -1,0 +1,25 @@
+// The way beyond the Lamport protocol's reach: NCCL, or RCCL on AMD, loaded at run time.
+#pragma once
+
+#include "comm/group.h"
+
+namespace rtk {
+
+class Nccl {
+ public:
+  /// Collective. The device's context must be entered.
+  Nccl(const Group& group, DeviceKind kind);
+  Nccl(const Nccl&) = delete;
+  Nccl& operator=(const Nccl&) = delete;
+  ~Nccl();
+
+  void all_reduce(const void* x, void* out, i64 count, DType dtype, void* stream) const;
+
+ private:
+  class Library;
+
+  const Library* library_ = nullptr;
+  void* communicator_ = nullptr;
+};
+
+}  // namespace rtk

@@ -1,0 +1,241 @@
+// Making a communicator: agreeing on its terms, and mapping the peers' buffers.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "all_reduce/params.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/parallel.h"
+#include "comm/communicator.h"
+
+namespace rtk {
+namespace {
+
+using rt::device::LamportFlags;
+using rt::device::max_ranks;
+
+constexpr int max_world = 1 << 16;
+constexpr i64 max_capacity = i64{1} << 36;
+constexpr double default_timeout_seconds = 30;
+constexpr double longest_timeout_seconds = 1e6;
+constexpr i64 one_shot_room = 1 << 20;  // A payload up to this size may be sent one-shot whatever the world.
+
+/// Its layout is the same in every version, so that versions can be told apart.
+struct Terms {
+  std::array<char, 16> version;
+  i64 capacity;
+  int rank;
+  int world;
+  DeviceKind kind;
+  NcclUse nccl;
+  int has_buffers;
+  int unused;
+};
+
+u64 this_host() {
+  std::string identity(256, '\0');
+  gethostname(identity.data(), identity.size() - 1);
+  constexpr const char* boot = "/proc/sys/kernel/random/boot_id";
+  return hash_bytes(exists(boot) ? read_file(boot, 1 << 20) : identity).low;
+}
+
+/// A process ID alone is not enough: containers share a host.
+u64 this_process() {
+  static const u64 salt = u64{std::random_device()()} << 32;
+  return salt | static_cast<u32>(getpid());
+}
+
+i64 buffer_vectors(int world, i64 capacity) {
+  // The slack is for padding: rows to whole Vectors, and shards to whole runs.
+  const auto padded = [](i64 bytes) {
+    return ceil_div(bytes + bytes / 8, vector_bytes) + i64{max_ranks} * rt::device::shard_run;
+  };
+  return round_up(std::max(2 * padded(capacity), world * padded(std::min(capacity, one_shot_room))), 16);
+}
+
+void check_terms(int world, i64 capacity) {
+  if (world < 1 || world > max_world) refuse("world is ", world, "; it should be from 1 to ", max_world);
+  if (capacity < 0 || capacity > max_capacity) refuse("capacity is ", capacity, "; it should be from 0 to 2^36 bytes");
+}
+
+}  // namespace
+
+struct Communicator::Hello {
+  u64 host;
+  u64 process;
+  u64 card;
+  u64 context;
+  const SharedMemory* memory;
+  Fabric::Ticket ticket;
+  int multiprocessors;
+};
+
+i64 Communicator::memory_bytes(int world, i64 capacity) {
+  check_terms(world, capacity);
+  return static_cast<i64>(sizeof(LamportFlags)) +
+         rt::device::lamport_buffers * buffer_vectors(std::min(world, max_ranks), capacity) * vector_bytes;
+}
+
+Communicator::Communicator(Engine& engine, const CommunicatorSetup& setup)
+    : engine_(engine),
+      group_(setup.rank, std::clamp(setup.world, 1, max_world), setup.all_gather),
+      capacity_(setup.capacity),
+      nccl_use_(setup.nccl) {
+  agree(setup);
+  std::optional<ContextScope> context;
+  group_.together([&] {
+    executor_ = &engine.executor(setup.device);
+    context_ = context.emplace(*executor_).id();
+    prepare(setup);
+  });
+  if (nccl_use_ == NcclUse::always) {
+    unreachable_ = "the communicator was told always to use NCCL";
+  } else if (setup.world > max_ranks) {
+    unreachable_ = cat("there are more than ", max_ranks, " ranks");
+  } else {
+    connect(setup);
+  }
+  if (!unreachable_.empty() && nccl_use_ == NcclUse::never)
+    fail(ErrorKind::unavailable, "communicator: ", unreachable_, ", and NCCL is ruled out");
+  if (!unreachable_.empty() || nccl_use_ == NcclUse::at_creation) {
+    try {
+      nccl_.emplace(group_, setup.device.kind);
+    } catch (const Error& error) {
+      fail(error.kind(), error.what(), unreachable_.empty() ? "" : "; it is needed because ", unreachable_);
+    }
+  }
+  group_.together([&] { refill(); });
+  log(LogLevel::info, "rank ", setup.rank, " of ", setup.world, " is ready",
+      unreachable_.empty() ? "" : "; it uses NCCL because ", unreachable_);
+}
+
+void Communicator::agree(const CommunicatorSetup& setup) const {
+  if (!setup.all_gather && setup.world > 1)
+    refuse("communicator: all_gather is missing, and ", setup.world, " ranks need one");
+  Terms mine{{}, setup.capacity, setup.rank, setup.world, setup.device.kind, setup.nccl, setup.buffers.empty() ? 0 : 1,
+             0};
+  std::string_view(RTK_VERSION).copy(mine.version.data(), mine.version.size() - 1);
+  const std::vector<Terms> all = group_.gather(mine, max_world);
+  const int count = static_cast<int>(std::ranges::find(all, decltype(mine.version){}, &Terms::version) - all.begin());
+  const auto require_same = [&](std::string_view what, const auto& text_of) {
+    for (int rank = 1; rank < count; ++rank) {
+      if (text_of(all[rank]) == text_of(all[0])) continue;
+      refuse("communicator: the ranks disagree on ", what, ": rank 0 has ", text_of(all[0]), ", and rank ", rank,
+             " has ", text_of(all[rank]));
+    }
+  };
+  require_same("the library's version", [](const Terms& terms) {
+    return quote({terms.version.begin(), std::ranges::find(terms.version, '\0')});
+  });
+  require_same("the world size", [](const Terms& terms) { return terms.world; });
+  require_same("the capacity", [](const Terms& terms) { return terms.capacity; });
+  require_same("the kind of device", [](const Terms& terms) { return static_cast<int>(terms.kind); });
+  require_same("the use of NCCL", [](const Terms& terms) { return static_cast<int>(terms.nccl); });
+  require_same("whether the caller gives the buffers", [](const Terms& terms) { return terms.has_buffers; });
+  if (count != setup.world)
+    refuse("communicator: the world size is ", setup.world, ", but all_gather reaches ", count, " ranks");
+  for (int rank = 0; rank < count; ++rank) {
+    if (all[rank].rank != rank) refuse("communicator: all_gather has rank ", all[rank].rank, " in place ", rank);
+  }
+}
+
+/// Loading a module can wait for a running kernel, and a kernel that polls would be waiting for this rank. So all are
+/// loaded now.
+void Communicator::prepare(const CommunicatorSetup& setup) {
+  check_terms(setup.world, setup.capacity);
+  if (!(setup.timeout_seconds >= 0 && setup.timeout_seconds <= longest_timeout_seconds)) {
+    refuse("the timeout should be from 0 to 10^6 seconds, where 0 is the default");
+  }
+  if (setup.nccl < NcclUse::on_demand || setup.nccl > NcclUse::never) refuse("nccl is not one of NcclUse");
+  const auto misplaced = [](const void* buffer) {
+    return buffer == nullptr || address_of(buffer) % alignof(LamportFlags) != 0;
+  };
+  if (!setup.buffers.empty() &&
+      (std::ssize(setup.buffers) != setup.world || std::ranges::any_of(setup.buffers, misplaced))) {
+    refuse("there should be a buffer for each of the ", setup.world, " ranks, aligned to ", alignof(LamportFlags),
+           " bytes");
+  }
+
+  std::vector<Problem> problems;
+  for (const Op* op : engine_.ops()) {
+    for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
+      if (op->is_collective)
+        problems.push_back(parse_problem(cat(op->name, " dtype=", dtype, " n=1"), {{op}}).closed());
+    }
+  }
+  if (!engine_.gate().is_closed()) {
+    const Target& target = executor_->target();
+    const auto compile = [&](std::size_t at) {
+      engine_.binary(instantiate({problems[at].op, problems[at].op->general(problems[at], target), {}}, target), target,
+                     executor_->compiler());
+    };
+    run_ahead(problems.size(), compile, compile);
+  }
+  for (const Problem& problem : problems) {
+    kernels_.push_back(
+        {problem.op, problem.dtype(collective_dtype), &engine_.kernel_for(problem, *executor_, context_)});
+  }
+  fabric_ = executor_->fabric();
+  status_ = fabric_->allocate_status();
+  const double seconds = setup.timeout_seconds > 0 ? setup.timeout_seconds : default_timeout_seconds;
+  extra_.view.timeout_ns = std::llround(seconds * 1e9);
+  extra_.view.status = static_cast<u32*>(status_.get());
+  extra_.view.rank = setup.rank;
+}
+
+void Communicator::connect(const CommunicatorSetup& setup) {
+  const i64 bytes = memory_bytes(setup.world, capacity_);
+  Hello mine{};
+  group_.together([&] {
+    if (setup.buffers.empty()) own_ = fabric_->allocate(bytes);
+    mine = {this_host(),
+            this_process(),
+            hash_bytes(fabric_->card()).low,
+            fabric_->context(),
+            &own_,
+            {},
+            executor_->target().multiprocessors};
+  });
+  std::vector<Hello> all = group_.gather(mine);
+
+  // The grids of all the ranks on a card must fit on it together.
+  extra_.max_blocks = INT32_MAX;
+  for (const Hello& one : all) {
+    const auto sharers = std::ranges::count_if(
+        all, [&](const Hello& other) { return other.host == one.host && other.card == one.card; });
+    extra_.max_blocks = std::clamp(static_cast<int>(one.multiprocessors / sharers), 1, extra_.max_blocks);
+  }
+  std::vector<void*> buffers = setup.buffers;
+  if (buffers.empty()) {
+    std::optional<Error> error = group_.attempt([&] {
+      if (std::ranges::count(all, mine.host, &Hello::host) < setup.world)
+        fail(ErrorKind::unavailable, "the ranks are on several hosts");
+      if (std::ranges::count(all, mine.process, &Hello::process) < setup.world)
+        mine.ticket = fabric_->share(own_.get());
+    });
+    all = group_.gather(mine);
+    if (!error) {
+      error = group_.attempt([&] {
+        for (const Hello& peer : all) {
+          if (peer.process == mine.process) fabric_->reach(peer.context);
+          peers_.push_back(peer.process == mine.process ? *peer.memory : fabric_->open(peer.ticket, bytes));
+          buffers.push_back(peers_.back().get());
+        }
+      });
+    }
+    if (error) {
+      unreachable_ = cat("the ranks cannot write one another's memory (", error->what(), ')');
+      peers_.clear();
+      own_.reset();
+      return;
+    }
+  }
+  for (int rank = 0; rank < setup.world; ++rank) extra_.view.memory[rank] = static_cast<LamportFlags*>(buffers[rank]);
+  extra_.view.buffer_vectors = buffer_vectors(setup.world, capacity_);
+  extra_.view.world = setup.world;
+}
+
+}  // namespace rtk

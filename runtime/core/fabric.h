@@ -1,0 +1,49 @@
+// What a communicator needs of a backend: memory that peers can write, and an order among streams.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+
+#include "base/types.h"
+
+namespace rtk {
+
+/// Released, with no regard to the current context, when the last copy goes.
+using SharedMemory = std::shared_ptr<void>;
+
+/// One for each communicator. All of it needs the executor's context entered.
+class Fabric {
+ public:
+  /// Names memory to another process on the same host.
+  struct Ticket {
+    std::array<char, 64> bytes;
+  };
+
+  virtual ~Fabric() = default;
+
+  /// The same for ranks on one card, in any process. Empty for the CPU.
+  virtual std::string card() = 0;
+
+  virtual SharedMemory allocate(i64 bytes) = 0;
+  virtual Ticket share(void* memory) = 0;
+  virtual SharedMemory open(const Ticket& ticket, i64 bytes) = 0;
+
+  /// For a peer in this process: what it must be told, and making its memory writable from here.
+  virtual u64 context() = 0;
+  virtual void reach(u64 peer_context) = 0;
+
+  /// A word of host memory that kernels can write.
+  virtual SharedMemory allocate_status() = 0;
+
+  /// These two wait.
+  virtual void fill(void* memory, u32 word, i64 bytes) = 0;
+  virtual void wait_until_idle() = 0;
+
+  /// Around each launch. Work on `stream` is made to follow the previous launch, if that was on another. `begin`
+  /// returns whether the stream is being captured.
+  virtual bool begin(void* stream) = 0;
+  virtual void end(void* stream) = 0;
+};
+
+}  // namespace rtk
