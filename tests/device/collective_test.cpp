@@ -66,7 +66,7 @@ class Collective : public OnSite {
       for (int done = 0; done < calls;) {
         std::vector<std::array<i64, 3>> made;
         for (i64 to = 0; std::ssize(made) < batch && to + most <= outputs[rank].size() && done < calls; ++done) {
-          const i64 count = shared.between(0, shared.one_in(is_emulated() ? 10 : 50) ? most : 600),
+          const i64 count = shared.between(0, shared.one_in(is_emulated() ? 10 : 200) ? most : 600),
                     from = shared.between(0, most);
           Launch launch = outputs[rank].launch();
           launch.algorithm = static_cast<Algorithm>(shared.between(0, 2));
@@ -92,7 +92,7 @@ TEST_P(Collective, RandomSizesAlgorithmsAndDelaysGiveTheReferenceBits) {
 #else
   const int calls = is_emulated() ? 30 : 100'000;
 #endif
-  for (const int world : {2, 4, 8}) soak(world, is_emulated() || target().is_gpu() || world < 8 ? calls : calls / 5);
+  for (const int world : {2, 4, 8}) soak(world, calls);
 }
 
 TEST_P(Collective, TheFusedNormEqualsItsReferenceByBothAlgorithms) {

@@ -101,12 +101,16 @@ class Emulator final : public Backend, public Executor, public Compiler {
   Compiler& compiler() override { return *this; }
 
   std::string version() override { return cpu().compiler().version(); }
-  std::vector<std::string> flags(const Target& /*target*/) override { return {platform_, cpu().target().features}; }
+  std::vector<std::string> flags(const Target& /*target*/) override {
+    return {platform_, cpu().target().features, "unoptimised"};
+  }
   Inspection inspect(const std::string& /*source*/, const Target& /*target*/) override { return {}; }
 
-  /// Unoptimised, which compiles five times as fast. The hooks are where the time goes anyway.
+  /// Unoptimised, which compiles five times as fast. The hooks are where the time goes anyway. The first
+  /// pragma turns contraction back on, hence the second.
   std::string compile(const std::string& source, const Target& /*target*/) override {
-    return cpu().compiler().compile("#pragma clang optimize off\n" + platform_ + source, cpu().target());
+    return cpu().compiler().compile("#pragma clang optimize off\n#pragma clang fp contract(off)\n" + platform_ + source,
+                                    cpu().target());
   }
 
   Device device() const override { return {target_.kind, 0}; }

@@ -76,6 +76,8 @@ testing::AssertionResult Site::matches(const Placement& placement, Launch launch
 
 /// Tests never touch the user's cache. They share one in the build folder, so that each kernel is compiled once.
 int main(int argc, char** argv) {
+  // Ranks that are streams of one card must not share a hardware queue, or one waits behind another that polls.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   testing::InitGoogleTest(&argc, argv);
   rtk::edit_settings([](rtk::Settings& settings) {
     settings.cache_dir = test::build_path("test-cache");

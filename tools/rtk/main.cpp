@@ -89,6 +89,8 @@ class CommandLine {
 }  // namespace
 
 int main(int argc, char** argv) {
+  // Ranks that are streams of one card must not share a hardware queue, or one waits behind another that polls.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   try {
     const int status = CommandLine().run(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw std::runtime_error("cannot write the output");
