@@ -76,9 +76,19 @@ add_executable(rtk ${cli_sources})
 target_compile_options(rtk PRIVATE -O1)  # Nothing in it is hot, and its headers are slow to optimise.
 target_link_libraries(rtk PRIVATE rtkernels rtk_host)
 
-include(cmake/install.cmake)
+option(RTK_PYTHON "Build and install the Python package's binaries instead of a prefix" OFF)
+if(RTK_PYTHON OR SKBUILD)
+  include(cmake/python.cmake)
+else()
+  include(cmake/install.cmake)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
+
+  # It times the library against the bare driver, so it needs the internals.
+  add_executable(rtk_host_bench tools/bench/host.cpp)
+  target_link_libraries(rtk_host_bench PRIVATE rtk_objects)
 endif()

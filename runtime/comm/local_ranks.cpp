@@ -9,7 +9,7 @@
 namespace rtk {
 namespace {
 
-constexpr int calls_in_a_run = 200;
+constexpr int calls_in_a_run = 201;  // A whole number of turns of the three buffers.
 
 }  // namespace
 

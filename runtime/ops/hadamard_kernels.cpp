@@ -133,18 +133,23 @@ std::vector<Config> hadamard_candidates(const HadamardVariant& variant, const Ta
     return Config{rows, elements * target.wave_size, threads / target.wave_size, stages, cluster};
   };
   if (!variant.aligned) return {config(1, usual_elements, 256, 1)};
-  if (variant.few_rows) {
-    return {config(1, 16, 256, 1, variant.longest > 8192 ? 8 : 1), config(1, 8, 256, 1, 4), config(1, 32, 256, 1)};
-  }
-  const Config plain = config(1, usual_elements, 128, 1);
-  const Team team = Geometry(variant, config(1, usual_elements, 128, 1, most_cluster), target).team;
-  if (team == Team::looped) return {config(1, usual_elements, 512, 1)};
+  if (variant.few_rows)
+    return {config(1, variant.longest > 8192 ? 16 : 8, 256, 1, most_cluster), config(1, 16, 256, 1)};
+  const int width = 1 << options.log_width;
+  const int elements = width > 8192 || width == 64 * target.wave_size ? most_elements : usual_elements;
+  const Team team = Geometry(variant, config(1, elements, 128, 1, most_cluster), target).team;
+  if (team == Team::looped) return {config(1, elements, 512, 1)};
   if (team == Team::block) {
     const int cluster = target.has_clusters ? std::max(variant.longest / roomy_columns, 1) : 1;
-    return {config(1024, usual_elements, 128, 3, cluster), config(1, usual_elements, 128, 1, cluster)};
+    const Config walking = config(1024, elements, 128, 3, cluster);
+    // With no factors to keep and little to compute, a block for each row keeps memory busiest.
+    const Config plain = config(1, most_elements, 128, 1, cluster);
+    return has_vectors(options) || width > 1 ? std::vector{walking, plain} : std::vector{plain, walking};
   }
-  const Config walking = config(8, usual_elements, 128, 3);
-  return has_vectors(options) ? std::vector{walking, config(4, 16, 256, 2)} : std::vector{plain, walking};
+  const Config walking =
+      options.quantize || width > 16 * target.wave_size ? config(8, elements, 128, 3) : config(4, 16, 128, 2);
+  const Config plain = config(width >= 1024 ? 2 : 1, elements, 128, 1);
+  return has_vectors(options) ? std::vector{walking, plain} : std::vector{plain, walking};
 }
 
 Instance instantiate_hadamard(std::string_view op, const HadamardVariant& variant, const Config& config,

@@ -113,29 +113,29 @@ TransposeVariant classify_transpose(DType dtype, bool accumulate, const Transpos
 std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool accumulate, const Target& target) {
   const int size = size_of(variant.dtype);
   std::vector<Config> configs;
-  // A tile is given by the bytes of a destination run, and the bytes of the whole.
-  const auto add = [&](int run_bytes, int bytes, int threads) {
-    const int warps = std::max(threads / target.wave_size, 1);
-    configs.push_back({run_bytes / size, bytes / run_bytes, warps, capped_stages});
+  // A tile is given by the bytes in one of its columns and in one of its rows.
+  const auto add = [&](int down, int across, int threads) {
+    configs.push_back({down / size, across / size, std::max(threads / target.wave_size, 1), capped_stages});
   };
 
   if (!target.is_gpu()) {
-    for (const int run_bytes : {512, 256, 1024}) add(run_bytes, 64 << 10, 0);
+    for (const int down : {512, 256, 1024}) add(down, (64 << 10) / down * size, 0);
   } else if (variant.path == Path::strided) {
-    for (const int threads : {256, 128}) add(32 * size, 8 * threads * size, threads);
+    for (const int threads : {128, 256}) add(32 * size, 64 * size, threads);
   } else if (variant.short_m != 0 || variant.short_n != 0) {
-    for (const int bytes : {8 << 10, 16 << 10}) {
-      add(variant.short_m != 0 ? variant.short_m : bytes / (variant.short_n / size), bytes, bytes / 64);
+    for (const int bytes : {4 << 10, 8 << 10}) {
+      const int other = bytes * size / std::max(variant.short_m, variant.short_n);
+      add(variant.short_m != 0 ? variant.short_m : other, variant.short_m != 0 ? other : variant.short_n, 128);
     }
   } else if (variant.small) {
-    add(128, 8 << 10, 128);
-    add(128, 16 << 10, 256);
-    add(128, 4 << 10, 128);
+    add(variant.path == Path::ragged || size == 1 ? 64 : 128, 128, 128);
+    add(128, 256, 256);
+  } else if (accumulate) {
+    add(variant.path == Path::ragged || size > 2 ? 256 : 128, 128, 256);
+    add(256, 256, 512);
   } else {
-    add(size == 1 ? 128 : 256, 16 << 10, 256);
-    add(256, 32 << 10, 256);
-    add(512, 32 << 10, 512);
-    add(128, 16 << 10, 128);
+    add(size == 1 ? 128 : 256, size == 1 && variant.path == Path::aligned ? 128 : 256, size == 8 ? 128 : 256);
+    add(128, 256, 128);
   }
   if (can_use_tma(variant, accumulate, target)) configs.push_back(overlay({.tma = 1}, configs.front()));
   return configs;

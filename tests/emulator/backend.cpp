@@ -102,15 +102,19 @@ class Emulator final : public Backend, public Executor, public Compiler {
 
   std::string version() override { return cpu().compiler().version(); }
   std::vector<std::string> flags(const Target& /*target*/) override {
-    return {platform_, cpu().target().features, "unoptimised"};
+    return {platform_, cpu().target().features, "baseline"};
   }
   Inspection inspect(const std::string& /*source*/, const Target& /*target*/) override { return {}; }
 
-  /// Unoptimised, which compiles five times as fast. The hooks are where the time goes anyway. The first
-  /// pragma turns contraction back on, hence the second.
+  /// Unoptimised code compiles five times as fast, and the hooks are where the time goes anyway. But that pragma lets
+  /// clang contract multiplies and adds, so it is used only with a processor that cannot: the first x86-64. That one
+  /// also takes the software conversions.
   std::string compile(const std::string& source, const Target& /*target*/) override {
-    return cpu().compiler().compile("#pragma clang optimize off\n#pragma clang fp contract(off)\n" + platform_ + source,
-                                    cpu().target());
+#if defined(__x86_64__)
+    return cpu().compiler().compile("#pragma clang optimize off\n" + platform_ + source, {.arch = "x86-64"});
+#else
+    return cpu().compiler().compile(platform_ + source, cpu().target());
+#endif
   }
 
   Device device() const override { return {target_.kind, 0}; }

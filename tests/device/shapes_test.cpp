@@ -1,0 +1,212 @@
+// Shapes that break 32-bit offsets, grid limits and alignment checks, and arguments that must be refused.
+#include <rt/rtkernels.h>
+#include <sys/mman.h>
+
+#include "support/array.h"
+#include "support/rig.h"
+
+namespace test {
+namespace {
+
+class Shapes : public OnSite {};
+
+TEST_P(Shapes, MoreThan65536RowsTilesOrBatchesOnEachAxis) {
+  for (const std::string_view sizes : {"m=1100000 n=16 block_m=16 block_n=16", "m=16 n=1100000 block_m=16 block_n=16",
+                                       "batch=70000 m=2 n=80", "batch=66000 m=16 n=80"}) {
+    EXPECT_TRUE(matches(cat("transpose_copy dtype=u8 ", sizes)));
+  }
+  EXPECT_TRUE(matches("hadamard_quantize dtype=bf16 m=70000 n=32 width=32"));
+  EXPECT_TRUE(matches("transpose_quantize dtype=bf16 batch=66000 m=2 n=3"));
+}
+
+TEST_P(Shapes, EachTensorMayBeOffsetByItself) {
+  for (const std::string_view text :
+       {"transpose_add dtype=f16 m=96 n=160", "hadamard dtype=bf16 m=3 n=256 width=128 pre=f32,f16 post=f16,f32",
+        "hadamard_quantize dtype=bf16 m=3 n=256 width=128 pre=f32,f16", "transpose_quantize dtype=bf16 m=96 n=160"}) {
+    const Problem problem = parse(std::string(text)).closed();
+    for (std::size_t at = 0; at < problem.op->operands.size(); ++at) {
+      Placement placement(problem);
+      placement.offsets[at] = size_of(placement.call.tensors[at].dtype);
+      EXPECT_TRUE(matches(placement)) << problem.op->operands[at].name;
+    }
+  }
+}
+
+/// Only a few rows of the huge tensors are touched, so on the CPU most of their memory is never even mapped.
+TEST_P(Shapes, StridesThatCross2To31And2To32) {
+  const auto bench = executor().workbench();
+  constexpr i64 side = 144;
+  constexpr i64 stride = (i64{1} << 25) + 16;
+  auto* const huge = static_cast<u8*>(bench->allocate(2 * side * (stride + 1)));
+  for (const auto& [dtype, step] : {std::pair{DType::e4m3, stride}, {DType::e4m3, stride + 1}, {DType::bf16, stride}}) {
+    const Array src(executor(), dtype, {side, side});
+    Array back(executor(), dtype, {side, side}, 2);
+    const Tensor spread{huge, dtype, {side, side}, {step, 1}, device()};
+    rt::transpose_copy(src, spread, back.launch());
+    rt::transpose_copy(spread, back, back.launch());
+    EXPECT_TRUE(back.download().bytes == src.bytes);
+    // The last row, read with no kernel's help, is the source's last column.
+    bench->download(back.bytes.data(), huge + (side - 1) * step * size_of(dtype), side * size_of(dtype));
+    for (i64 at = 0; at < side; ++at) ASSERT_EQ(back.bits(at), src.bits(at * side + side - 1));
+    if (dtype != DType::bf16) continue;
+    rt::hadamard(src, spread, {.width = 1}, back.launch());
+    rt::hadamard(spread, spread, {.width = 1}, back.launch());
+    rt::copy(spread, back, back.launch());
+    EXPECT_TRUE(back.download().bytes == src.bytes);
+  }
+}
+
+TEST_P(Shapes, AnFp8MatrixOfMoreThan2To31Elements) {
+#ifdef RTK_SANITIZED
+  GTEST_SKIP() << "it takes 5 GB, and all the work is in a kernel";
+#endif
+  constexpr i64 m = 49152, n = 50304;
+  const auto bench = executor().workbench();
+  auto* const src = static_cast<u8*>(bench->allocate(m * n));
+  auto* const dst = static_cast<u8*>(bench->allocate(m * n));
+  // A prime period, so that no wrong offset lands on the same bytes.
+  Array pattern(executor(), DType::u8, {1'000'003});
+  for (i64 at = 0; at < m * n; at += pattern.size())
+    bench->copy(src + at, pattern.tensor.data, std::min(pattern.size(), m * n - at));
+  rt::transpose_copy({src, DType::e4m3, {m, n}, device()}, {dst, DType::e4m3, {n, m}, device()},
+                     {.stream = bench->stream()});
+  std::vector<u8> row(m);
+  for (i64 j = n - 1; j >= 0; j -= 997) {
+    bench->download(row.data(), dst + j * m, m);
+    for (i64 i = 0; i < m; ++i) ASSERT_EQ(row[i], pattern.bytes[(i * n + j) % pattern.size()]) << i << ", " << j;
+  }
+}
+
+TEST_P(Shapes, CopiesOfFiveAxesInAnyOrder) {
+  Random random(1);
+  for (int round = 0; round < 24; ++round) {
+    Placement placement(parse(round % 2 == 0 ? "copy dtype=f16 n=1" : "reduce_into dtype=bf16 n=1 op=max").closed());
+    const Dims shape{3, random.between(1, 5), 4, random.between(1, 300), 8 * random.between(1, 5)};
+    for (Tensor& tensor : std::span(placement.call.tensors).first(2)) {
+      tensor.shape = shape;
+      tensor.strides = rt::contiguous_strides({shape[0], shape[1] + 1, shape[2] + 1, shape[3] + 1, shape[4] + 8});
+    }
+    Dims& from = placement.call.tensors[0].strides;
+    if (round % 3 == 0) std::swap(from[random.between(0, 4)], from[random.between(0, 4)]);
+    if (round % 5 == 0) from[random.between(0, 3)] = 0;
+    placement.call.options.config.tma = round % 4 < 2 ? 1 : -1;
+    EXPECT_TRUE(matches(placement));
+  }
+}
+
+RUN_ON(Shapes, real_sites);
+
+TEST(CpuKernels, ReadNothingOutsideTheirInputs) {
+  const i64 page = sysconf(_SC_PAGESIZE), bytes = 16 * page;
+  auto* const fenced = static_cast<u8*>(mmap(nullptr, bytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ASSERT_EQ(mprotect(fenced + page, bytes, PROT_READ), 0);
+  std::vector<u8> out(bytes, 1);
+  std::vector<float> scales(301);
+  for (const auto& [m, n] : {std::pair<i64, i64>{1, 1}, {37, 67}, {301, 3}}) {
+    for (const u8* start : {fenced + page, fenced + page + bytes - 2 * m * n}) {
+      const Tensor x{start, DType::bf16, {m, n}, Device::cpu()};
+      rt::transpose_copy(x, {out.data(), DType::bf16, {n, m}, Device::cpu()});
+      rt::quantize(x, {out.data(), DType::e4m3, {m, n}, Device::cpu()},
+                   {scales.data(), DType::f32, {m}, Device::cpu()});
+      EXPECT_EQ(std::count(out.begin(), out.begin() + 2 * m * n, 0), 2 * m * n);
+    }
+  }
+  munmap(fenced, bytes + 2 * page);
+}
+
+class BadArguments : public testing::Test {
+ protected:
+  Tensor at(i64 byte, DType dtype, const Dims& shape, const Dims& strides = {}) {
+    return {memory_.data() + byte, dtype, shape, strides.size() > 0 ? strides : rt::contiguous_strides(shape),
+            Device::cpu()};
+  }
+
+  testing::AssertionResult refused(const std::function<void()>& call, std::initializer_list<std::string_view> words) {
+    if (const auto kind = fails_with(call, {"invalid_argument"}); !kind) return kind;
+    if (std::ranges::count(memory_, 7) != std::ssize(memory_))
+      return testing::AssertionFailure() << "something was written";
+    return fails_with(call, words);
+  }
+
+  std::vector<u8> memory_ = std::vector<u8>(16384, 7);
+  const Tensor x_ = at(0, DType::bf16, {4, 128});
+  const Tensor turned_ = at(2048, DType::bf16, {128, 4});
+  const Tensor out_ = at(2048, DType::bf16, {4, 128});
+  const Tensor q_ = at(4096, DType::e4m3, {4, 128});
+  const Tensor scales_ = at(8192, DType::f32, {4});
+};
+
+TEST_F(BadArguments, OfTheTransposes) {
+  const auto copy = [&](const Tensor& src, const Tensor& dst, const Launch& launch = {}) {
+    return [=] { rt::transpose_copy(src, dst, launch); };
+  };
+  Tensor elsewhere = turned_;
+  elsewhere.device = Device::cuda();
+  EXPECT_TRUE(refused(copy(x_, out_), {"transpose_copy: dst has shape [4, 128]", "should be [128, 4]"}));
+  EXPECT_TRUE(refused(copy(x_, at(2048, DType::f16, {128, 4})), {"dst is f16", "bf16"}));
+  EXPECT_TRUE(refused(copy(at(0, DType::u8, {4}), turned_), {"src has shape [4]", "[m, n]"}));
+  EXPECT_TRUE(refused(copy({nullptr, DType::bf16, {4, 128}, Device::cpu()}, turned_), {"src is a null pointer"}));
+  EXPECT_TRUE(refused(copy(x_, at(2049, DType::bf16, {128, 4})), {"dst is misaligned"}));
+  EXPECT_TRUE(refused(copy(x_, at(1022, DType::bf16, {128, 4})), {"dst overlaps src"}));
+  EXPECT_TRUE(refused(copy(x_, at(2048, DType::bf16, {128, 4}, {3, 1})), {"dst overlaps itself"}));
+  EXPECT_TRUE(refused(copy(x_, at(4096, DType::bf16, {128, 4}, {-4, 1})), {"cannot be negative"}));
+  EXPECT_TRUE(refused(copy(at(0, DType::bf16, {-4, 128}), turned_), {"sizes cannot be negative"}));
+  EXPECT_TRUE(refused(copy(at(0, DType::bf16, {i64{1} << 40, i64{1} << 40}), turned_), {"overflow"}));
+  EXPECT_TRUE(refused(copy(x_, elsewhere), {"dst is on cuda:0", "src is on cpu"}));
+  EXPECT_TRUE(refused(copy(x_, {static_cast<const void*>(turned_.data), DType::bf16, {128, 4}, Device::cpu()}),
+                      {"const pointer"}));
+  EXPECT_TRUE(refused(copy(x_, {}), {"dst is missing"}));
+  EXPECT_TRUE(refused(copy(x_, turned_, {.config = {.block_m = 48}}), {"block_m is 48", "power of two"}));
+  EXPECT_TRUE(refused(copy(x_, turned_, {.config = {.num_warps = 64}}), {"num_warps is 64"}));
+  EXPECT_TRUE(refused(copy(x_, turned_, {.config = {.block_m = 1024, .block_n = 1024}}), {"shared memory"}));
+  EXPECT_TRUE(refused(copy(x_, turned_, {.max_sms = -1}), {"max_sms is -1"}));
+  EXPECT_TRUE(refused([&] { rt::transpose_add(q_, at(0, DType::e4m3, {128, 4})); },
+                      {"transpose_add", "e4m3", "f16, bf16, f32, f64"}));
+  EXPECT_TRUE(refused([&] { rt::transpose_quantize(x_, {}, {}); }, {"both left out"}));
+  EXPECT_TRUE(refused([&] { rt::transpose_quantize(x_, q_, {}, {.inv_scale = scales_}); }, {"inv_scale", "one f32"}));
+  EXPECT_TRUE(refused([&] { rt::grouped_transpose(at(0, DType::i64, {2, 5}), {DType::bf16}); }, {"[count, 6]"}));
+  EXPECT_TRUE(refused([&] { rt::grouped_transpose(at(0, DType::i64, {2, 6}), {}); }, {"dtype"}));
+  EXPECT_TRUE(refused([&] { rt::copy(x_, turned_); }, {"copy: dst is bf16 of shape [128, 4]"}));
+  EXPECT_TRUE(refused([&] { rt::reduce_into(x_, out_, rt::ReduceOp{3}); }, {"add, min or max"}));
+}
+
+TEST_F(BadArguments, OfTheRotations) {
+  const auto rotate = [&](const rt::HadamardOptions& options) {
+    return [=, this] { rt::hadamard(x_, out_, options); };
+  };
+  Tensor elsewhere = at(8192, DType::f32, {128});
+  elsewhere.device = Device::hip(1);
+  EXPECT_TRUE(refused(rotate({.width = 256}), {"hadamard: width is 256", "does not divide n=128"}));
+  EXPECT_TRUE(refused(rotate({.width = 48}), {"power of two from 1 to 32768"}));
+  EXPECT_TRUE(refused(rotate({}), {"width is 0"}));
+  EXPECT_TRUE(refused(rotate({.width = 64, .pre = {at(8192, DType::f32, {64})}}), {"pre[0] has shape [64]", "[128]"}));
+  EXPECT_TRUE(refused(rotate({.width = 64, .post = {at(8192, DType::i32, {128})}}), {"post[0] is i32"}));
+  EXPECT_TRUE(refused(rotate({.width = 64, .post = {elsewhere}}), {"post[0] is on hip:1"}));
+  EXPECT_TRUE(
+      refused([&] { rt::hadamard(x_, at(2, DType::bf16, {4, 128}), {.width = 2}); }, {"exactly the same view"}));
+  EXPECT_TRUE(refused([&] { rt::quantize(x_, out_, scales_); }, {"q is bf16", "e4m3"}));
+  EXPECT_TRUE(refused([&] { rt::quantize(x_, q_, scales_, {.group = 32}); }, {"scales has shape [4]", "[4, 4]"}));
+  EXPECT_TRUE(refused([&] { rt::quantize(x_, q_, scales_, {.group = 16}); }, {"group is 16"}));
+  EXPECT_TRUE(refused([&] { rt::quantize(x_, q_, scales_, {.amax_floor = -1}); }, {"amax_floor is -1"}));
+  EXPECT_TRUE(refused([&] { rt::quantize(x_, q_, at(8192, DType::f16, {4})); }, {"scales is f16"}));
+}
+
+TEST_F(BadArguments, StructsOfOtherVersionsAreReadAsFarAsTheyGo) {
+  struct Later {
+    rt_launch launch;
+    i64 added;
+  } later{{sizeof(Later)}, 1};
+  const rt::detail::CTensor src(x_), dst(turned_);
+  EXPECT_EQ(rt_transpose_copy(src, dst, &later.launch), RT_INVALID_ARGUMENT);
+  EXPECT_NE(std::string(rt_last_error()).find("does not have"), std::string::npos);
+  later.added = 0;
+  EXPECT_EQ(rt_transpose_copy(src, dst, &later.launch), RT_OK);
+  later.launch = {.struct_size = offsetof(rt_launch, config),
+                  .config = reinterpret_cast<const rt_config*>(&later.added + 9)};
+  EXPECT_EQ(rt_transpose_copy(src, dst, &later.launch), RT_OK);
+  later.launch.struct_size = 0;
+  EXPECT_EQ(rt_transpose_copy(src, dst, &later.launch), RT_INVALID_ARGUMENT);
+}
+
+}  // namespace
+}  // namespace test
