@@ -70,10 +70,15 @@ std::string read_file(const std::string& path, i64 max_bytes) {
 }
 
 void replace_file(const std::string& path, std::string_view bytes, Readers readers) {
+  struct stat old{};
+  const bool replacing = stat(path.c_str(), &old) == 0;
+  // A rename would put a file in the place of a pipe, or for root of /dev/null.
+  if (replacing && !S_ISREG(old.st_mode)) fail(ErrorKind::io, "cannot write ", path, ": it is not a regular file");
   const std::string temporary = cat(path, '.', random_digits(), temporary_suffix);
   const mode_t mode = readers == Readers::owner ? 0600 : 0666;
   const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (file.number() < 0) fail_on_file("write", path);
+  if (replacing && readers == Readers::shared) fchmod(file.number(), old.st_mode & ACCESSPERMS);
   // The sync also brings out the errors that NFS would otherwise keep until close.
   if (!write_all(file.number(), bytes) || fdatasync(file.number()) != 0 ||
       std::rename(temporary.c_str(), path.c_str()) != 0) {

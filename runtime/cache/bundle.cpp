@@ -29,15 +29,20 @@ void add_to_manifest(const std::string& path, const std::vector<std::string>& pr
 
 }  // namespace
 
-Bundle::Bundle(std::string folder) : folder_(std::move(folder)) {
-  const std::string path = index_path(folder_);
-  for (TableRow& row : parse_table(read_file(path, max_table_bytes), path, format)) {
+Bundle::Bundle(std::string folder)
+    : folder_(std::move(folder)),
+      kernels_(parse_index(read_file(index_path(folder_), max_table_bytes), index_path(folder_))) {}
+
+std::map<std::string, std::string> Bundle::parse_index(std::string_view bytes, std::string_view name) {
+  std::map<std::string, std::string> kernels;
+  for (TableRow& row : parse_table(bytes, name, format)) {
     const TableCell& key = row["key"];
     if (key.text.size() != 32 || key.text.find_first_not_of("0123456789abcdef") != std::string::npos) {
-      refuse(path, ':', key.line, ": the key ", quote(key.text), " should be 32 hexadecimal digits");
+      refuse(name, ':', key.line, ": the key ", quote(key.text), " should be 32 hexadecimal digits");
     }
-    kernels_[key.text] = row["kernel"].text;
+    kernels[key.text] = row["kernel"].text;
   }
+  return kernels;
 }
 
 CacheEntry Bundle::entry(const std::string& key_digits) const {

@@ -15,6 +15,9 @@ class Bundle {
   /// Reads the index. A missing or damaged one is an error.
   explicit Bundle(std::string folder);
 
+  /// Descriptions by key.
+  static std::map<std::string, std::string> parse_index(std::string_view bytes, std::string_view name);
+
   /// Nothing if the index does not list the key. If it does, a missing or damaged file is an error.
   std::optional<std::string> find(const Hash& key) const;
 
@@ -34,7 +37,7 @@ class Bundle {
   CacheEntry entry(const std::string& key_digits) const;
 
   std::string folder_;
-  std::map<std::string, std::string> kernels_;  // Descriptions by key.
+  std::map<std::string, std::string> kernels_;
 };
 
 }  // namespace rtk

@@ -23,6 +23,8 @@ class Reader final : public Json::json_sax_t {
 
   std::vector<TableRow> read(std::string text) {
     text_ = std::move(text);
+    std::ranges::replace(text_, '\t',
+                         ' ');  // JSON forbids a tab in a string, where a pasted manifest line may have one.
     if (const std::size_t zero = text_.find('\0'); zero != std::string::npos) {
       input_.str(text_);
       input_.seekg(static_cast<std::streamoff>(zero) + 1);

@@ -19,10 +19,13 @@ constexpr TableFormat::Column columns[] = {{"problem"},
                                            {"best_us", true, true}};
 constexpr TableFormat format{"rtkernels-tuning", 1, columns};
 
-bool is_unregistered(std::string_view problem, OpTable ops) {
-  const std::string text = lowercase(trim(problem));
+/// For a user's template that is not registered here, or for another revision, whose fields may mean something else.
+/// Such a record is kept, and neither read nor used.
+bool is_foreign(const TuningRecord& record, OpTable ops) {
+  const std::string text = lowercase(trim(record.problem_text));
   const std::string_view name = std::string_view(text).substr(0, text.find_first_of(" \t"));
-  return name.starts_with(user_op_prefix) && std::ranges::find(ops, name, &Op::name) == ops.end();
+  const auto op = std::ranges::find(ops, name, &Op::name);
+  return op != ops.end() ? (*op)->revision != record.revision : name.starts_with(user_op_prefix);
 }
 
 TuningRecord to_record(TableRow& row, std::string_view name, OpTable ops) {
@@ -35,15 +38,15 @@ TuningRecord to_record(TableRow& row, std::string_view name, OpTable ops) {
                       .config = {},
                       .default_us = row["default_us"].number,
                       .best_us = row["best_us"].number};
-  if (is_unregistered(record.problem_text, ops)) return record;
+  if (record.revision != row["revision"].number)
+    refuse(name, ':', row["revision"].line, ": the revision should be a whole number");
+  if (is_foreign(record, ops)) return record;
 
   int line = row["problem"].line;
   try {
     const Problem problem = parse_problem(record.problem_text, ops).closed();
     if (problem.is_empty()) refuse("the problem is empty, so it cannot have been tuned");
     if (problem.config != Config{}) refuse("the problem has config fields; they belong in \"config\"");
-    // Another revision's config may mean something else. Its record is kept, and not used.
-    if (record.revision != problem.op->revision) return record;
     line = row["config"].line;
     Problem configured = problem;
     record.config = configured.config = parse_config(record.config_text);
@@ -82,7 +85,9 @@ void merge_tuning(const std::string& path, const std::vector<TuningRecord>& reco
   std::map<std::string, TableRow> rows;  // Sorted, so that the same results always make the same file.
   for (const auto& list : {read_tuning(file, ops), records}) {
     for (const TuningRecord& record : list) {
-      rows[cat(lowercase(record.model), '\n', record.problem_text, '\n', record.revision)] = to_row(record);
+      // A model's name is not enough: cards of several architectures call themselves "AMD Radeon Graphics".
+      rows[cat(lowercase(record.model), '\n', record.arch, '\n', record.problem_text, '\n', record.revision)] =
+          to_row(record);
     }
   }
   std::vector<TableRow> sorted;

@@ -92,25 +92,27 @@ double Timer::ceiling(const Op& stream, u64 context, int repeats) {
   const i64 vectors = std::max<i64>(std::min(bytes_ / (updates_ ? 3 : 2), set_bytes_ / 2) / vector_bytes, 1);
   const Problem problem =
       parse_problem(cat(stream.name, " vectors=", vectors, " accumulate=", updates_), {{&stream}}).closed();
-  const Kernel& kernel = engine_.load({&stream, stream.classify(problem, executor_.target()), {}}, executor_, context);
   Call call = stream.arrange(problem);
-  const auto place = [&](std::size_t set) {
-    call.tensors[0].data = memory_ + set * set_bytes_;
-    call.tensors[1].data = memory_ + set * set_bytes_ + set_bytes_ / 2;
+  const auto time_of = [&](const auto& enqueue) {
+    const auto on_set = [&](std::size_t set) {
+      call.tensors[0].data = memory_ + set * set_bytes_;
+      call.tensors[1].data = memory_ + set * set_bytes_ + set_bytes_ / 2;
+      enqueue();
+    };
+    return median(time_each(on_set, repeats));
   };
-  const double streamed = median(time_each(
-      [&](std::size_t set) {
-        place(set);
-        engine_.launch(call, kernel, executor_, {.stream = workbench_->stream()});
-      },
-      repeats));
-  if (updates_) return streamed;
-  return std::min(streamed, median(time_each(
-                                [&](std::size_t set) {
-                                  place(set);
-                                  workbench_->copy(call.tensors[1].data, call.tensors[0].data, vectors * vector_bytes);
-                                },
-                                repeats)));
+  const auto copy = [&] { workbench_->copy(call.tensors[1].data, call.tensors[0].data, vectors * vector_bytes); };
+
+  const Kernel* kernel = nullptr;
+  try {
+    kernel = &engine_.load({&stream, stream.classify(problem, executor_.target()), {}}, executor_, context);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unavailable) throw;
+    // A machine that is served from a bundle has no compiler. An update moves three bytes where a copy moves two.
+    return time_of(copy) * (updates_ ? 1.5 : 1);
+  }
+  const double streamed = time_of([&] { engine_.launch(call, *kernel, executor_, {.stream = workbench_->stream()}); });
+  return updates_ ? streamed : std::min(streamed, time_of(copy));
 }
 
 }  // namespace rtk

@@ -2,6 +2,7 @@
 #include <rt/rtkernels.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -86,6 +87,13 @@ class CommandLine {
   std::map<const CLI::App*, Command> commands_;
 };
 
+/// Bad input is one line, even where it quotes an argument that has several. A compiler's log keeps its lines.
+int complain(std::string message, int status) {
+  if (status == cli::exit_bad_input) std::ranges::replace(message, '\n', ' ');
+  std::fprintf(stderr, "rtk: %s\n", message.c_str());
+  return status;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -96,11 +104,9 @@ int main(int argc, char** argv) {
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw std::runtime_error("cannot write the output");
     return status;
   } catch (const rt::Error& error) {
-    std::fprintf(stderr, "rtk: %s\n", error.what());
     const bool bad_input = error.kind() == rt::ErrorKind::invalid_argument || error.kind() == rt::ErrorKind::io;
-    return bad_input ? cli::exit_bad_input : cli::exit_failed;
+    return complain(error.what(), bad_input ? cli::exit_bad_input : cli::exit_failed);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "rtk: %s\n", error.what());
-    return cli::exit_failed;
+    return complain(error.what(), cli::exit_failed);
   }
 }
