@@ -12,3 +12,16 @@ set_source_files_properties(emulator/machine.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(rtk_tests PRIVATE rtk_objects GTest::gtest "${RTK_BOOST_CONTEXT}")
 add_dependencies(rtk_tests rtk)
 gtest_discover_tests(rtk_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+# One test checks the hand-written driver declarations against the toolkit's header, if there is one.
+find_path(RTK_CUDA_INCLUDE cuda.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(RTK_CUDA_INCLUDE)
+  set_source_files_properties(process/vendor_test.cpp PROPERTIES COMPILE_OPTIONS "-idirafter${RTK_CUDA_INCLUDE}")
+endif()
+
+add_subdirectory(stand_ins)
+
+option(RTK_FUZZ "Build the fuzzer; needs clang and RTK_SANITIZE=address,undefined" OFF)
+if(RTK_FUZZ)
+  add_subdirectory(fuzz)
+endif()

@@ -1,0 +1,124 @@
+// rtk's commands, their JSON and their exit statuses.
+#include <nlohmann/json.hpp>
+
+#include "support/child.h"
+#include "support/rig.h"
+
+namespace test {
+namespace {
+
+using Json = nlohmann::json;
+using Words = std::vector<std::string>;
+
+const char* const problem = "transpose_copy dtype=bf16 m=256 n=128";
+
+class Cli : public testing::Test {
+ protected:
+  void SetUp() override { write(manifest, cat("# one\r\n", problem, "\r\n")); }
+
+  static Json json_of(Words words, int status = 0) {
+    words.insert(words.end(), {"--json", "--device", "cpu"});
+    const Outcome outcome = run_rtk(words);
+    EXPECT_TRUE(outcome.status == status && outcome.err.empty()) << outcome;
+    return Json::parse(outcome.out);
+  }
+
+  TemporaryFolder scratch;
+  std::string manifest = scratch / "kernels.txt";
+  ScopedSettings scoped{[this](Settings& settings) { settings.cache_dir = scratch / "cache"; }};
+};
+
+TEST_F(Cli, InfoSaysWhatIsThereAndWhyTheRestIsNot) {
+  const Environment no_driver{{"RTK_CUDA_DRIVER_PATH", "/absent"}};
+  const Json info = Json::parse(run_rtk({"info", "--json"}, no_driver).out);
+  EXPECT_EQ(info.at("cache_dir"), scratch / "cache");
+  EXPECT_EQ(info.at("backends").at(0).at("devices").at(0).at("device"), "cpu");
+  EXPECT_PRED2(has, info.at("backends").at(1).at("devices_missing").get<std::string>(), "/absent");
+  EXPECT_PRED2(has, run_rtk({"info"}, no_driver).out, "/absent");
+
+  const Outcome outcome = run_rtk({"run", problem, "--device", "cuda:0"}, no_driver);
+  EXPECT_TRUE(outcome.status == 1 && outcome.out.empty() && has(outcome.err, "NVIDIA driver")) << outcome;
+}
+
+TEST_F(Cli, RunCompilesOnceChecksAndTimes) {
+  for (const int compiled : {1, 0}) {
+    const Json run = json_of({"run", "transpose_copy", "dtype=bf16 m=256", "n=128", "--config", "block_m=32"});
+    EXPECT_EQ(run.at("ok"), true);
+    EXPECT_EQ(run.at("compiled"), compiled);
+    EXPECT_PRED2(has, run.at("config").get<std::string>(), "block_m=32");
+    EXPECT_TRUE(run.at("us") > 0 && run.at("fraction_of_copy") > 0) << run;
+  }
+  EXPECT_EQ(json_of({"run", "transpose_copy dtype=bf16 m=0 n=128"}).at("ok"), true);
+}
+
+TEST_F(Cli, WarmFillsTheCacheThatCacheLooksAfter) {
+  const Json cold = json_of({"warm", manifest});
+  const int kernels = cold.at("compiled");
+  ASSERT_GT(kernels, 0);
+  EXPECT_EQ(cold.at("problems"), 1);
+  const Json again = json_of({"warm", manifest});
+  EXPECT_TRUE(again.at("compiled") == 0 && again.at("cached") >= kernels) << again;
+
+  const Json entries = json_of({"cache", "verify"}).at("entries");
+  ASSERT_EQ(entries.size(), kernels);
+  const std::string victim = entries[0].at("file");
+  write(scratch / ("cache/" + victim), "damaged");
+  EXPECT_EQ(json_of({"cache", "verify"}, 1).at("damaged"), Json::array({victim}));
+  EXPECT_EQ(json_of({"cache", "prune"}).at("removed"), 1);
+  EXPECT_EQ(json_of({"cache", "clear"}).at("removed"), kernels - 1);
+  EXPECT_TRUE(json_of({"cache", "list"}).at("entries").empty());
+}
+
+TEST_F(Cli, TuneRecordsWhatExplainBenchAndPrecompileUse) {
+  const Json before = json_of({"explain", problem});
+  EXPECT_EQ(before.at("origin"), "default");
+  EXPECT_PRED2(has, before.at("assembly").get<std::string>(), before.at("kernel").get<std::string>());
+  EXPECT_PRED2(has, before.at("source").get<std::string>(), "RT_KERNEL");
+
+  const Json tuned = json_of({"tune", manifest, "--seconds", "0.5"}).at("problems").at(0);
+  EXPECT_TRUE(tuned.at("best_us") > 0 && tuned.at("best_us") <= tuned.at("default_us")) << tuned;
+  const Json after = json_of({"explain", problem});
+  EXPECT_EQ(after.at("origin"), "exact");
+  EXPECT_EQ(after.at("config"), tuned.at("config"));
+  EXPECT_EQ(json_of({"bench", manifest}).at("problems").at(0).at("config"), tuned.at("config"));
+
+  const Json bundle = json_of({"precompile", manifest, "--target", "cpu", "--out", scratch / "new/bundle"});
+  EXPECT_TRUE(bundle.at("problems") == 1 && bundle.at("compiled").is_number()) << bundle;
+  EXPECT_PRED2(has, contents(scratch / "new/bundle/tuning.json"), problem);
+}
+
+TEST_F(Cli, BadInputExitsWithTwoAndOneLineThatNamesTheCause) {
+  write(scratch / "typo.txt", "\ncopy dtype=bf61\n");
+  write(scratch / "open.txt", "copy dtype=u8\n");
+  const std::pair<Words, const char*> cases[] = {
+      {{}, "no command"},
+      {{"wram"}, "wram"},
+      {{"run"}, "problem"},
+      {{"run", problem, "--jsno"}, "--jsno"},
+      {{"run", problem, "--device", "gpu"}, "'gpu'"},
+      {{"run", problem, "--config", "block_m=3"}, "block_m"},
+      {{"run", "transpose_copy dtype=u8 m=4", "--device", "cpu"}, "n is missing"},
+      {{"run", "transpose_copy dtype=u8 m=4294967296 n=4294967296", "--device", "cpu"}, "overflows"},
+      {{"explain", problem, "--target", "hopper"}, "'hopper'"},
+      {{"warm", scratch / "absent.txt"}, "absent.txt"},
+      {{"warm", scratch / "two\nlines.txt"}, "lines.txt"},
+      {{"warm", scratch / "typo.txt"}, "typo.txt:2"},
+      {{"bench", scratch / "open.txt"}, "open.txt:1"},
+      {{"tune", scratch / "open.txt"}, "open.txt:1"},
+      {{"tune", manifest, "--seconds", "0"}, "--seconds"},
+      {{"precompile", manifest, "--target", "sm_90a"}, "--out"},
+      {{"precompile", manifest, "--target", "sm_x", "--out", scratch / "bundle"}, "sm_x"},
+      {{"precompile", manifest, "--target", "cpu", "--out", manifest}, "kernels.txt"},
+      {{"cache", "claer"}, "did you mean 'clear'"}};
+  const auto expect_refusal = [](const Outcome& outcome, const char* cause) {
+    EXPECT_TRUE(outcome.status == 2 && outcome.out.empty() && has(outcome.err, cause) &&
+                std::ranges::count(outcome.err, '\n') == 1)
+        << cause << ": " << outcome;
+  };
+  for (const auto& [words, cause] : cases) expect_refusal(run_rtk(words), cause);
+  for (const char* variable : {"RTK_CACHE_MAX_MB", "RTK_NUM_THREADS", "RTK_LOG", "RTK_CACHE_TRUST"})
+    expect_refusal(run_rtk({"info"}, {{variable, "lots"}}), variable);
+}
+
+}  // namespace
+}  // namespace test

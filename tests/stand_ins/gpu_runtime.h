@@ -1,0 +1,38 @@
+// What the stand-in GPU runtime was asked to do, for a test to read.
+#pragma once
+
+#include <array>
+#include <list>
+#include <string>
+#include <vector>
+
+namespace stand_in {
+
+struct Module {
+  int place = 0;  // HIP's current device, or the number of CUDA's current context.
+  std::string image;
+  std::string kernel;
+};
+
+struct Launch {
+  int place = 0;
+  const Module* module = nullptr;
+  std::array<unsigned, 3> grid{};
+  std::array<unsigned, 3> block{};
+  unsigned shared_bytes = 0;
+  void* stream = nullptr;
+  std::string arguments;
+};
+
+struct State {
+  int load_status = 0;
+  int launch_status = 0;
+  int loads_that_could_break_a_capture = 0;
+  std::list<Module> modules;
+  std::vector<Launch> launches;
+};
+
+/// It has two HIP devices, a gfx942 and a gfx1100, and one CUDA device.
+inline constexpr int multiprocessors = 12;
+
+}  // namespace stand_in
