@@ -1,0 +1,132 @@
+// The module itself: errors, options, a server's life cycle and reports.
+#include "module.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "rt/rtkernels.h"
+
+namespace rtpy {
+namespace {
+
+namespace nb = nanobind;
+using std::string;
+using Texts = std::vector<string>;
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const rt::Error& error) {
+    const nb::object types = nb::module_::import_("rtkernels._types");
+    const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
+    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace"));
+    const nb::object raised = types.attr("Error")(types.attr("ErrorKind")(static_cast<int>(error.kind())), message);
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  }
+}
+
+std::vector<rt::Problem> parse(const Texts& texts) {
+  std::vector<rt::Problem> problems;
+  for (const string& text : texts) problems.push_back(rt::Problem::parse(text));
+  return problems;
+}
+
+Texts spell(const std::vector<rt::Problem>& problems) {
+  Texts texts;
+  for (const rt::Problem& problem : problems) texts.push_back(problem.text());
+  return texts;
+}
+
+rt::WarmUpOptions relay(nb::handle progress) {
+  return {[progress](const rt::Progress& step) {
+    const nb::gil_scoped_acquire held;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    progress(step.done, step.total, step.kernel);
+  }};
+}
+
+auto fields(const rt::WarmUpResult& result) { return std::tuple(result.problems, result.compiled, result.cached); }
+
+rt::Device device_of(const string& text) { return text.empty() ? rt::Device::best() : rt::Device::parse(text); }
+
+void configure(const string& cache_dir, std::int64_t cache_max_mb, std::optional<bool> cache_trust, int log_level,
+               int num_threads, const string& cuda_driver, const string& nvrtc, const string& hip_runtime,
+               const string& hiprtc, const string& llvm_plugin, const string& tuning_file, const string& bundle,
+               const string& nccl) {
+  rt::configure({cache_dir, cache_max_mb, cache_trust, static_cast<rt::LogLevel>(log_level), num_threads, cuda_driver,
+                 nvrtc, hip_runtime, hiprtc, llvm_plugin, tuning_file, bundle, nccl});
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_& module) {
+  const nb::call_guard<nb::gil_scoped_release> released;
+  const nb::arg any;
+  nb::register_exception_translator(translate);
+
+  module.def("version", rt::version);
+  module.def("configure", configure, any, any, nb::arg().none(), any, any, any, any, any, any, any, any, any, any,
+             released);
+  module.def("stats", [] {
+    const rt::Stats now = rt::stats();
+    return std::tuple(now.compiles, now.disk_hits, now.loads, now.launches, now.fallbacks);
+  });
+
+  module.def(
+      "warm_up",
+      [](const Texts& problems, const string& device, nb::handle progress) {
+        return fields(rt::warm_up(parse(problems), device_of(device), relay(progress)));
+      },
+      released);
+  module.def(
+      "precompile",
+      [](const Texts& problems, const Texts& targets, const string& folder, nb::handle progress) {
+        return fields(rt::precompile(parse(problems), targets, folder, relay(progress)));
+      },
+      released);
+  module.def(
+      "autotune",
+      [](const string& problem, const string& device, double seconds) {
+        const rt::TuneResult result = rt::autotune(rt::Problem::parse(problem), device_of(device), {seconds});
+        return std::tuple(result.config, result.default_us, result.best_us, result.tried);
+      },
+      released);
+  module.def("freeze", rt::freeze, released);
+  module.def("unfreeze", rt::unfreeze, released);
+  module.def("is_frozen", [] { return rt::is_frozen(); });
+  module.def("used_problems", [] { return spell(rt::used_problems()); }, released);
+  module.def(
+      "read_manifest", [](const string& path, bool sized) { return spell(rt::read_manifest(path, {sized})); },
+      released);
+  module.def(
+      "write_manifest", [](const string& path, const Texts& problems) { rt::write_manifest(path, parse(problems)); },
+      released);
+
+  module.def("report_info", rt::report::info, released);
+  module.def("report_cache", rt::report::cache, released);
+  module.def(
+      "report_run",
+      [](const string& problem, const string& device, bool check) {
+        return (check ? rt::report::run : rt::report::bench)(rt::Problem::parse(problem), device_of(device));
+      },
+      released);
+  module.def(
+      "report_explain",
+      [](const string& problem, const string& target) {
+        return rt::report::explain(rt::Problem::parse(problem), target.empty() ? rt::Device::best().text() : target);
+      },
+      released);
+}
+
+}  // namespace rtpy
+
+NB_MODULE(_native, module) {
+  // A communicator that a global still holds at exit is no leak worth a warning.
+  nanobind::set_leak_warnings(false);
+  rtpy::bind_runtime(module);
+  rtpy::bind_ops(module);
+}

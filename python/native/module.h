@@ -1,0 +1,11 @@
+// rtkernels._native takes plain positional values. Names, defaults and documentation are in the Python package.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace rtpy {
+
+void bind_ops(nanobind::module_& module);
+void bind_runtime(nanobind::module_& module);
+
+}  // namespace rtpy

@@ -1,0 +1,5 @@
+"""`python -m rtkernels` is the `rtk` command."""
+
+from rtkernels._command import main
+
+main()

@@ -1,0 +1,115 @@
+"""Low-latency all-reduce for tensor parallelism."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Literal, Self, Unpack
+
+from rtkernels import _native
+from rtkernels._types import Error, ErrorKind, Launch, Tensor, choose
+
+Algorithm = Literal["automatic", "one_shot", "two_shot"]
+NcclUse = Literal["on_demand", "at_creation", "always", "never"]
+
+DEFAULT_EPS = 1e-6
+_ALGORITHMS = {"automatic": 0, "one_shot": 1, "two_shot": 2}
+_NCCL_USES = {"on_demand": 0, "at_creation": 1, "always": 2, "never": 3}
+_PATHS = {1: "one_shot", 2: "two_shot", 3: "nccl"}
+
+# A traced graph holds only numbers and tensors, so it names a communicator by its key.
+_keys = itertools.count()
+_by_key: "weakref.WeakValueDictionary[int, Communicator]" = weakref.WeakValueDictionary()
+
+
+class Communicator:
+    """One rank. Every rank makes the same calls in the same order, one at a time.
+
+    Making one is collective: if it fails on one rank, it raises on all. `capacity` is the largest payload in bytes
+    that is not to go through NCCL. `all_gather` takes this rank's bytes and returns every rank's, in rank order.
+    `buffers` holds the address of every rank's memory, if the caller has mapped it.
+    """
+
+    def __init__(
+        self,
+        *,
+        rank: int,
+        world: int,
+        capacity: int,
+        device: object,
+        all_gather: Callable[[bytes], Sequence[bytes]] | None = None,
+        buffers: Sequence[int] = (),
+        timeout_seconds: float = 0.0,
+        nccl: NcclUse = "on_demand",
+    ) -> None:
+        use = choose("Communicator: nccl", nccl, _NCCL_USES)
+        self._rank: _native.Rank | None = _native.Rank(
+            rank, world, capacity, str(device), all_gather, buffers, timeout_seconds, use
+        )
+        self.rank = rank
+        self.world = world
+        self._key = next(_keys)
+        _by_key[self._key] = self
+
+    @staticmethod
+    def buffer_bytes(world: int, capacity: int) -> int:
+        """The size of each of `buffers`, which are aligned to 256."""
+        return _native.buffer_bytes(world, capacity)
+
+    def path(self, payload_bytes: int) -> str:
+        """The way that a payload goes, on every rank: "one_shot", "two_shot" or "nccl"."""
+        return _PATHS[self._open().path(payload_bytes)]
+
+    def check(self) -> None:
+        """Raises a timeout if a call has waited in vain for a rank. It does not wait for the device."""
+        self._open().check()
+
+    def reset(self) -> None:
+        """Collective. Makes the communicator usable again, with the same addresses, so captured graphs stay valid."""
+        self._open().reset()
+
+    def close(self) -> None:
+        """Releases the buffers now, rather than when the object is collected."""
+        self._rank = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _open(self) -> _native.Rank:
+        if self._rank is None:
+            raise Error(ErrorKind.invalid_argument, "the communicator is closed")
+        return self._rank
+
+
+def from_key(key: int) -> Communicator:
+    communicator = _by_key.get(key)
+    if communicator is None:
+        raise Error(ErrorKind.invalid_argument, "the communicator that this graph was traced with no longer exists")
+    return communicator
+
+
+def all_reduce(
+    communicator: Communicator, x: Tensor, out: Tensor, *, algorithm: Algorithm = "automatic", **launch: Unpack[Launch]
+) -> None:
+    """out = the sum of every rank's x, in f32 in rank order and rounded once. `out` may be `x`."""
+    _native.all_reduce(communicator._open(), x, out, choose("all_reduce: algorithm", algorithm, _ALGORITHMS), launch)
+
+
+def all_reduce_rmsnorm(
+    communicator: Communicator,
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor,
+    out: Tensor,
+    *,
+    eps: float = DEFAULT_EPS,
+    q: Tensor | None = None,
+    scales: Tensor | None = None,
+    algorithm: Algorithm = "automatic",
+    **launch: Unpack[Launch],
+) -> None:
+    """residual += the sum of every rank's x; out = RMSNorm(residual) * weight, also quantised per row into `q`."""
+    way = choose("all_reduce_rmsnorm: algorithm", algorithm, _ALGORITHMS)
+    _native.all_reduce_rmsnorm(communicator._open(), x, residual, weight, out, eps, q, scales, way, launch)

@@ -1,0 +1,144 @@
+"""The process-wide runtime: its options and counters, and a server's life cycle.
+
+A problem is text, such as "transpose_copy dtype=bf16 m=50304 n=768". A device is "cpu", "cuda:0", "hip:0" or anything
+that prints so, as a torch.device does. None means the best one present.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
+
+from rtkernels import _native
+from rtkernels._types import choose
+
+Path = str | os.PathLike[str]
+
+_LOG_LEVELS = {"debug": 1, "info": 2, "warn": 3, "error": 4, "off": 5}
+
+
+class Stats(NamedTuple):
+    compiles: int
+    disk_hits: int
+    loads: int
+    launches: int
+    fallbacks: int
+
+
+class Progress(NamedTuple):
+    done: int
+    total: int
+    kernel: str
+
+
+class WarmUpResult(NamedTuple):
+    problems: int
+    compiled: int
+    cached: int
+
+
+class TuneResult(NamedTuple):
+    config: str
+    default_us: float
+    best_us: float
+    tried: int
+
+
+def device_text(device: object) -> str:
+    return "" if device is None else str(device)
+
+
+def _listed(texts: str | Iterable[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+def _relay(progress: Callable[[Progress], object] | None) -> Callable[[int, int, str], object]:
+    return lambda done, total, kernel: None if progress is None else progress(Progress(done, total, kernel))
+
+
+def configure(
+    *,
+    cache_dir: Path = "",
+    cache_max_mb: int = 0,
+    cache_trust: bool | None = None,
+    log_level: Literal["debug", "info", "warn", "error", "off"] | None = None,
+    num_threads: int = 0,
+    cuda_driver_path: Path = "",
+    nvrtc_path: Path = "",
+    hip_runtime_path: Path = "",
+    hiprtc_path: Path = "",
+    llvm_plugin_path: Path = "",
+    tuning_file: Path = "",
+    bundle: Path = "",
+    nccl_path: Path = "",
+) -> None:
+    """Sets what the RTK_* variables can. An option that is left out keeps its present value."""
+    level = 0 if log_level is None else choose("configure: log_level", log_level, _LOG_LEVELS)
+    paths = (
+        cuda_driver_path,
+        nvrtc_path,
+        hip_runtime_path,
+        hiprtc_path,
+        llvm_plugin_path,
+        tuning_file,
+        bundle,
+        nccl_path,
+    )
+    _native.configure(os.fspath(cache_dir), cache_max_mb, cache_trust, level, num_threads, *map(os.fspath, paths))
+
+
+def stats() -> Stats:
+    """Counts since the process began."""
+    return Stats(*_native.stats())
+
+
+def warm_up(
+    problems: Iterable[str], device: object = None, *, progress: Callable[[Progress], object] | None = None
+) -> WarmUpResult:
+    """Compiles in parallel and loads every kernel that these problems can ask for. If `progress` raises, it stops."""
+    return WarmUpResult(*_native.warm_up(_listed(problems), device_text(device), _relay(progress)))
+
+
+def precompile(
+    problems: Iterable[str],
+    targets: Iterable[str],
+    folder: Path,
+    *,
+    progress: Callable[[Progress], object] | None = None,
+) -> WarmUpResult:
+    """Writes a bundle for architectures such as "sm_90a" into `folder`, or adds to the one there. It needs no GPU."""
+    return WarmUpResult(*_native.precompile(_listed(problems), _listed(targets), os.fspath(folder), _relay(progress)))
+
+
+def autotune(problem: str, device: object = None, *, seconds: float = 0.0) -> TuneResult:
+    """Finds the problem's fastest config on buffers of its own, records it for later processes, and loads it."""
+    return TuneResult(*_native.autotune(problem, device_text(device), seconds))
+
+
+def freeze() -> None:
+    """Once this returns, nothing compiles, loads or touches the disk until `unfreeze`."""
+    _native.freeze()
+
+
+def unfreeze() -> None:
+    """Lets calls compile and load again."""
+    _native.unfreeze()
+
+
+def is_frozen() -> bool:
+    """Whether `freeze` is in force."""
+    return _native.is_frozen()
+
+
+def used_problems() -> list[str]:
+    """A problem for each kernel that this process's calls have asked for: the manifest that would have warmed it up."""
+    return _native.used_problems()
+
+
+def read_manifest(path: Path, *, sized: bool = False) -> list[str]:
+    """The problems of a file, in canonical spelling. With `sized`, one that leaves a size out is refused."""
+    return _native.read_manifest(os.fspath(path), sized)
+
+
+def write_manifest(path: Path, problems: Iterable[str]) -> None:
+    """Replaces the file, whole or not at all."""
+    _native.write_manifest(os.fspath(path), _listed(problems))

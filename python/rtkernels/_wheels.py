@@ -1,0 +1,32 @@
+"""Finds the NVRTC and NCCL that NVIDIA's wheels bring, as PyTorch's do."""
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+
+_PLACES = {
+    "RTK_NVRTC_PATH": ("cu13/lib/libnvrtc.so.13", "cuda_nvrtc/lib/libnvrtc.so.12"),
+    "RTK_NCCL_PATH": ("nccl/lib/libnccl.so.2", "cu13/lib/libnccl.so.2"),
+}
+
+
+def _is_loaded(name: str) -> bool:
+    try:
+        ctypes.CDLL(name, mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
+
+def library_paths() -> dict[str, str]:
+    """Paths by environment variable, except where the variable is set or the process has a copy already."""
+    found = {}
+    for variable, places in _PLACES.items():
+        if os.environ.get(variable) or any(_is_loaded(Path(place).name) for place in places):
+            continue
+        # The current folder is on sys.path in an interactive session, and is no place to load libraries from.
+        paths = (Path(root, "nvidia", place) for root in sys.path if os.path.isabs(root) for place in places)
+        if path := next(filter(os.path.isfile, paths), None):
+            found[variable] = str(path)
+    return found

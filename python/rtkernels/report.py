@@ -1,0 +1,34 @@
+"""What `rtk --json` prints, as dictionaries."""
+
+import json
+from typing import Any, Literal
+
+from rtkernels import _native
+from rtkernels._runtime import device_text
+
+__all__ = ["bench", "cache", "explain", "info", "run"]
+
+
+def info() -> dict[str, Any]:
+    """Backends, devices, ops and the cache folder."""
+    return dict(json.loads(_native.report_info()))
+
+
+def run(problem: str, device: object = None) -> dict[str, Any]:
+    """Runs a problem on random data, compares the result with the op's reference, and times it beside a copy."""
+    return dict(json.loads(_native.report_run(problem, device_text(device), True)))
+
+
+def bench(problem: str, device: object = None) -> dict[str, Any]:
+    """The same without the comparison, which is the slow part."""
+    return dict(json.loads(_native.report_run(problem, device_text(device), False)))
+
+
+def explain(problem: str, target: object = None) -> dict[str, Any]:
+    """The kernel that a problem gets on a device ("cuda:0") or an architecture ("sm_90a")."""
+    return dict(json.loads(_native.report_explain(problem, device_text(target))))
+
+
+def cache(action: Literal["list", "verify", "prune", "clear"]) -> dict[str, Any]:
+    """Looks after the disk cache."""
+    return dict(json.loads(_native.report_cache(action)))

@@ -1,0 +1,30 @@
+"""The ops as `torch.ops.rtkernels.*`, for torch.compile and torch.export, behind the signatures of `rtkernels`.
+
+They always run on PyTorch's current stream, so they take no `stream`.
+"""
+
+from rtkernels.torch._collectives import all_reduce, all_reduce_rmsnorm, communicator
+from rtkernels.torch._ops import (
+    copy,
+    hadamard,
+    hadamard_quantize,
+    quantize,
+    reduce_into,
+    transpose_add,
+    transpose_copy,
+    transpose_quantize,
+)
+
+__all__ = [
+    "all_reduce",
+    "all_reduce_rmsnorm",
+    "communicator",
+    "copy",
+    "hadamard",
+    "hadamard_quantize",
+    "quantize",
+    "reduce_into",
+    "transpose_add",
+    "transpose_copy",
+    "transpose_quantize",
+]

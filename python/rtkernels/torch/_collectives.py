@@ -1,0 +1,98 @@
+"""A communicator from a torch.distributed group, and the all-reduces as operators."""
+
+from typing import Unpack, cast
+
+import torch
+import torch.distributed
+from torch import Tensor
+
+import rtkernels
+from rtkernels._communicator import DEFAULT_EPS, Algorithm, Communicator, NcclUse, from_key
+from rtkernels.torch._library import TracedLaunch, operator, pack, unpack
+
+
+def communicator(
+    group: "torch.distributed.ProcessGroup | None" = None,
+    *,
+    capacity: int,
+    device: object = None,
+    timeout_seconds: float = 0.0,
+    nccl: NcclUse = "on_demand",
+) -> Communicator:
+    """Collective. The group, of any backend, carries only the set-up. `device` defaults to the current GPU, if any."""
+    rank, world = torch.distributed.get_rank(group), torch.distributed.get_world_size(group)
+    place = torch.device(device if device is not None else "cuda" if torch.cuda.is_available() else "cpu")
+    name = "cpu"
+    if place.type != "cpu":
+        index = torch.cuda.current_device() if place.index is None else place.index
+        name = f"{'hip' if torch.version.hip else place.type}:{index}"
+    carrier = "cpu" if "gloo" in torch.distributed.get_backend(group) else place
+
+    def all_gather(mine: bytes) -> list[bytes]:
+        sent = torch.tensor(list(mine), dtype=torch.uint8, device=carrier)
+        received = [torch.empty_like(sent) for _ in range(world)]
+        torch.distributed.all_gather(received, sent, group)
+        return [bytes(part.tolist()) for part in received]
+
+    return Communicator(
+        rank=rank,
+        world=world,
+        capacity=capacity,
+        device=name,
+        all_gather=all_gather,
+        timeout_seconds=timeout_seconds,
+        nccl=nccl,
+    )
+
+
+@operator(writes=["out"])
+def _all_reduce(key: int, x: Tensor, out: Tensor, algorithm: str, launch: list[int]) -> None:
+    rtkernels.all_reduce(from_key(key), x, out, algorithm=cast(Algorithm, algorithm), **unpack(launch))
+
+
+def all_reduce(
+    communicator: Communicator,
+    x: Tensor,
+    out: Tensor,
+    *,
+    algorithm: Algorithm = "automatic",
+    **launch: Unpack[TracedLaunch],
+) -> None:
+    """See `rtkernels.all_reduce`."""
+    _all_reduce(communicator._key, x, out, algorithm, pack(**launch))
+
+
+@operator(writes=["residual", "out", "q", "scales"])
+def _all_reduce_rmsnorm(
+    key: int,
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor,
+    out: Tensor,
+    eps: float,
+    q: Tensor | None,
+    scales: Tensor | None,
+    algorithm: str,
+    launch: list[int],
+) -> None:
+    way = cast(Algorithm, algorithm)
+    rtkernels.all_reduce_rmsnorm(
+        from_key(key), x, residual, weight, out, eps=eps, q=q, scales=scales, algorithm=way, **unpack(launch)
+    )
+
+
+def all_reduce_rmsnorm(
+    communicator: Communicator,
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor,
+    out: Tensor,
+    *,
+    eps: float = DEFAULT_EPS,
+    q: Tensor | None = None,
+    scales: Tensor | None = None,
+    algorithm: Algorithm = "automatic",
+    **launch: Unpack[TracedLaunch],
+) -> None:
+    """See `rtkernels.all_reduce_rmsnorm`."""
+    _all_reduce_rmsnorm(communicator._key, x, residual, weight, out, eps, q, scales, algorithm, pack(**launch))
