@@ -1,0 +1,127 @@
+"""Measures every speed target beside its peers, in one run. With --load, it redraws saved results instead."""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import render
+
+# Tuning comes last, because its winners replace the default configs.
+SECTIONS = (
+    "transposes",
+    "hadamard",
+    "copies",
+    "python",
+    "frozen",
+    "cold",
+    "disk",
+    "all_reduce",
+    "host",
+    "cpu",
+    "tuning",
+)
+ON_CPU = ("copies", "python", "cold", "disk", "cpu")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", help="cpu or cuda:N; by default the first GPU, or else the CPU")
+    parser.add_argument("--only", metavar="SECTIONS", help=f"some of {','.join(SECTIONS)}")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here, after every section")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+    parser.add_argument("--load", type=Path, metavar="FILE", help="print the tables of saved results; measure nothing")
+    parser.add_argument("--host-bench", metavar="PATH", default=shutil.which("rtk_host_bench"))
+    parser.add_argument("--tune-seconds", type=float, default=1, metavar="S", help="the search's budget for each row")
+    options = parser.parse_args()
+    options.only = options.only and options.only.replace("-", "_").split(",")
+    if unknown := set(options.only or ()) - set(SECTIONS):
+        parser.error(f"there is no section {', '.join(sorted(unknown))}; there are {', '.join(SECTIONS)}")
+    if "host" in (options.only or ()) and not options.host_bench:
+        parser.error("the section host needs --host-bench")
+    return options
+
+
+def choose_sections(options: argparse.Namespace, devices: dict[str, str]) -> list[str]:
+    if options.only:
+        return [name for name in SECTIONS if name in options.only]
+    skipped = {name: "it is for a GPU" for name in SECTIONS if options.device == "cpu" and name not in ON_CPU}
+    if not options.host_bench:
+        skipped["host"] = "no --host-bench"
+    if "cpu" not in devices:
+        skipped["cpu"] = "no CPU backend"
+    for name, reason in skipped.items():
+        print(f"skipped {name}: {reason}")
+    return [name for name in SECTIONS if name not in skipped]
+
+
+def measure(options: argparse.Namespace) -> dict[str, Any]:
+    # Imported late: they read the environment, and --load works without them.
+    import torch
+
+    import kernels
+    import overheads
+    import rtkernels
+    from harness import recorded
+
+    backends = [backend for backend in rtkernels.report.info()["backends"] if backend["compiler"]]
+    devices = {device["device"]: device["model"] for backend in backends for device in backend["devices"] or ()}
+    options.device = options.device or ("cuda:0" if torch.cuda.is_available() else "cpu")
+    options.device = "cuda:0" if options.device == "cuda" else options.device
+    if options.device not in devices:
+        sys.exit(f"cannot use {options.device}; `rtk info` says why")
+    if options.device != "cpu":
+        torch.cuda.set_device(options.device)
+    about = {"model": devices[options.device], "rtkernels": rtkernels.__version__, "torch": torch.__version__}
+    results: dict[str, Any] = {"about": about, "sections": {}, "seconds": {}}
+    print(about)
+
+    sections = choose_sections(options, devices)
+    start = time.monotonic()
+    with recorded({}, "compiling ahead"):
+        kernels.fill_caches(sections, options.device)
+    print(f"compiled ahead in {time.monotonic() - start:.0f} s", flush=True)
+    for name in sections:
+        start = time.monotonic()
+        rows = results["sections"][name] = []
+        failure = {"case": name}
+        with recorded(failure, "section"):
+            rows.extend((getattr(kernels, name, None) or getattr(overheads, name))(options))
+        if "errors" in failure:
+            rows.append(failure)
+        results["seconds"][name] = round(time.monotonic() - start, 1)
+        print(f"\n## {name} ({results['seconds'][name]} s)\n{render.table(rows)}", flush=True)
+        if options.json:
+            options.json.write_text(json.dumps(results, indent=1) + "\n")
+    return results
+
+
+def main() -> int:
+    options = parse_options()
+    if options.load:
+        try:
+            results = json.loads(options.load.read_text())
+            print(render.markdown(results))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            sys.exit(f"cannot read results from {options.load}: {error!r}")
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["RTK_TUNING_FILE"] = f"{folder}/tuning.json"
+            os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"  # Ranks on one card each need a queue of their own.
+            os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+            results = measure(options)
+    if options.chart:
+        try:
+            options.chart.write_text(render.chart(results))
+        except (OSError, ValueError) as error:
+            sys.exit(str(error))
+    return int(any("errors" in row for rows in results["sections"].values() for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
