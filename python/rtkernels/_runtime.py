@@ -83,7 +83,8 @@ def configure(
         bundle,
         nccl_path,
     )
-    _native.configure(os.fspath(cache_dir), cache_max_mb, cache_trust, level, num_threads, *map(os.fspath, paths))
+    texts = [os.fspath(path) for path in paths]
+    _native.configure(os.fspath(cache_dir), cache_max_mb, cache_trust, level, num_threads, *texts)
 
 
 def stats() -> Stats:
