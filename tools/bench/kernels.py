@@ -67,6 +67,7 @@ def _measure(case: Case, device: str) -> Row:
     """`us` and `copy_us` come from the library's timer; `times`, ours included, from the harness."""
     row: Row = {"case": case.name, "problem": case.problem, "target": case.target, "times": {}}
     times = row["times"]
+    torch.cuda.empty_cache()  # The pools of earlier graphs.
     with recorded(row, "bench"):
         row |= _own_timing(case.problem, device)
     with recorded(row, "rtkernels"):

@@ -110,8 +110,11 @@ def disk(options: Namespace) -> Iterator[Row]:
 
 
 def host(options: Namespace) -> Iterator[Row]:
-    for name, value in _json_from([options.host_bench, options.device]).items():
+    done = subprocess.run([options.host_bench, options.device], capture_output=True, text=True, timeout=120)
+    for name, value in json.loads(done.stdout or "{}").items():  # Even a run that fails prints what it has.
         yield {"case": name, "value": value}
+    if done.returncode != 0:
+        raise RuntimeError(f"{options.host_bench} exited with {done.returncode}: {done.stderr[-300:]}")
 
 
 if __name__ == "__main__":

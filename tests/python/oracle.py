@@ -1,0 +1,48 @@
+"""The ops' arithmetic in plain PyTorch. It runs on the CPU, whatever the device under test."""
+
+import torch
+
+FP8 = torch.float8_e4m3fn
+
+
+def random(*shape, dtype=torch.bfloat16):
+    return (torch.randn(shape) * 8).to(dtype)
+
+
+def assert_same_bytes(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    as_bytes = [tensor.cpu().flatten().contiguous().view(torch.uint8) for tensor in (actual, expected)]
+    assert int((as_bytes[0] != as_bytes[1]).sum()) == 0
+
+
+def _factor(vectors):
+    result = torch.ones((), device="cpu")
+    for vector in vectors:
+        result = result * vector.cpu().float()
+    return result
+
+
+def hadamard(x, width, pre=(), post=(), scale=None):
+    v = x.cpu().float() * (_factor(pre) * torch.tensor(scale or width**-0.5, device="cpu"))
+    column = torch.arange(x.shape[1], device="cpu")
+    for stage in range(width.bit_length() - 1):
+        partner = v[:, column ^ (1 << stage)]
+        v = torch.where(column & (1 << stage) == 0, v + partner, partner - v)
+    return v * _factor(post)
+
+
+def to_fp8(v, dtype=FP8):
+    return v.cpu().clamp(-torch.finfo(dtype).max, torch.finfo(dtype).max).to(dtype)
+
+
+def quantize(v, dtype=FP8, group=0, amax_floor=0.0, pow2=False):
+    """For finite values that are not tiny."""
+    groups = v.cpu().float().unflatten(1, (-1, group or v.shape[1]))
+    amax = groups.abs().amax(2, keepdim=True).clamp(min=amax_floor)
+    amax[amax == 0] = 1
+    limit = torch.full_like(amax, torch.finfo(dtype).max)
+    scales = amax / limit
+    if pow2:
+        fraction, exponent = torch.frexp(scales)
+        scales = torch.where(fraction == 0.5, scales, torch.exp2(exponent.float()))
+    return to_fp8(groups / scales if pow2 else groups * (limit / amax), dtype).flatten(1), scales[..., 0]

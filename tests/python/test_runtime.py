@@ -1,0 +1,101 @@
+"""A server's life cycle, reports, the command, and what importing the package does."""
+
+import concurrent.futures
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+import rtkernels
+from rtkernels import _wheels
+
+PROBLEM = "transpose_copy dtype=f32 m=64 n=128"
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True).stdout
+
+
+def test_warm_up_then_freeze(device):
+    steps = []
+    result = rtkernels.warm_up([PROBLEM], device, progress=steps.append)
+    assert result.problems == 1
+    assert steps[-1].done == steps[-1].total == result.compiled + result.cached
+    src, dst, before = torch.randn(64, 128), torch.empty(128, 64), rtkernels.stats()
+    rtkernels.freeze()
+    try:
+        assert rtkernels.is_frozen()
+        rtkernels.transpose_copy(src, dst)
+        with pytest.raises(rtkernels.Error) as raised:
+            rtkernels.transpose_add(src.double(), dst.double())
+    finally:
+        rtkernels.unfreeze()
+    assert raised.value.kind is rtkernels.ErrorKind.frozen
+    assert torch.equal(dst, src.T)
+    assert rtkernels.stats().compiles == before.compiles
+
+
+def test_progress_may_stop_a_warm_up(device):
+    with pytest.raises(ZeroDivisionError):
+        rtkernels.warm_up([PROBLEM], device, progress=lambda step: 1 / 0)
+
+
+def test_used_problems_round_trip_through_a_manifest(device, tmp_path):
+    rtkernels.transpose_copy(torch.empty(64, 128), torch.empty(128, 64))
+    used = rtkernels.used_problems()
+    assert any(problem.startswith("transpose_copy") for problem in used)
+    rtkernels.write_manifest(tmp_path / "kernels.txt", used)
+    assert rtkernels.read_manifest(tmp_path / "kernels.txt") == used
+
+
+def test_other_threads_run_during_a_compile(device):
+    x, before, ticks = torch.zeros(2, 64, dtype=torch.float16), rtkernels.stats(), 0
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        call = pool.submit(rtkernels.hadamard, x, x, width=32)
+        while not call.done():
+            time.sleep(0.001)
+            ticks += 1
+    call.result()
+    assert rtkernels.stats().compiles > before.compiles
+    assert ticks > 3
+
+
+def test_autotune_and_reports(device):
+    problem = "transpose_copy dtype=i16 m=512 n=512"
+    tuned = rtkernels.autotune(problem, device, seconds=0.01)
+    assert 0 < tuned.best_us <= tuned.default_us
+    assert rtkernels.report.explain(problem, device)["config"] == tuned.config
+    assert rtkernels.report.run(problem, device)["ok"]
+
+
+def test_precompile(tmp_path):
+    cuda = next(backend for backend in rtkernels.report.info()["backends"] if backend["name"] == "cuda")
+    if not cuda["compiler"]:
+        pytest.skip(cuda["compiler_missing"])
+    assert rtkernels.precompile([PROBLEM], ["sm_80"], tmp_path).compiled > 0
+    assert any(tmp_path.iterdir())
+
+
+def test_the_command():
+    assert json.loads(python("-m", "rtkernels", "info", "--json"))["version"] == rtkernels.__version__
+
+
+def test_importing_needs_no_framework():
+    assert python("-c", "import sys, rtkernels; print({'torch', 'numpy', 'cupy'} & set(sys.modules))") == "set()\n"
+
+
+def test_a_wheels_library_yields_to_the_variable_and_to_a_loaded_copy(tmp_path, monkeypatch):
+    library = tmp_path / "nvidia/nccl/lib/libnccl.so.2"
+    library.parent.mkdir(parents=True)
+    library.touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("RTK_NCCL_PATH", raising=False)
+    monkeypatch.setattr(_wheels, "_is_loaded", lambda name: True)
+    assert "RTK_NCCL_PATH" not in _wheels.library_paths()
+    monkeypatch.setattr(_wheels, "_is_loaded", lambda name: False)
+    assert _wheels.library_paths()["RTK_NCCL_PATH"] == str(library)
+    monkeypatch.setenv("RTK_NCCL_PATH", "elsewhere")
+    assert "RTK_NCCL_PATH" not in _wheels.library_paths()
