@@ -106,6 +106,13 @@ class Dims {
   }
 
   constexpr int size() const noexcept { return size_; }
+
+  /// Up to `max_rank`. New values are zero.
+  constexpr void resize(int size) noexcept {
+    while (size_ > size && size_ > 0) (*this)[--size_] = 0;
+    if (size > size_) size_ = size < max_rank ? size : max_rank;
+  }
+
   constexpr const std::int64_t* data() const noexcept { return values_.data(); }
   constexpr const std::int64_t* begin() const noexcept { return data(); }
   constexpr const std::int64_t* end() const noexcept { return data() + size_; }

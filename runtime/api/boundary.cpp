@@ -71,8 +71,13 @@ void read_tensor(const rt_tensor* given, std::string_view name, Tensor& tensor) 
   tensor.dtype = static_cast<DType>(c.dtype);
   tensor.device = to_device(c.device);
   tensor.read_only = c.read_only != 0;
-  tensor.shape = Dims(std::span(c.shape, c.rank));
-  tensor.strides = c.strides != nullptr ? Dims(std::span(c.strides, c.rank)) : contiguous_strides(tensor.shape);
+  tensor.shape.resize(c.rank);
+  tensor.strides.resize(c.rank);
+  u64 step = 1;  // Unsigned, so that an absurd shape wraps here and is refused by the op.
+  for (int axis = c.rank - 1; axis >= 0; step *= c.shape[axis--]) {
+    tensor.shape[axis] = c.shape[axis];
+    tensor.strides[axis] = c.strides != nullptr ? c.strides[axis] : static_cast<i64>(step);
+  }
 }
 
 Launch read_launch(const rt_launch* given) {

@@ -6,17 +6,19 @@
 namespace rtk {
 namespace {
 
-void check_tensor(const Op& op, const Operand& operand, const Tensor& tensor) {
+/// Returns the bytes that it spans.
+i64 check_tensor(const Op& op, const Operand& operand, const Tensor& tensor) {
   const std::string_view name = operand.name;
   const int size = size_of(tensor.dtype);
   if (size == 0) op.refuse(name, " has ", tensor.dtype, ", which is not an element type");
   if (operand.is_written() && tensor.read_only) op.refuse(name, " is an output, but was made from a const pointer");
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    if (tensor.shape[axis] < 0) op.refuse(name, " has shape ", tensor.shape, "; sizes cannot be negative");
-  }
-  if (is_empty(tensor)) return;
+  i64 least = 1;
+  for (const i64 extent : tensor.shape) least = std::min(least, extent);
+  if (least < 0) op.refuse(name, " has shape ", tensor.shape, "; sizes cannot be negative");
+  if (least == 0) return 0;
 
-  if (!is_addressable(tensor)) {
+  const i64 span = checked_span_bytes(tensor);
+  if (span < 0) {
     op.refuse(name, " has shape ", tensor.shape, " and strides ", tensor.strides,
               "; strides cannot be negative, nor the tensor overflow 2^60 bytes");
   }
@@ -28,9 +30,14 @@ void check_tensor(const Op& op, const Operand& operand, const Tensor& tensor) {
   if (!operand.any_strides && !has_contiguous_rows(tensor)) {
     op.refuse(name, " has strides ", tensor.strides, "; its last stride should be 1");
   }
+  return span;
 }
 
-void check_tensors(const Op& op, const Call& call) {
+/// 0 for a tensor that is empty or left out.
+using Spans = std::array<i64, Call::max_operands>;
+
+Spans check_tensors(const Op& op, const Call& call) {
+  Spans spans{};
   for (std::size_t at = 0; at < op.operands.size(); ++at) {
     const Operand& operand = op.operands[at];
     const Tensor& tensor = call.tensors[at];
@@ -38,26 +45,28 @@ void check_tensors(const Op& op, const Call& call) {
       if (!operand.optional) op.refuse(operand.name, " is missing");
       continue;
     }
-    check_tensor(op, operand, tensor);
+    spans[at] = check_tensor(op, operand, tensor);
     if (tensor.device != call.tensors[0].device) {
       op.refuse(operand.name, " is on ", tensor.device, ", but ", op.operands[0].name, " is on ",
                 call.tensors[0].device, "; they should be on one device");
     }
   }
+  return spans;
 }
 
-void check_overlap(const Op& op, const Call& call) {
+void check_overlap(const Op& op, const Call& call, const Spans& spans) {
   const int count = static_cast<int>(op.operands.size());
   for (int out = 0; out < count; ++out) {
     const Operand& operand = op.operands[out];
     const Tensor& tensor = call.tensors[out];
-    if (!operand.is_written() || !tensor.given() || is_empty(tensor)) continue;
+    if (!operand.is_written() || spans[out] == 0) continue;
     if (overlaps_itself(tensor)) {
       op.refuse(operand.name, " overlaps itself: shape ", tensor.shape, " with strides ", tensor.strides);
     }
     for (int other = 0; other < count; ++other) {
       const Tensor& second = call.tensors[other];
-      if (other == out || !second.given() || is_empty(second)) continue;
+      const auto distance = static_cast<i64>(address_of(second.data) - address_of(tensor.data));
+      if (other == out || spans[other] == 0 || distance >= spans[out] || distance <= -spans[other]) continue;
       const bool may_be_in_place = other == operand.in_place_with;
       if (!(may_be_in_place && is_same_view(tensor, second)) && overlap(tensor, second)) {
         op.refuse(operand.name, " overlaps ", op.operands[other].name, "; they should share no bytes",
@@ -71,11 +80,12 @@ void check_overlap(const Op& op, const Call& call) {
 
 Problem validate(const Call& call) {
   const Op& op = *call.options.op;
-  check_tensors(op, call);
+  const Spans spans = check_tensors(op, call);
   Problem problem = op.describe(call);
   op.check(problem);
-  check_overlap(op, call);
-  return op.canonical(problem);
+  check_overlap(op, call, spans);
+  op.make_canonical(problem);
+  return problem;
 }
 
 Layout layout_of(const Tensor& tensor) {

@@ -77,7 +77,7 @@ bool has_nested_axes(const Tensor& tensor) {
 
 }  // namespace
 
-bool is_addressable(const Tensor& tensor) {
+i64 checked_span_bytes(const Tensor& tensor) {
   const i64 size = size_of(tensor.dtype);
   i64 bytes = size;
   i64 last = 0;
@@ -87,10 +87,10 @@ bool is_addressable(const Tensor& tensor) {
     if (tensor.strides[axis] < 0 || __builtin_mul_overflow(bytes, tensor.shape[axis], &bytes) ||
         __builtin_mul_overflow(tensor.strides[axis], tensor.shape[axis] - 1, &reach) ||
         __builtin_add_overflow(last, reach, &last)) {
-      return false;
+      return -1;
     }
   }
-  return !__builtin_mul_overflow(last, size, &last) && std::max(bytes, last) < max_bytes;
+  return !__builtin_mul_overflow(last, size, &last) && std::max(bytes, last) < max_bytes ? last + size : -1;
 }
 
 i64 element_count(const Tensor& tensor) {

@@ -16,7 +16,8 @@ inline bool has_contiguous_rows(const Tensor& tensor) {
 
 /// No stride that matters is negative, and both the span and the element count are under 2^60 bytes, so that sums of
 /// a few offsets cannot overflow. What follows takes only tensors that pass this and are not empty.
-bool is_addressable(const Tensor& tensor);
+i64 checked_span_bytes(const Tensor& tensor);  // -1 if it does not.
+inline bool is_addressable(const Tensor& tensor) { return checked_span_bytes(tensor) >= 0; }
 
 i64 element_count(const Tensor& tensor);
 

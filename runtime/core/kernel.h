@@ -85,16 +85,12 @@ class Plan {
   /// Adds a value to the parameter, where a struct would have its next member.
   template <typename Value>
   Value& append(const Value& value) {
-    static_assert(std::is_trivially_copyable_v<Value>);
-    alignment_ = std::max(alignment_, alignof(Value));
-    const std::size_t at = round_up(static_cast<i64>(size_), alignof(Value));
-    size_ = at + sizeof(Value);
-    return *new (&params_.at(size_ - 1) - (sizeof(Value) - 1)) Value(value);
+    return *new (room_for<Value>()) Value(value);
   }
 
   template <typename Params>
   Params& emplace() {
-    return append(Params{});
+    return *new (room_for<Params>()) Params{};
   }
 
   /// Fills in a tensor map within the parameter. Its descriptor is left for the backend to encode.
@@ -113,6 +109,14 @@ class Plan {
   std::size_t params_size() const { return round_up(static_cast<i64>(size_), static_cast<i64>(alignment_)); }
 
  private:
+  template <typename Value>
+  void* room_for() {
+    static_assert(std::is_trivially_copyable_v<Value>);
+    alignment_ = std::max(alignment_, alignof(Value));
+    size_ = round_up(static_cast<i64>(size_), alignof(Value)) + sizeof(Value);
+    return &params_.at(size_ - 1) - (sizeof(Value) - 1);
+  }
+
   std::size_t size_ = 0;
   std::size_t alignment_ = 1;
   std::size_t descriptor_count_ = 0;

@@ -45,7 +45,7 @@ class Op : public Signature {
   virtual void check(const Problem& problem) const = 0;
 
   /// Gives one spelling to options that have two, such as a value that is the default anyway.
-  virtual Problem canonical(const Problem& problem) const { return problem; }
+  virtual void make_canonical(Problem& /*problem*/) const {}
 
   /// Sorts a closed, non-empty problem into one of finitely many variants. Between two powers of two, a size may cross
   /// at most one boundary: that is what lets warm-up find every variant by probing.

@@ -173,7 +173,8 @@ Problem parse_problem(std::string_view text, OpTable ops) {
     problem.op->refuse(error.what());
   }
   problem.op->check(problem);
-  return problem.op->canonical(problem);
+  problem.op->make_canonical(problem);
+  return problem;
 }
 
 Config parse_config(std::string_view text, Config base) {

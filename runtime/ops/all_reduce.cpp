@@ -18,6 +18,8 @@ using Kind = Field::Kind;
 using Role = Operand::Role;
 
 constexpr i64 max_world = 1 << 16;
+constexpr int least_workers = 64;
+constexpr int ample_blocks = 24;
 constexpr int arrival_cluster = 4;
 constexpr int least_clustered_blocks = 32;  // Fewer arrive faster by themselves.
 
@@ -99,10 +101,8 @@ class AllReduce final : public Op {
       refuse("eps is ", eps, "; it should be finite and not negative");
   }
 
-  Problem canonical(const Problem& problem) const override {
-    Problem plain = problem;
+  void make_canonical(Problem& plain) const override {
     if (plain[weight_field] == plain[collective_dtype]) plain[weight_field] = 0;
-    return plain;
   }
 
   /// One kernel serves every size, layout and world, so that a communicator can load them all beforehand.
@@ -140,10 +140,19 @@ class AllReduce final : public Op {
     starts |= (params.x_stride | params.out_stride | params.residual_stride) * size_of(x.dtype);
     params.aligned = starts % vector_bytes == 0 && (address_of(params.q) | params.q_stride) % sizeof(u32) == 0;
 
-    const i64 work = normalises() ? params.m : ceil_div(static_cast<i64>(params.row_vectors), norm_lanes);
+    const auto* const extra = static_cast<const CollectiveExtra*>(call.extra);
+    const bool exchanges = extra != nullptr && extra->view.world != 0;
+    i64 work = params.m;
+    if (!normalises() && target.is_gpu()) {
+      // One multiprocessor stores only so fast, so a small payload is spread thinly over many.
+      const auto vectors = static_cast<i64>(params.row_vectors);
+      const i64 each =
+          round_up(ceil_div(vectors, exchanges ? std::min(extra->max_blocks, ample_blocks) : 1), least_workers);
+      plan.block.threads = static_cast<int>(std::min<i64>(each, norm_lanes)) + target.wave_size;
+      work = ceil_div(vectors, std::min<i64>(each, norm_lanes));
+    }
     plan.blocks = target.is_gpu() ? blocks_for(work, target, max_sms) : 1;
-    if (const auto* extra = static_cast<const CollectiveExtra*>(call.extra);
-        extra != nullptr && extra->view.world != 0) {
+    if (exchanges) {
       params.view = extra->view;
       const i64 runs = ceil_div(params.m * static_cast<i64>(params.row_vectors), device::shard_run);
       params.shard_vectors = extra->two_shot ? ceil_div(runs, extra->view.world) * device::shard_run : 0;

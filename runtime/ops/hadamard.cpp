@@ -110,12 +110,10 @@ class Hadamard final : public Op {
     check_config(*this, problem.config, 0);
   }
 
-  Problem canonical(const Problem& problem) const override {
-    Problem plain = problem;
+  void make_canonical(Problem& plain) const override {
     if (plain[out_field] == plain[dtype_field]) plain[out_field] = 0;
     if (plain[scale_] != 0 && (plain.real(scale_) == 0 || plain.real(scale_) == default_scale(width_of(plain))))
       plain[scale_] = 0;
-    return plain;
   }
 
   Variant classify(const Problem& problem, const Target& target) const override {

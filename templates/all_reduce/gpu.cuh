@@ -1,9 +1,9 @@
 // The all-reduce, with or without the residual and RMS norm after it. Latency is all that counts.
 //
-// Threads:  `norm_lanes` workers move data. One more wave does the block's arrival, so that no worker waits for an
-// atomic. Order:    a worker sends all that it has before it waits for anything. Its first load goes out with those of
-// the flags. Rows:     with the norm, a block takes whole rows, and the order of a row's sum never depends on the grid.
-// Barriers: one before the arrival. With the norm, one for each reduction, whose two buffers are used in turn.
+// Threads:  up to `norm_lanes` workers move data. One more wave does the block's arrival, so that no worker waits for
+// an atomic. Order:    a worker sends all that it has before it waits for anything. Its first load goes out with those
+// of the flags. Rows:     with the norm, a block takes whole rows, and the order of a row's sum never depends on the
+// grid. Barriers: one before the arrival. With the norm, one for each reduction, whose two buffers are used in turn.
 #pragma once
 
 #include "common/gpu.cuh"
@@ -31,13 +31,13 @@ class AllReduce {
           cluster_wait();
         }
       }
-      if (thread_index() == norm_lanes && block_index() % params.cluster == 0)
+      if (thread_index() == workers() && block_index() % params.cluster == 0)
         rotates = exchange.lamport.arrive(block_count() / params.cluster);
       for_each_vector(params, [&](i64 row, u64 index) {
         exchange.send(row, index, row == first_row() && index == first_index() ? first : exchange.input(row, index));
       });
       if (is_worker())
-        exchange.lamport.refill(u64{block_index()} * norm_lanes + thread_index(), u64{block_count()} * norm_lanes);
+        exchange.lamport.refill(u64{block_index()} * workers() + thread_index(), u64{block_count()} * workers());
       if (params.shard_vectors != 0)
         for_each_vector(params, [&](i64 row, u64 index) { exchange.sum_if_owned(row, index); });
     }
@@ -55,10 +55,11 @@ class AllReduce {
   using T = typename Spec::T;
   static constexpr u32 waves = norm_lanes / wave_size;
 
-  RT_FN static bool is_worker() { return thread_index() < norm_lanes; }
+  RT_FN static u32 workers() { return Spec::norm ? norm_lanes : block_threads() - wave_size; }
+  RT_FN static bool is_worker() { return thread_index() < workers(); }
   RT_FN static i64 first_row() { return Spec::norm ? block_index() : 0; }
   RT_FN static u64 first_index() {
-    return is_worker() ? (Spec::norm ? 0 : u64{block_index()} * norm_lanes) + thread_index() : ~u64{0};
+    return is_worker() ? (Spec::norm ? 0 : u64{block_index()} * workers()) + thread_index() : ~u64{0};
   }
 
   template <typename Visit>
@@ -66,8 +67,7 @@ class AllReduce {
 #pragma unroll 1
     for (i64 row = first_row(); row < params.m; row += Spec::norm ? block_count() : 1) {
 #pragma unroll 1
-      for (u64 index = first_index(); index < params.row_vectors;
-           index += (Spec::norm ? 1 : block_count()) * norm_lanes)
+      for (u64 index = first_index(); index < params.row_vectors; index += (Spec::norm ? 1 : block_count()) * workers())
         visit(row, index);
     }
   }

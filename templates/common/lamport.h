@@ -102,7 +102,7 @@ class Lamport {
   /// `used[stage]` Vectors of each stage have been or will be written by this call, on this rank.
   RT_FN void rotate(const u64 (&used)[max_stages]) const {
     LamportFlags& next = *flags();
-    if (load_fresh(reinterpret_cast<const Vector*>(&next)).word[2] != 0) return;
+    if (failed_) return;
 #pragma unroll
     for (int stage = 0; stage < max_stages; ++stage) next.dirty_vectors[stage] = used[stage];
     next.current = (current_ + 1) % lamport_buffers;

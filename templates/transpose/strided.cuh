@@ -38,22 +38,24 @@ struct StridedTranspose {
       const i64 col = tile.across << params.log_cols;
       const Axis rows{strides.row, params.m - row, params.log_rows, params.log_cols};
       const Axis cols{strides.col, params.n - col, params.log_cols, 0};
-      const Axis axes[] = {down ? rows : cols,
-                           down ? cols : rows,
-                           {strides.batch, params.batches - matrix, log2(area) - log_matrix, log_matrix}};
+      const Axis matrices{strides.batch, params.batches - matrix, log2(area) - log_matrix, log_matrix};
+      const auto for_each_axis = [&](const auto& visit) {
+        visit(down ? Axis(rows) : Axis(cols));
+        visit(down ? Axis(cols) : Axis(rows));
+        visit(matrices);
+      };
       const u32 log_padded_run = max<u32>(params.log_cols, log2(128 / sizeof(T)));
       const auto take_apart = [&](u32 number) {
         Element element{};
         u32 slot = 0, field = 0;
-#pragma unroll
-        for (const Axis& axis : axes) {
+        for_each_axis([&](const Axis& axis) {
           const u32 at = number & ((1U << axis.log_size) - 1);
           element.offset += at * axis.stride;
           element.coordinates |= at << field;
           slot |= at << axis.log_step;
           number >>= axis.log_size;
           field += axis.log_size + 1;
-        }
+        });
         element.place = slot * sizeof(T) + (slot >> log_padded_run) * max<u32>(sizeof(T), 4);
         return element;
       };
@@ -63,12 +65,11 @@ struct StridedTranspose {
 #pragma unroll
       for (int bit = 0; 1U << bit < count; ++bit) steps_[bit] = take_apart(threads << bit);
       u32 field = 0;
-#pragma unroll
-      for (const Axis& axis : axes) {
+      for_each_axis([&](const Axis& axis) {
         first_.coordinates += static_cast<u32>(max<i64>((1 << axis.log_size) - axis.left, 0)) << field;
         field += axis.log_size + 1;
         guards_ |= 1U << (field - 1);
-      }
+      });
     }
 
     /// The thread's k-th.

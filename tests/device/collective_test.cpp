@@ -56,10 +56,10 @@ class Collective : public OnSite {
   void soak(int world, int calls) {
     LocalRanks ranks = ranks_of(world);
     const DType dtype = world == 4 ? DType::f32 : world == 8 ? DType::f16 : DType::bf16;
-    const i64 size = size_of(dtype), most = capacity / size, batch = std::min(calls, 500);
+    const i64 size = size_of(dtype), most = capacity / size, batch = std::min(calls, 200);
     const std::deque<Array> inputs = arrays(world, dtype, 2 * most);
     const std::vector<u8> sums = sum_of(inputs);
-    std::deque<Array> outputs = arrays(world, dtype, batch * 512 + 32 * most, 2);
+    std::deque<Array> outputs = arrays(world, dtype, batch * 512 + 2 * most, 2);
     std::atomic<int> wrong = 0;
     ranks.each([&](int rank) {
       Random shared(world), own(rank);

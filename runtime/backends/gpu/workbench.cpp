@@ -37,6 +37,8 @@ class GpuWorkbench final : public Workbench {
   }
 
   void download(void* to, const void* from, i64 bytes) override {
+    // Waiting inside a copy to pageable memory would hold a lock that other ranks need for their launches.
+    driver_.wait_for_stream(stream());
     if (bytes > 0) driver_.download(to, from, bytes, stream());
     driver_.wait_for_stream(stream());
   }
