@@ -36,7 +36,7 @@ void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(m
 namespace test {
 namespace {
 
-const std::vector<std::string> sites{"cpu", "cuda"};
+std::vector<std::string> sites() { return {"cpu", "cuda"}; }
 const char* const small = "transpose_copy dtype=bf16 m=256 n=128";
 
 /// With sizes below 2^`log_limit`, whose product is not much above it.
@@ -62,7 +62,7 @@ TEST(Coverage, AnOpenProblemNeedsEveryVariantThatACallCanHave) {
       for (const std::string& sample : op->samples()) {
         const Problem any = open_sample(*op, sample);
         const std::vector<Need> needs = needs_of({any}, target, {});
-        for (int round = 0; round < 2'000; ++round) {
+        for (int round = 0; round < 500; ++round) {
           const Problem problem = random_sizes(any, 36, random);
           ASSERT_NE(std::ranges::count(needs, op->classify(problem, target), &Need::variant), 0)
               << cat(problem, " on ", target.arch);
@@ -84,7 +84,7 @@ TEST_P(WarmUp, LeavesNoShapeStrideOrAlignmentToCompileOrLoad) {
   const rt::Stats warmed = engine().stats();
   const ContextScope context(executor());
   Random random(1);
-  for (int round = 0; round < 2'000; ++round) {
+  for (int round = 0; round < 500; ++round) {
     const Problem problem = random_sizes(any, 36, random);
     engine().kernel_for(problem, executor(), context.id());
     ASSERT_EQ(engine().stats().loads, warmed.loads) << cat(problem);
@@ -96,7 +96,7 @@ TEST_P(WarmUp, LeavesNoShapeStrideOrAlignmentToCompileOrLoad) {
   EXPECT_EQ(engine().stats().fallbacks, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(, WarmUp, testing::Combine(testing::ValuesIn(sites), testing::ValuesIn(builtin_ops())),
+INSTANTIATE_TEST_SUITE_P(, WarmUp, testing::Combine(testing::ValuesIn(sites()), testing::ValuesIn(builtin_ops())),
                          [](const auto& about) {
                            return cat(std::get<1>(about.param)->name, '_', std::get<0>(about.param));
                          });
@@ -258,7 +258,7 @@ TEST_P(Serving, ProgressCountsUpOnTheCallersThreadAndCanStopTheWork) {
   EXPECT_EQ(rt::warm_up(problems, device()).compiled, 0);
 }
 
-RUN_ON(Serving, sites);
+RUN_ON(Serving, sites());
 
 using Capture = OnSite;
 

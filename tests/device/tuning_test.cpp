@@ -252,8 +252,8 @@ TEST_P(Tuning, ADamagedBundleIsReportedAndNeitherTrustedNorOverwritten) {
   EXPECT_TRUE(fails_with([&] { warm_up(*make_engine(), {parse(small)}, device()); }, {"io: ", bundle}));
 }
 
-const std::vector<std::string> sites{"cpu", "cuda"};
-RUN_ON(Tuning, sites);
+std::vector<std::string> sites() { return {"cpu", "cuda"}; }
+RUN_ON(Tuning, sites());
 
 }  // namespace
 }  // namespace test
