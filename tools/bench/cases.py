@@ -60,9 +60,11 @@ def transpose(kind: str, dtype: str, m: int, n: int, target: float | None = None
 
 @functools.cache
 def _matrix(device: torch.device) -> Tensor:
-    """PyTorch's fastest rotation is a product with this."""
+    """PyTorch's fastest rotation is a product with this. Many CPUs only emulate a bf16 product."""
     pair = torch.tensor([[1.0, 1.0], [1.0, -1.0]], device=device)
-    return (functools.reduce(torch.kron, [pair] * 7) / 128**0.5).bfloat16()
+    return (functools.reduce(torch.kron, [pair] * 7) / 128**0.5).to(
+        torch.float32 if device.type == "cpu" else torch.bfloat16
+    )
 
 
 def _quantize(v: Tensor, q: Tensor, scales: Tensor) -> None:
@@ -76,7 +78,7 @@ def rotate_quantize(m: int, n: int, target: float | None = None, lead: float | N
     matrix = _matrix(torch.empty(0).device)
 
     def plain(x: Tensor, q: Tensor, scales: Tensor, s: Tensor, r: Tensor) -> None:
-        _quantize(((x * s * r).bfloat16().view(-1, 128) @ matrix).view(x.shape), q, scales)
+        _quantize(((x * s * r).to(matrix.dtype).view(-1, 128) @ matrix).view(x.shape), q, scales)
 
     return Case(
         f"rotate+quantize {m}x{n}",
@@ -93,7 +95,7 @@ def rotate_scale(m: int, n: int, target: float) -> Case:
     matrix = _matrix(torch.empty(0).device)
 
     def plain(x: Tensor, out: Tensor, s: Tensor, r: Tensor) -> None:
-        out.copy_((x.view(-1, 128) @ matrix).view(x.shape) * (r * s))
+        out.copy_((x.to(matrix.dtype).view(-1, 128) @ matrix).view(x.shape) * (r * s))
 
     return Case(
         f"rotate+scale {m}x{n}",

@@ -19,6 +19,7 @@ MOST_SETS = 512  # A tiny problem is bound by latency, and cannot fill the rotat
 LEAST_CALLS = 8  # In a graph, so that the gap between two replays counts for little.
 REPLAYS = 9
 CPU_ROUNDS = 3
+CPU_SECONDS = 0.5  # After which no further round starts.
 
 
 @contextmanager
@@ -46,7 +47,7 @@ def time_us(kernel: Kernel, sets: list[Buffers]) -> float:
 
 def _time_host(kernel: Kernel, sets: list[Buffers]) -> float:
     times = []
-    for _ in range(CPU_ROUNDS):
+    while len(times) < CPU_ROUNDS and sum(times) < CPU_SECONDS:
         start = time.perf_counter()
         for buffers in sets:
             kernel(*buffers)
