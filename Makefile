@@ -1,0 +1,51 @@
+# Shortcuts that also install what they need. The build itself is CMake's; see docs/building.md.
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+JOBS := $(shell nproc)
+ENV := source .deps/env &&
+CONFIGURE := cmake -S . -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING
+CTEST := ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
+
+# The sanitizers watch host code. These tests spend their time in kernels and compilers, which they cannot see into.
+NOT_SANITIZED := emulated|Architecture|Numbers|Shapes|Nvrtc|Hiprtc
+SANITIZED := -DCMAKE_CXX_COMPILER=clang++$$LLVM_SUFFIX -DCMAKE_C_COMPILER=clang$$LLVM_SUFFIX -DCMAKE_BUILD_TYPE=Sanitized \
+             -DCMAKE_CXX_FLAGS=-gline-tables-only
+
+.PHONY: demo test test-native test-asan test-tsan test-packaging lint clean
+.NOTPARALLEL:
+
+demo:
+	tools/setup.sh build
+	$(CONFIGURE) -B build-demo -DBUILD_TESTING=OFF
+	cmake --build build-demo
+	$(ENV) tools/demo.sh build-demo/bin/rtk
+
+test: test-native test-packaging test-asan test-tsan
+
+test-native:
+	tools/setup.sh test
+	$(CONFIGURE) -B build -DBUILD_TESTING=ON -DRTK_CPU=ON -DRTK_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	cmake --build build
+	$(ENV) $(CTEST) --test-dir build
+
+test-packaging: test-native
+	$(ENV) tests/packaging.sh build
+
+test-asan:
+	tools/setup.sh test
+	$(ENV) $(CONFIGURE) -B build-asan $(SANITIZED) -DRTK_SANITIZE=address,undefined -DRTK_FUZZ=ON
+	cmake --build build-asan
+	$(ENV) $(CTEST) --test-dir build-asan -E '$(NOT_SANITIZED)'
+
+test-tsan:
+	tools/setup.sh test
+	$(ENV) $(CONFIGURE) -B build-tsan $(SANITIZED) -DRTK_SANITIZE=thread
+	cmake --build build-tsan
+	$(ENV) $(CTEST) --test-dir build-tsan -E '$(NOT_SANITIZED)|Conformance'
+
+lint:
+	tools/setup.sh lint
+	$(ENV) tools/lint.sh
+
+clean:
+	rm -rf build build-demo build-asan build-tsan .deps

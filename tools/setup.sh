@@ -1,0 +1,83 @@
+#!/usr/bin/env bash
+# Installs what librtkernels needs on Debian or Ubuntu, and says what it installs. What is present is left alone.
+#
+#   tools/setup.sh build   the compiler, the header libraries, LLVM, and NVRTC if there is an NVIDIA driver without it
+#   tools/setup.sh test    also the test libraries, the sanitizers, NVRTC, and hipRTC if conda is at hand
+#   tools/setup.sh lint    also clang-format and clang-tidy
+#
+# Libraries that have no Debian package go to .deps/, and .deps/env says where they are.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+level=${1:-build}
+deps=$PWD/.deps
+mkdir -p "$deps"
+
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+is_installed() { dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed'; }
+has_library() { /sbin/ldconfig -p | grep -F "$1" >/dev/null; }
+
+updated=
+update() {
+  [ -n "$updated" ] || as_root apt-get update -qq
+  updated=1
+}
+
+install() {
+  local missing=()
+  for package in "$@"; do is_installed "$package" || missing+=("$package"); done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  echo "Installing with apt: ${missing[*]}"
+  update
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+if ! command -v apt-get >/dev/null; then
+  echo "This is not Debian or Ubuntu. docs/building.md lists what to install." >&2
+  exit 1
+fi
+
+llvm=
+for version in 22 21 20 19; do
+  is_installed "libclang-$version-dev" || update
+  if apt-cache show "libclang-$version-dev" 2>/dev/null | grep '^Package' >/dev/null; then llvm=$version && break; fi
+done
+
+packages=(g++ cmake ninja-build ccache pkg-config libspdlog-dev libxxhash-dev nlohmann-json3-dev libcli11-dev)
+if [ -n "$llvm" ]; then
+  packages+=("llvm-$llvm-dev" "libclang-$llvm-dev" "libclang-cpp$llvm-dev")
+elif [ "$level" = build ]; then
+  echo "This release has no LLVM 19 or later, so the CPU backend is left out."
+else
+  echo "The tests need LLVM 19 or later, which this release does not have." >&2
+  exit 1
+fi
+[ "$level" = build ] || packages+=(git libgtest-dev libboost-context-dev "clang-$llvm" "libclang-rt-$llvm-dev")
+[ "$level" != lint ] || packages+=("clang-format-$llvm" "clang-tidy-$llvm")
+install "${packages[@]}"
+echo "export LLVM_SUFFIX=-$llvm" >"$deps/env"
+
+if [ "$level" != build ] || has_library libcuda.so.1; then
+  if ! has_library libnvrtc.so.1 && ! compgen -G "${CUDA_HOME:-/usr/local/cuda}/lib64/libnvrtc.so.1[23]" >/dev/null; then
+    nvrtc=$deps/nvrtc/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
+    if [ ! -e "$nvrtc" ]; then
+      python3 -m pip --version >/dev/null 2>&1 || install python3-pip
+      echo "Installing with pip into .deps/: nvidia-cuda-nvrtc-cu12"
+      python3 -m pip install -q --target "$deps/nvrtc" nvidia-cuda-nvrtc-cu12 || echo "There is no NVRTC; its tests will be skipped."
+    fi
+    [ ! -e "$nvrtc" ] || echo "export RTK_NVRTC_PATH='$nvrtc'" >>"$deps/env"
+  fi
+fi
+
+if [ "$level" != build ] && ! compgen -G "${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.so.[67]" >/dev/null; then
+  hiprtc=$deps/rocm/lib/libhiprtc.so.6
+  conda=$(command -v micromamba mamba conda | head -n 1 || true)
+  if [ ! -e "$hiprtc" ] && [ -n "$conda" ] && [ "$llvm" != 19 ]; then
+    echo "Installing from conda-forge into .deps/: hip-runtime-amd rocm-comgr (450 MB)"
+    "$conda" create -y -q -p "$deps/rocm" -c conda-forge hip-runtime-amd=6.3.3 rocm-comgr >/dev/null || true
+  fi
+  if [ -e "$hiprtc" ]; then
+    echo "export ROCM_PATH='$deps/rocm'" >>"$deps/env"
+  else
+    echo "There is no hipRTC (it takes ROCm, or conda and an LLVM other than 19); its tests will be skipped."
+  fi
+fi
