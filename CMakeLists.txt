@@ -42,6 +42,8 @@ target_link_libraries(rtk_host INTERFACE rtk_warnings Threads::Threads ${CMAKE_D
 target_include_directories(rtk_host SYSTEM INTERFACE ${third_party})
 if(RTK_SANITIZE)
   target_compile_options(rtk_host INTERFACE -fsanitize=${RTK_SANITIZE} -fno-sanitize-recover=all)
+  # That check reads the bytes before a function, which a JIT kernel does not have.
+  target_compile_options(rtk_host INTERFACE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
   target_link_options(rtk_host INTERFACE -fsanitize=${RTK_SANITIZE})
 endif()
 

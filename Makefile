@@ -11,7 +11,7 @@ NOT_SANITIZED := emulated|Architecture|Numbers|Shapes|Nvrtc|Hiprtc
 SANITIZED := -DCMAKE_CXX_COMPILER=clang++$$LLVM_SUFFIX -DCMAKE_C_COMPILER=clang$$LLVM_SUFFIX -DCMAKE_BUILD_TYPE=Sanitized \
              -DCMAKE_CXX_FLAGS=-gline-tables-only
 
-.PHONY: demo test test-native test-asan test-tsan test-packaging lint clean
+.PHONY: demo test test-native test-asan test-tsan test-packaging test-python test-from-git lint clean
 .NOTPARALLEL:
 
 demo:
@@ -20,7 +20,7 @@ demo:
 	cmake --build build-demo
 	$(ENV) tools/demo.sh build-demo/bin/rtk
 
-test: test-native test-packaging test-asan test-tsan
+test: test-native test-packaging test-python test-asan test-tsan
 
 test-native:
 	tools/setup.sh test
@@ -30,6 +30,17 @@ test-native:
 
 test-packaging: test-native
 	$(ENV) tests/packaging.sh build
+
+# The flags are those of test-native, so that ccache has the library's objects.
+test-python:
+	tools/setup.sh python
+	CMAKE_ARGS="-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DRTK_CPU=ON -DRTK_WERROR=ON" \
+	  .deps/python/bin/python -m pip install -q --root-user-action=ignore --no-build-isolation --force-reinstall --no-deps .
+	$(ENV) .deps/python/bin/python -m pytest -q
+
+test-from-git:
+	tools/setup.sh python
+	$(ENV) tests/from_git.sh
 
 test-asan:
 	tools/setup.sh test

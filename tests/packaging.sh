@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Uses the library as others would, from outside the tree: an installed prefix that has been moved, through its CMake
-# package and through pkg-config, and then FetchContent from a git URL. Each runs a transpose.
+# package and through pkg-config. Each runs a transpose.
 set -euo pipefail
 build=$(realpath "$1")
 tree=$(realpath "$(dirname "$0")/..")
@@ -22,21 +22,3 @@ libraries=$(dirname "$(find "$scratch/moved" -name librtkernels.so)")
 # shellcheck disable=SC2046  # pkg-config prints several words.
 cc -std=c99 -pedantic -Wall -Werror examples/from_c.c -o from_c $(PKG_CONFIG_PATH=$libraries/pkgconfig pkg-config --cflags --libs rtkernels)
 LD_LIBRARY_PATH=$libraries ./from_c
-
-if ! git -C "$tree" rev-parse HEAD >/dev/null 2>&1; then
-  echo "SKIPPED: FetchContent, since this tree is not a git checkout"
-  exit 0
-fi
-mkdir fetching
-cat >fetching/CMakeLists.txt <<END
-cmake_minimum_required(VERSION 3.22)
-project(fetching CXX)
-include(FetchContent)
-FetchContent_Declare(rtkernels GIT_REPOSITORY "file://$tree" GIT_TAG $(git -C "$tree" rev-parse HEAD) SOURCE_DIR "$scratch/source" BINARY_DIR "$scratch/source/build")
-FetchContent_MakeAvailable(rtkernels)
-add_executable(transpose ../examples/transpose.cpp)
-target_link_libraries(transpose PRIVATE rtkernels::rtkernels \${CMAKE_DL_LIBS})
-END
-cmake -S fetching -B fetched -G Ninja -DCMAKE_BUILD_TYPE=Unoptimised >/dev/null
-cmake --build fetched --target transpose >/dev/null
-fetched/transpose

@@ -3,6 +3,7 @@
 #
 #   tools/setup.sh build   the compiler, the header libraries, LLVM, and NVRTC if there is an NVIDIA driver without it
 #   tools/setup.sh test    also the test libraries, the sanitizers, NVRTC, and hipRTC if conda is at hand
+#   tools/setup.sh python  also a Python environment with PyTorch, pytest, ruff and mypy
 #   tools/setup.sh lint    also clang-format and clang-tidy
 #
 # Libraries that have no Debian package go to .deps/, and .deps/env says where they are.
@@ -10,6 +11,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 level=${1:-build}
 deps=$PWD/.deps
+conda=$(command -v micromamba mamba conda | head -n 1 || true)
 mkdir -p "$deps"
 
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
@@ -70,7 +72,6 @@ fi
 
 if [ "$level" != build ] && ! compgen -G "${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.so.[67]" >/dev/null; then
   hiprtc=$deps/rocm/lib/libhiprtc.so.6
-  conda=$(command -v micromamba mamba conda | head -n 1 || true)
   if [ ! -e "$hiprtc" ] && [ -n "$conda" ] && [ "$llvm" != 19 ]; then
     echo "Installing from conda-forge into .deps/: hip-runtime-amd rocm-comgr (450 MB)"
     "$conda" create -y -q -p "$deps/rocm" -c conda-forge hip-runtime-amd=6.3.3 rocm-comgr >/dev/null || true
@@ -80,4 +81,19 @@ if [ "$level" != build ] && ! compgen -G "${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.
   else
     echo "There is no hipRTC (it takes ROCm, or conda and an LLVM other than 19); its tests will be skipped."
   fi
+fi
+
+if [[ $level =~ python|lint ]] && [ ! -e "$deps/python/complete" ]; then
+  wheels=(numpy pytest ruff mypy nanobind scikit-build-core)
+  if [ -n "$conda" ]; then
+    echo "Installing from conda-forge into .deps/: python pytorch-cpu"
+    "$conda" create -y -q -p "$deps/python" -c conda-forge python=3.12 pip pytorch-cpu >/dev/null
+  else
+    install python3-venv python3-dev
+    python3 -m venv "$deps/python"
+    wheels+=(torch)
+  fi
+  echo "Installing with pip into .deps/: ${wheels[*]}"
+  "$deps/python/bin/python" -m pip install -q --root-user-action=ignore "${wheels[@]}"
+  touch "$deps/python/complete"
 fi

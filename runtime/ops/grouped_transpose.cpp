@@ -85,7 +85,6 @@ class GroupedTranspose final : public Op {
     params.count = call.tensors[table_operand].shape[0];
     const i64 wanted = i64{rounds_of_blocks} * kernel.function.blocks_per_multiprocessor * target.multiprocessors;
     plan.blocks = params.tasks = target.is_gpu() ? blocks_for(wanted, target, max_sms) : cpu_tasks;
-    if (const char* x = getenv("X_TRIPS"); x && *x) plan.blocks = wanted / rounds_of_blocks * atoi(x);
     if (kernel.config.tma <= 0) return;
 
     const Tensor& workspace = call.tensors[workspace_operand];

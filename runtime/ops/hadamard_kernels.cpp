@@ -221,7 +221,6 @@ void plan_hadamard(const Kernel& kernel, const Target& target, int max_sms, devi
       std::max<i64>(resident_blocks(per_multiprocessor, target, max_sms) / geometry.cluster, 1) * per_block;
   const i64 rounds = ceil_div(params.m, std::max<i64>(resident / spans, 1));
   params.trips = geometry.team == Team::looped ? 1 : ceil_div(rounds, ceil_div(rounds, kernel.config.block_m));
-  if (const char* x = getenv("X_TRIPS"); x && *x) params.trips = atoi(x);
   params.walkers = ceil_div(params.m, params.trips);
   const i64 wanted = ceil_div(params.walkers * spans, per_block) * geometry.cluster;
   plan.blocks = std::max<i64>(blocks_for(wanted, target, max_sms) / geometry.cluster, 1) * geometry.cluster;

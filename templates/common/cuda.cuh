@@ -90,14 +90,9 @@ RT_FN void send_to_block(u32 rank, u32 offset, u32 value, u32 barrier) {
                : "memory");
 }
 
-template <int reach0>
+template <int reach>
 RT_FN void copy_async(u32 offset, const void* from) {
   const u32 to = shared_window(offset);
-#ifdef X_REACH
-  constexpr int reach = X_REACH;
-#else
-  constexpr int reach = reach0;
-#endif
   if constexpr (reach == 256) {
     asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
   } else if constexpr (reach == 128) {

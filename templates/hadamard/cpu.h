@@ -45,7 +45,8 @@ class CpuHadamard {
 
   static constexpr int lanes = simd_bytes / sizeof(f32);
   using Floats = Simd<f32, lanes>;
-  static constexpr int piece = 1024;
+  static constexpr int piece = 256;  // Short, so that waiting for memory overlaps with arithmetic.
+  static constexpr int prefetch_bytes = 2048;
   static constexpr int chunk = max(Spec::width, piece);
   static constexpr int capacity = Spec::quantize ? 32768 : chunk;  // A longer group is computed twice.
 
@@ -99,8 +100,9 @@ class CpuHadamard {
   /// `count` is at most a chunk. The buffer is zero from there to the end of a vector.
   static void rotate(const Params& params, i64 row, i64 column, int count, f32* __restrict buffer) {
     const In* const x = static_cast<const In*>(params.x) + row * params.x_stride + column;
-    prefetch(x + count, min(count, piece) * sizeof(In));
+    prefetch(x + count + prefetch_bytes / sizeof(In), min(count, piece) * sizeof(In));
     store(buffer + (count - 1) / lanes * lanes, Floats(0));
+#pragma clang loop vectorize_width(2 * lanes) interleave_count(1)
     for (int i = 0; i < count; ++i) {
       buffer[i] =
           widen(x[i]) * (factor<typename Spec::Pre0, typename Spec::Pre1>(params.pre, column + i) * params.scale);
@@ -114,6 +116,7 @@ class CpuHadamard {
     for (int first = 0; first < count; first += piece) {
       alignas(line_bytes) Out narrowed[piece];
       const int size = min(piece, count - first);
+#pragma clang loop vectorize_width(simd_bytes / sizeof(Out)) interleave_count(1)
       for (int i = 0; i < size; ++i) narrowed[i] = narrow<Out>(value(first + i));
       if (params.streaming) {
         stream_out(out + first, narrowed, size * sizeof(Out));
@@ -126,6 +129,7 @@ class CpuHadamard {
   /// Magnitudes are ordered as their bits are, and integers can be compared in any order.
   RT_FN static f32 largest_of(const f32* values, i64 count) {
     i32 largest = 0;
+#pragma clang loop interleave_count(4)
     for (i64 i = 0; i < count; ++i) largest = max(largest, bit_cast<i32>(max_magnitude(0, values[i])));
     return bit_cast<f32>(largest);
   }

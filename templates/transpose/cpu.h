@@ -87,8 +87,14 @@ struct CpuTranspose {
     // The last strip and the last square are moved back to end at the edge, and redo a little of their neighbours.
     for (int strip = 0; strip < rows; strip += strip_rows) {
       const int i = min(strip, rows - strip_rows);
-      for (int r = strip + strip_rows; r < strip + 2 * strip_rows; ++r) prefetch(src + r * from.row, cols * sizeof(T));
       for (int square = 0; square < cols; square += side) {
+        // A square's worth of the next strip is asked for with each square, so that memory is never idle.
+        const int row_lines = Spec::block_n * sizeof(T) / line_bytes, lines = strip_rows * 16 / line_bytes;
+        for (int line = square / side * lines; line < (square / side + 1) * lines && row_lines > 0; ++line) {
+          __builtin_prefetch(src + (strip + 2 * strip_rows + line / row_lines) * from.row +
+                                 (line % row_lines + 1) * (line_bytes / sizeof(T)) - 1,
+                             0, 2);
+        }
         const int j = min(square, cols - side);
         turn(src + i * from.row + j, from.row, &buffer[j][i]);
       }
@@ -111,6 +117,12 @@ struct CpuTranspose {
       if (col_stride != 1) {
         write_row(to, col_stride, from[i], cols);
       } else if (Spec::streaming) {
+        // The lines at a run's two ends may be shared with other tiles, and then go through the cache.
+        const T* const later = to + 8 * row_stride;
+        if (reinterpret_cast<u64>(later) % line_bytes != 0) {
+          prefetch(later, 1);
+          prefetch(later + cols, 1);
+        }
         stream_out(to, from[i], cols * sizeof(T));
       } else {
         prefetch(to + 4 * row_stride, cols * sizeof(T));

@@ -83,10 +83,7 @@ RT_FN TileIndex locate_tile(const TransposeParams& params, u64 tile) {
 }
 
 /// The ragged kernel writes destination rows in whole, aligned pieces of this size.
-#ifndef X_GRAIN
-#define X_GRAIN 32
-#endif
-constexpr int ragged_grain_bytes = X_GRAIN;
+constexpr int ragged_grain_bytes = 32;
 
 /// Shared memory for one tile of each GPU kernel.
 RT_FN constexpr int aligned_tile_bytes(int block_m, int block_n, int size) { return block_m * block_n * size; }

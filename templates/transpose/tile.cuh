@@ -40,29 +40,14 @@ struct Destination {
 template <typename Spec, typename Value, int count, typename Address, typename Produce>
 RT_FN void write_results(const Address& address, const Produce& produce) {
   Value old[count] = {};
-#ifdef X_RED
-  constexpr bool red = Spec::accumulate && is_same<Value, Vector>;
-#else
-  constexpr bool red = false;
-#endif
 #pragma unroll
   for (int i = 0; i < count; ++i) {
-    if (const Destination to = address(i); Spec::accumulate && !red && to.inside) old[i] = load<Value>(to.pointer);
+    if (const Destination to = address(i); Spec::accumulate && to.inside) old[i] = load<Value>(to.pointer);
   }
   Value results[count];
   produce(results);
 #pragma unroll
   for (int i = 0; i < count; ++i) {
-#ifdef X_RED
-    if constexpr (red) {
-      const Vector& v = results[i];
-      if (const Destination to = address(i); to.inside)
-        asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(to.pointer), "r"(v.word[0]),
-                     "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3])
-                     : "memory");
-      continue;
-    }
-#endif
     if constexpr (Spec::accumulate && is_same<Value, Vector>) {
       results[i] = add_vectors<typename Spec::T>(old[i], results[i]);
     } else if constexpr (Spec::accumulate) {

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# clang-format and clang-tidy on all C++, device code too; ruff on all Python; mypy on the package. Warnings are errors.
+# It needs the compile commands of `make test-native`.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+python=.deps/python/bin/python
+tidy=("clang-tidy$LLVM_SUFFIX" --quiet)
+
+$python -m ruff check
+$python -m ruff format --check
+$python -m mypy
+git ls-files '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' | xargs "clang-format$LLVM_SUFFIX" --dry-run --Werror
+
+# Device code is checked through a file that includes all of it, once for each platform.
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+includes() { for file in "$@"; do echo "#include \"$PWD/$file\""; done >"$scratch/all.cpp"; }
+device() { "${tidy[@]}" --config-file=.clang-tidy "$scratch/all.cpp" -- -std=c++20 -w -Itemplates -Itests "$@"; }
+mapfile -t cpu < <(git ls-files 'templates/*cpu.h')
+mapfile -t gpu < <(git ls-files 'templates/*.cuh' tests/device/tma_kernels.cuh | grep -v common/hip.cuh)
+includes templates/common/cpu.h "${cpu[@]}" && device
+includes templates/common/gpu.cuh && device -x hip -nogpuinc -nogpulib --cuda-device-only --offload-arch=gfx942
+includes tests/emulator/platform.cuh && device -DRT_WAVE_SIZE=32
+includes tests/lint/cuda_builtins.h templates/common/gpu.cuh "${gpu[@]}" &&
+  device -x cuda -nogpuinc -nogpulib --cuda-device-only --offload-arch=sm_90a
+
+nanobind=$($python -c 'import nanobind; print(nanobind.include_dir())')
+headers=$($python -c 'import sysconfig; print(sysconfig.get_path("include"))')
+git ls-files 'python/*.cpp' |
+  xargs -P "$(nproc)" -I{} "${tidy[@]}" {} -- -std=c++20 -Iinclude -isystem "$nanobind" -isystem "$headers"
+git ls-files '*.c' '*.cpp' ':!python' | xargs -P "$(nproc)" -n 4 "${tidy[@]}" -p build
