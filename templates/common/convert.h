@@ -93,6 +93,42 @@ RT_FN f32 widen_from_word(u32 word, int position) {
   }
 }
 
+#if defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__) || defined(__gfx950__) || defined(__GFX12__)
+#define RT_AMD_FP8
+
+/// gfx94x converts to the fnuz types, and later cards to the others.
+template <typename T>
+concept AmdFp8 = sizeof(T) == 1 &&
+#if defined(__gfx950__) || defined(__GFX12__)
+                 !T::is_fnuz;
+#else
+                 T::is_fnuz;
+#endif
+
+/// The instruction does not saturate. So it is given only what it has to round: clamped, with no NaN, and for a type
+/// with no -0, with nothing negative that rounds to zero.
+template <typename Q>
+RT_FN u32 amd_fp8_word(const f32* values) {
+  constexpr f32 rounds_to_zero = 1.0F / (1 << (Q::bias + Q::mantissa_bits));
+  f32 tame[4];
+  u32 nans = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const bool is_nan = __builtin_isnan(values[i]);
+    const bool vanishes = Q::is_fnuz && __builtin_fabsf(values[i]) <= rounds_to_zero;
+    tame[i] = is_nan || vanishes ? 0 : __builtin_amdgcn_fmed3f(values[i], -Q::limit, Q::limit);
+    nans |= is_nan ? (Q::is_fnuz ? 0x80U : 0x7fU) << 8 * i : 0;
+  }
+  if constexpr (Q::mantissa_bits == 3) {
+    return nans | __builtin_amdgcn_cvt_pk_fp8_f32(tame[2], tame[3],
+                                                  __builtin_amdgcn_cvt_pk_fp8_f32(tame[0], tame[1], 0, false), true);
+  } else {
+    return nans | __builtin_amdgcn_cvt_pk_bf8_f32(tame[2], tame[3],
+                                                  __builtin_amdgcn_cvt_pk_bf8_f32(tame[0], tame[1], 0, false), true);
+  }
+}
+#endif
+
 /// Reads 4 / sizeof(T) values.
 template <typename T>
 RT_FN u32 narrow_to_word(const f32* values) {
@@ -118,6 +154,8 @@ RT_FN u32 narrow_to_word(const f32* values) {
     asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(pairs[0]), "h"(pairs[1]));
     return word;
   }
+#elif defined(RT_AMD_FP8)
+  if constexpr (AmdFp8<T>) return amd_fp8_word<T>(values);
 #endif
 #pragma unroll
   for (int i = 0; i < int{4 / sizeof(T)}; ++i) {

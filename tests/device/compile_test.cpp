@@ -1,4 +1,6 @@
 // Every template compiles for every architecture, with the real compilers and no GPU.
+#include <rt/rtkernels.h>
+
 #include "api/boundary.h"
 #include "backends/hip/compiler.h"
 #include "base/parallel.h"
@@ -70,6 +72,19 @@ TEST(Hiprtc, UsesEachTargetsWaveSizeAndRefusesUnknownTargets) {
   EXPECT_EQ(code_object_number(compile_for("gfx1201"), ".wavefront_size"), 32);
   EXPECT_TRUE(fails_with([] { compile_for("gfx9ff"); }, {"unavailable", "does not know gfx9ff", "gfx90a"}));
   EXPECT_TRUE(fails_with([] { compile_for("gfx"); }, {"invalid_argument", "gfx90a"}));
+}
+
+TEST(Hiprtc, ConvertsToFp8InHardwareOnlyWhereTheEncodingIsTheCards) {
+  const auto in_hardware = [](const std::string& arch, const std::string& type) {
+    const std::string about =
+        rt::report::explain(rt::Problem::parse("quantize dtype=bf16 m=64 n=128 out=" + type), arch);
+    return about.find("v_cvt_pk_fp8_f32") != std::string::npos || about.find("v_cvt_pk_bf8_f32") != std::string::npos;
+  };
+  NEED("hiprtc", EXPECT_TRUE(in_hardware("gfx942", "e4m3fnuz")));
+  EXPECT_TRUE(in_hardware("gfx1201", "e5m2"));
+  EXPECT_FALSE(in_hardware("gfx942", "e4m3"));
+  EXPECT_FALSE(in_hardware("gfx1201", "e5m2fnuz"));
+  EXPECT_FALSE(in_hardware("gfx90a", "e4m3fnuz"));
 }
 
 TEST(Hiprtc, CompilesForGfx950WhereItKnowsIt) {

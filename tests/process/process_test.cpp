@@ -8,6 +8,8 @@
 #include <thread>
 
 #include "base/elf.h"
+#include "base/files.h"
+#include "base/shared_library.h"
 #include "support/child.h"
 #include "support/graph.h"
 #include "support/rig.h"
@@ -33,7 +35,9 @@ std::set<std::string> exports_of(const std::string& path) {
 }
 
 TEST(Process, TheLibraryExportsItsCApiAndNothingElse) {
-  const std::string header = contents(source_path("include/rt/rtkernels_c.h"));
+  std::string header;
+  for (const FileInfo& file : list_files(source_path("include/rt/c")))
+    header += contents(source_path("include/rt/c/" + file.name));
   std::set<std::string> declared;
   for (const std::string_view line : split(header, '\n')) {
     const std::string_view head = line.substr(0, line.find('('));
@@ -41,6 +45,18 @@ TEST(Process, TheLibraryExportsItsCApiAndNothingElse) {
   }
   EXPECT_TRUE(declared.contains("rt_transpose_copy"));
   EXPECT_EQ(exports_of(library()), declared);
+}
+
+TEST(Process, ItLogsBesideAnotherSpdlogLoadedBeforeOrAfter) {
+#ifdef RTK_SANITIZED
+  GTEST_SKIP() << "a sanitizer's run-time library has to be loaded first";
+#endif
+  const std::string spdlog = find_file({"libspdlog.so"}, loader_folders());
+  if (spdlog.empty()) GTEST_SKIP() << "there is no shared spdlog here";
+  for (const std::string& order : {spdlog + ':' + library(), library() + ':' + spdlog}) {
+    const Outcome outcome = run_rtk({"run", problem, "--device", "cpu"}, {{"LD_PRELOAD", order}, {"RTK_LOG", "debug"}});
+    EXPECT_TRUE(outcome.status == 0 && has(outcome.err, "[rtkernels] [debug] loaded transpose_copy")) << outcome;
+  }
 }
 
 TEST(Process, ThePlugInExportsOneSymbol) {
