@@ -60,6 +60,9 @@ target_include_directories(rtk_objects PUBLIC include runtime templates)
 target_compile_definitions(rtk_objects PRIVATE RTK_VERSION="${PROJECT_VERSION}" FMT_HEADER_ONLY)
 target_compile_options(rtk_objects PUBLIC -ffp-contract=off)
 target_link_libraries(rtk_objects PUBLIC rtk_host)
+if(RTK_SANITIZE)  # These builds are unoptimised, so most of their time would go on headers.
+  target_precompile_headers(rtk_objects PRIVATE runtime/engine/engine.h <chrono> <filesystem> <cmath>)
+endif()
 
 add_library(rtkernels SHARED)
 add_library(rtkernels::rtkernels ALIAS rtkernels)

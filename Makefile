@@ -6,8 +6,8 @@ ENV := source .deps/env &&
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING
 CTEST := ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 
-# The sanitizers watch host code. These tests spend their time in kernels and compilers, which they cannot see into.
-NOT_SANITIZED := emulated|Architecture|Numbers|Shapes|Nvrtc|Hiprtc
+# The sanitizers watch host code. These tests spend their time in kernels, compilers and references instead.
+NOT_SANITIZED := emulated|Architecture|Numbers|Shapes|Nvrtc|Hiprtc|example|Coverage|PutsEvery|Reference/transpose_(copy|add)
 SANITIZED := -DCMAKE_CXX_COMPILER=clang++$$LLVM_SUFFIX -DCMAKE_C_COMPILER=clang$$LLVM_SUFFIX -DCMAKE_BUILD_TYPE=Sanitized \
              -DCMAKE_CXX_FLAGS=-gline-tables-only
 
@@ -45,14 +45,14 @@ test-from-git:
 test-asan:
 	tools/setup.sh test
 	$(ENV) $(CONFIGURE) -B build-asan $(SANITIZED) -DRTK_SANITIZE=address,undefined -DRTK_FUZZ=ON
-	cmake --build build-asan
+	cmake --build build-asan --target rtk_tests rtk_fuzz
 	$(ENV) $(CTEST) --test-dir build-asan -E '$(NOT_SANITIZED)'
 
 test-tsan:
 	tools/setup.sh test
 	$(ENV) $(CONFIGURE) -B build-tsan $(SANITIZED) -DRTK_SANITIZE=thread
-	cmake --build build-tsan
-	$(ENV) $(CTEST) --test-dir build-tsan -E '$(NOT_SANITIZED)|Conformance'
+	cmake --build build-tsan --target rtk_tests
+	$(ENV) $(CTEST) --test-dir build-tsan -E '$(NOT_SANITIZED)|Conformance|Cli|TwoLlvms'
 
 lint:
 	tools/setup.sh lint

@@ -9,9 +9,10 @@ target_include_directories(rtk_tests PRIVATE .)
 target_compile_definitions(rtk_tests PRIVATE RTK_BUILD_TO_SOURCE="${build_to_source}")
 if(RTK_SANITIZE)
   target_compile_definitions(rtk_tests PRIVATE RTK_SANITIZED)
+  target_precompile_headers(rtk_tests PRIVATE support/rig.h <rt/rtkernels.h> <filesystem>)
 endif()
 target_compile_options(rtk_tests PRIVATE -O0)  # The work is done in the library and the emulator.
-set_source_files_properties(emulator/machine.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(emulator/machine.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(rtk_tests PRIVATE rtk_objects GTest::gtest "${RTK_BOOST_CONTEXT}")
 add_dependencies(rtk_tests rtk)
 gtest_discover_tests(rtk_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
@@ -19,7 +20,8 @@ gtest_discover_tests(rtk_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 # One test checks the hand-written driver declarations against the toolkit's header, if there is one.
 find_path(RTK_CUDA_INCLUDE cuda.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 if(RTK_CUDA_INCLUDE)
-  set_source_files_properties(process/vendor_test.cpp PROPERTIES COMPILE_OPTIONS "-idirafter${RTK_CUDA_INCLUDE}")
+  set_source_files_properties(process/vendor_test.cpp PROPERTIES COMPILE_OPTIONS "-idirafter${RTK_CUDA_INCLUDE}"
+                              SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 add_subdirectory(stand_ins)

@@ -14,18 +14,22 @@ git ls-files '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' | xargs "clang-format$LLVM_SUFFI
 # Device code is checked through a file that includes all of it, once for each platform.
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-includes() { for file in "$@"; do echo "#include \"$PWD/$file\""; done >"$scratch/all.cpp"; }
+includes() { printf "#include \"$PWD/%s\"\n" "$@" | awk '!seen[$0]++' >"$scratch/all.cpp"; }
 device() { "${tidy[@]}" --config-file=.clang-tidy "$scratch/all.cpp" -- -std=c++20 -w -Itemplates -Itests "$@"; }
 mapfile -t cpu < <(git ls-files 'templates/*cpu.h')
 mapfile -t gpu < <(git ls-files 'templates/*.cuh' tests/device/tma_kernels.cuh | grep -v common/hip.cuh)
-includes templates/common/cpu.h "${cpu[@]}" && device
-includes templates/common/gpu.cuh && device -x hip -nogpuinc -nogpulib --cuda-device-only --offload-arch=gfx942
-includes tests/emulator/platform.cuh && device -DRT_WAVE_SIZE=32
-includes tests/lint/cuda_builtins.h templates/common/gpu.cuh "${gpu[@]}" &&
-  device -x cuda -nogpuinc -nogpulib --cuda-device-only --offload-arch=sm_90a
+includes templates/common/cpu.h "${cpu[@]}"
+device
+includes templates/common/gpu.cuh
+device -x hip -nogpuinc -nogpulib --cuda-device-only --offload-arch=gfx942
+includes tests/emulator/platform.cuh
+device -DRT_WAVE_SIZE=32
+includes tests/lint/cuda_builtins.h templates/common/gpu.cuh "${gpu[@]}"
+device -x cuda -nogpuinc -nogpulib --cuda-device-only --offload-arch=sm_90a
 
 nanobind=$($python -c 'import nanobind; print(nanobind.include_dir())')
 headers=$($python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 git ls-files 'python/*.cpp' |
   xargs -P "$(nproc)" -I{} "${tidy[@]}" {} -- -std=c++20 -Iinclude -isystem "$nanobind" -isystem "$headers"
-git ls-files '*.c' '*.cpp' ':!python' | xargs -P "$(nproc)" -n 4 "${tidy[@]}" -p build
+"${tidy[@]}" tests/fuzz/*.cpp -- -std=c++20 -Iinclude -Iruntime -Itemplates
+git ls-files '*.c' '*.cpp' ':!python' ':!tests/fuzz' | xargs -P "$(nproc)" -n 4 "${tidy[@]}" -p build

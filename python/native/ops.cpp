@@ -27,52 +27,52 @@ void define(nb::module_& module, const char* name, void (*function)(Parameters..
   module.def(name, function, (static_cast<void>(sizeof(Parameters)), nb::arg().none())...);
 }
 
-void transpose_copy(Object src, Object dst, nb::dict launch) {
+void transpose_copy(Object src, Object dst, const nb::dict& launch) {
   Arguments a("transpose_copy", "src", src, launch);
   call(rt::transpose_copy, a.lead(), a.tensor("dst", dst), a.launch());
 }
 
-void transpose_add(Object src, Object dst, nb::dict launch) {
+void transpose_add(Object src, Object dst, const nb::dict& launch) {
   Arguments a("transpose_add", "src", src, launch);
   call(rt::transpose_add, a.lead(), a.tensor("dst", dst), a.launch());
 }
 
-void transpose_quantize(Object src, Object q, Object q_t, Object inv_scale, Object amax, nb::dict launch) {
+void transpose_quantize(Object src, Object q, Object q_t, Object inv_scale, Object amax, const nb::dict& launch) {
   Arguments a("transpose_quantize", "src", src, launch);
   const rt::TransposeQuantizeOptions options{a.optional("inv_scale", inv_scale), a.optional("amax", amax)};
   call(rt::transpose_quantize, a.lead(), a.optional("q", q), a.optional("q_t", q_t), options, a.launch());
 }
 
-void hadamard(Object x, Object out, int64_t width, Object pre, Object post, float scale, nb::dict launch) {
+void hadamard(Object x, Object out, int64_t width, Object pre, Object post, float scale, const nb::dict& launch) {
   Arguments a("hadamard", "x", x, launch);
   const rt::HadamardOptions options{width, a.vectors("pre", pre), a.vectors("post", post), scale};
   call(rt::hadamard, a.lead(), a.tensor("out", out), options, a.launch());
 }
 
 void hadamard_quantize(Object x, Object q, Object scales, int64_t width, Object pre, float scale, int64_t group,
-                       float amax_floor, bool pow2, nb::dict launch) {
+                       float amax_floor, bool pow2, const nb::dict& launch) {
   Arguments a("hadamard_quantize", "x", x, launch);
   const rt::HadamardQuantizeOptions options{width, a.vectors("pre", pre), scale, group, amax_floor, pow2};
   call(rt::hadamard_quantize, a.lead(), a.tensor("q", q), a.tensor("scales", scales), options, a.launch());
 }
 
-void quantize(Object x, Object q, Object scales, int64_t group, float amax_floor, bool pow2, nb::dict launch) {
+void quantize(Object x, Object q, Object scales, int64_t group, float amax_floor, bool pow2, const nb::dict& launch) {
   Arguments a("quantize", "x", x, launch);
   const rt::QuantizeOptions options{group, amax_floor, pow2};
   call(rt::quantize, a.lead(), a.tensor("q", q), a.tensor("scales", scales), options, a.launch());
 }
 
-void copy(Object src, Object dst, nb::dict launch) {
+void copy(Object src, Object dst, const nb::dict& launch) {
   Arguments a("copy", "src", src, launch);
   call(rt::copy, a.lead(), a.tensor("dst", dst), a.launch());
 }
 
-void reduce_into(Object src, Object dst, int op, nb::dict launch) {
+void reduce_into(Object src, Object dst, int op, const nb::dict& launch) {
   Arguments a("reduce_into", "src", src, launch);
   call(rt::reduce_into, a.lead(), a.tensor("dst", dst), static_cast<rt::ReduceOp>(op), a.launch());
 }
 
-void grouped_transpose(Object table, int dtype, Object workspace, nb::dict launch) {
+void grouped_transpose(Object table, int dtype, Object workspace, const nb::dict& launch) {
   Arguments a("grouped_transpose", "table", table, launch);
   const rt::GroupedTransposeOptions options{static_cast<rt::DType>(dtype), a.optional("workspace", workspace)};
   call(rt::grouped_transpose, a.lead(), options, a.launch());
@@ -123,13 +123,13 @@ rt::Launch with_algorithm(rt::Launch launch, int algorithm) {
   return launch;
 }
 
-void all_reduce(Rank& rank, Object x, Object out, int algorithm, nb::dict launch) {
+void all_reduce(Rank& rank, Object x, Object out, int algorithm, const nb::dict& launch) {
   Arguments a("all_reduce", "x", x, launch);
   call(rt::all_reduce, *rank.communicator, a.lead(), a.tensor("out", out), with_algorithm(a.launch(), algorithm));
 }
 
 void all_reduce_rmsnorm(Rank& rank, Object x, Object residual, Object weight, Object out, float eps, Object q,
-                        Object scales, int algorithm, nb::dict launch) {
+                        Object scales, int algorithm, const nb::dict& launch) {
   Arguments a("all_reduce_rmsnorm", "x", x, launch);
   const rt::RmsNormOptions options{eps, a.optional("q", q), a.optional("scales", scales)};
   call(rt::all_reduce_rmsnorm, *rank.communicator, a.lead(), a.tensor("residual", residual), a.tensor("weight", weight),

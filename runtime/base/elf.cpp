@@ -20,7 +20,7 @@ template <typename Record>
 Record record_at(std::string_view bytes, u64 offset) {
   Record record{};
   if (const std::string_view part = slice(bytes, offset, sizeof(record)); part.size() == sizeof(record)) {
-    std::memcpy(&record, part.data(), sizeof(record));
+    std::memcpy(&record, part.data(), part.size());
   }
   return record;
 }

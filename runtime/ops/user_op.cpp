@@ -24,8 +24,9 @@ Dims evaluate(const std::vector<Term>& terms, const Problem& problem) {
 /// Named values for the geometry function.
 class Choices {
  public:
-  void add(const char* name, i64 value) {
-    names_[count_] = name;
+  /// Every name is the whole of a string or a literal, so it ends with a zero.
+  void add(std::string_view name, i64 value) {
+    names_[count_] = &name.front();
     values_[count_++] = value;
   }
   rt_choice c() const { return {count_, names_.data(), values_.data()}; }
@@ -110,8 +111,7 @@ class Registered final : private Parts, public UserOp {
     problem.config = kernel.config;
     Choices choices;
     for (int at = 0; at < std::ssize(fields); ++at) {
-      choices.add(fields[at].name.data(),
-                  fields[at].kind == Field::Kind::dtype ? size_of(problem.dtype(at)) : problem[at]);
+      choices.add(fields[at].name, fields[at].kind == Field::Kind::dtype ? size_of(problem.dtype(at)) : problem[at]);
       if (fields[at].kind == Field::Kind::size) plan.append(problem[at]);
     }
     const auto* const values = static_cast<const UserValue*>(call.extra);
@@ -126,9 +126,9 @@ class Registered final : private Parts, public UserOp {
       if (argument.kind != Kind::map) continue;
       const DerivedMap map = derive(argument, call.tensors[argument.operand], value, problem);
       plan.describe(plan.append(device::TensorMap{}), map);
-      choices.add(argument.name.c_str(), map.tile.shared_bytes());
+      choices.add(argument.name, map.tile.shared_bytes());
     }
-    for (const auto& [field, member] : config_fields) choices.add(field.data(), kernel.config.*member);
+    for (const auto& [field, member] : config_fields) choices.add(field, kernel.config.*member);
     choices.add("wave_size", target.wave_size);
     choices.add("multiprocessors", target.multiprocessors);
     choices.add("max_sms", max_sms);

@@ -55,7 +55,7 @@ RT_FN auto shuffle(V a, V b, Pick /*pick*/) {
 RT_FN void prefetch(const void* from, i64 bytes) {
   const u64 first = reinterpret_cast<u64>(from);
   for (u64 line = first & -u64{line_bytes}; line < first + bytes; line += line_bytes) {
-    __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
   }
 }
 

@@ -75,6 +75,7 @@ enum class Reduce : u8 { add, min, max };
     RT_TMA_RANK(3, "%0, %1, %2", __VA_ARGS__)         \
     RT_TMA_RANK(4, "%0, %1, %2, %3", __VA_ARGS__)     \
     RT_TMA_RANK(5, "%0, %1, %2, %3, %4", __VA_ARGS__) \
+    default: break;                                   \
   }
 
 /// A descriptor in a kernel's parameters or in global memory, and the TileMap that goes with it.

@@ -81,8 +81,12 @@ struct GroupedTranspose {
 
   RT_FN static GroupedEntry read_entry(const Params& params, i64 index) {
     const GroupedEntry& at = params.table[index];
-    return {load<const void*>(&at.src), load<void*>(&at.dst),      load<i64>(&at.m),
-            load<i64>(&at.n),           load<i64>(&at.src_stride), load<i64>(&at.dst_stride)};
+    return {load<const void*>(static_cast<const void*>(&at.src)),
+            load<void*>(static_cast<const void*>(&at.dst)),
+            load<i64>(&at.m),
+            load<i64>(&at.n),
+            load<i64>(&at.src_stride),
+            load<i64>(&at.dst_stride)};
   }
 
   RT_FN static void move_elements(const TransposeParams& matrix, const typename Turn::Tile& tile) {

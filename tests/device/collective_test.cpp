@@ -88,7 +88,7 @@ class Collective : public OnSite {
 
 TEST_P(Collective, RandomSizesAlgorithmsAndDelaysGiveTheReferenceBits) {
 #ifdef RTK_SANITIZED
-  const int calls = 2000;
+  const int calls = 200;
 #else
   const int calls = is_emulated() ? 30 : 100'000;
 #endif

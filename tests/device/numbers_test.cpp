@@ -89,7 +89,8 @@ TEST_P(Numbers, ARowsBytesDoNotDependOnTheBatch) {
       {x.view({1, n}, {n, 1}, 7 * n), q.view({1, n}, {n, 1}, m * n), scales.view({1}, {1}, m)}, q.launch());
   q.download();
   EXPECT_EQ(std::memcmp(&q.bytes[7 * n], &q.bytes[m * n], n), 0);
-  EXPECT_EQ(scales.download().bits(7), scales.bits(m));
+  scales.download();
+  EXPECT_EQ(scales.bits(7), scales.bits(m));
 }
 
 TEST_P(Numbers, ZeroTinyAndHugeRowsStayFiniteAndANanTouchesNoOtherRow) {

@@ -175,8 +175,7 @@ DescriptorFields random_fields(Random& random) {
     return random.one_in(25) ? edges.begin()[random.between(0, std::ssize(edges) - 1)] : usual;
   };
   DescriptorFields fields{};
-  fields.address = reinterpret_cast<void*>(
-      pick(0x7f0000000000, {0x7f0000000008, 0x7f0000000010, 0x7f0000000001}));  // NOLINT(*-int-to-ptr)
+  fields.address = reinterpret_cast<void*>(pick(0x7f0000000000, {0x7f0000000008, 0x7f0000000010, 0x7f0000000001}));
   fields.element = static_cast<DescriptorFields::Element>(random.between(0, 9));
   fields.rank = static_cast<int>(pick(random.between(1, 5), {0}));
   for (int d = 0; d < DescriptorFields::max_rank; ++d) {

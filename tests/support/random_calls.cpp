@@ -27,7 +27,6 @@ void scatter(Tensor& tensor, const Operand& operand, Layout layout, Random& rand
 Variant variant_of(const Placement& placement, const Target& target) {
   Call call = placement.call;
   for (u64 at = 0; Tensor& tensor : call.tensors) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): far apart, and never followed.
     if (tensor.given()) tensor.data = reinterpret_cast<void*>(((at + 1) << 40) + placement.offsets[at]);
     ++at;
   }

@@ -63,7 +63,8 @@ void heap_growth(Workbench& bench, Device device, void* from, void* to) {
     rt::transpose_copy({from, DType::u8, dims, device}, {to, DType::u8, {dims[0], dims[2], dims[1]}, device},
                        {.stream = bench.stream()});
   }
-  bench.download(&from, to, 1);
+  u8 last = 0;
+  bench.download(&last, to, 1);  // Waits for the stream.
   report("heap_growth_bytes_over_a_million_shapes",
          static_cast<double>(static_cast<i64>(mallinfo2().uordblks) - before));
 }
