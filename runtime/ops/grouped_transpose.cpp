@@ -21,7 +21,6 @@ constexpr i64 entry_words = sizeof(GroupedEntry) / sizeof(i64);
 constexpr i64 block_workspace_bytes = 2 * sizeof(device::Descriptor);
 constexpr i64 arranged_blocks = 1024;
 constexpr i64 cpu_tasks = 256;
-constexpr int rounds_of_blocks = 4;  // More blocks than fit at once even out multiprocessors of different speeds.
 
 enum : u8 { dtype_field, count_field, m_field, n_field, workspace_field, uneven_field };
 constexpr Field problem_fields[] = {{"dtype", Kind::dtype},          {"count", Kind::size},
@@ -83,7 +82,7 @@ class GroupedTranspose final : public Op {
     auto& params = plan.emplace<device::GroupedParams>();
     params.table = static_cast<const GroupedEntry*>(call.tensors[table_operand].data);
     params.count = call.tensors[table_operand].shape[0];
-    const i64 wanted = i64{rounds_of_blocks} * kernel.function.blocks_per_multiprocessor * target.multiprocessors;
+    const i64 wanted = i64{kernel.function.blocks_per_multiprocessor} * target.multiprocessors;
     plan.blocks = params.tasks = target.is_gpu() ? blocks_for(wanted, target, max_sms) : cpu_tasks;
     if (kernel.config.tma <= 0) return;
 
@@ -102,7 +101,7 @@ class GroupedTranspose final : public Op {
     const int size = size_of(traits.dtype);
     if (!target.is_gpu()) return {{512 / size, 128}};
     std::vector<Config> configs{
-        {size == 1 ? 128 : 64, (size == 1 ? 128 : 256) / size, 256 / target.wave_size, 1, 0, -1}};
+        {size == 1 ? 128 : 64, (size == 1 ? 128 : 256) / size, 128 / target.wave_size, 1, 0, -1}};
     if (can_use_tma(traits, target)) configs.push_back(overlay({.tma = 1}, configs.front()));
     return configs;
   }

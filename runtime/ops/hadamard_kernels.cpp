@@ -141,7 +141,9 @@ std::vector<Config> hadamard_candidates(const HadamardVariant& variant, const Ta
   if (team == Team::looped) return {config(1, elements, 512, 1)};
   if (team == Team::block) {
     const int cluster = target.has_clusters ? std::max(variant.longest / roomy_columns, 1) : 1;
-    const Config walking = config(1024, elements, 128, 3, cluster);
+    // Short walks let the card even out its multiprocessors. They pay while several blocks fit on one.
+    const int rows = options.quantize || has_vectors(options) || width > 8192 ? 1024 : width / 2048;
+    const Config walking = config(std::max(rows, 1), elements, 128, 3, cluster);
     // With no factors to keep and little to compute, a block for each row keeps memory busiest.
     const Config plain = config(1, most_elements, 128, 1, cluster);
     return has_vectors(options) || width > 1 ? std::vector{walking, plain} : std::vector{plain, walking};

@@ -102,6 +102,13 @@ RT_FN void copy_async(u32 offset, const void* from) {
   }
 }
 
+/// Left to itself, the compiler sometimes makes four stores of this, which halves a kernel's speed.
+RT_FN void store_vector(void* to, const Vector& v) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]),
+               "r"(v.word[3])
+               : "memory");
+}
+
 RT_FN void wait_for_previous_grid() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -86,6 +86,9 @@ RT_FN T load(const void* from) {
 template <typename T>
 RT_FN void store(void* to, const T& value) {
   platform::note_global_access(to, sizeof(T), true);
+#if defined(__CUDA_ARCH__)
+  if constexpr (is_same<T, Vector>) return platform::store_vector(to, value);
+#endif
   *static_cast<T*>(to) = value;
 }
 

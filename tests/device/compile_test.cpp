@@ -64,6 +64,16 @@ TEST(Nvrtc, EmitsTheSameMachineCodeEveryTime) {
   EXPECT_TRUE(fails_with([] { compile_for("sm_ninety"); }, {"invalid_argument", "sm_90a"}));
 }
 
+TEST(Nvrtc, StoresWholeVectorsInTheRaggedTransposes) {
+  for (const std::string op : {"transpose_copy", "transpose_add"}) {
+    std::string about;
+    NEED("nvrtc", about = rt::report::explain(rt::Problem::parse(op + " dtype=bf16 m=8191 n=8193"), "sm_90a"));
+    EXPECT_NE(about.find("st.global.v4.u32"), std::string::npos) << op;
+    EXPECT_EQ(about.find("st.global.u32"), std::string::npos) << op;
+    EXPECT_EQ(about.find("st.global.b32"), std::string::npos) << op;
+  }
+}
+
 TEST(Hiprtc, UsesEachTargetsWaveSizeAndRefusesUnknownTargets) {
   std::string code;
   NEED("hiprtc", code = compile_for("gfx942:sramecc+:xnack-"));

@@ -8,6 +8,7 @@ set(runtime "${PROJECT_SOURCE_DIR}/runtime")
 file(GLOB readers "${runtime}/base/text*.cpp" "${runtime}/cache/*.cpp" "${runtime}/core/problem.cpp"
      "${runtime}/core/manifest.cpp")
 set_property(SOURCE ${readers} TARGET_DIRECTORY rtk_objects APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+set_property(SOURCE ${readers} TARGET_DIRECTORY rtk_objects PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(rtk_fuzz readers.cpp)
 target_link_libraries(rtk_fuzz PRIVATE rtk_objects)

@@ -30,7 +30,10 @@ class CudaExecutor final : public Executor {
 
   Context enter() override {
     unsigned long long id = 0;
-    if (driver_.context_id.unchecked(nullptr, &id) == 0) {
+    // Asking for the id of no context would do, but compute-sanitizer reports every call that fails.
+    Handle current = nullptr;
+    if (driver_.current_context.unchecked(&current) == 0 && current != nullptr &&
+        driver_.context_id.unchecked(current, &id) == 0) {
       if (id == last_context_.load(std::memory_order_relaxed)) return {id};
       if (int device = -1; driver_.context_device.unchecked(&device) == 0 && device == index_) {
         last_context_.store(id, std::memory_order_relaxed);
