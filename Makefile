@@ -7,7 +7,7 @@ CONFIGURE := cmake -S . -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-leve
 CTEST := ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 
 # The sanitizers watch host code. These tests spend their time in kernels, compilers and references instead.
-NOT_SANITIZED := emulated|Architecture|Numbers|Shapes|Nvrtc|Hiprtc|example|Coverage|PutsEvery|Reference/transpose_(copy|add)
+NOT_SANITIZED := emulated|Offsets|CpuKernels|Architecture|Numbers|Shapes|Nvrtc|Hiprtc|example|Coverage|PutsEvery|Reference/transpose_(copy|add)
 SANITIZED := -DCMAKE_CXX_COMPILER=clang++$$LLVM_SUFFIX -DCMAKE_C_COMPILER=clang$$LLVM_SUFFIX -DCMAKE_BUILD_TYPE=Sanitized \
              -DCMAKE_CXX_FLAGS=-gline-tables-only
 

@@ -12,7 +12,9 @@
 
 namespace rt::device {
 
-#if defined(__AVX512BW__)
+#if defined(RT_SIMD_BYTES)  // Any width works on any processor, so one machine can test them all.
+constexpr int simd_bytes = RT_SIMD_BYTES;
+#elif defined(__AVX512BW__)
 constexpr int simd_bytes = 64;
 #elif defined(__AVX2__)
 constexpr int simd_bytes = 32;
@@ -52,6 +54,28 @@ RT_FN auto shuffle(V a, V b, Pick /*pick*/) {
   return __make_integer_seq<Lanes, int, lanes>::template shuffle<Pick>(a, b);
 }
 
+/// The bits of `convert(lane)` for each lane. The compiler vectorises the loop, so scalar conversions serve here too.
+template <typename From, int lanes, typename Convert>
+RT_FN auto convert_lanes(Simd<From, lanes> vector, const Convert& convert) {
+  using To = Bits<sizeof(convert(From{}))>;
+  alignas(sizeof(vector)) From from[lanes];
+  To to[lanes];
+  *reinterpret_cast<Simd<From, lanes>*>(from) = vector;
+#pragma clang loop vectorize_width(lanes) unroll(disable)
+  for (int lane = 0; lane < lanes; ++lane) to[lane] = bit_cast<To>(convert(from[lane]));
+  return load<Simd<To, lanes>>(to);
+}
+
+template <int lanes, typename T>
+RT_FN Simd<f32, lanes> widen_lanes(const T* from) {
+  using Lane = Bits<sizeof(T)>;
+  if constexpr (is_same<T, f32>)
+    return load<Simd<f32, lanes>>(from);
+  else
+    return bit_cast<Simd<f32, lanes>>(
+        convert_lanes(load<Simd<Lane, lanes>>(from), [](Lane bits) { return widen(bit_cast<T>(bits)); }));
+}
+
 RT_FN void prefetch(const void* from, i64 bytes) {
   const u64 first = reinterpret_cast<u64>(from);
   for (u64 line = first & -u64{line_bytes}; line < first + bytes; line += line_bytes) {
@@ -73,6 +97,17 @@ RT_FN void stream_out(void* destination, const void* source, i64 bytes) {
     __builtin_nontemporal_store(load<Chunk>(from + at), reinterpret_cast<Chunk*>(to + at));
   }
   if (tail < bytes) __builtin_memcpy(to + tail, from + tail, bytes - tail);
+}
+
+RT_FN bool can_stream(const void* to) { return reinterpret_cast<u64>(to) % simd_bytes == 0; }
+
+/// The same for whole registers, if `streaming`, which takes `can_stream(to)`.
+template <typename V>
+RT_FN void store_or_stream(void* to, V value, bool streaming) {
+  if (!streaming) return store(to, value);
+  using Aligned [[gnu::aligned(simd_bytes)]] = V;
+  __builtin_nontemporal_store(value, static_cast<Aligned*>(to));
+  asm volatile("");  // Or the two stores are merged into an ordinary one.
 }
 
 RT_FN void finish_streaming() {

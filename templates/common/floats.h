@@ -37,21 +37,15 @@ constexpr u32 f32_infinity = 0x7f800000;
 
 namespace soft {
 
-/// Drops the low `count` bits, rounding to nearest even. A carry runs on into the exponent, as it should.
-template <int count>
-RT_FN u32 round_off(u32 bits) {
-  return (bits + ((1U << (count - 1)) - 1) + ((bits >> count) & 1)) >> count;
-}
-
-/// The code of a finite, non-negative f32 in a format with less range.
+/// The code of a non-negative f32 in a format with less range, which must reach that far.
 template <int mantissa_bits, int bias>
 RT_FN u32 narrow_magnitude(u32 magnitude) {
-  constexpr int dropped = 23 - mantissa_bits;
-  constexpr u32 smallest_normal = (127 + 1 - bias) << 23;
-  // Adding a number whose last place is the format's smallest subnormal makes the f32 adder do the rounding.
-  constexpr u32 aligner = smallest_normal + (dropped << 23);
-  const u32 subnormal = bit_cast<u32>(bit_cast<f32>(magnitude) + bit_cast<f32>(u32{aligner})) - aligner;
-  return magnitude < smallest_normal ? subnormal : round_off<dropped>(magnitude - ((127 - bias) << 23));
+  // Adding a number whose last place is the format's at this exponent makes the f32 adder do the rounding. That
+  // number's low bits hold the code's exponent, so the sum's hold the whole code, and a carry runs on as it should.
+  constexpr u32 least_exponent = 127 + 1 - bias;
+  const u32 steps = max(magnitude >> 23, u32{least_exponent}) - least_exponent;
+  const u32 aligner = ((least_exponent + 23 - mantissa_bits + steps) << 23) + (steps << mantissa_bits);
+  return bit_cast<u32>(bit_cast<f32>(magnitude) + bit_cast<f32>(aligner)) & 0xffff;
 }
 
 RT_FN f32 from_f16(u32 bits) {
@@ -68,8 +62,15 @@ RT_FN u32 to_f16(f32 value) {
 }
 
 RT_FN u32 to_bf16(f32 value) {
-  const u32 bits = bit_cast<u32>(value);
-  return (bits & f32_magnitude) > f32_infinity ? 0x7fff : round_off<16>(bits);
+  const u32 bits = __builtin_isnan(value) ? 0x7fff0000 : bit_cast<u32>(value);
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+/// The sign is that of `bits`, and the magnitude rounds to no more than the limit.
+template <typename Q>
+RT_FN u32 to_fp8_in_range(u32 bits, u32 magnitude) {
+  const u32 code = narrow_magnitude<Q::mantissa_bits, Q::bias>(magnitude);
+  return Q::is_fnuz && code == 0 ? 0 : (bits >> 24 & 0x80) | code;
 }
 
 /// Saturates, infinities too.
@@ -77,10 +78,8 @@ template <typename Q>
 RT_FN u32 to_fp8(f32 value) {
   const u32 bits = bit_cast<u32>(value);
   const u32 magnitude = bits & f32_magnitude;
-  const u32 code = narrow_magnitude<Q::mantissa_bits, Q::bias>(min(magnitude, bit_cast<u32>(f32{Q::limit})));
-  const u32 sign = Q::is_fnuz && code == 0 ? 0 : bits >> 24 & 0x80;
   constexpr u32 nan = Q::is_fnuz ? 0x80 : 0x7f;
-  return magnitude > f32_infinity ? nan : sign | code;
+  return magnitude > f32_infinity ? nan : to_fp8_in_range<Q>(bits, min(magnitude, bit_cast<u32>(f32{Q::limit})));
 }
 
 }  // namespace soft

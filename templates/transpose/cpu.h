@@ -33,6 +33,7 @@ struct CpuTranspose {
   using Lane = Bits<sizeof(T)>;
 
   static constexpr int side = 16 / sizeof(T);
+  static constexpr int rows_ahead = 16;  // A tile's rows are too short for the hardware to prefetch.
   static constexpr int strip_rows = min<int>(simd_bytes / sizeof(T), Spec::block_m);
   using Column = Simd<Lane, strip_rows>;
 
@@ -42,12 +43,12 @@ struct CpuTranspose {
 
   /// 16 bytes from every `side`th row, laid end to end.
   template <int lanes>
-  RT_FN static Simd<Lane, lanes> stack_rows(const T* from, i64 stride) {
+  RT_FN static Simd<Lane, lanes> stack_rows(const T* from) {
     if constexpr (lanes == side) {
       return load<Simd<Lane, side>>(from);
     } else {
-      return shuffle<lanes>(stack_rows<lanes / 2>(from, stride),
-                            stack_rows<lanes / 2>(from + lanes / 2 * stride, stride), [](int lane) { return lane; });
+      return shuffle<lanes>(stack_rows<lanes / 2>(from), stack_rows<lanes / 2>(from + lanes / 2 * Spec::block_n),
+                            [](int lane) { return lane; });
     }
   }
 
@@ -59,10 +60,10 @@ struct CpuTranspose {
   }
 
   /// Turns `strip_rows` rows by `side` columns. log2(side) perfect shuffles make a transpose.
-  RT_FN static void turn(const T* from, i64 stride, T* to) {
+  RT_FN static void turn(const T* from, T* to) {
     Column now[side];
 #pragma unroll
-    for (int r = 0; r < side; ++r) now[r] = stack_rows<strip_rows>(from + r * stride, stride);
+    for (int r = 0; r < side; ++r) now[r] = stack_rows<strip_rows>(from + r * Spec::block_n);
 #pragma unroll
     for (int round = 1; round < side; round *= 2) {
       Column next[side];
@@ -87,16 +88,20 @@ struct CpuTranspose {
     // The last strip and the last square are moved back to end at the edge, and redo a little of their neighbours.
     for (int strip = 0; strip < rows; strip += strip_rows) {
       const int i = min(strip, rows - strip_rows);
-      for (int square = 0; square < cols; square += side) {
-        // A square's worth of the next strip is asked for with each square, so that memory is never idle.
-        const int row_lines = Spec::block_n * sizeof(T) / line_bytes, lines = strip_rows * 16 / line_bytes;
-        for (int line = square / side * lines; line < (square / side + 1) * lines && row_lines > 0; ++line) {
-          __builtin_prefetch(src + (strip + 2 * strip_rows + line / row_lines) * from.row +
-                                 (line % row_lines + 1) * (line_bytes / sizeof(T)) - 1,
-                             0, 2);
+      // Rows that are a power of two apart fall into the same cache sets, so each is read once, into a copy.
+      alignas(line_bytes) T staged[strip_rows][Spec::block_n];
+      for (int r = 0; r < strip_rows; ++r) {
+        const T* const row = src + (i + r) * from.row;
+        prefetch(row + rows_ahead * from.row, cols * sizeof(T));
+        if (cols == Spec::block_n) {
+          __builtin_memcpy_inline(staged[r], row, sizeof(staged[r]));
+        } else {
+          __builtin_memcpy(staged[r], row, cols * sizeof(T));
         }
+      }
+      for (int square = 0; square < cols; square += side) {
         const int j = min(square, cols - side);
-        turn(src + i * from.row + j, from.row, &buffer[j][i]);
+        turn(&staged[0][j], &buffer[j][i]);
       }
     }
   }

@@ -32,30 +32,6 @@ TEST_P(Shapes, EachTensorMayBeOffsetByItself) {
   }
 }
 
-/// Only a few rows of the huge tensors are touched, so on the CPU most of their memory is never even mapped.
-TEST_P(Shapes, StridesThatCross2To31And2To32) {
-  const auto bench = executor().workbench();
-  constexpr i64 side = 144;
-  constexpr i64 stride = (i64{1} << 25) + 16;
-  auto* const huge = static_cast<u8*>(bench->allocate(2 * side * (stride + 1)));
-  for (const auto& [dtype, step] : {std::pair{DType::e4m3, stride}, {DType::e4m3, stride + 1}, {DType::bf16, stride}}) {
-    const Array src(executor(), dtype, {side, side});
-    Array back(executor(), dtype, {side, side}, 2);
-    const Tensor spread{huge, dtype, {side, side}, {step, 1}, device()};
-    rt::transpose_copy(src, spread, back.launch());
-    rt::transpose_copy(spread, back, back.launch());
-    EXPECT_TRUE(back.download().bytes == src.bytes);
-    // The last row, read with no kernel's help, is the source's last column.
-    bench->download(back.bytes.data(), huge + (side - 1) * step * size_of(dtype), side * size_of(dtype));
-    for (i64 at = 0; at < side; ++at) ASSERT_EQ(back.bits(at), src.bits(at * side + side - 1));
-    if (dtype != DType::bf16) continue;
-    rt::hadamard(src, spread, {.width = 1}, back.launch());
-    rt::hadamard(spread, spread, {.width = 1}, back.launch());
-    rt::copy(spread, back, back.launch());
-    EXPECT_TRUE(back.download().bytes == src.bytes);
-  }
-}
-
 TEST_P(Shapes, AnFp8MatrixOfMoreThan2To31Elements) {
 #ifdef RTK_SANITIZED
   GTEST_SKIP() << "it takes 5 GB, and all the work is in a kernel";
@@ -95,6 +71,35 @@ TEST_P(Shapes, CopiesOfFiveAxesInAnyOrder) {
 }
 
 RUN_ON(Shapes, real_sites);
+
+TEST(CpuKernels, AreRightForEveryWidthOfVectorUnit) {
+  Site site;
+  site.open("cpu");
+  for (const int bytes : {16, 32, 64}) {
+    for (const char* text :
+         {"transpose_copy dtype=u8 m=601 n=203", "transpose_add dtype=bf16 m=301 n=203",
+          "hadamard dtype=bf16 m=3 n=1024 width=512 pre=f32 post=f16", "hadamard dtype=f16 out=f32 m=3 n=1000 width=8",
+          "hadamard dtype=f32 m=3 n=1008 width=16", "hadamard_quantize dtype=bf16 m=3 n=1056 width=32 group=32"}) {
+      const Problem problem = parse(text).closed();
+      const Variant variant = problem.op->classify(problem, site.target());
+      Instance instance = instantiate({problem.op, variant, {}}, site.target());
+      instance.source.insert(0, cat("#define RT_SIMD_BYTES ", bytes, '\n'));
+      const std::string& code = site.engine().binary(instance, site.target(), site.executor().compiler());
+      const Kernel kernel{variant, instance.config, instance.block, site.executor().load(code, instance)};
+      Trial trial(site.executor(), Placement(problem), bytes, Fill::ordinary);
+      site.engine().launch(trial.call(), kernel, site.executor(), {});
+      EXPECT_EQ(trial.mismatch().value_or(""), "") << text << " with " << bytes;
+    }
+  }
+}
+
+TEST(CpuKernels, OutputsThatBypassTheCacheAreRightAtAnyAlignment) {
+  Site site;
+  site.open("cpu");
+  // A row is an odd number of half registers, so every other one is aligned.
+  EXPECT_TRUE(site.matches("hadamard dtype=bf16 out=f32 m=2100 n=1004 width=4"));
+  EXPECT_TRUE(site.matches("quantize dtype=bf16 m=8400 n=1008"));
+}
 
 TEST(CpuKernels, ReadNothingOutsideTheirInputs) {
   const i64 page = sysconf(_SC_PAGESIZE), bytes = 16 * page;

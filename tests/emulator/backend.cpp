@@ -52,7 +52,12 @@ class CheckedWorkbench final : public Workbench {
   }
 
   void* stream() override { return nullptr; }
-  void* allocate(i64 bytes) override { return allocations_.emplace_back(host_->allocate(bytes), bytes).first; }
+
+  void* allocate(i64 bytes) override {
+    void* const memory = allocations_.emplace_back(host_->allocate(bytes), bytes).first;
+    if (bytes > INT32_MAX) memory_.allow(memory, bytes);  // Nobody will upload all of that.
+    return memory;
+  }
 
   void upload(void* to, const void* from, i64 bytes) override {
     memory_.allow(to, bytes);
