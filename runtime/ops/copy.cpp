@@ -15,6 +15,7 @@ using Kind = Field::Kind;
 
 constexpr int max_rank = device::max_descriptor_rank;
 constexpr int ring_barrier_bytes = 256;
+constexpr int least_ragged_bytes = 64;  // In a shorter row, most Vectors would stick out.
 
 // A problem's sizes are those of its merged axes: the innermost, the next, and the product of the rest.
 enum : u8 { dtype_field, batch_field, m_field, n_field, op_field };
@@ -29,10 +30,13 @@ constexpr Operand source{.name = "src", .any_strides = true};
 constexpr Operand copy_operands[] = {source, {.name = "dst", .role = Operand::Role::output, .any_strides = true}};
 constexpr Operand reduce_operands[] = {source, {.name = "dst", .role = Operand::Role::updated, .any_strides = true}};
 
+/// How a GPU moves a row: by elements, or by Vectors that are shifted or that lie as they are needed.
+enum class Rows : int { strided, ragged, aligned };
+
 struct Traits {
   DType dtype;
   int combine;
-  int aligned;
+  Rows rows;
 };
 
 /// Two tensors' axes, by rising stride in the destination, with neighbours merged where both tensors allow it.
@@ -83,8 +87,10 @@ struct Axes {
 
 /// TMA's own reduction has no f32 minimum or maximum, and its f32 add flushes subnormals.
 bool can_use_tma(const Traits& traits, const Target& target) {
-  return target.has_bulk_copy && traits.aligned != 0 && traits.dtype != DType::f32;
+  return target.has_bulk_copy && traits.rows == Rows::aligned && traits.dtype != DType::f32;
 }
+
+int unit_length(Rows rows, int size) { return rows == Rows::strided ? 1 : vector_bytes / size; }
 
 i64 plan_tiles(const Call& call, Axes axes, bool assigns, i64 tile_bytes, Plan& plan) {
   const int size = size_of(call.tensors[0].dtype);
@@ -162,11 +168,17 @@ class Copy final : public Op {
 
   Variant classify(const Problem& problem, const Target& target) const override {
     const DType dtype = problem.dtype(dtype_field);
-    const bool aligned = target.is_gpu() && problem.layout == Layout::dense &&
-                         problem[n_field] * size_of(dtype) % vector_bytes == 0 &&
-                         (moves_bytes || problem[n_field] <= INT32_MAX);
-    return Variant::of(Traits{moves_bytes ? bytes_type(size_of(dtype)) : dtype, static_cast<int>(combine_of(problem)),
-                              aligned ? 1 : 0});
+    const i64 row_bytes = problem[n_field] * size_of(dtype);
+    Traits traits{moves_bytes ? bytes_type(size_of(dtype)) : dtype, static_cast<int>(combine_of(problem)),
+                  Rows::strided};
+    if (!target.is_gpu() || problem.layout == Layout::strided) return Variant::of(traits);
+    if (problem.layout == Layout::dense && row_bytes % vector_bytes == 0 &&
+        (moves_bytes || problem[n_field] <= INT32_MAX)) {
+      traits.rows = Rows::aligned;
+    } else if (row_bytes >= least_ragged_bytes) {
+      traits.rows = Rows::ragged;
+    }
+    return Variant::of(traits);
   }
 
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
@@ -179,20 +191,25 @@ class Copy final : public Op {
       if (plan.blocks == tiles) plan.block.shared_bytes = ring_barrier_bytes + config.block_n * size;
       return;
     }
-    const int length = kernel.variant.as<Traits>().aligned != 0 ? vector_bytes / size : 1;
-    const i64 elements = element_count(call.tensors[0]);
+    const Rows rows = kernel.variant.as<Traits>().rows;
+    const int length = unit_length(rows, size);
     auto& params = plan.emplace<device::CopyParams>();
     params.src = call.tensors[0].data;
     params.dst = call.tensors[1].data;
-    params.units = elements / length;
     params.rank = axes.rank;
+    params.row_length = axes.along[0].size;
+    params.src_span = span_bytes(call.tensors[0]) / size;
+    // A ragged row can begin with the last element of its first Vector.
+    const i64 row_units = ceil_div(params.row_length + (rows == Rows::ragged ? length - 1 : 0), length);
+    params.units = 1;
     for (int at = 0; at < axes.rank; ++at) {
       const Axes::Axis& axis = axes.along[at];
-      params.sizes[at] = divisor(axis.size / (at == 0 ? length : 1));
-      params.src_strides[at] = axis.src / (at == 0 ? 1 : length);
-      params.dst_strides[at] = axis.dst / (at == 0 ? 1 : length);
+      params.sizes[at] = divisor(at == 0 ? row_units : axis.size);
+      params.src_strides[at] = axis.src * (at == 0 ? length : 1);
+      params.dst_strides[at] = axis.dst * (at == 0 ? length : 1);
+      params.units *= params.sizes[at].value;
     }
-    plan.blocks = blocks_for(ceil_div(elements, config.block_n), target, max_sms);
+    plan.blocks = blocks_for(ceil_div(static_cast<i64>(params.units), config.block_n / length), target, max_sms);
   }
 
   Variant general(const Problem& problem, const Target& target) const override {
@@ -206,7 +223,8 @@ class Copy final : public Op {
     const int size = size_of(traits.dtype);
     if (!target.is_gpu()) return {{.block_n = (256 << 10) / size}};
     const int warps = 256 / target.wave_size;
-    if (traits.aligned == 0) return {{0, 2048, warps, 1}};
+    if (traits.rows == Rows::strided) return {{0, 2048, warps, 1}};
+    if (traits.rows == Rows::ragged) return {{0, 8192 / size, warps, 1}};
     std::vector<Config> configs{{0, 8192 / size, warps, 4, 0, -1}, {0, 4096 / size, warps, 4, 0, -1}};
     if (can_use_tma(traits, target)) configs.push_back({0, 8192 / size, 1, 4, 0, 1});
     return configs;
@@ -237,17 +255,20 @@ class Copy final : public Op {
               {target.wave_size, ring_barrier_bytes + bytes * config.num_stages}};
     }
     Config config{.num_warps = fit_block(wanted, target).num_warps};
-    const int per_pass = config.num_warps * target.wave_size * (traits.aligned != 0 ? vector_bytes / size : 1);
-    const int per_thread = std::clamp(wanted.block_n / per_pass, 1, traits.aligned != 0 ? 4 : 8);
+    const int threads = config.num_warps * target.wave_size;
+    const int per_pass = threads * unit_length(traits.rows, size);
+    constexpr int most_per_thread[] = {8, 2, 4};
+    constexpr std::string_view suffixes[] = {"", "_ragged", "_aligned"};
+    const int per_thread = std::clamp(wanted.block_n / per_pass, 1, most_per_thread[static_cast<int>(traits.rows)]);
     config.block_n = per_thread * per_pass;
-    entry_point += cat(traits.aligned != 0 ? "_aligned" : "", name_suffix(config));
-    spec.flag("aligned", traits.aligned != 0)
-        .constant("num_warps", config.num_warps)
-        .constant("per_thread", per_thread);
+    entry_point += cat(suffixes[static_cast<int>(traits.rows)], name_suffix(config));
+    spec.flag("aligned", traits.rows == Rows::aligned);
+    spec.constant("num_warps", config.num_warps).constant("per_thread", per_thread);
     return {config,
             entry_point,
-            spec.instantiate("copy/gpu.cuh", "Copy", entry_point),
-            {config.num_warps * target.wave_size}};
+            traits.rows == Rows::ragged ? spec.instantiate("copy/ragged.cuh", "RaggedCopy", entry_point)
+                                        : spec.instantiate("copy/gpu.cuh", "Copy", entry_point),
+            {threads}};
   }
 
   /// Contiguous tensors would have but one axis, so the source has gaps after its rows and its matrices.

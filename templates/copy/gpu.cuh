@@ -9,6 +9,21 @@
 
 namespace rt::device {
 
+template <Combine how, typename T>
+RT_FN Vector combine_vectors(const Vector& old, const Vector& value) {
+  if constexpr (how == Combine::assign) {
+    return value;
+  } else if constexpr (how == Combine::add && !is_same<T, i32>) {
+    return add_vectors<T>(old, value);
+  } else {
+    Vector merged{};
+#pragma unroll
+    for (int i = 0; i < vector_length<T>; ++i)
+      set_element(merged, i, combine<how>(element_of<T>(old, i), element_of<T>(value, i)));
+    return merged;
+  }
+}
+
 template <typename Spec>
 struct Copy {
   using Params = CopyParams;
@@ -18,20 +33,7 @@ struct Copy {
   static constexpr u32 threads = Spec::num_warps * wave_size;
 
   RT_FN static T merge(T old, T value) { return combine<how>(old, value); }
-
-  RT_FN static Vector merge(const Vector& old, const Vector& value) {
-    if constexpr (how == Combine::assign) {
-      return value;
-    } else if constexpr (how == Combine::add && !is_same<T, i32>) {
-      return add_vectors<T>(old, value);
-    } else {
-      Vector merged{};
-#pragma unroll
-      for (int i = 0; i < vector_length<T>; ++i)
-        set_element(merged, i, merge(element_of<T>(old, i), element_of<T>(value, i)));
-      return merged;
-    }
-  }
+  RT_FN static Vector merge(const Vector& old, const Vector& value) { return combine_vectors<how, T>(old, value); }
 
   RT_FN static void run(const Params& params) {
     constexpr u32 per_block = threads * Spec::per_thread;
@@ -39,12 +41,12 @@ struct Copy {
     for (u64 first = u64{block_index()} * per_block + thread_index(); first < params.units;
          first += u64{block_count()} * per_block) {
       Unit values[Spec::per_thread], old[Spec::per_thread] = {};
-      Unit* to[Spec::per_thread];
+      T* to[Spec::per_thread];
 #pragma unroll
       for (u32 k = 0; k < Spec::per_thread; ++k) {
         const auto at = params.locate(first + k * threads < params.units ? first + k * threads : first);
-        to[k] = static_cast<Unit*>(params.dst) + at.dst;
-        values[k] = load<Unit>(static_cast<const Unit*>(params.src) + at.src);
+        to[k] = static_cast<T*>(params.dst) + at.dst;
+        values[k] = load<Unit>(static_cast<const T*>(params.src) + at.src);
         if constexpr (how != Combine::assign) old[k] = load<Unit>(to[k]);
       }
 #pragma unroll

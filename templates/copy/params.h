@@ -9,7 +9,8 @@ namespace rt::device {
 /// In the order of the public ReduceOp, after `assign`.
 enum class Combine : u8 { assign, add, min, max };
 
-/// Axes count from the innermost. A unit is what a thread moves at once: an element or a Vector.
+/// Axes count from the innermost. A unit is what a thread moves at once: an element or a Vector. Sizes count
+/// units, and strides elements.
 struct CopyParams {
   const void* src;
   void* dst;
@@ -18,6 +19,8 @@ struct CopyParams {
   Divisor sizes[max_descriptor_rank];
   i64 src_strides[max_descriptor_rank];
   i64 dst_strides[max_descriptor_rank];
+  i64 row_length;  // In elements.
+  i64 src_span;    // Elements from the source's first to just past its last.
 
   struct Offsets {
     i64 src;

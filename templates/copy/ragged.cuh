@@ -1,0 +1,101 @@
+// dst = src, or dst = op(dst, src), for contiguous rows of any length and alignment, still with aligned Vectors.
+//
+// Writing:  a unit is an aligned Vector of the destination. Those that stick out of a row go element by element.
+// Reading:  a unit's bytes lie in two aligned Vectors of the source, and are shifted out of them in registers. The next
+//           thread wants one of the same two, which the first-level cache has. Only at the two ends of the source would
+//           they stick out, and there it is read element by element.
+#pragma once
+
+#include "copy/gpu.cuh"
+
+namespace rt::device {
+
+template <typename Spec>
+class RaggedCopy {
+ public:
+  using Params = CopyParams;
+  static constexpr u32 threads = Spec::num_warps * wave_size;
+
+  RT_FN static void run(const Params& params) {
+    constexpr u32 per_block = threads * Spec::per_thread;
+#pragma unroll 1
+    for (u64 first = u64{block_index()} * per_block + thread_index(); first < params.units;
+         first += u64{block_count()} * per_block) {
+      Piece pieces[Spec::per_thread];
+#pragma unroll
+      for (u32 k = 0; k < Spec::per_thread; ++k) pieces[k].read(params, first + k * threads);
+#pragma unroll
+      for (const Piece& piece : pieces) piece.write();
+    }
+  }
+
+ private:
+  using T = typename Spec::T;
+  static constexpr auto how = static_cast<Combine>(Spec::combine);
+  static constexpr int length = vector_length<T>;
+
+  class Piece {
+   public:
+    RT_FN void read(const Params& params, u64 unit) {
+      if (unit >= params.units) return;
+      const auto at = params.locate(unit);
+      const int lead = static_cast<int>(misalignment<sizeof(Vector)>(static_cast<T*>(params.dst) + at.dst));
+      const i64 column = static_cast<i64>(divide(unit, params.sizes[0]).remainder) * length - lead;
+      begin_ = column < 0 ? lead : 0;
+      end_ = static_cast<int>(min<i64>(params.row_length - column, length));
+      to_ = static_cast<T*>(params.dst) + at.dst - lead;
+      if (how != Combine::assign && is_whole()) old_ = load<Vector>(to_);
+
+      const T* const from = static_cast<const T*>(params.src) + at.src - lead;
+      const u32 shift = misalignment<sizeof(Vector)>(from);
+      if (const i64 low = at.src - lead - shift; low >= 0 && low + 2 * length <= params.src_span) {
+        low_ = load<Vector>(from - shift);
+        high_ = load<Vector>(from - shift + length);
+        shift_ = shift * sizeof(T);
+        return;
+      }
+#pragma unroll
+      for (int e = 0; e < length; ++e) {
+        if (e >= begin_ && e < end_) set_element(low_, e, load<T>(from + e));
+      }
+    }
+
+    RT_FN void write() const {
+      const Vector value = shifted();
+      if (is_whole()) return store(to_, combine_vectors<how, T>(old_, value));
+#pragma unroll
+      for (int e = 0; e < length; ++e) {
+        if (e < begin_ || e >= end_) continue;
+        store(to_ + e, combine<how>(how != Combine::assign ? load<T>(to_ + e) : T{}, element_of<T>(value, e)));
+      }
+    }
+
+   private:
+    RT_FN bool is_whole() const { return end_ - begin_ == length; }
+
+    /// By two words, by one, and then by bytes. With ?: a compiler may move the words out of their registers.
+    RT_FN Vector shifted() const {
+      u32 words[8];
+#pragma unroll
+      for (int w = 0; w < 8; ++w) words[w] = (w < 4 ? low_ : high_).word[w % 4];
+#pragma unroll
+      for (int by = 2; by > 0; --by) {
+        const u32 either = (shift_ & 4 * by) != 0 ? 0x7654 : 0x3210;
+#pragma unroll
+        for (int w = 0; w < 4 + by; ++w) words[w] = permute_bytes(words[w], words[w + by], either);
+      }
+      Vector value;
+#pragma unroll
+      for (int w = 0; w < 4; ++w) value.word[w] = permute_bytes(words[w], words[w + 1], 0x3210 + shift_ % 4 * 0x1111);
+      return value;
+    }
+
+    Vector low_{}, high_{}, old_{};
+    T* to_ = nullptr;
+    u32 shift_ = 0;  // In bytes.
+    int begin_ = 0;  // The elements that are inside the row.
+    int end_ = 0;
+  };
+};
+
+}  // namespace rt::device
