@@ -1,9 +1,10 @@
 // The all-reduce, with or without the residual and RMS norm after it. Latency is all that counts.
 //
 // Threads:  up to `norm_lanes` workers move data. One more wave does the block's arrival, so that no worker waits for
-// an atomic. Order:    a worker sends all that it has before it waits for anything. Its first load goes out with those
-// of the flags. Rows:     with the norm, a block takes whole rows, and the order of a row's sum never depends on the
-// grid. Barriers: one before the arrival. With the norm, one for each reduction, whose two buffers are used in turn.
+//           an atomic.
+// Order:    a worker sends all that it has before it waits for anything. Its first load goes out with the flags'.
+// Rows:     with the norm, a block takes whole rows, and the order of a row's sum never depends on the grid.
+// Barriers: one before the arrival. With the norm, one for each reduction, whose two buffers are used in turn.
 #pragma once
 
 #include "common/gpu.cuh"
@@ -26,10 +27,7 @@ class AllReduce {
       const Vector first = first_index() < params.row_vectors ? exchange.input(first_row(), first_index()) : Vector{};
       block_barrier();
       if constexpr (Spec::has_clusters) {
-        if (params.cluster > 1) {
-          cluster_arrive();
-          cluster_wait();
-        }
+        if (params.cluster > 1) cluster_barrier();
       }
       if (thread_index() == workers() && block_index() % params.cluster == 0)
         rotates = exchange.lamport.arrive(block_count() / params.cluster);

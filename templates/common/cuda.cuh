@@ -21,6 +21,7 @@ RT_FN u32 block_count() { return gridDim.x; }
 RT_FN void wave_barrier() { __syncwarp(); }
 RT_FN void block_barrier() { __syncthreads(); }
 
+RT_FN void cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 RT_FN void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 RT_FN void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
@@ -102,7 +103,6 @@ RT_FN void copy_async(u32 offset, const void* from) {
   }
 }
 
-/// Left to itself, the compiler sometimes makes four stores of this, which halves a kernel's speed.
 RT_FN void store_vector(void* to, const Vector& v) {
   asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]),
                "r"(v.word[3])

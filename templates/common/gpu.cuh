@@ -11,7 +11,8 @@
 //   atomic_max(address, value)         of signed integers, in global memory
 //   commit_copies()                    closes a group of this thread's Shared::copy_async calls
 //   wait_for_copies<pending>()         waits for all but the thread's last `pending` groups
-//   cluster_arrive() cluster_wait()    a barrier in two halves, for every thread of a cluster. It orders only the
+//   cluster_barrier()                  every thread of the cluster must call it
+//   cluster_arrive() cluster_wait()    the same in two halves, and cheaper, since it orders nothing but the
 //                                      setting up of an Mbarrier. These, and Mbarrier, need a target with clusters
 //   RT_KERNEL(name, Kernel)            the entry point of a struct with `Params`, `threads` and `run(params)`
 //
@@ -86,10 +87,17 @@ RT_FN T load(const void* from) {
 template <typename T>
 RT_FN void store(void* to, const T& value) {
   platform::note_global_access(to, sizeof(T), true);
-#if defined(__CUDA_ARCH__)
-  if constexpr (is_same<T, Vector>) return platform::store_vector(to, value);
-#endif
   *static_cast<T*>(to) = value;
+}
+
+/// NVRTC may make four stores of a Vector that was put together from elements, which halves a kernel's speed. This
+/// forbids that, at some cost in registers.
+RT_FN void store_unsplit(void* to, const Vector& value) {
+#if defined(__CUDA_ARCH__)
+  platform::store_vector(to, value);
+#else
+  store(to, value);
+#endif
 }
 
 /// `count` neighbouring elements as f32, in the widest accesses that an address aligned to all of them allows.

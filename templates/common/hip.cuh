@@ -33,6 +33,7 @@ RT_FN void wave_barrier() {
 }
 
 // Declared so that templates parse. No target here has clusters.
+RT_FN void cluster_barrier() { __builtin_trap(); }
 RT_FN void cluster_arrive() { __builtin_trap(); }
 RT_FN void cluster_wait() { __builtin_trap(); }
 

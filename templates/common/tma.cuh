@@ -17,9 +17,6 @@ RT_FN u32 cluster_rank() {
   return rank;
 }
 
-/// Every thread of the cluster must call it. It orders memory.
-RT_FN void cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
-
 /// `stages` buffers that a producer fills and consumers empty, in steps that both count from 0.
 template <int stages>
 struct Ring {

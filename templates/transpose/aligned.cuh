@@ -1,8 +1,7 @@
 // The transpose of matrices whose rows, on both sides, are whole aligned 16-byte vectors.
 //
-// Bytes:    every global access is a Vector. A tile goes to shared memory by asynchronous copy, as it lies in the
-// source. Turning:  a thread reads one 32-bit word from each of `length` rows, and shuffles bytes in registers to make
-// one
+// Bytes:    every global access is a Vector. A tile is copied asynchronously to shared memory, as it lies in src.
+// Turning:  a thread reads one 32-bit word from each of `length` rows, and shuffles bytes in registers to make a
 //           destination Vector for each element of the word. So 1-byte types cost no more shared-memory reads than f32.
 // Banks:    eight lanes go down the rows, which makes each store a whole 128-byte line, and four go across the words of
 //           a Vector. Vectors are swizzled by the row's group, so those 32 lanes meet 32 banks with no padding.

@@ -4,8 +4,7 @@
 //           them by counting each matrix's tiles into shared memory, and walking that list.
 // Tiles:    a matrix whose rows are aligned Vectors goes the way of aligned.cuh; any other, element by element.
 // TMA:      with `tma`, aligned matrices go the way of tma.cuh instead. Each block has two descriptors of its own in
-// the
-//           workspace, and rewrites them when it moves on to another matrix.
+//           the workspace, and rewrites them when it moves on to another matrix.
 #pragma once
 
 #include "transpose/aligned.cuh"

@@ -21,7 +21,8 @@ struct TransposeQuantize {
   static constexpr u32 length = Spec::aligned ? vector_length<In> : 1;
   static constexpr u32 runs_across = Spec::block_n / length;
   static constexpr u32 runs = Spec::block_m * runs_across;
-  static constexpr u32 batch = min(max(runs / threads, 1U), 8U);  // Loads that a thread has in flight.
+  static constexpr u32 batch =
+      min(max(runs / threads, 1U), Spec::aligned ? 4U : 8U);  // Loads that a thread has in flight.
 
   RT_FN static i64 offset(const TransposeStrides& strides, const TileIndex& tile, u32 row, u32 col) {
     return tile.batch * strides.batch + (tile.down * Spec::block_m + row) * strides.row +

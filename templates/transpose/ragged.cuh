@@ -1,8 +1,7 @@
 // The transpose of matrices with contiguous rows of any length and alignment, still with aligned 16-byte accesses.
 //
 // Reading:  a source row is copied as the aligned Vectors that cover it, so it lands in shared memory shifted by its
-// own
-//           misalignment. Only at the two ends of the source would such a Vector stick out; those go element by
+//           own misalignment. Only at the two ends of the source would such a Vector stick out; those go element by
 //           element.
 // Writing:  a sector that two blocks each write a part of costs memory a read as well. So a tile does not own rows
 //           [0, block_m) of each column, but the run of that length which starts at the last sector boundary of that
@@ -178,13 +177,14 @@ struct RaggedTranspose {
 
 #pragma unroll 2
       for (u32 first = 0; first < patches; first += batch * teams) {
-        write_results<Spec, Vector, batch>([&](int k) { return part(first + k * teams, 0, length); },
-                                           [&](Vector* results) {
-                                             if (round == 0 && first == 0) wait();
+        write_results<Spec, Vector, batch, true>([&](int k) { return part(first + k * teams, 0, length); },
+                                                 [&](Vector* results) {
+                                                   if (round == 0 && first == 0) wait();
 #pragma unroll
-                                             for (u32 k = 0; k < batch; ++k)
-                                               results[k] = gather(down(first + k * teams), across(first + k * teams));
-                                           });
+                                                   for (u32 k = 0; k < batch; ++k)
+                                                     results[k] =
+                                                         gather(down(first + k * teams), across(first + k * teams));
+                                                 });
       }
       if (tile.first_row != 0 && tile.rows == Spec::block_m) continue;
 

@@ -2,8 +2,7 @@
 //
 // Tiles:    the source's lands plain. The destination's is slabs 128 bytes wide, with the hardware's swizzle.
 // Banks:    lanes read across a row. Each also starts at another group of rows, chosen so that eight lanes' Vectors
-// meet
-//           eight different banks under the swizzle.
+//           meet eight different banks under the swizzle.
 // Barriers: an mbarrier for the load, and one barrier before the store.
 #pragma once
 

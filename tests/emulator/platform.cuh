@@ -27,6 +27,7 @@ RT_FN u32 block_count() { return hooks->place()->blocks; }
 
 RT_FN void wave_barrier() { hooks->barrier(emulator::Scope::wave); }
 RT_FN void block_barrier() { hooks->barrier(emulator::Scope::block); }
+RT_FN void cluster_barrier() { hooks->barrier(emulator::Scope::cluster); }
 RT_FN void cluster_arrive() {}
 RT_FN void cluster_wait() { hooks->barrier(emulator::Scope::cluster); }
 
