@@ -54,7 +54,8 @@ struct ManifestOptions {
 
 /// A manifest holds one problem a line, with `#` comments.
 inline std::vector<Problem> read_manifest(const std::string& path, const ManifestOptions& options = {}) {
-  return detail::from_lines(detail::text_from(rt_read_manifest, path.c_str(), options.sized ? 1 : 0));
+  const rt_manifest_options c{sizeof(c), options.sized ? 1 : 0};
+  return detail::from_lines(detail::text_from(rt_read_manifest, path.c_str(), &c));
 }
 
 /// Replaces the file, whole or not at all.

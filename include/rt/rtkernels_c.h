@@ -4,7 +4,7 @@
  * Every function may be called from any thread.
  *
  * A struct that begins with `struct_size` only ever grows at its end. Zero it, set `struct_size` to its sizeof, and
- * fill in what you need: zero always means "the default". */
+ * fill in what you need: zero means "the default", except for the `eps` of a norm. */
 #ifndef RT_RTKERNELS_C_H
 #define RT_RTKERNELS_C_H
 

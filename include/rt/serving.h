@@ -31,7 +31,7 @@ struct WarmUpResult {
 
 namespace detail {
 
-/// Calls `function(problems, arguments..., progress, user, result)`.
+/// Calls `function(problems, arguments..., options, result)`.
 template <typename Function, typename... Arguments>
 WarmUpResult prepare(Function function, const std::vector<Problem>& problems, const WarmUpOptions& options,
                      Arguments... arguments) {
@@ -39,19 +39,19 @@ WarmUpResult prepare(Function function, const std::vector<Problem>& problems, co
     const WarmUpOptions& options;
     std::exception_ptr thrown;
   } relay{options, nullptr};
-  const rt_progress forward = [](void* user, std::int32_t done, std::int32_t total, const char* kernel) {
+  const auto forward = [](void* user, const rt_progress* step) -> std::int32_t {
     auto& to = *static_cast<Relay*>(user);
     try {
-      to.options.progress({done, total, kernel});
+      to.options.progress({step->done, step->total, step->kernel});
     } catch (...) {
       to.thrown = std::current_exception();
     }
     return to.thrown ? 1 : 0;
   };
+  const rt_warm_up_options c_options{sizeof(c_options), options.progress ? +forward : nullptr, &relay};
   rt_warm_up_result c{};
   c.struct_size = sizeof(c);
-  const rt_status status =
-      function(to_lines(problems).c_str(), arguments..., options.progress ? forward : nullptr, &relay, &c);
+  const rt_status status = function(to_lines(problems).c_str(), arguments..., &c_options, &c);
   if (relay.thrown) std::rethrow_exception(relay.thrown);
   check(status);
   return {static_cast<int>(problems.size()), static_cast<int>(c.compiled), static_cast<int>(c.kernels - c.compiled)};
@@ -85,9 +85,10 @@ struct TuneResult {
 
 /// Finds the problem's fastest config on buffers of its own, records it for later processes, and loads it.
 inline TuneResult autotune(const Problem& problem, Device device, const TuneOptions& options = {}) {
+  const rt_tune_options c_options{sizeof(c_options), options.seconds};
   rt_tune_result c{};
   c.struct_size = sizeof(c);
-  detail::check(rt_autotune(problem.text().c_str(), detail::to_c(device), options.seconds, &c));
+  detail::check(rt_autotune(problem.text().c_str(), detail::to_c(device), &c_options, &c));
   return {static_cast<const char*>(c.config), c.default_us, c.best_us, c.tried};
 }
 

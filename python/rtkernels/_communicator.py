@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, Self, Unpack
 
 from rtkernels import _native
+from rtkernels._frameworks import device_text
 from rtkernels._types import Error, ErrorKind, Launch, Tensor, choose
 
 Algorithm = Literal["automatic", "one_shot", "two_shot"]
@@ -43,7 +44,7 @@ class Communicator:
     ) -> None:
         use = choose("Communicator: nccl", nccl, _NCCL_USES)
         self._rank: _native.Rank | None = _native.Rank(
-            rank, world, capacity, str(device), all_gather, buffers, timeout_seconds, use
+            rank, world, capacity, device_text(device), all_gather, buffers, timeout_seconds, use
         )
         self.rank = rank
         self.world = world

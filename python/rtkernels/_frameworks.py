@@ -22,6 +22,17 @@ def current_stream(tensor: Any, device_index: int) -> int:
     return 0
 
 
+def device_text(device: object) -> str:
+    """The library's name for a device; empty for the best one present."""
+    name = "" if device is None else str(device)
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return name
+    if name in ("", "cuda", "hip") and torch.cuda.is_initialized():
+        name = f"cuda:{torch.cuda.current_device()}"
+    return name.replace("cuda", "hip") if torch.version.hip else name  # PyTorch calls AMD's cards "cuda" too.
+
+
 def stream_handle(stream: Any) -> int:
     for handle in (stream, getattr(stream, "cuda_stream", None), getattr(stream, "ptr", None)):
         if isinstance(handle, int) and 0 <= handle < 2**64:

@@ -1,14 +1,16 @@
 """The process-wide runtime: its options and counters, and a server's life cycle.
 
-A problem is text, such as "transpose_copy dtype=bf16 m=50304 n=768". A device is "cpu", "cuda:0", "hip:0" or anything
-that prints so, as a torch.device does. None means the best one present.
+A problem is text, such as "transpose_copy dtype=bf16 m=50304 n=768". A device is "cpu", "cuda:0", "hip:0" or a
+torch.device. None, or a GPU with no index, means PyTorch's current one if it has started; None is otherwise the best.
 """
 
 import os
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 from rtkernels import _native
+from rtkernels._frameworks import device_text
 from rtkernels._types import choose
 
 Path = str | os.PathLike[str]
@@ -16,7 +18,8 @@ Path = str | os.PathLike[str]
 _LOG_LEVELS = {"debug": 1, "info": 2, "warn": 3, "error": 4, "off": 5}
 
 
-class Stats(NamedTuple):
+@dataclass(frozen=True)
+class Stats:
     compiles: int
     disk_hits: int
     loads: int
@@ -24,27 +27,26 @@ class Stats(NamedTuple):
     fallbacks: int
 
 
-class Progress(NamedTuple):
+@dataclass(frozen=True)
+class Progress:
     done: int
     total: int
     kernel: str
 
 
-class WarmUpResult(NamedTuple):
+@dataclass(frozen=True)
+class WarmUpResult:
     problems: int
     compiled: int
     cached: int
 
 
-class TuneResult(NamedTuple):
+@dataclass(frozen=True)
+class TuneResult:
     config: str
     default_us: float
     best_us: float
     tried: int
-
-
-def device_text(device: object) -> str:
-    return "" if device is None else str(device)
 
 
 def _listed(texts: str | Iterable[str]) -> list[str]:

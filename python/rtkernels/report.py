@@ -4,7 +4,7 @@ import json
 from typing import Any, Literal
 
 from rtkernels import _native
-from rtkernels._runtime import device_text
+from rtkernels._frameworks import device_text
 
 __all__ = ["bench", "cache", "explain", "info", "run"]
 

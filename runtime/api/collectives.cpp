@@ -65,9 +65,9 @@ rt_status rt_communicator_view(const rt_communicator* communicator, rt_lamport_v
     const Communicator& rank = from_handle(communicator);
     if (rank.view().world == 0)
       fail(ErrorKind::unavailable, "communicator: its ranks do not share memory; every call goes through NCCL");
-    static_assert(sizeof(*view) == sizeof(rank.view()));
-    if (view != nullptr) std::memcpy(view, &rank.view(), sizeof(*view));
-    if (max_blocks != nullptr) *max_blocks = rank.max_blocks();
+    static_assert(sizeof(*view) >= sizeof(rank.view()));
+    if (view != nullptr) std::memcpy(&(*view = {}), &rank.view(), sizeof(rank.view()));
+    if (max_blocks != nullptr) *max_blocks = rank.view().max_blocks;
   });
 }
 

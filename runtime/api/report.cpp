@@ -22,12 +22,16 @@ constexpr int cpu_repeats = 7;
 
 double rounded(double value) { return std::round(value * 1000) / 1000; }
 
+void give_json(char** text, const Json& json) {
+  give_text(text, json.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
 template <typename Make>
 rt_status report(char** json, std::string_view action, const Make& make) {
   return guarded([&] {
     const Gate::Pass pass(engine().gate());
     Engine::require(pass, action);
-    give_text(json, make().dump(2, ' ', false, Json::error_handler_t::replace));
+    give_json(json, make());
   });
 }
 
@@ -149,7 +153,8 @@ Json explain(const Problem& problem, std::string_view where) {
   Need need{problem.op, problem.op->classify(problem, target), problem.config};
   Json json{
       {"problem", cat(problem)}, {"target", target.arch}, {"origin", need.config == Config{} ? "default" : "explicit"}};
-  const std::vector<TuningRecord> records = tunings_for(engine().refresh_tunings(), *need.op, need.variant, target);
+  const std::vector<TuningRecord> records =
+      within_reach(tunings_for(engine().refresh_tunings(), *need.op, need.variant, target), *destination.compiler);
   if (const TuningRecord* record = need.config == Config{} ? nearest(records, problem) : nullptr) {
     need.config = record->config;
     json["origin"] = same_buckets(record->problem, problem) ? "exact" : "nearest";
@@ -158,16 +163,14 @@ Json explain(const Problem& problem, std::string_view where) {
   }
 
   const Instance instance = instantiate(need, target);
+  json.update({{"config", to_text(instance.config)}, {"kernel", instance.name}});
+  if (target.is_gpu())
+    json.update({{"threads", instance.block.threads}, {"shared_bytes", instance.block.shared_bytes}});
+  look_for(json, "compiler", [&] { return destination.compiler->version(); });
+  if (json["compiler"].is_null()) return json;
   const Inspection inspection =
       destination.compiler->inspect(Unit(instance, target, *destination.compiler).source, target);
-  json.update(
-      {{"config", to_text(instance.config)}, {"kernel", instance.name}, {"compiler", destination.compiler->version()}});
-  if (target.is_gpu()) {
-    json.update({{"threads", instance.block.threads},
-                 {"shared_bytes", instance.block.shared_bytes},
-                 {"registers", inspection.registers},
-                 {"scratch_bytes", inspection.scratch_bytes}});
-  }
+  if (target.is_gpu()) json.update({{"registers", inspection.registers}, {"scratch_bytes", inspection.scratch_bytes}});
   json.update({{"source", instance.source}, {"assembly", inspection.assembly}});
   return json;
 }
@@ -204,7 +207,11 @@ using namespace rtk;
 rt_status rt_report_info(char** json) { return report(json, "look for devices", info); }
 
 rt_status rt_report_run(const char* problem, rt_device device, int32_t check, char** json) {
-  return report(json, "measure", [&] { return run(read_problem(problem).closed(), to_device(device), check != 0); });
+  return guarded([&] {
+    // The pass is not kept. It would hold up a fork, which would hold up the threads that this one waits for.
+    Engine::require(Gate::Pass(engine().gate()), "measure");
+    give_json(json, run(read_problem(problem).closed(), to_device(device), check != 0));
+  });
 }
 
 rt_status rt_report_explain(const char* problem, const char* target, char** json) {

@@ -46,8 +46,8 @@ rt_status rt_configure(const rt_options* options) {
       take(settings.hiprtc_path, c.hiprtc_path);
       take(settings.llvm_plugin_path, c.llvm_plugin_path);
     });
-    if (c.cache_dir == nullptr && c.tuning_file == nullptr && c.bundle == nullptr) return;
-    if (const Gate::Pass pass(engine().gate()); pass) engine().refresh_tunings(OnDamage::warn);
+    if (c.cache_dir != nullptr || c.cache_trust != 0 || c.tuning_file != nullptr || c.bundle != nullptr)
+      engine().tuning_files_changed();
   });
 }
 

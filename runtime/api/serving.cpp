@@ -22,11 +22,12 @@ std::string to_lines(const std::vector<Problem>& problems) {
   return lines;
 }
 
-Progress relay(rt_progress progress, void* user) {
-  if (progress == nullptr) return {};
-  return [=](int done, int total, const std::string& kernel) {
-    if (progress(user, done, total, kernel.c_str()) != 0)
-      fail(ErrorKind::cancelled, "the progress callback asked to stop");
+Progress relay(const rt_warm_up_options* options) {
+  const rt_warm_up_options c = read_struct(options, "options");
+  if (c.progress == nullptr) return {};
+  return [c](int done, int total, const std::string& kernel) {
+    const rt_progress step{sizeof(step), done, total, kernel.c_str()};
+    if (c.progress(c.user, &step) != 0) fail(ErrorKind::cancelled, "the progress callback asked to stop");
   };
 }
 
@@ -46,10 +47,11 @@ rt_status rt_problem_parse(const char* text, const char* config, char** canonica
   });
 }
 
-rt_status rt_read_manifest(const char* path, int32_t sized, char** problems) {
+rt_status rt_read_manifest(const char* path, const rt_manifest_options* options, char** problems) {
   return guarded([&] {
     const std::string bytes = read_file(non_null(path, "path"), max_manifest_bytes);
-    give_text(problems, to_lines(parse_manifest(bytes, path, engine().ops(), sized != 0)));
+    give_text(problems,
+              to_lines(parse_manifest(bytes, path, engine().ops(), read_struct(options, "options").sized != 0)));
   });
 }
 
@@ -68,29 +70,30 @@ rt_status rt_used_problems(char** problems) {
   });
 }
 
-rt_status rt_warm_up(const char* problems, rt_device device, rt_progress progress, void* user,
+rt_status rt_warm_up(const char* problems, rt_device device, const rt_warm_up_options* options,
                      rt_warm_up_result* result) {
   return guarded([&] {
-    const WarmUpCounts counts = warm_up(engine(), read_problems(problems), to_device(device), relay(progress, user));
+    const WarmUpCounts counts = warm_up(engine(), read_problems(problems), to_device(device), relay(options));
     write_struct(result, {0, counts.kernels, counts.compiled}, "result");
   });
 }
 
-rt_status rt_precompile(const char* problems, const char* targets, const char* folder, rt_progress progress, void* user,
-                        rt_warm_up_result* result) {
+rt_status rt_precompile(const char* problems, const char* targets, const char* folder,
+                        const rt_warm_up_options* options, rt_warm_up_result* result) {
   return guarded([&] {
     std::vector<std::string> names;
     for (const std::string_view name : split(non_null(targets, "targets"), ',')) {
       if (!trim(name).empty()) names.emplace_back(name);
     }
     const WarmUpCounts counts =
-        precompile(engine(), read_problems(problems), names, non_null(folder, "folder"), relay(progress, user));
+        precompile(engine(), read_problems(problems), names, non_null(folder, "folder"), relay(options));
     write_struct(result, {0, counts.kernels, counts.compiled}, "result");
   });
 }
 
-rt_status rt_autotune(const char* problem, rt_device device, double seconds, rt_tune_result* result) {
+rt_status rt_autotune(const char* problem, rt_device device, const rt_tune_options* options, rt_tune_result* result) {
   return guarded([&] {
+    const double seconds = read_struct(options, "options").seconds;
     const TuneOutcome outcome =
         autotune(engine(), read_problem(problem), to_device(device), seconds == 0 ? default_tuning_seconds : seconds);
     rt_tune_result c{0, outcome.tried, outcome.default_us, outcome.best_us, {}};
@@ -104,7 +107,7 @@ rt_status rt_freeze() {
 }
 
 rt_status rt_unfreeze() {
-  return guarded([] { engine().gate().open(); });
+  return guarded([] { engine().unfreeze(); });
 }
 
 int32_t rt_is_frozen() {

@@ -99,6 +99,11 @@ FileLock::FileLock(const std::string& path)
 
 bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
+i64 size_of_file(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 ? status.st_size : 0;
+}
+
 std::string resolve_links(const std::string& path) {
   std::array<char, PATH_MAX> resolved{};
   return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;

@@ -50,6 +50,9 @@ class FileLock {
 
 bool exists(const std::string& path);
 
+/// 0 if there is none.
+i64 size_of_file(const std::string& path);
+
 /// The file that a path leads to, so that replacing it leaves a link to it in place.
 std::string resolve_links(const std::string& path);
 

@@ -4,6 +4,8 @@
 #include <link.h>
 #include <unistd.h>
 
+#include <array>
+#include <climits>
 #include <cstdlib>
 
 #include "base/text.h"
@@ -83,7 +85,13 @@ std::vector<std::string> loader_folders() {
 
 std::string own_folder() {
   Dl_info info{};
-  return dladdr(reinterpret_cast<void*>(&own_folder), &info) != 0 ? folder_of(info.dli_fname) : ".";
+  link_map* map = nullptr;
+  if (dladdr1(reinterpret_cast<void*>(&own_folder), &info, reinterpret_cast<void**>(&map), RTLD_DL_LINKMAP) == 0)
+    return ".";
+  // The name may be relative to a working folder that the process has left. The origin was made absolute at loading.
+  std::array<char, PATH_MAX> origin{};
+  const bool is_library = map->l_name[0] != '\0';
+  return is_library && dlinfo(map, RTLD_DI_ORIGIN, origin.data()) == 0 ? origin.data() : folder_of(info.dli_fname);
 }
 
 std::vector<std::string> toolkit_folders(const char* variable, std::string_view usual, std::string_view subfolder) {

@@ -117,6 +117,7 @@ DType parse_dtype(std::string_view text) {
   for (const auto& [alias, dtype] : pytorch_aliases) {
     if (text == alias) return dtype;
   }
+  if (text == "fp8") refuse("unknown type 'fp8'; did you mean 'e4m3' or 'e5m2'?");
   const bool as_pytorch = text.find("float") != std::string_view::npos || text.find("int") != std::string_view::npos;
   return static_cast<DType>(1 + index_of("type", text, as_pytorch ? pytorch_names : dtype_names));
 }

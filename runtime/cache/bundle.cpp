@@ -16,6 +16,16 @@ constexpr TableFormat format{"rtkernels-bundle", 1, columns};
 
 std::string index_path(const std::string& folder) { return folder + "/index.json"; }
 
+/// So that a bundle which has lost its index keeps its kernels.
+std::map<std::string, std::string> unindexed(const std::string& folder) {
+  std::map<std::string, std::string> kernels;
+  for (const FileInfo& file : list_files(folder)) {
+    const std::string key = file.name.substr(0, file.name.find('.'));
+    if (const std::optional<CacheEntry> entry = CacheEntry::read(folder, key)) kernels[key] = entry->description;
+  }
+  return kernels;
+}
+
 void add_to_manifest(const std::string& path, const std::vector<std::string>& problems) {
   std::string text = exists(path) ? normalise_text(read_file(path, max_manifest_bytes)) : "";
   if (!text.empty() && !text.ends_with('\n')) text += '\n';
@@ -68,8 +78,7 @@ void Bundle::add(const std::string& folder, const std::vector<CacheEntry>& entri
                  const std::vector<std::string>& problems) {
   const FileLock lock(index_path(folder));
   check_intact(folder);
-  std::map<std::string, std::string> kernels;
-  if (exists(index_path(folder))) kernels = Bundle(folder).kernels_;
+  std::map<std::string, std::string> kernels = exists(index_path(folder)) ? Bundle(folder).kernels_ : unindexed(folder);
   for (const CacheEntry& entry : entries) {
     if (!kernels.try_emplace(entry.key.hex(), entry.description).second) continue;
     replace_file(CacheEntry::path(folder, entry.key.hex()), entry.encode(), Readers::shared);

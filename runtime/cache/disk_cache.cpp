@@ -22,6 +22,13 @@ bool take(std::string_view& name, std::size_t count, std::string_view suffix) {
   return true;
 }
 
+std::string_view why_untrusted(const std::string& folder) {
+  struct stat status{};
+  if (stat(folder.c_str(), &status) != 0) return {};
+  if (status.st_uid != geteuid() && status.st_uid != 0) return "belongs to another user";
+  return (status.st_mode & S_IWOTH) != 0 ? "can be written by any user" : "";
+}
+
 }  // namespace
 
 DiskCache::DiskCache(const Settings& settings)
@@ -31,14 +38,14 @@ DiskCache::DiskCache(const Settings& settings)
 }
 
 void DiskCache::check_trust() const {
-  struct stat status{};
-  if (trusted_ || stat(folder_.c_str(), &status) != 0) return;
-  const bool foreign = status.st_uid != geteuid() && status.st_uid != 0;
-  if (foreign || (status.st_mode & S_IWOTH) != 0) {
-    fail(ErrorKind::io, "the cache folder ", folder_,
-         foreign ? " belongs to another user" : " can be written by any user",
+  if (const std::string_view why = trusted_ ? "" : why_untrusted(folder_); !why.empty()) {
+    fail(ErrorKind::io, "the cache folder ", folder_, ' ', why,
          ", and holds code that would be run; make it private, or set RTK_CACHE_TRUST=1");
   }
+}
+
+bool DiskCache::is_usable(const Settings& settings) {
+  return !settings.cache_dir.empty() && (settings.cache_trust || why_untrusted(settings.cache_dir).empty());
 }
 
 std::optional<CacheEntry> DiskCache::find(const Hash& key) const {

@@ -25,6 +25,9 @@ class DiskCache {
   /// Refuses a folder that another user could put code in, unless the settings trust it. It need not exist.
   explicit DiskCache(const Settings& settings);
 
+  /// Whether the constructor would take it.
+  static bool is_usable(const Settings& settings);
+
   /// A hit counts as a use.
   std::optional<CacheEntry> find(const Hash& key) const;
 

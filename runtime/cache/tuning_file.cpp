@@ -16,7 +16,8 @@ constexpr TableFormat::Column columns[] = {{"problem"},
                                            {"arch"},
                                            {"config"},
                                            {"default_us", true, true},
-                                           {"best_us", true, true}};
+                                           {"best_us", true, true},
+                                           {"library", false, true}};
 constexpr TableFormat format{"rtkernels-tuning", 1, columns};
 
 /// For a user's template that is not registered here, or for another revision, whose fields may mean something else.
@@ -28,6 +29,15 @@ bool is_foreign(const TuningRecord& record, OpTable ops) {
   return op != ops.end() ? (*op)->revision != record.revision : name.starts_with(user_op_prefix);
 }
 
+bool is_later_than_this_library(std::string_view version) {
+  const auto numbers = [](std::string_view text) {
+    std::vector<i64> parts;
+    for (const std::string_view part : split(text, '.')) parts.push_back(parse_integer(trim(part)).value_or(0));
+    return parts;
+  };
+  return numbers(version) > numbers(RTK_VERSION);
+}
+
 TuningRecord to_record(TableRow& row, std::string_view name, OpTable ops) {
   TuningRecord record{.problem_text = row["problem"].text,
                       .problem = {},
@@ -37,7 +47,9 @@ TuningRecord to_record(TableRow& row, std::string_view name, OpTable ops) {
                       .config_text = row["config"].text,
                       .config = {},
                       .default_us = row["default_us"].number,
-                      .best_us = row["best_us"].number};
+                      .best_us = row["best_us"].number,
+                      .library = row["library"].text};
+  if (record.arch == "sm_90") record.arch += 'a';  // As a target is.
   if (record.revision != row["revision"].number)
     refuse(name, ':', row["revision"].line, ": the revision should be a whole number");
   if (is_foreign(record, ops)) return record;
@@ -54,17 +66,20 @@ TuningRecord to_record(TableRow& row, std::string_view name, OpTable ops) {
     record.problem = problem;
     record.problem_text = cat(problem);
   } catch (const Error& error) {
-    fail(error.kind(), name, ':', line, ": ", error.what());
+    // A later version has ops and options that this one does not. Its record is kept, and not used.
+    if (!is_later_than_this_library(record.library)) fail(error.kind(), name, ':', line, ": ", error.what());
   }
   return record;
 }
 
 TableRow to_row(const TuningRecord& record) {
   const auto time = [](double us) { return TableCell{{}, std::round(us * 100) / 100}; };
-  return {{"problem", {record.problem_text}}, {"revision", {{}, static_cast<double>(record.revision)}},
-          {"device", {record.model}},         {"arch", {record.arch}},
-          {"config", {record.config_text}},   {"default_us", time(record.default_us)},
-          {"best_us", time(record.best_us)}};
+  TableRow row{{"problem", {record.problem_text}}, {"revision", {{}, static_cast<double>(record.revision)}},
+               {"device", {record.model}},         {"arch", {record.arch}},
+               {"config", {record.config_text}},   {"default_us", time(record.default_us)},
+               {"best_us", time(record.best_us)}};
+  if (!record.library.empty()) row["library"] = {record.library};
+  return row;
 }
 
 }  // namespace
@@ -76,7 +91,8 @@ std::vector<TuningRecord> parse_tuning(std::string_view bytes, std::string_view 
 }
 
 std::vector<TuningRecord> read_tuning(const std::string& path, OpTable ops) {
-  return exists(path) ? parse_tuning(read_file(path, max_table_bytes), path, ops) : std::vector<TuningRecord>{};
+  return size_of_file(path) > 0 ? parse_tuning(read_file(path, max_table_bytes), path, ops)
+                                : std::vector<TuningRecord>{};
 }
 
 void merge_tuning(const std::string& path, const std::vector<TuningRecord>& records, OpTable ops) {

@@ -11,7 +11,7 @@ namespace rtk {
 
 struct TuningRecord {
   std::string problem_text;  // Canonical, if the op is known.
-  Problem problem;           // Its op is null for a user's template that this process has not registered.
+  Problem problem;           // Its op is null if the record is kept and not used.
   int revision = 0;
   std::string model;
   std::string arch;
@@ -19,11 +19,13 @@ struct TuningRecord {
   Config config;
   double default_us = 0;
   double best_us = 0;
+  std::string library{};  // The version that wrote it, if one did.
+  bool is_bundled = false;
 };
 
 std::vector<TuningRecord> parse_tuning(std::string_view bytes, std::string_view name, OpTable ops);
 
-/// A file that does not exist has no records.
+/// A file that does not exist, or is empty, has no records.
 std::vector<TuningRecord> read_tuning(const std::string& path, OpTable ops);
 
 /// Adds records, each in place of one for the same problem and card. Processes take turns, so none loses another's. A

@@ -83,8 +83,10 @@ void Communicator::run_through_nccl(Call& call, const Problem& problem, const La
   Tensor& x = call.tensors[0];
   const Tensor& out = call.tensors[1];
   if (!nccl_) {
-    const std::string why = cat("a payload of ", element_count(x) * size_of(x.dtype),
-                                " bytes, with its rows padded, is above the capacity of ", capacity_);
+    const i64 bytes = element_count(x) * size_of(x.dtype);
+    const std::string why =
+        cat("a payload of ", bytes > capacity_ ? bytes : payload_vectors(problem) * vector_bytes, " bytes",
+            bytes > capacity_ ? "" : ", with each row padded to 16,", " is above the capacity of ", capacity_);
     if (nccl_use_ == NcclUse::never) op.refuse(why, ", and NCCL is ruled out");
     if (capturing || engine_.gate().is_closed()) {
       fail(capturing ? ErrorKind::invalid_argument : ErrorKind::frozen, op.name, ": ", why,
@@ -99,19 +101,15 @@ void Communicator::run_through_nccl(Call& call, const Problem& problem, const La
   }
   if (!is_contiguous(x) || !is_contiguous(out))
     op.refuse("this call goes through NCCL, which needs x and out contiguous");
-  nccl_->all_reduce(x.data, out.data, element_count(x), x.dtype, options.stream);
+  nccl_->all_reduce(x.data, out.data, element_count(x), x.dtype, options.stream, capturing);
   // The kernel, run alone on the sum, does what is left: clearing -0.0, and any norm.
   x = out;
   call.extra = nullptr;
   engine_.launch(call, kernel_for(problem), *executor_, options);
 }
 
-void Communicator::check() const {
-  if (const u32 missing = std::atomic_ref(*extra_.view.status).load(std::memory_order_relaxed); missing != 0) {
-    fail(ErrorKind::timeout, "communicator: rank ", group_.rank(), " waited ",
-         static_cast<float>(static_cast<double>(extra_.view.timeout_ns) / 1e9), " s for rank ", missing - 1,
-         "; results since then are NaN, and every rank must call reset");
-  }
+Communicator::~Communicator() {
+  if (nccl_ && status_of(view()) != 0) nccl_->abandon();
 }
 
 void Communicator::refill() {
@@ -126,7 +124,14 @@ void Communicator::refill() {
 void Communicator::reset() {
   const Exclusive exclusive(busy_);
   const ContextScope context(*executor_);
+  const std::vector<u64> calls = group_.gather(nccl_ ? nccl_->calls() : 0);
+  const bool unmatched = std::ranges::count(calls, calls.front()) < std::ssize(calls);
+  if (unmatched && nccl_) {
+    nccl_->abandon();
+    nccl_.reset();
+  }
   group_.together([&] { fabric_->wait_until_idle(); });
+  if (unmatched) nccl_.emplace(group_, executor_->device().kind);
   group_.together([&] { refill(); });
 }
 

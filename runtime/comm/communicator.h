@@ -30,6 +30,9 @@ class Communicator {
  public:
   /// Collective, and ends with a barrier. If any rank fails, all throw.
   Communicator(Engine& engine, const CommunicatorSetup& setup);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator();
 
   /// The memory that each rank needs.
   static i64 memory_bytes(int world, i64 capacity);
@@ -39,13 +42,12 @@ class Communicator {
   void run(Call& call, const Launch& options);
 
   /// Throws ErrorKind::timeout if a poll has timed out. It does not wait for the device.
-  void check() const;
+  void check() const { check_status(view()); }
 
   /// Collective, and ends with a barrier.
   void reset();
 
   const rt::device::LamportView& view() const { return extra_.view; }
-  int max_blocks() const { return extra_.max_blocks; }
 
  private:
   struct Hello;

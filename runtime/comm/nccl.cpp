@@ -35,6 +35,7 @@ class Nccl::Library final : public Vendor {
   Entry<UniqueId*> make_id{this, "ncclGetUniqueId"};
   Entry<void**, int, UniqueId, int> join{this, "ncclCommInitRank"};
   Entry<void*> destroy{this, "ncclCommDestroy"};
+  Entry<void*> abort{this, "ncclCommAbort"};
   Entry<const void*, void*, std::size_t, int, int, void*, void*> all_reduce{this, "ncclAllReduce"};
 
  private:
@@ -54,10 +55,11 @@ Nccl::Nccl(const Group& group, DeviceKind kind) {
   group.together([&] { library_->join(&communicator_, group.world(), id, group.rank()); });
 }
 
-Nccl::~Nccl() { library_->destroy.unchecked(communicator_); }
+Nccl::~Nccl() { (abandoned_ ? library_->abort : library_->destroy).unchecked(communicator_); }
 
-void Nccl::all_reduce(const void* x, void* out, i64 count, DType dtype, void* stream) const {
+void Nccl::all_reduce(const void* x, void* out, i64 count, DType dtype, void* stream, bool capturing) {
   library_->all_reduce(x, out, count, Library::code_of(dtype), Library::sum, communicator_, stream);
+  calls_ += capturing ? 0 : 1;
 }
 
 }  // namespace rtk

@@ -159,13 +159,8 @@ void Communicator::prepare(const CommunicatorSetup& setup) {
            " bytes");
   }
 
-  std::vector<Problem> problems;
-  for (const Op* op : engine_.ops()) {
-    for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
-      if (op->is_collective)
-        problems.push_back(parse_problem(cat(op->name, " dtype=", dtype, " n=1"), {{op}}).closed());
-    }
-  }
+  const std::vector<const Op*> ops = engine_.ops();
+  const std::vector<Problem> problems = (*std::ranges::find(ops, true, &Op::is_collective))->companions();
   if (!engine_.gate().is_closed()) {
     const Target& target = executor_->target();
     const auto compile = [&](std::size_t at) {
@@ -202,11 +197,11 @@ void Communicator::connect(const CommunicatorSetup& setup) {
   std::vector<Hello> all = group_.gather(mine);
 
   // The grids of all the ranks on a card must fit on it together.
-  extra_.max_blocks = INT32_MAX;
+  extra_.view.max_blocks = INT32_MAX;
   for (const Hello& one : all) {
     const auto sharers = std::ranges::count_if(
         all, [&](const Hello& other) { return other.host == one.host && other.card == one.card; });
-    extra_.max_blocks = std::clamp(static_cast<int>(one.multiprocessors / sharers), 1, extra_.max_blocks);
+    extra_.view.max_blocks = std::clamp(static_cast<int>(one.multiprocessors / sharers), 1, extra_.view.max_blocks);
   }
   std::vector<void*> buffers = setup.buffers;
   if (buffers.empty()) {

@@ -47,6 +47,9 @@ class Op : public Signature {
   /// Gives one spelling to options that have two, such as a value that is the default anyway.
   virtual void make_canonical(Problem& /*problem*/) const {}
 
+  /// Whether a call with a size of 0 is launched all the same, as a sum over no columns would have to be.
+  virtual bool fills_outputs_of_empty(const Call& /*call*/) const { return false; }
+
   /// Sorts a closed, non-empty problem into one of finitely many variants. Between two powers of two, a size may cross
   /// at most one boundary: that is what lets warm-up find every variant by probing.
   virtual Variant classify(const Problem& problem, const Target& target) const = 0;
@@ -58,6 +61,9 @@ class Op : public Signature {
 
   /// The variant that serves every size and layout of a problem with these options.
   virtual Variant general(const Problem& problem, const Target& target) const = 0;
+
+  /// What else has to be loaded wherever this op is used.
+  virtual std::vector<Problem> companions() const { return {}; }
 
   /// The configs worth trying, best guess first.
   virtual std::vector<Config> candidates(const Variant& variant, const Target& target) const = 0;

@@ -63,8 +63,8 @@ void check_request(const Tensor& tensor, const TensorMapOptions& options, DType 
           options.multicast, "; it should be 1 except on a multicast load");
   require(options.multicast >= 1 && options.multicast <= max_multicast, "the multicast count is ", options.multicast,
           "; it should be from 1 to ", max_multicast);
-  require(options.use != TensorMapUse::reduce || element_of(dtype) >= Element::i32, "TMA cannot reduce ", dtype,
-          "; it takes i32, i64, f16, bf16, f32 and f64");
+  require(options.use != TensorMapUse::reduce || (element_of(dtype) >= Element::i32 && dtype != DType::f64),
+          "TMA cannot reduce ", dtype, "; it takes i32, i64, f16, bf16 and f32");
 }
 
 /// A dimension of the descriptor, in the tensor's elements.

@@ -156,7 +156,7 @@ TuneOutcome autotune(Engine& engine, const Problem& problem, Device device, doub
   Engine::require(Gate::Pass(engine.gate()), "tune");
   const Op& op = *problem.op;
   Problem closed = problem.closed();
-  if (op.is_collective) op.refuse("it has one config, so that ranks cannot disagree; there is nothing to tune");
+  if (op.is_collective) return {};  // It has one config, so that ranks cannot disagree.
   if (closed.is_empty()) op.refuse("an empty problem launches nothing, so there is nothing to tune");
   if (!std::isfinite(seconds) || seconds <= 0) op.refuse("the time budget should be a positive number of seconds");
 
@@ -164,7 +164,8 @@ TuneOutcome autotune(Engine& engine, const Problem& problem, Device device, doub
   const Settings now = settings();
   const std::string path = tuning_path(now);
   if (path.empty())
-    fail(ErrorKind::io, "there is nowhere to keep the result: set RTK_TUNING_FILE, RTK_CACHE_DIR or HOME");
+    fail(ErrorKind::io,
+         "there is nowhere to keep the result: set RTK_TUNING_FILE, or RTK_CACHE_DIR to a private folder");
   engine.refresh_tunings();
   make_folders(folder_of(path), now.tuning_file.empty() && !now.cache_trust ? Readers::owner : Readers::shared);
   std::ignore = FileLock(resolve_links(path));
@@ -175,21 +176,23 @@ TuneOutcome autotune(Engine& engine, const Problem& problem, Device device, doub
   search.explore(seconds);
   const TuneOutcome outcome = search.decide();
 
+  log(LogLevel::info, "tuned ", closed, ": ", to_text(outcome.config));
+  // A record serves calls that name no config, and the best of a narrowed search may be worse than what they have.
+  if (closed.config != Config{}) return outcome;
+
   // An empty config stands for the default, whatever a later version of the library makes that.
-  const Config config = outcome.is_default && closed.config == Config{} ? Config{} : outcome.config;
-  closed.config = {};
+  const Config config = outcome.is_default ? Config{} : outcome.config;
   const Target& target = executor.target();
   const Gate::Pass pass(engine.gate());
   Engine::require(pass, "tune");
   merge_tuning(path,
                {{cat(closed), closed, op.revision, target.model, target.arch, to_text(config), config,
-                 outcome.default_us, outcome.best_us}},
+                 outcome.default_us, outcome.best_us, RTK_VERSION}},
                engine.ops());
   engine.refresh_tunings();
   const ContextScope context(executor);
   for (const Config& wanted : {Config{}, config})
     engine.load({&op, op.classify(closed, target), wanted}, executor, context.id());
-  log(LogLevel::info, "tuned ", closed, ": ", to_text(outcome.config));
   return outcome;
 }
 

@@ -14,7 +14,7 @@ struct TuneOutcome {
 };
 
 /// Searches for about `seconds`, records the winner in the tuning file, and loads it. The problem's own config fields
-/// are held fixed.
+/// are held fixed, and then the winner is not recorded. A collective has nothing to try.
 TuneOutcome autotune(Engine& engine, const Problem& problem, Device device, double seconds);
 
 }  // namespace rtk

@@ -80,6 +80,7 @@ std::vector<Need> needs_of(const std::vector<Problem>& problems, const Target& t
       }
     }
     add({&op, op.general(problem, target), problem.config});
+    for (const Problem& other : op.companions()) add({other.op, other.op->general(other, target), {}});
   }
   return needs;
 }

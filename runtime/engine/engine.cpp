@@ -36,7 +36,7 @@ void Engine::run(const Call& call, const Launch& options) {
   const Device device = call.tensors[0].device;
   if (!is_known_kind(device))
     problem.op->refuse("device kind ", static_cast<int>(device.kind), " is not cpu, cuda or hip");
-  if (problem.is_empty()) return;
+  if (problem.is_empty() && !problem.op->fills_outputs_of_empty(call)) return;
 
   Executor* known = known_executor(device);
   if (known == nullptr && gate_.is_closed()) refuse_frozen(problem, device);
@@ -60,7 +60,7 @@ const Kernel& Engine::find(const Problem& problem, const Slot::Key& key) {
   if (Slot* const found = table_.find(key)) {
     Slot& chosen = choose(*found, problem);
     if (const Kernel* const kernel = chosen.kernel.peek()) {
-      chosen.used.note(problem);
+      chosen.note_use(problem);
       return *kernel;
     }
   }
@@ -79,7 +79,7 @@ const Kernel& Engine::miss(const Problem& problem, const Slot::Key& key) {
     if (const Gate::Pass pass(gate_); pass) {
       Slot& chosen = choose(slot(key), problem);
       const Kernel& kernel = load(chosen.key.need, *key.executor, key.context, OnDamage::warn);
-      chosen.used.note(problem);
+      chosen.note_use(problem);
       return kernel;
     }
   }
@@ -141,7 +141,9 @@ void Engine::attach_tunings(Slot& slot) {
   const Need& need = slot.key.need;
   if (need.config != Config{} || !tunings_) return;
   std::vector<Slot::Tuned> list;
-  for (const TuningRecord& record : tunings_for(*tunings_, *need.op, need.variant, slot.key.executor->target())) {
+  Executor& executor = *slot.key.executor;
+  for (const TuningRecord& record :
+       within_reach(tunings_for(*tunings_, *need.op, need.variant, executor.target()), executor.compiler())) {
     Slot::Key key = slot.key;
     key.need.config = record.config;
     list.push_back({record.problem, record.config == Config{} ? &slot : &this->slot(key)});
@@ -164,6 +166,16 @@ std::vector<TuningRecord> Engine::refresh_tunings(OnDamage on_damage) {
   }
   for (Slot* const present : table_.slots()) attach_tunings(*present);
   return *tunings_;
+}
+
+void Engine::tuning_files_changed() {
+  tunings_are_stale_ = true;
+  if (const Gate::Pass pass(gate_); pass && tunings_are_stale_.exchange(false)) refresh_tunings(OnDamage::warn);
+}
+
+void Engine::unfreeze() {
+  gate_.open();
+  if (tunings_are_stale_) tuning_files_changed();
 }
 
 Executor* Engine::known_executor(Device device) const {
@@ -191,7 +203,7 @@ std::vector<Problem> Engine::used() const {
   const auto take = [&](const Sighting& sighting) {
     if (const Problem* const problem = sighting.problem()) problems.push_back(*problem);
   };
-  for (const Slot* present : table_.slots()) take(present->used);
+  for (const Slot* present : table_.slots()) std::ranges::for_each(present->used, take);
   std::ranges::for_each(unserved_, take);
   return problems;
 }

@@ -46,7 +46,11 @@ class Engine {
   /// Reads the tuning files again, and puts their records in force. It loads no kernel.
   std::vector<TuningRecord> refresh_tunings(OnDamage on_damage = OnDamage::fail);
 
+  /// The same, but put off until `unfreeze` if the engine is frozen.
+  void tuning_files_changed();
+
   Gate& gate() { return gate_; }
+  void unfreeze();
 
   /// Throws unless `pass` was granted.
   static void require(const Gate::Pass& pass, std::string_view action);
@@ -91,6 +95,7 @@ class Engine {
 
   std::array<Sighting, 256> unserved_;  // What a frozen engine lacked.
   std::array<Counter, 32> launches_;
+  std::atomic<bool> tunings_are_stale_ = false;
   std::atomic<u64> loads_ = 0;
   std::atomic<u64> fallbacks_ = 0;
 };

@@ -61,11 +61,13 @@ struct Slot {
 
   explicit Slot(const Key& key) : key(key) {}
 
+  void note_use(const Problem& problem) { used[problem.config == Config{} ? 0 : 1].note(problem); }
+
   const Key key;
   Slot* next = nullptr;
   Once<Kernel> kernel;
   std::atomic<const std::vector<Tuned>*> tuned = nullptr;  // Only in a slot with no config. Null if there are none.
-  Sighting used;
+  std::array<Sighting, 2> used;  // A call that names this config needs another manifest line than one tuned to it.
 };
 
 class KernelTable {

@@ -6,11 +6,12 @@
 
 #include "base/settings.h"
 #include "cache/tuning_file.h"
+#include "core/backend.h"
 #include "core/op.h"
 
 namespace rtk {
 
-/// RTK_TUNING_FILE, or else the one in the cache folder; empty if there is neither.
+/// RTK_TUNING_FILE, or else the one in a cache folder that is trusted; empty if there is neither.
 std::string tuning_path(const Settings& settings);
 
 /// The bundle's records, then the tuning file's. A damaged file is an error.
@@ -20,12 +21,15 @@ std::vector<TuningRecord> load_tunings(OpTable ops);
 std::vector<TuningRecord> tunings_for(const std::vector<TuningRecord>& records, const Op& op, const Variant& variant,
                                       const Target& target);
 
+/// With no compiler, only a bundle's records have kernels.
+std::vector<TuningRecord> within_reach(std::vector<TuningRecord> records, Compiler& compiler);
+
 bool same_options(const Problem& a, const Problem& b);
 
-/// Sizes are in one bucket if they round up to the same power of two.
+/// The layouts are the same, and the sizes round up to the same powers of two.
 bool same_buckets(const Problem& a, const Problem& b);
 
-/// The ratios of the sizes, as a sum of logarithms. Problems in the same buckets are nearer than any others.
+/// The ratios of the sizes, as a sum of logarithms. The same buckets count for more, and then the same layout.
 i64 size_distance(const Problem& a, const Problem& b);
 
 /// Of the items whose `problem` has the same options, the nearest in size, and the later of equals. Null if none has.

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "base/files.h"
+#include "base/log.h"
 #include "base/parallel.h"
 #include "base/trace.h"
 #include "engine/coverage.h"
@@ -34,7 +35,10 @@ WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Devic
   const TraceRange range("warm up");
   Executor& executor = engine.executor(device);
   const Target& target = executor.target();
-  const std::vector<Need> needs = needs_of(problems, target, engine.refresh_tunings());
+  if (const std::string file = settings().tuning_file; !file.empty() && !exists(file))
+    log(LogLevel::warn, "the tuning file ", file, " does not exist");
+  const std::vector<Need> needs =
+      needs_of(problems, target, within_reach(engine.refresh_tunings(), executor.compiler()));
   const Tally tally(engine, needs.size());
   const ContextScope context(executor);
   run_ahead(
@@ -88,7 +92,9 @@ WarmUpCounts precompile(Engine& engine, const std::vector<Problem>& problems, co
 
   const Tally tally(engine, jobs.size());
   const auto compile = [&](std::size_t at) -> const std::string& {
-    return engine.binary(jobs[at].instance, jobs[at].destination->target, *jobs[at].destination->compiler);
+    // RTK_BUNDLE may name the very bundle that is being made.
+    return engine.binary(jobs[at].instance, jobs[at].destination->target, *jobs[at].destination->compiler,
+                         OnDamage::warn);
   };
   std::vector<CacheEntry> entries;
   run_ahead(jobs.size(), compile, [&](std::size_t at) {

@@ -147,7 +147,7 @@ class AllReduce final : public Op {
       // One multiprocessor stores only so fast, so a small payload is spread thinly over many.
       const auto vectors = static_cast<i64>(params.row_vectors);
       const i64 each =
-          round_up(ceil_div(vectors, exchanges ? std::min(extra->max_blocks, ample_blocks) : 1), least_workers);
+          round_up(ceil_div(vectors, exchanges ? std::min(extra->view.max_blocks, ample_blocks) : 1), least_workers);
       plan.block.threads = static_cast<int>(std::min<i64>(each, norm_lanes)) + target.wave_size;
       work = ceil_div(vectors, std::min<i64>(each, norm_lanes));
     }
@@ -156,7 +156,7 @@ class AllReduce final : public Op {
       params.view = extra->view;
       const i64 runs = ceil_div(params.m * static_cast<i64>(params.row_vectors), device::shard_run);
       params.shard_vectors = extra->two_shot ? ceil_div(runs, extra->view.world) * device::shard_run : 0;
-      plan.blocks = std::min<i64>(plan.blocks, extra->max_blocks);
+      plan.blocks = std::min<i64>(plan.blocks, extra->view.max_blocks);
       if (target.has_clusters && plan.blocks >= least_clustered_blocks) plan.block.cluster = arrival_cluster;
       plan.blocks -= plan.blocks % plan.block.cluster;
     }
@@ -164,6 +164,16 @@ class AllReduce final : public Op {
   }
 
   /// There is nothing to choose, so ranks cannot disagree.
+  /// A communicator loads them all when it is made.
+  std::vector<Problem> companions() const override {
+    std::vector<Problem> problems;
+    for (const Op* op : {&all_reduce_op(), &all_reduce_rmsnorm_op()}) {
+      for (const DType dtype : wide_floats)
+        problems.push_back(parse_problem(cat(op->name, " dtype=", dtype, " n=1"), {{op}}).closed());
+    }
+    return problems;
+  }
+
   std::vector<Config> candidates(const Variant& /*variant*/, const Target& /*target*/) const override { return {{}}; }
 
   Instance instantiate(const Variant& variant, const Config& /*config*/, const Target& target) const override {

@@ -1,7 +1,7 @@
 #include "ops/user_op.h"
 
 #include "base/hash.h"
-#include "common/lamport_layout.h"
+#include "core/collective.h"
 #include "core/extent.h"
 #include "ops/common.h"
 
@@ -98,6 +98,13 @@ class Registered final : private Parts, public UserOp {
     check_config(*this, {0, 0, config.num_warps, config.num_stages, config.num_ctas, config.tma}, 0);
   }
 
+  bool fills_outputs_of_empty(const Call& call) const override {
+    for (std::size_t at = 0; at < operands.size(); ++at) {
+      if (operands[at].is_written() && !is_empty(call.tensors[at])) return true;
+    }
+    return false;
+  }
+
   Variant classify(const Problem& problem, const Target& /*target*/) const override {
     Traits traits{{}, problem.layout == Layout::dense ? 1 : 0};
     for (int at = 0, next = 0; at < std::ssize(fields); ++at) {
@@ -114,6 +121,7 @@ class Registered final : private Parts, public UserOp {
       choices.add(fields[at].name, fields[at].kind == Field::Kind::dtype ? size_of(problem.dtype(at)) : problem[at]);
       if (fields[at].kind == Field::Kind::size) plan.append(problem[at]);
     }
+    i64 most_blocks = target.max_blocks;
     const auto* const values = static_cast<const UserValue*>(call.extra);
     for (int at = 0; const UserArgument& argument : arguments()) {
       const UserValue* const value = values != nullptr ? &values[at++] : nullptr;
@@ -121,7 +129,10 @@ class Registered final : private Parts, public UserOp {
       if (argument.kind == Kind::scalar) append_scalar(argument, value, plan);
       if (argument.kind == Kind::lamport) {
         if (value == nullptr) refuse("it takes a communicator, so it can be run only by its own launch");
-        plan.append(*static_cast<const device::LamportView*>(value->view));
+        const device::LamportView& view = plan.append(*static_cast<const device::LamportView*>(value->view));
+        if (view.status == nullptr) refuse(argument.name, " did not come from a communicator");
+        check_status(view);
+        most_blocks = std::min<i64>(most_blocks, view.max_blocks);
       }
       if (argument.kind != Kind::map) continue;
       const DerivedMap map = derive(argument, call.tensors[argument.operand], value, problem);
@@ -137,9 +148,9 @@ class Registered final : private Parts, public UserOp {
     rt_geometry geometry{};
     if (const char* const failure = definition.geometry(definition.user, &choice, &geometry))
       refuse("its geometry failed: ", failure);
-    if (geometry.blocks < 1 || geometry.blocks > target.max_blocks || geometry.blocks % plan.block.cluster != 0) {
+    if (geometry.blocks < 1 || geometry.blocks > most_blocks || geometry.blocks % plan.block.cluster != 0) {
       refuse("its geometry has ", geometry.blocks, " blocks; it should have a multiple of ", plan.block.cluster,
-             " from 1 to ", target.max_blocks);
+             " from 1 to ", most_blocks);
     }
     if (target.is_gpu() && (geometry.shared_bytes < 0 || geometry.shared_bytes > target.shared_bytes)) {
       refuse("its geometry has ", geometry.shared_bytes, " bytes of shared memory; ", target.arch, " has ",

@@ -30,6 +30,7 @@ struct LamportView {
   u32* status;  // In host memory: set to 1 + the rank that was waited for in vain.
   u32 rank;
   u32 world;
+  i32 max_blocks;  // So many of every rank on a card fit on it together.
 };
 
 }  // namespace rt::device

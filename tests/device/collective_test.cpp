@@ -6,7 +6,9 @@
 #include <thread>
 
 #include "comm/local_ranks.h"
+#include "engine/warm_up.h"
 #include "ops/ops.h"
+#include "ops/user_op.h"
 #include "support/array.h"
 #include "support/graph.h"
 #include "support/rig.h"
@@ -54,7 +56,7 @@ class Collective : public OnSite {
 
   /// Each call sums a random slice into a place of its own, so that a whole batch is checked after one wait.
   void soak(int world, int calls) {
-    LocalRanks ranks = ranks_of(world);
+    LocalRanks ranks = ranks_of(world, capacity, device().kind == DeviceKind::cpu || is_emulated() ? 0 : 5);
     const DType dtype = world == 4 ? DType::f32 : world == 8 ? DType::f16 : DType::bf16;
     const i64 size = size_of(dtype), most = capacity / size, batch = std::min(calls, 200);
     const std::deque<Array> inputs = arrays(world, dtype, 2 * most);
@@ -72,15 +74,18 @@ class Collective : public OnSite {
           launch.algorithm = static_cast<Algorithm>(shared.between(0, 2));
           launch.pdl = shared.one_in(2);
           if (own.one_in(rank == 1 ? 200 : 2000)) sleep_ms(0.3);
-          all_reduce(ranks[rank], inputs[rank].view({count}, {1}, from), outputs[rank].view({count}, {1}, to), launch);
+          const Tensor x = inputs[rank].view({count}, {1}, from), out = outputs[rank].view({count}, {1}, to);
+          // A rank that has timed out goes on to the barrier.
+          if (error_of([&] { all_reduce(ranks[rank], x, out, launch); }) != "no error") ++wrong;
           made.push_back({from, to, count});
           to += count;
         }
         outputs[rank].download();
         for (const auto [from, to, count] : made)
           wrong += std::memcmp(&outputs[rank].bytes[to * size], &sums[from * size], count * size) != 0 ? 1 : 0;
-        ranks[rank].check();
+        ranks.barrier();  // A copy to the host may wait for the device, so no rank polls meanwhile.
       }
+      ranks[rank].check();
     });
     EXPECT_EQ(wrong, 0) << world << " ranks";
   }
@@ -207,8 +212,60 @@ TEST_P(Collective, NothingCompilesOrLoadsAfterCreationWhateverTheConfig) {
     });
   }
   EXPECT_EQ(engine().stats().loads, before.loads);
-  EXPECT_TRUE(fails_with([&] { rt::autotune(rt::Problem::parse("all_reduce dtype=f16 n=8"), Device::cpu()); },
-                         {"cannot disagree"}));
+  EXPECT_EQ(rt::autotune(rt::Problem::parse("all_reduce dtype=f16 n=8"), Device::cpu()).tried, 0);
+}
+
+TEST_P(Collective, WarmingUpOneIsEnoughToMakeACommunicatorWhenFrozen) {
+  warm_up(engine(), {parse("all_reduce dtype=bf16")}, device());
+  engine().gate().close();
+  EXPECT_EQ(ranks_of(2).mismatch(parse("all_reduce_rmsnorm dtype=f32 m=2 n=100").closed(), 1).value_or(""), "");
+}
+
+TEST_P(Collective, AUsersKernelMayHaveAnyBlockGridAndNumberOfStages) {
+  if (!target().is_gpu()) GTEST_SKIP() << "its source is for GPUs; a test of Ranks has one for the CPU";
+  // Every thread sends its number to the other rank, in the last stage.
+  const std::unique_ptr<UserOp> op =
+      make_user_op({.name = "trade",
+                    .gpu_source = R"(#include "common/lamport.h"
+      namespace rt::device { template <typename Spec> RT_FN void trade(const typename Spec::Params& p) {
+        const u32 thread = block_index() * Spec::threads + thread_index(), threads = block_count() * Spec::threads;
+        Lamport lamport(p.peers, p.stages);
+        block_barrier();
+        const bool last = thread_index() == 0 && lamport.arrive(block_count());
+        lamport.refill(thread, threads);
+        lamport.send(1 - p.peers.rank, p.stages - 1, thread, {{thread + 1000 * p.peers.rank + 10000 * p.stages}});
+        Vector got[1];
+        if (lamport.receive(p.stages - 1, thread, 0, 1, 1 - p.peers.rank, got)) store(p.out + thread, got[0].word[0]);
+        u64 used[max_stages] = {};
+        used[p.stages - 1] = threads;
+        if (last) lamport.rotate(used);
+      } })",
+                    .arguments = "peers: lamport\nstages: i32\nout: out i32[n]",
+                    .space = {{.num_warps = 128 / target().wave_size}},
+                    .geometry = [](void*, const rt_choice* choice, rt_geometry* made) -> const char* {
+                      return *made = {choice->values[0] / 128, 0}, nullptr;
+                    }});
+  warm_up(engine(), {parse_problem("user.trade", {{op.get()}})}, device());
+  LocalRanks ranks = ranks_of(2);
+  const i64 most = i64{std::min(ranks[0].view().max_blocks, 3)} * 128;
+  std::deque<Array> outputs = arrays(2, DType::i32, 1 << 16);
+  const auto trade = [&](int rank, u64 stages, i64 threads) {
+    const UserValue values[] = {{.view = &ranks[rank].view()}, {.bits = stages}, {}};
+    Call call{{op.get()}, {outputs[rank].view({threads}, {1})}};
+    call.extra = +values;
+    engine().run(call, outputs[rank].launch());
+  };
+  for (const i64 stages : {3, 1, 4, 2, 3, 3, 1}) {
+    const i64 threads = stages % 2 == 0 ? 128 : most;
+    ranks.each([&](int rank) { trade(rank, stages, threads); });
+    for (int rank = 0; rank < 2; ++rank) {
+      const Array& out = outputs[rank].download();
+      for (i64 at = 0; at < threads; ++at) ASSERT_EQ(out.bits(at), at + 1000 * i64{1 - rank} + 10000 * stages);
+    }
+  }
+  EXPECT_TRUE(fails_with([&] { trade(0, 1, 1 << 16); }, {"512 blocks", cat("to ", ranks[0].view().max_blocks)}));
+  *ranks[0].view().status = 2;
+  EXPECT_TRUE(fails_with([&] { trade(0, 1, 128); }, {"timeout", "for rank 1"}));
 }
 
 RUN_ON(Collective, all_sites);
@@ -218,11 +275,12 @@ class CudaCollective : public Collective {};
 TEST_P(CudaCollective, AGraphGivesNewSumsOnEachOfAHundredReplays) {
   LocalRanks ranks = ranks_of(4, 2 << 20);
   std::deque<Array> values = arrays(4, DType::bf16, 1 << 19), outputs = arrays(4, DType::bf16, 1 << 19);
+  std::deque<Array> parts = arrays(4, DType::bf16, 999);
   std::deque<Graph> graphs;
   for (int rank = 0; rank < 4; ++rank) {
     graphs.emplace_back(outputs[rank].launch().stream, [&] {
       all_reduce(ranks[rank], values[rank], outputs[rank], outputs[rank].launch());
-      all_reduce(ranks[rank], values[rank].view({999}, {1}), outputs[rank].view({999}, {1}), outputs[rank].launch());
+      all_reduce(ranks[rank], values[rank].view({999}, {1}), parts[rank], outputs[rank].launch());
     });
   }
   Random random(1);
@@ -234,6 +292,32 @@ TEST_P(CudaCollective, AGraphGivesNewSumsOnEachOfAHundredReplays) {
     for (const Graph& graph : graphs) graph.replay();
     const std::vector<u8> sums = sum_of(values);
     for (Array& out : outputs) ASSERT_TRUE(out.download().bytes == sums) << replay;
+    for (Array& part : parts) ASSERT_EQ(std::memcmp(part.download().bytes.data(), sums.data(), part.bytes.size()), 0);
+  }
+}
+
+TEST_P(CudaCollective, WithDependentLaunchTheInputIsReadOnlyOnceItIsThere) {
+  constexpr i64 side = 512;
+  LocalRanks ranks = ranks_of(2, side * side * 2);
+  std::deque<Array> sources = arrays(2, DType::bf16, side * side), outputs = arrays(2, DType::bf16, side * side);
+  const std::deque<Array> staged = arrays(2, DType::bf16, side * side);
+  // The copy has one block, so it is still at work long after it has let the next kernel start.
+  const auto stage = [&](int rank) {
+    rt::copy(sources[rank], staged[rank], {.stream = outputs[rank].launch().stream, .max_sms = 1});
+  };
+  stage(0);
+  outputs[0].download();
+  Random random(1);
+  for (int round = 0; round < 20; ++round) {
+    for (Array& source : sources) {
+      fill_random(source.bytes, DType::bf16, Fill::ordinary, random);
+      source.upload();
+    }
+    ranks.each([&](int rank) {
+      stage(rank);
+      all_reduce(ranks[rank], staged[rank], outputs[rank], {.stream = outputs[rank].launch().stream, .pdl = true});
+    });
+    for (Array& out : outputs) ASSERT_TRUE(out.download().bytes == sum_of(sources)) << round;
   }
 }
 

@@ -1,11 +1,14 @@
 // Every template compiles for every architecture, with the real compilers and no GPU.
 #include <rt/rtkernels.h>
 
+#include <set>
+
 #include "api/boundary.h"
 #include "backends/hip/compiler.h"
 #include "base/parallel.h"
 #include "engine/coverage.h"
 #include "engine/warm_up.h"
+#include "support/child.h"
 #include "support/rig.h"
 
 namespace test {
@@ -44,6 +47,29 @@ INSTANTIATE_TEST_SUITE_P(, Architecture,
                                          "gfx1201"),
                          [](const auto& about) { return about.param; });
 
+/// No default config uses TMA, and the emulator has none.
+TEST(Nvrtc, CompilesEveryTmaCandidateToBulkCopies) {
+  const auto engine = make_engine();
+  for (const char* arch : {"sm_90a", "sm_100", "sm_120"}) {
+    const Destination destination(*engine, arch);
+    const Target& target = destination.target;
+    NEED("nvrtc", destination.compiler->version());
+    std::set<std::string_view> ops;
+    for (const Op* op : builtin_ops()) {
+      for (const std::string& sample : op->samples()) {
+        const Variant variant = op->classify(parse(cat(op->name, ' ', sample)).closed(), target);
+        for (const Config& config : op->candidates(variant, target)) {
+          if (config.tma <= 0 || !ops.insert(op->name).second) continue;
+          const Unit unit(instantiate({op, variant, config}, target), target, *destination.compiler);
+          EXPECT_PRED2(has, destination.compiler->inspect(unit.source, target).assembly, "async.bulk.tensor")
+              << unit.description;
+        }
+      }
+    }
+    EXPECT_EQ(ops.size(), target.rewrites_descriptors ? 5 : 4) << arch;
+  }
+}
+
 std::string compile_for(const std::string& arch) {
   const auto engine = make_engine();
   const Destination destination(*engine, arch);
@@ -64,8 +90,8 @@ TEST(Nvrtc, EmitsTheSameMachineCodeEveryTime) {
   EXPECT_TRUE(fails_with([] { compile_for("sm_ninety"); }, {"invalid_argument", "sm_90a"}));
 }
 
-TEST(Nvrtc, StoresWholeVectorsInTheRaggedTransposes) {
-  for (const std::string op : {"transpose_copy", "transpose_add"}) {
+TEST(Nvrtc, StoresWholeVectorsInTheRaggedKernels) {
+  for (const std::string op : {"transpose_copy", "transpose_add", "copy"}) {
     std::string about;
     NEED("nvrtc", about = rt::report::explain(rt::Problem::parse(op + " dtype=bf16 m=8191 n=8193"), "sm_90a"));
     EXPECT_NE(about.find("st.global.v4.u32"), std::string::npos) << op;
@@ -82,6 +108,19 @@ TEST(Hiprtc, UsesEachTargetsWaveSizeAndRefusesUnknownTargets) {
   EXPECT_EQ(code_object_number(compile_for("gfx1201"), ".wavefront_size"), 32);
   EXPECT_TRUE(fails_with([] { compile_for("gfx9ff"); }, {"unavailable", "does not know gfx9ff", "gfx90a"}));
   EXPECT_TRUE(fails_with([] { compile_for("gfx"); }, {"invalid_argument", "gfx90a"}));
+}
+
+TEST(Hiprtc, OptionsThatRocmTakesFromTheEnvironmentChangeTheKey) {
+  NEED("hiprtc", Destination(*make_engine(), "gfx942").compiler->version());
+  const TemporaryFolder scratch;
+  write(scratch / "manifest", "copy dtype=u8 n=16 layout=strided");
+  for (const auto& [options, compiled] : {std::pair{"-fgpu-flush-denormals-to-zero", 1}, {"", 1}, {"", 0}}) {
+    const TemporaryFolder bundle;
+    const Outcome outcome =
+        run_rtk({"precompile", scratch / "manifest", "--target", "gfx942", "--out", bundle.path(), "--json"},
+                {{"RTK_CACHE_DIR", scratch / "cache"}, {"HIPRTC_COMPILE_OPTIONS_APPEND", options}});
+    EXPECT_PRED2(has, outcome.out, cat("\"compiled\": ", compiled)) << outcome;
+  }
 }
 
 TEST(Hiprtc, ConvertsToFp8InHardwareOnlyWhereTheEncodingIsTheCards) {

@@ -40,7 +40,7 @@ class Conformance : public testing::TestWithParam<std::tuple<std::string, const 
       std::ranges::sort(variants, {}, volume);
       for (const Problem& witness : variants) {
         std::vector<Config> configs = op().candidates(op().classify(witness, target()), target());
-        if (sample == samples.front())
+        if (sample == samples.front() || sample.starts_with("dtype=e4m3"))
           configs.insert(configs.end(), std::begin(users_configs), std::end(users_configs));
         for (const Config& config : configs) {
           Problem problem = witness;

@@ -111,6 +111,41 @@ TEST(TemplateArguments, AreCheckedBeforeTheLaunch) {
   }
 }
 
+TEST(TemplateArguments, ASizeOfZeroSkipsTheLaunchOnlyIfNoOutputIsLeft) {
+  const rt::Template count(
+      {.name = "count",
+       .cpu_source = "template <typename S> void count(const typename S::Params& p, long row) { p.y[row] = p.n; }",
+       .arguments = {"x: in f32[m, n]", "y: out i32[m]"},
+       .geometry = [](const rt::Choice& choice) { return rt::Geometry{choice["m"]}; }});
+  std::array y{7, 7};
+  for (const i64 m : {0, 2}) {
+    count.launch(
+        {Tensor{nullptr, DType::f32, {m, 0}, Device::cpu()}, Tensor{y.data(), DType::i32, {m}, Device::cpu()}});
+    EXPECT_EQ(y[1], m == 0 ? 7 : 0);
+  }
+}
+
+TEST(Tuner, TakesTheFastestConfigThatIsRight) {
+  const TemporaryFolder folder;
+  const ScopedSettings settings([&](Settings& edit) { edit.tuning_file = folder / "tuning.json"; });
+  // The time is in proportion to block_n, and the least gives the wrong result.
+  const rt::Template dawdle({.name = "dawdle",
+                             .cpu_source = R"(template <typename S> void dawdle(const typename S::Params& p, long) {
+                               for (int i = 0; i < 100 * S::block_n; ++i) asm volatile("");
+                               p.y[0] = S::block_n == 1 ? 5 : 6;
+                             })",
+                             .arguments = {"y: out i32[n]"},
+                             .space = {{.block_n = 1024}, {.block_n = 1}, {.block_n = 2048}, {.block_n = 32}},
+                             .geometry = [](const rt::Choice&) { return rt::Geometry{1}; }});
+  const Warnings warnings;
+  const rt::TuneResult result = rt::autotune(rt::Problem::parse("user.dawdle n=1"), Device::cpu(), {.seconds = 60});
+  EXPECT_TRUE(result.config.starts_with("block_n=32 ")) << result.config;
+  EXPECT_LT(result.best_us, result.default_us / 2);
+  EXPECT_EQ(result.tried, 3);
+  ASSERT_EQ(warnings.lines.size(), 1);
+  EXPECT_NE(warnings.lines[0].find("block_n=1 num_warps"), std::string::npos) << warnings.lines[0];
+}
+
 class PlantedFaults : public OnSite {
  protected:
   /// Runs one block of 128 threads with 512 bytes of shared memory. `t` is the thread, and `p.out` has 128 words.

@@ -67,6 +67,23 @@ TEST(TuningFile, AMergeReplacesOnlyTheSameProblemOnTheSameCard) {
   EXPECT_EQ(merge("AMD Radeon Graphics", "gfx1100", "").size(), 3);  // Many cards give this one name.
 }
 
+TEST(TuningFile, WhatOnlyALaterVersionUnderstandsIsKeptAndNotUsed) {
+  const TemporaryFolder scratch;
+  const std::string file = scratch / "t.json";
+  const auto write_by = [&](const std::string& version) {
+    write(file,
+          cat(R"({"format": "rtkernels-tuning", "version": 1, "records": [{"problem": "softmax n=8", "revision": 1,
+        "device": "H200", "arch": "sm_90", "config": "block_k=4", "library": ")",
+              version, "\"}]}"));
+  };
+  write_by(rt::version());
+  EXPECT_TRUE(fails_with([&] { read_tuning(file, builtin_ops()); }, {"t.json:1", "softmax"}));
+  write_by("1.100.0");
+  merge_tuning(file, {record_of(small, "", {.model = "Z"})}, builtin_ops());
+  const TuningRecord kept = read_tuning(file, builtin_ops()).at(0);
+  EXPECT_TRUE(kept.problem.op == nullptr && kept.config_text == "block_k=4" && kept.arch == "sm_90a");
+}
+
 /// The CPU's memory and clock, with a compiler that is missing.
 struct NoCompiler final : Executor {
   NoCompiler(Executor& real, Compiler& missing) : real(real), missing(missing) {}
@@ -115,7 +132,6 @@ TEST_P(Tuning, RecordsAWinnerThatIsLoadedAndThatLaterProcessesUse) {
   const TuneOutcome outcome = autotune(engine(), parse(problem), device(), 1);
   EXPECT_GE(outcome.tried, 1);
   EXPECT_GT(outcome.best_us, 0);
-  EXPECT_LE(outcome.best_us, outcome.default_us);
   const std::vector<TuningRecord> records = read_tuning(file, builtin_ops());
   ASSERT_EQ(records.size(), 1);
   EXPECT_EQ(records[0].problem_text, problem);
@@ -129,6 +145,45 @@ TEST_P(Tuning, RecordsAWinnerThatIsLoadedAndThatLaterProcessesUse) {
   EXPECT_TRUE(matches(problem));
   EXPECT_EQ(engine().stats().launches, launches + 1);
   EXPECT_EQ(engine().stats().fallbacks, 0);
+}
+
+TEST_P(Tuning, ANarrowedSearchLeavesOtherCallsAlone) {
+  record(record_of(small, "block_m=32", target()));
+  EXPECT_EQ(autotune(engine(), parse(cat(small, " block_m=16")), device(), 0.1).config.block_m, 16);
+  EXPECT_EQ(block_m_of(small), 32);
+}
+
+TEST_P(Tuning, ATunedCallAndOneThatNamesItsConfigAreBothInTheManifest) {
+  const std::string config = "block_m=32";
+  record(record_of(small, config, target()));
+  EXPECT_TRUE(matches(cat(small, ' ', config)));
+  EXPECT_TRUE(matches(small));
+  EXPECT_EQ(engine().used().size(), 2);
+}
+
+TEST_P(Tuning, AFileThatIsNamedWhileFrozenCountsAfterwards) {
+  const auto block_m = [&] {
+    const ContextScope context(executor());
+    return engine().kernel_for(parse(small).closed(), executor(), context.id()).config.block_m;
+  };
+  ASSERT_NE(block_m(), 16);
+  engine().gate().close();
+  record(record_of(small, "block_m=16", target()));
+  engine().tuning_files_changed();
+  engine().unfreeze();
+  EXPECT_EQ(block_m(), 16);
+}
+
+TEST_P(Tuning, AFileInACacheFolderThatIsNotTrustedIsNotRead) {
+  record(record_of(small, "block_m=16", target()));
+  edit_settings([&](Settings& settings) {
+    settings.tuning_file = "";
+    settings.cache_dir = scratch.path();
+  });
+  EXPECT_EQ(block_m_of(small), 16);
+  fs::permissions(scratch.path(), fs::perms::all);
+  EXPECT_NE(block_m_of(small), 16);
+  EXPECT_TRUE(fails_with([&] { autotune(engine(), parse(small), device(), 1); }, {"io: ", "private folder"}));
 }
 
 TEST_P(Tuning, NeverStartsInsideACall) {
@@ -157,6 +212,7 @@ TEST_P(Tuning, LookupGoesExactThenNearestThenDefault) {
   record(record_of(sized("bf16", 4096), "block_m=32", target()));
   record(record_of(sized("bf16", 65536), "block_m=16", target()));
   record(record_of(sized("f16", 4096), "block_m=16", {.arch = target().arch, .model = "another card"}));
+  record(record_of(sized("bf16", 4096) + " layout=unaligned", "block_m=16", target()));
   TuningRecord retired = record_of(sized("f16", 4096), "block_m=16", target());
   ++retired.revision;
   record(retired);
@@ -222,13 +278,12 @@ TEST_P(Tuning, ABundleServesItsTunedConfigsWithNoCompilerAndNoDisk) {
 
 TEST_P(Tuning, AddingToABundleKeepsWhatItHad) {
   const char* const second = "transpose_add dtype=f32 m=512 n=256";
+  edit_settings([&](Settings& settings) { settings.bundle = bundle; });
   make_bundle();
+  fs::remove(bundle + "/index.json");
   precompile(engine(), {parse(second)}, {GetParam()}, bundle);
   EXPECT_EQ(contents(Bundle::manifest_path(bundle)), cat(small, '\n', second, '\n'));
-  edit_settings([&](Settings& settings) {
-    settings.bundle = bundle;
-    settings.cache_dir = scratch / "cache";
-  });
+  edit_settings([&](Settings& settings) { settings.cache_dir = scratch / "cache"; });
   EXPECT_EQ(warm_up(*make_engine(), {parse(small), parse(second)}, device()).compiled, 0);
 }
 

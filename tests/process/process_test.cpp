@@ -1,6 +1,7 @@
 // Being a guest in someone else's process: symbols, threads, forks, contexts, logs and profilers.
 #include <dlfcn.h>
 #include <elf.h>
+#include <rt/rtkernels.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -126,6 +127,39 @@ TEST(Process, AChildForkedAfterCpuWorkStillComputes) {
     }
     EXPECT_EQ(status_of(child), 0);
   }
+}
+
+TEST(Process, AForkDoesNotDeadlockWithABenchmarkOfRanks) {
+#ifdef RTK_SANITIZED
+  GTEST_SKIP() << "a sanitizer's own locks do not survive a fork";
+#endif
+  std::atomic<bool> done = false;
+  const std::jthread bench([&] {
+    rt::report::bench(rt::Problem::parse("all_reduce dtype=bf16 n=256 world=2"), Device::cpu());
+    done = true;
+  });
+  alarm(120);
+  while (!done) {
+    const pid_t child = fork();
+    if (child == 0) _exit(0);
+    EXPECT_EQ(status_of(child), 0);
+    usleep(20'000);
+  }
+  alarm(0);
+}
+
+TEST(Process, ThePlugInIsFoundAfterAChangeOfFolder) {
+  const std::filesystem::path before = std::filesystem::current_path();
+  std::filesystem::current_path(build_path(""));
+  void* const loaded = dlopen("lib/librtkernels.so", RTLD_NOW);
+  ASSERT_NE(loaded, nullptr) << dlerror();
+  std::filesystem::current_path("/");
+  const auto explain = reinterpret_cast<decltype(&rt_report_explain)>(dlsym(loaded, "rt_report_explain"));
+  char* json = nullptr;
+  ASSERT_EQ(explain("copy dtype=u8 n=1", "cpu", &json), RT_OK);
+  EXPECT_PRED2(has, json, "assembly");
+  reinterpret_cast<decltype(&rt_free)>(dlsym(loaded, "rt_free"))(json);
+  std::filesystem::current_path(before);
 }
 
 TEST(Process, AMissingDriverOrCompilerIsNamedWithItsVariable) {

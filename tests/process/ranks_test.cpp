@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "comm/local_ranks.h"
+#include "ops/ops.h"
 #include "support/array.h"
 #include "support/rig.h"
 
@@ -163,6 +164,28 @@ TEST(Ranks, ThatDisagreeOrFailAllGetAnError) {
   expect_refusal(2, other_version, {"disagree on the library's version"});
   expect_refusal(1, [](Options& o) { o.all_gather = [](auto...) { throw std::runtime_error("the pipe broke"); }; },
                  {"all_gather failed: the pipe broke"});
+}
+
+TEST(Ranks, ASecondThreadIsRefusedWhileOneIsInACall) {
+  const std::unique_ptr<Engine> engine = make_engine();
+  LocalRanks ranks(*engine, {.world = 2, .capacity = 64, .device = Device::cpu()});
+  const auto call = [&](int rank) {
+    float value = 1;
+    const Tensor x{&value, DType::f32, {1}, Device::cpu()};
+    Call made{collective_options(all_reduce_op(), 0, 0), {x, x}};
+    return error_of([&] { ranks[rank].run(made, {}); });
+  };
+  // Whichever is first waits for rank 1, which comes only once the other has been refused.
+  std::atomic<int> refused = 0;
+  const auto rival = [&] {
+    if (call(0).find("another thread") == std::string::npos) return;
+    ++refused;
+    EXPECT_EQ(call(1), "no error");
+  };
+  std::thread other(rival);
+  rival();
+  other.join();
+  EXPECT_EQ(refused, 1);
 }
 
 TEST(Ranks, TakeBuffersThatTheCallerHasMappedAndServeUsersTemplates) {

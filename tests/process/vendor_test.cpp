@@ -6,6 +6,8 @@
 
 #include "backends/cuda/driver.h"
 #include "backends/hip/compiler.h"
+#include "comm/local_ranks.h"
+#include "engine/timer.h"
 #include "engine/warm_up.h"
 #include "ops/ops.h"
 #include "stand_ins/gpu_runtime.h"
@@ -27,7 +29,7 @@ const char* const problem = "transpose_copy dtype=bf16 m=1024 n=768";
 class StandIn : public testing::Test {
  protected:
   void SetUp() override {
-    void* const library = dlopen(path.c_str(), RTLD_NOW);
+    library = dlopen(path.c_str(), RTLD_NOW);
     ASSERT_NE(library, nullptr) << dlerror();
     state = reinterpret_cast<stand_in::State* (*)()>(dlsym(library, "stand_in_state"))();
     *state = {};
@@ -46,8 +48,11 @@ class StandIn : public testing::Test {
   }
 
   std::string path = build_path("lib/libstand_in_gpu_runtime.so");
-  ScopedSettings scoped{[this](Settings& settings) { settings.hip_runtime_path = settings.cuda_driver_path = path; }};
+  ScopedSettings scoped{[this](Settings& settings) {
+    settings.hip_runtime_path = settings.cuda_driver_path = settings.nccl_path = path;
+  }};
   std::unique_ptr<Engine> engine = make_engine();
+  void* library = nullptr;
   stand_in::State* state = nullptr;
   std::vector<short> src = std::vector<short>(m * n);
   std::vector<short> dst = std::vector<short>(n * (m + 8));
@@ -110,6 +115,48 @@ TEST_F(StandIn, AmdKeepsTheCallersDeviceEvenOnAnError) {
   EXPECT_TRUE(fails_with([&] { transpose(Device::hip(2)); }, {"hip:2"}));
 }
 
+TEST_F(StandIn, AmdKernelsAreTimedByGraphsAndEvents) {
+  NEED("hiprtc", compiler(DeviceKind::hip));
+  Executor& executor = engine->executor(Device::hip(1));
+  const ContextScope context(executor);
+  const Kernel& kernel = engine->kernel_for(parse(problem).closed(), executor, context.id());
+  EXPECT_NEAR(median(Timer(*engine, executor, parse(problem).closed()).time(kernel, 3)), 1, 1e-3);
+  EXPECT_EQ(state->open_handles, 0);
+}
+
+TEST_F(StandIn, AResetEndsRcclCallsThatSomeRankNeverMade) {
+  NEED("hiprtc", compiler(DeviceKind::hip));
+  const auto aborts = reinterpret_cast<int (*)()>(dlsym(library, "stand_in_aborts"));
+  LocalRanks ranks(*engine, {.world = 2, .device = Device::hip(), .nccl = NcclUse::always});
+  const int handles = state->open_handles;
+  for (const int callers : {2, 1}) {
+    ranks.each([&](int rank) {
+      const Tensor x{src.data(), DType::f16, {8}, Device::hip()};
+      Call call{collective_options(all_reduce_op(), 0, 0), {x, x}};
+      if (rank < callers) ranks[rank].run(call, {});
+      ranks[rank].reset();
+    });
+    EXPECT_EQ(aborts(), callers == 2 ? 0 : 2);
+    EXPECT_EQ(state->open_handles, handles);
+  }
+}
+
+TEST_F(StandIn, NvidiaGetsTheGeometryStreamAndDependenceOfACall) {
+  NEED("nvrtc", compiler(DeviceKind::cuda));
+  Executor& executor = engine->executor(Device::cuda());
+  const ContextScope context(executor);
+  const Kernel& kernel = engine->kernel_for(parse(problem).closed(), executor, context.id());
+  for (const bool pdl : {false, true}) {
+    int stream = 0;
+    transpose(Device::cuda(), {.stream = &stream, .max_sms = 3, .pdl = pdl});
+    const stand_in::Launch& launch = state->launches.back();
+    EXPECT_TRUE(launch.stream == &stream && launch.is_dependent == pdl);
+    EXPECT_EQ(launch.grid, (std::array<unsigned, 3>{3, 1, 1}));
+    EXPECT_EQ(launch.block[0], kernel.block.threads);
+    EXPECT_EQ(launch.shared_bytes, kernel.block.shared_bytes);
+  }
+}
+
 TEST_F(StandIn, NvidiaLoadsOnceInEachContextAndKeepsTheCallers) {
   NEED("nvrtc", compiler(DeviceKind::cuda));
   const CudaDriver driver;
@@ -146,13 +193,18 @@ TEST_F(StandIn, NvidiaIsServedFromABundleWithNoCompiler) {
   NEED("nvrtc", compiler(DeviceKind::cuda));
   const TemporaryFolder bundle;
   precompile(*engine, {parse(problem)}, {"sm_90a"}, bundle.path());
+  const Problem closed = parse(problem).closed();
+  merge_tuning(bundle / "local.json", {{problem, closed, closed.op->revision, "Stand-in 0", "sm_90a", "block_m=16"}},
+               engine->ops());
   edit_settings([&](Settings& settings) {
     settings.bundle = bundle.path();
+    settings.tuning_file = bundle / "local.json";  // Its config is not in the bundle.
     settings.nvrtc_path = "/absent";
     settings.cache_dir = bundle / "index.json/cache";
   });
   engine = make_engine();
   transpose(Device::cuda());
+  EXPECT_EQ(warm_up(*engine, {closed}, Device::cuda()).compiled, 0);
   EXPECT_EQ(state->launches.size(), 1);
   EXPECT_TRUE(fails_with([&] { warm_up(*engine, {parse("transpose_add dtype=f32")}, Device::cuda()); },
                          {"unavailable", bundle.path(), "transpose_add", "RTK_NVRTC_PATH"}));
@@ -185,6 +237,19 @@ TEST(TwoLlvms, OneLibLlvmForBothIsAnErrorInEitherOrder) {
 
   const Outcome info = run_rtk({"info", "--json"}, {{"RTK_HIPRTC_PATH", rocm + "/libhiprtc.so.6"}});
   EXPECT_TRUE(info.status == 0 && has(info.out, "both use libLLVM")) << info;
+}
+
+/// With no card, the real runtime gets as far as saying so, which is after every one of our names has been found in it.
+TEST(Declarations, AreAllInAmdsRuntime) {
+#ifdef RTK_SANITIZED
+  GTEST_SKIP() << "a sanitizer's run-time library has to be loaded first";
+#endif
+  const std::vector<std::string> folders = toolkit_folders("ROCM_PATH", "/opt/rocm", "lib");
+  if (find_file({"libamdhip64.so.7", "libamdhip64.so.6"}, folders).empty()) GTEST_SKIP() << "there is no HIP runtime";
+  // conda's needs the C++ library that came with it.
+  const Outcome outcome =
+      run_rtk({"run", problem, "--device", "hip"}, {{"LD_PRELOAD", find_file({"libstdc++.so.6"}, folders)}});
+  EXPECT_TRUE(outcome.status == 0 || has(outcome.err, "hipErrorNoDevice")) << outcome;
 }
 
 #if defined(CUDA_VERSION) && CUDA_VERSION >= 12000

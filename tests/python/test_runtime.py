@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import rtkernels
+from rtkernels._frameworks import device_text
 from rtkernels import _wheels
 
 PROBLEM = "transpose_copy dtype=f32 m=64 n=128"
@@ -36,6 +37,15 @@ def test_warm_up_then_freeze(device):
     assert raised.value.kind is rtkernels.ErrorKind.frozen
     assert torch.equal(dst, src.T)
     assert rtkernels.stats().compiles == before.compiles
+
+
+def test_a_gpu_with_no_index_is_pytorchs_current_one(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 63)
+    for hip, name in ((None, "cuda:63"), ("6.3", "hip:63")):
+        monkeypatch.setattr(torch.version, "hip", hip)
+        assert {device_text(device) for device in (None, "cuda", torch.device("cuda"))} == {name}
+        assert device_text(torch.device("cpu")) == "cpu"
 
 
 def test_progress_may_stop_a_warm_up(device):

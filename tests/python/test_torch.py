@@ -12,7 +12,7 @@ import rtkernels.torch as rt
 from oracle import FP8, assert_same_bytes, random
 
 EXAMPLES = Path(__file__).parents[2] / "examples/python"
-LAUNCH = [0, 0]
+LAUNCH = [0] * 8
 
 
 def samples(key):

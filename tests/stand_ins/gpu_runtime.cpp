@@ -1,12 +1,15 @@
-// A HIP runtime and CUDA driver that run nothing, and record loads and launches. Its numbers come from the vendors'
-// headers, and not from the library's own declarations, which are what is under test.
+// A HIP runtime, RCCL and CUDA driver that run nothing, and record loads and launches. Its numbers come from the
+// vendors' headers, and not from the library's own declarations, which are what is under test.
 #include "gpu_runtime.h"
 
 #include <elf.h>
 
+#include <atomic>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <mutex>
 #include <utility>
 
 using namespace stand_in;
@@ -19,6 +22,8 @@ constexpr int not_found = 500;
 constexpr int not_supported = 801;
 
 State state;
+std::mutex mutex;
+std::atomic<int> aborts = 0;
 thread_local int hip_device = 0;
 thread_local int capture_mode = 0;
 thread_local std::vector<int*> contexts;  // A context is the address of its number.
@@ -31,6 +36,7 @@ int give(Value* place, const Value& value) {
 }
 
 int load(void** module, const void* image, int place) {
+  const std::scoped_lock lock(mutex);
   if (state.load_status != 0) return state.load_status;
   Elf64_Ehdr header{};
   std::memcpy(&header, image, sizeof(header));
@@ -46,10 +52,36 @@ int find(void** function, Module* module, const char* name) {
 }
 
 int note(const Launch& launch) {
+  const std::scoped_lock lock(mutex);
   if (launch.module->place != launch.place) return invalid_context;
   if (state.launch_status == 0) state.launches.push_back(launch);
   return state.launch_status;
 }
+
+/// What lies behind the handle of a stream, an event or a graph. On this clock every launch takes one microsecond.
+struct Object {
+  int microseconds = 0;
+};
+
+int open(Object** handle, int microseconds = 0) {
+  const std::scoped_lock lock(mutex);
+  ++state.open_handles;
+  return give(handle, new Object{microseconds});
+}
+
+int close(const Object* handle) {
+  const std::scoped_lock lock(mutex);
+  --state.open_handles;
+  delete handle;
+  return 0;
+}
+
+int launches() {
+  const std::scoped_lock lock(mutex);
+  return static_cast<int>(state.launches.size());
+}
+
+int copy(void* to, const void* from, std::size_t bytes) { return std::memmove(to, from, bytes) == nullptr; }
 
 int cuda_place() { return contexts.empty() ? 0 : *contexts.back(); }
 
@@ -58,7 +90,8 @@ int cuda_place() { return contexts.empty() ? 0 : *contexts.back(); }
 #define BOTH(cuda, hip, parameters, result) \
   int cuda parameters { return result; }    \
   int hip parameters { return result; }
-#define UNUSED(cuda, hip) BOTH(cuda, hip, (), not_supported)
+#define UNUSED(name) \
+  int name() { return not_supported; }
 
 extern "C" {
 
@@ -103,13 +136,77 @@ int hipModuleLaunchKernel(const Module* function, unsigned grid_x, unsigned grid
       {hip_device, function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream, arguments});
 }
 
+// Memory, streams, events and graphs: enough for the library to time a kernel.
+int hipMalloc(void** memory, std::size_t bytes) { return give(memory, std::calloc(bytes, 1)); }
+int hipHostMalloc(void** memory, std::size_t bytes, unsigned /*flags*/) { return hipMalloc(memory, bytes); }
+int hipFree(void* memory) { return std::free(memory), 0; }
+int hipHostFree(void* memory) { return hipFree(memory); }
+int hipMemcpyHtoDAsync(void* to, const void* from, std::size_t bytes, Object* /*stream*/) {
+  return copy(to, from, bytes);
+}
+int hipMemcpyDtoHAsync(void* to, const void* from, std::size_t bytes, Object* /*stream*/) {
+  return copy(to, from, bytes);
+}
+int hipMemcpyDtoDAsync(void* to, const void* from, std::size_t bytes, Object* /*stream*/) {
+  return copy(to, from, bytes);
+}
+int hipStreamCreateWithFlags(Object** stream, unsigned flags) { return flags == 1 ? open(stream) : invalid_value; }
+int hipStreamDestroy(Object* stream) { return close(stream); }
+int hipStreamSynchronize(Object* /*stream*/) { return 0; }
+int hipDeviceSynchronize() { return 0; }
+int hipEventCreateWithFlags(Object** event, unsigned /*flags*/) { return open(event); }
+int hipEventDestroy(Object* event) { return close(event); }
+int hipEventRecord(Object* event, const Object* stream) {
+  return give(&event->microseconds, stream != nullptr ? stream->microseconds : 0);
+}
+int hipEventElapsedTime(float* milliseconds, const Object* start, const Object* stop) {
+  return give(milliseconds, static_cast<float>(stop->microseconds - start->microseconds) / 1000);
+}
+int hipStreamBeginCapture(Object* stream, int mode) {
+  return mode == 2 ? give(&stream->microseconds, launches()) : invalid_value;
+}
+int hipStreamEndCapture(const Object* stream, Object** graph) { return open(graph, launches() - stream->microseconds); }
+int hipStreamGetCaptureInfo(Object* /*stream*/, int* status, unsigned long long* /*id*/) { return give(status, 0); }
+int hipGraphInstantiateWithFlags(Object** instance, const Object* graph, unsigned long long /*flags*/) {
+  return open(instance, graph->microseconds);
+}
+int hipGraphUpload(Object* /*instance*/, Object* /*stream*/) { return 0; }
+int hipGraphLaunch(const Object* instance, Object* stream) {
+  return give(&stream->microseconds, stream->microseconds + instance->microseconds);
+}
+int hipGraphDestroy(Object* graph) { return close(graph); }
+int hipGraphExecDestroy(Object* instance) { return close(instance); }
+
+// RCCL.
+int ncclGetUniqueId(void* /*id*/) { return 0; }
+int ncclCommInitRank(Object** communicator) { return open(communicator); }
+int ncclCommDestroy(Object* communicator) { return close(communicator); }
+int ncclCommAbort(Object* communicator) { return ++aborts, close(communicator); }
+int ncclAllReduce() { return 0; }
+int stand_in_aborts() { return aborts; }
+
 int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuDevicePrimaryCtxRetain(int** context, int /*device*/) { return give(context, &primary_context); }
 int cuCtxGetCurrent(int** context) { return give(context, contexts.empty() ? nullptr : contexts.back()); }
 int cuCtxGetDevice(int* device) { return contexts.empty() ? invalid_context : give(device, 0); }
 int cuModuleLoadData(void** module, const void* image) { return load(module, image, cuda_place()); }
 int cuFuncSetAttribute(void* /*function*/, int which, int /*value*/) { return which == 8 ? 0 : invalid_value; }
-int cuLaunchKernelEx(const void* /*config*/, const Module* function) { return note({cuda_place(), function}); }
+
+/// A CUlaunchConfig, whose attributes have 72 bytes each: an id, and from byte 8 a value.
+struct Config {
+  std::array<unsigned, 3> grid, block;
+  unsigned shared_bytes;
+  void* stream;
+  const std::array<unsigned, 18>* attributes;
+  unsigned attribute_count;
+};
+
+int cuLaunchKernelEx(const Config* config, const Module* function) {
+  Launch launch{cuda_place(), function, config->grid, config->block, config->shared_bytes, config->stream};
+  for (unsigned at = 0; at < config->attribute_count; ++at)
+    launch.is_dependent |= config->attributes[at][0] == 6 && config->attributes[at][2] == 1;
+  return note(launch);
+}
 
 int cuCtxGetId(const int* context, unsigned long long* id) {
   *id = context != nullptr ? *context : cuda_place();
@@ -134,37 +231,47 @@ int cuDeviceGetAttribute(int* value, int which, int /*device*/) {
   return invalid_value;
 }
 
-UNUSED(cuMemAlloc_v2, hipMalloc)
-UNUSED(cuMemFree_v2, hipFree)
-UNUSED(cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync)
-UNUSED(cuMemcpyDtoHAsync_v2, hipMemcpyDtoHAsync)
-UNUSED(cuMemcpyDtoDAsync_v2, hipMemcpyDtoDAsync)
-UNUSED(cuStreamCreate, hipStreamCreateWithFlags)
-UNUSED(cuStreamDestroy_v2, hipStreamDestroy)
-UNUSED(cuStreamSynchronize, hipStreamSynchronize)
-UNUSED(cuEventCreate, hipEventCreateWithFlags)
-UNUSED(cuEventDestroy_v2, hipEventDestroy)
-UNUSED(cuEventRecord, hipEventRecord)
-UNUSED(cuEventElapsedTime, hipEventElapsedTime)
-UNUSED(cuStreamBeginCapture_v2, hipStreamBeginCapture)
-UNUSED(cuStreamEndCapture, hipStreamEndCapture)
-UNUSED(cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags)
-UNUSED(cuGraphLaunch, hipGraphLaunch)
-UNUSED(cuGraphDestroy, hipGraphDestroy)
-UNUSED(cuGraphExecDestroy, hipGraphExecDestroy)
-UNUSED(cuGraphUpload, hipGraphUpload)
-UNUSED(cuDeviceGetPCIBusId, hipDeviceGetPCIBusId)
-UNUSED(cuIpcGetMemHandle, hipIpcGetMemHandle)
-UNUSED(cuIpcOpenMemHandle_v2, hipIpcOpenMemHandle)
-UNUSED(cuIpcCloseMemHandle, hipIpcCloseMemHandle)
-UNUSED(cuMemHostAlloc, hipHostMalloc)
-UNUSED(cuMemFreeHost, hipHostFree)
-UNUSED(cuMemsetD32Async, hipMemsetD32Async)
-UNUSED(cuCtxSynchronize, hipDeviceSynchronize)
-UNUSED(cuStreamWaitEvent, hipStreamWaitEvent)
-UNUSED(cuStreamGetCaptureInfo, hipStreamGetCaptureInfo)
-UNUSED(cuCtxEnablePeerAccess, hipDeviceEnablePeerAccess)
-UNUSED(cuTensorMapEncodeTiled, hipExtMallocWithFlags)
-UNUSED(cuGetErrorName, cuGetErrorString)
+UNUSED(cuCtxEnablePeerAccess)
+UNUSED(cuCtxSynchronize)
+UNUSED(cuDeviceGetPCIBusId)
+UNUSED(cuEventCreate)
+UNUSED(cuEventDestroy_v2)
+UNUSED(cuEventElapsedTime)
+UNUSED(cuEventRecord)
+UNUSED(cuGetErrorName)
+UNUSED(cuGetErrorString)
+UNUSED(cuGraphDestroy)
+UNUSED(cuGraphExecDestroy)
+UNUSED(cuGraphInstantiateWithFlags)
+UNUSED(cuGraphLaunch)
+UNUSED(cuGraphUpload)
+UNUSED(cuIpcCloseMemHandle)
+UNUSED(cuIpcGetMemHandle)
+UNUSED(cuIpcOpenMemHandle_v2)
+UNUSED(cuMemAlloc_v2)
+UNUSED(cuMemFreeHost)
+UNUSED(cuMemFree_v2)
+UNUSED(cuMemHostAlloc)
+UNUSED(cuMemcpyDtoDAsync_v2)
+UNUSED(cuMemcpyDtoHAsync_v2)
+UNUSED(cuMemcpyHtoDAsync_v2)
+UNUSED(cuMemsetD32Async)
+UNUSED(cuStreamBeginCapture_v2)
+UNUSED(cuStreamCreate)
+UNUSED(cuStreamDestroy_v2)
+UNUSED(cuStreamEndCapture)
+UNUSED(cuStreamGetCaptureInfo)
+UNUSED(cuStreamSynchronize)
+UNUSED(cuStreamWaitEvent)
+UNUSED(cuTensorMapEncodeTiled)
+UNUSED(hipDeviceEnablePeerAccess)
+UNUSED(hipDeviceGetPCIBusId)
+UNUSED(hipExtMallocWithFlags)
+UNUSED(hipIpcCloseMemHandle)
+UNUSED(hipIpcGetMemHandle)
+UNUSED(hipIpcOpenMemHandle)
+UNUSED(hipMemsetD32Async)
+UNUSED(hipStreamWaitEvent)
+UNUSED(ncclGetErrorString)
 
 }  // extern "C"

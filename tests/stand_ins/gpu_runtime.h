@@ -21,13 +21,15 @@ struct Launch {
   std::array<unsigned, 3> block{};
   unsigned shared_bytes = 0;
   void* stream = nullptr;
-  std::string arguments;
+  std::string arguments{};
+  bool is_dependent = false;
 };
 
 struct State {
   int load_status = 0;
   int launch_status = 0;
   int loads_that_could_break_a_capture = 0;
+  int open_handles = 0;
   std::list<Module> modules;
   std::vector<Launch> launches;
 };

@@ -20,6 +20,8 @@ class Graph {
     enqueue();
     cuda().end_capture(stream, &graph_);
     cuda().instantiate_graph(&instance_, graph_, 0);
+    cuda().upload_graph(instance_, stream);  // Or its first replay might wait for a peer's, which polls.
+    cuda().wait_for_stream(stream);
   }
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;

@@ -43,6 +43,7 @@ TEST(TensorMap, NamesEachBrokenRule) {
   EXPECT_TRUE(refused(matrix, {.tile = {8, 8}, .internal_type = DType::u8}, "cannot stand in"));
   EXPECT_TRUE(refused(tensor(DType::e4m3, {64}), {.tile = {16}, .fill_nan = true}, "filled with NaN"));
   EXPECT_TRUE(refused(tensor(DType::e4m3, {64}), {.tile = {16}, .use = TensorMapUse::reduce}, "cannot reduce e4m3"));
+  EXPECT_TRUE(refused(tensor(DType::f64, {64}), {.tile = {16}, .use = TensorMapUse::reduce}, "cannot reduce f64"));
   EXPECT_TRUE(refused({static_cast<const void*>(memory), DType::u8, {64}, Device::cuda()},
                       {.tile = {16}, .use = TensorMapUse::store}, "const"));
 }

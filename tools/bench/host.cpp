@@ -117,8 +117,9 @@ void all_reduce(Device device) {
     std::vector<int> rounds(world);
     report(cat("bare_protocol_world", world, "_us"),
            ranks.time(small, 9, [&](int rank, Call& call, const Launch& launch) {
-             bare.launch({std::bit_cast<rt_lamport_view>(ranks[rank].view()), rounds[rank]++, call.tensors[0], world},
-                         launch);
+             rt_lamport_view view{};
+             std::memcpy(&view, &ranks[rank].view(), sizeof(ranks[rank].view()));
+             bare.launch({view, rounds[rank]++, call.tensors[0], world}, launch);
            }));
   }
 }

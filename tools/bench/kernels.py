@@ -1,6 +1,7 @@
 """The sections that time kernels. Each yields rows."""
 
 import concurrent.futures
+import dataclasses
 import multiprocessing
 import os
 from argparse import Namespace
@@ -178,5 +179,5 @@ def tuning(options: Namespace) -> Iterator[Row]:
         with recorded(row, "autotune"):
             result = rtkernels.autotune(case.problem, options.device, seconds=options.tune_seconds)
             ratio = result.default_us / result.best_us
-            row |= result._asdict() | {"default_over_best": ratio, "met": ratio <= TUNING_MARGIN}
+            row |= dataclasses.asdict(result) | {"default_over_best": ratio, "met": ratio <= TUNING_MARGIN}
         yield row

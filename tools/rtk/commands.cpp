@@ -151,6 +151,10 @@ int tune(const Arguments& arguments) {
                        {"best_us", result.best_us},
                        {"tried", result.tried}});
     if (arguments.json) continue;
+    if (result.tried == 0) {
+      std::printf("%s\n  has only one config\n", problem.text().c_str());
+      continue;
+    }
     std::printf("%s\n  %s: %.2f us (default %.2f us; %d configs tried)\n", problem.text().c_str(),
                 result.config.c_str(), result.best_us, result.default_us, result.tried);
     std::fflush(stdout);

@@ -27,7 +27,9 @@ class CommandLine {
     CLI::App& explain =
         add("explain", cli::explain, "A problem's config and its origin, source, assembly and registers");
     take_problem(explain);
-    explain.add_option("--target", arguments_.targets, "An architecture, instead of the device's")->expected(1);
+    explain.add_option("--target", arguments_.targets, "An architecture, instead of the device's")
+        ->expected(1)
+        ->allow_extra_args(false);
 
     take_manifest(add("bench", cli::bench, "Time problems against a copy; by default every op's samples"));
     take_manifest(add("warm", cli::warm, "Fill the cache for this device"))->required();

@@ -48,7 +48,7 @@ RT_API rt_status rt_communicator_reset(rt_communicator* communicator);
 
 /* For a template of your own: its argument, and the most blocks that it may have. Either may be NULL. */
 typedef struct rt_lamport_view {
-  uint64_t opaque[12];
+  uint64_t opaque[16];
 } rt_lamport_view;
 RT_API rt_status rt_communicator_view(const rt_communicator* communicator, rt_lamport_view* view, int32_t* max_blocks);
 

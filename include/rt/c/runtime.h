@@ -55,14 +55,29 @@ RT_API rt_status rt_get_stats(rt_stats* stats);
  * overrides the config fields of the problem. */
 RT_API rt_status rt_problem_parse(const char* text, const char* config, char** canonical);
 
-/* Reads a manifest, and gives its problems in canonical spelling, each followed by a newline. With `sized`, it
- * refuses a problem with a size that is left out or zero. */
-RT_API rt_status rt_read_manifest(const char* path, int32_t sized, char** problems);
+typedef struct rt_manifest_options {
+  uint32_t struct_size;
+  int32_t sized; /* refuse a problem with a size that is left out or zero */
+} rt_manifest_options;
+
+/* Reads a manifest, and gives its problems in canonical spelling, each followed by a newline. `options` may be NULL. */
+RT_API rt_status rt_read_manifest(const char* path, const rt_manifest_options* options, char** problems);
 
 /* ---- A server's life cycle. docs/serving.md and docs/tuning.md describe it. `problems` is a manifest's text. */
 
-/* Called on the caller's thread after each kernel. A non-zero result stops the work, with RT_CANCELLED. */
-typedef int32_t (*rt_progress)(void* user, int32_t done, int32_t total, const char* kernel);
+typedef struct rt_progress {
+  uint32_t struct_size;
+  int32_t done;
+  int32_t total;
+  const char* kernel;
+} rt_progress;
+
+typedef struct rt_warm_up_options {
+  uint32_t struct_size;
+  /* Called on the caller's thread after each kernel. A non-zero result stops the work, with RT_CANCELLED. */
+  int32_t (*progress)(void* user, const rt_progress* progress);
+  void* user;
+} rt_warm_up_options;
 
 typedef struct rt_warm_up_result {
   uint32_t struct_size;
@@ -70,13 +85,18 @@ typedef struct rt_warm_up_result {
   int64_t compiled; /* the rest were in memory or on disk */
 } rt_warm_up_result;
 
-/* Compiles in parallel, and loads into the current context. `progress` and `result` may be NULL. */
-RT_API rt_status rt_warm_up(const char* problems, rt_device device, rt_progress progress, void* user,
+/* Compiles in parallel, and loads into the current context. `options` and `result` may be NULL. */
+RT_API rt_status rt_warm_up(const char* problems, rt_device device, const rt_warm_up_options* options,
                             rt_warm_up_result* result);
 
 /* Writes a bundle into `folder`, or adds to the one there. `targets` is like "sm_90a,gfx942". It needs no GPU. */
-RT_API rt_status rt_precompile(const char* problems, const char* targets, const char* folder, rt_progress progress,
-                               void* user, rt_warm_up_result* result);
+RT_API rt_status rt_precompile(const char* problems, const char* targets, const char* folder,
+                               const rt_warm_up_options* options, rt_warm_up_result* result);
+
+typedef struct rt_tune_options {
+  uint32_t struct_size;
+  double seconds; /* the search's budget */
+} rt_tune_options;
 
 typedef struct rt_tune_result {
   uint32_t struct_size;
@@ -86,8 +106,9 @@ typedef struct rt_tune_result {
   char config[256]; /* as text */
 } rt_tune_result;
 
-/* Searches for about `seconds` (0: the default), records the winner and loads it. `result` may be NULL. */
-RT_API rt_status rt_autotune(const char* problem, rt_device device, double seconds, rt_tune_result* result);
+/* Finds the problem's fastest config, records it and loads it. `options` and `result` may be NULL. */
+RT_API rt_status rt_autotune(const char* problem, rt_device device, const rt_tune_options* options,
+                             rt_tune_result* result);
 
 /* Once this returns, nothing compiles, loads or touches the disk until rt_unfreeze. */
 RT_API rt_status rt_freeze(void);

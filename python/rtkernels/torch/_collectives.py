@@ -22,10 +22,8 @@ def communicator(
     """Collective. The group, of any backend, carries only the set-up. `device` defaults to the current GPU, if any."""
     rank, world = torch.distributed.get_rank(group), torch.distributed.get_world_size(group)
     place = torch.device(device if device is not None else "cuda" if torch.cuda.is_available() else "cpu")
-    name = "cpu"
-    if place.type != "cpu":
-        index = torch.cuda.current_device() if place.index is None else place.index
-        name = f"{'hip' if torch.version.hip else place.type}:{index}"
+    if place.type == "cuda" and place.index is None:
+        place = torch.device("cuda", torch.cuda.current_device())
     carrier = "cpu" if "gloo" in torch.distributed.get_backend(group) else place
 
     def all_gather(mine: bytes) -> list[bytes]:
@@ -38,7 +36,7 @@ def communicator(
         rank=rank,
         world=world,
         capacity=capacity,
-        device=name,
+        device=place,
         all_gather=all_gather,
         timeout_seconds=timeout_seconds,
         nccl=nccl,

@@ -15,16 +15,17 @@ class TracedLaunch(TypedDict, total=False):
 
 
 def pack(*, config: Config | None = None, max_sms: int = 0, pdl: bool = False) -> list[int]:
+    """Exported programs store this list, so it only ever grows at its end."""
     if config is None:
-        return [max_sms, int(pdl)]
+        return [max_sms, int(pdl), 0, 0, 0, 0, 0, 0]
     tile = [config.block_m, config.block_n, config.num_warps, config.num_stages, config.num_ctas, config.tma]
     return [max_sms, int(pdl), *tile]
 
 
 def unpack(numbers: Sequence[int]) -> Launch:
     launch: Launch = {"max_sms": numbers[0], "pdl": bool(numbers[1])}
-    if len(numbers) > 2:
-        m, n, warps, stages, ctas, tma = numbers[2:]
+    if any(numbers[2:8]):
+        m, n, warps, stages, ctas, tma = numbers[2:8]
         launch["config"] = Config(block_m=m, block_n=n, num_warps=warps, num_stages=stages, num_ctas=ctas, tma=tma)
     return launch
 

@@ -33,6 +33,12 @@ void preload_builtins(const Rtc& nvrtc) {
   }
 }
 
+/// From 12.9 NVRTC has a cache of its own, for which it initialises CUDA and writes under HOME. A hit has no log.
+std::vector<std::string> uncached(std::vector<std::string> flags, const Rtc& nvrtc) {
+  if (std::pair(nvrtc.major(), nvrtc.minor()) >= std::pair(12, 9)) flags.emplace_back("--no-cache");
+  return flags;
+}
+
 /// The number that comes just before `words` in a log of ptxas.
 int number_before(std::string_view log, std::string_view words) {
   const std::size_t end = log.find(words);
@@ -87,12 +93,12 @@ std::vector<std::string> CudaCompiler::flags(const Target& target) {
 
 std::string CudaCompiler::compile(const std::string& source, const Target& target) {
   check_knows(target);
-  return nvrtc().compile(source, flags(target)).code;
+  return nvrtc().compile(source, uncached(flags(target), nvrtc())).code;
 }
 
 Inspection CudaCompiler::inspect(const std::string& source, const Target& target) {
   check_knows(target);
-  std::vector<std::string> verbose = flags(target);
+  std::vector<std::string> verbose = uncached(flags(target), nvrtc());
   verbose.emplace_back("--ptxas-options=-v");
   const Rtc::Output output = nvrtc().compile(source, verbose, true);
   return {output.ptx, number_before(output.log, " registers"), number_before(output.log, " bytes stack frame")};

@@ -1,6 +1,6 @@
 #include "backends/gpu/rtc.h"
 
-#include <filesystem>
+#include "base/files.h"
 
 namespace rtk {
 namespace {
@@ -19,11 +19,8 @@ std::string as_text(const std::string& bytes) { return bytes.substr(0, bytes.fin
 
 Rtc::Rtc(const SharedLibrary::Search& search, DeviceKind kind) : Vendor(search), is_cuda_(kind == DeviceKind::cuda) {
   library.bind(status_text_, either("nvrtcGetErrorString", "hiprtcGetErrorString"));
-  int minor = 0;
-  get_version_(&major_, &minor);
-  std::error_code ignored;
-  version_ = cat(search.title, ' ', major_, '.', minor, " (a build of ",
-                 std::filesystem::file_size(library.path(), ignored), " bytes)");
+  get_version_(&major_, &minor_);
+  version_ = cat(search.title, ' ', major_, '.', minor_, " (a build of ", size_of_file(library.path()), " bytes)");
 }
 
 void Rtc::fail_in(const char* name, int status) const {

@@ -30,6 +30,7 @@ class Rtc : public Vendor {
   /// The API gives no patch level, so the size of the library's file tells two builds apart.
   const std::string& version() const { return version_; }
   int major() const { return major_; }
+  int minor() const { return minor_; }
 
  private:
   using Program = void*;
@@ -46,6 +47,7 @@ class Rtc : public Vendor {
   Entry<Program, char*> code_{this, either("nvrtcGetCUBIN", "hiprtcGetCode")};
 
   int major_ = 0;
+  int minor_ = 0;
   std::string version_;
 };
 

@@ -1,8 +1,10 @@
 #include "backends/hip/compiler.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/elf.h"
+#include "base/hash.h"
 
 namespace rtk {
 
@@ -38,7 +40,15 @@ const Comgr& HipCompiler::comgr() {
 }
 
 std::vector<std::string> HipCompiler::flags(const Target& target) {
+  // ROCm adds these to our flags by itself, so a binary's key has to follow them.
+  std::string appended;
+  for (const char* name :
+       {"HIPRTC_COMPILE_OPTIONS_APPEND", "HIPRTC_LINK_OPTIONS_APPEND", "AMD_COMGR_DRIVER_OPTIONS_APPEND"}) {
+    const char* const value = std::getenv(name);
+    if (value != nullptr && *value != '\0') appended += cat(name, '=', value, '\n');
+  }
   return {"--offload-arch=" + target.arch,
+          "-DRT_APPENDED_OPTIONS=0x" + hash_bytes(appended).hex(),
           "-O3",
           "-std=c++20",
           "-ffp-contract=off",

@@ -15,7 +15,7 @@ int code_object_number(std::string_view code_object, std::string_view key);
 
 class HipCompiler final : public Compiler {
  public:
-  std::string version() override { return hiprtc().version(); }
+  std::string version() override { return cat(hiprtc().version(), " with ", comgr().version()); }
   std::vector<std::string> flags(const Target& target) override;
   std::string compile(const std::string& source, const Target& target) override;
   Inspection inspect(const std::string& source, const Target& target) override;

@@ -2,6 +2,7 @@
 
 #include "backends/llvm_clash.h"
 #include "base/elf.h"
+#include "base/files.h"
 #include "base/settings.h"
 
 namespace rtk {
@@ -19,9 +20,13 @@ SharedLibrary::Search rocm_search(std::string_view title, std::string_view varia
                                      path,
                                      {cat(stem, ".so.7"), cat(stem, ".so.6")},
                                      toolkit_folders("ROCM_PATH", "/opt/rocm", "lib")};
-  std::string found = path.empty() ? find_file(search.names, loader_folders()) : path;
-  if (found.empty()) found = find_file(search.names, search.folders);
-  if (!found.empty()) check_llvm_clash(find_file(comgr_names(), {folder_of(found)}));
+  const bool is_path = path.find('/') != std::string::npos;
+  std::vector<std::string> folders = loader_folders();
+  folders.insert(folders.end(), search.folders.begin(), search.folders.end());
+  const std::string found = is_path ? path : find_file(path.empty() ? search.names : std::vector{path}, folders);
+  if (found.empty()) return search;
+  folders.insert(folders.begin(), folder_of(found));
+  check_llvm_clash(find_file(comgr_names(), folders));
   return search;
 }
 
@@ -45,7 +50,13 @@ std::unique_ptr<Rtc> load_hiprtc() {
 }
 
 Comgr::Comgr(const Rtc& hiprtc)
-    : Vendor({"ROCm's comgr", "RTK_HIPRTC_PATH", find_file(comgr_names(), {hiprtc.library.folder()}), comgr_names()}) {}
+    : Vendor({"ROCm's comgr", "RTK_HIPRTC_PATH", find_file(comgr_names(), {hiprtc.library.folder()}), comgr_names()}) {
+  version_ = cat("comgr of ", size_of_file(library.path()), " bytes");
+  for (const std::string& name : needed_libraries(library.path())) {
+    if (!name.starts_with("libLLVM") && !name.starts_with("libclang")) continue;
+    version_ += cat(", ", name, " of ", size_of_file(SharedLibrary({name, "RTK_HIPRTC_PATH", "", {name}}).path()));
+  }
+}
 
 void Comgr::fail_in(const char* name, int status) const {
   fail(ErrorKind::compile, name, " failed with status ", status);

@@ -53,6 +53,9 @@ class Comgr final : public Vendor {
 
   [[noreturn]] void fail_in(const char* name, int status) const override;
 
+  /// Tells builds apart, and those of an LLVM that is not linked into it.
+  const std::string& version() const { return version_; }
+
   /// As "gfx942".
   std::vector<std::string> architectures() const;
 
@@ -68,6 +71,8 @@ class Comgr final : public Vendor {
   Entry<const char*, Read, Print, Annotate, u64*> create_disassembler_{this, "amd_comgr_create_disassembly_info"};
   Entry<u64> destroy_disassembler_{this, "amd_comgr_destroy_disassembly_info"};
   Entry<u64, u64, void*, u64*> disassemble_one_{this, "amd_comgr_disassemble_instruction"};
+
+  std::string version_;
 };
 
 }  // namespace rtk
