@@ -17,3 +17,4 @@ target_link_options(rtk_fuzz PRIVATE -fsanitize=fuzzer)
 file(GLOB seeds CONFIGURE_DEPENDS seeds/*)
 list(JOIN seeds , seeds)
 add_test(NAME Fuzz.Readers COMMAND rtk_fuzz -seed=1 -runs=4000 -max_len=512 "-seed_inputs=${seeds}")
+set_tests_properties(Fuzz.Readers PROPERTIES COST 100)  # The longest goes first.

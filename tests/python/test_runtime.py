@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import rtkernels
-from rtkernels._frameworks import device_text
 from rtkernels import _wheels
+from rtkernels._frameworks import device_text
 
 PROBLEM = "transpose_copy dtype=f32 m=64 n=128"
 

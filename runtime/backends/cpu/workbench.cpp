@@ -25,8 +25,10 @@ class CpuWorkbench final : public Workbench {
     return allocations_.emplace_back(memory, &std::free).get();
   }
 
-  void upload(void* to, const void* from, i64 bytes) override { std::memcpy(to, from, bytes); }
-  void download(void* to, const void* from, i64 bytes) override { std::memcpy(to, from, bytes); }
+  void upload(void* to, const void* from, i64 bytes) override {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+  void download(void* to, const void* from, i64 bytes) override { upload(to, from, bytes); }
 
   /// One long memcpy on each thread, so that the C library can choose its fastest way.
   void copy(void* to, const void* from, i64 bytes) override {
