@@ -31,10 +31,10 @@ test-native:
 test-packaging: test-native
 	$(ENV) tests/packaging.sh build
 
-# The flags are those of test-native, so that ccache has the library's objects.
+# The compiler and flags are those of test-native, so that ccache has the library's objects.
 test-python:
 	tools/setup.sh python
-	CMAKE_ARGS="-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DRTK_CPU=ON -DRTK_WERROR=ON" \
+	CXX=$${CXX:-c++} CMAKE_ARGS="-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DRTK_CPU=ON -DRTK_WERROR=ON" \
 	  .deps/python/bin/python -m pip install -q --root-user-action=ignore --no-build-isolation --force-reinstall --no-deps .
 	$(ENV) .deps/python/bin/python -m pytest -q
 

@@ -24,7 +24,7 @@ gtest_discover_tests(rtk_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FIL
 # One test checks the hand-written driver declarations against the toolkit's header, if there is one.
 find_path(RTK_CUDA_INCLUDE cuda.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 if(RTK_CUDA_INCLUDE)
-  set_source_files_properties(process/vendor_test.cpp PROPERTIES COMPILE_OPTIONS "-idirafter${RTK_CUDA_INCLUDE}"
+  set_source_files_properties(process/declarations_test.cpp PROPERTIES COMPILE_OPTIONS "-idirafter${RTK_CUDA_INCLUDE}"
                               SKIP_PRECOMPILE_HEADERS ON)
 endif()
 

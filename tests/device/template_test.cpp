@@ -130,15 +130,17 @@ TEST(Tuner, TakesTheFastestConfigThatIsRight) {
   const ScopedSettings settings([&](Settings& edit) { edit.tuning_file = folder / "tuning.json"; });
   // The time is in proportion to block_n, and the least gives the wrong result.
   const rt::Template dawdle({.name = "dawdle",
-                             .cpu_source = R"(template <typename S> void dawdle(const typename S::Params& p, long) {
-                               for (int i = 0; i < 100 * S::block_n; ++i) asm volatile("");
+                             .cpu_source = R"(extern "C" int usleep(unsigned);
+                             template <typename S> void dawdle(const typename S::Params& p, long) {
+                               usleep(30 * S::block_n);
                                p.y[0] = S::block_n == 1 ? 5 : 6;
                              })",
                              .arguments = {"y: out i32[n]"},
-                             .space = {{.block_n = 1024}, {.block_n = 1}, {.block_n = 2048}, {.block_n = 32}},
+                             .space = {{.block_n = 1024}, {.block_n = 1}, {.block_n = 512}, {.block_n = 32}},
                              .geometry = [](const rt::Choice&) { return rt::Geometry{1}; }});
   const Warnings warnings;
-  const rt::TuneResult result = rt::autotune(rt::Problem::parse("user.dawdle n=1"), Device::cpu(), {.seconds = 60});
+  const rt::TuneResult result =
+      rt::autotune(rt::Problem::parse("user.dawdle n=50000000"), Device::cpu(), {.seconds = 60});
   EXPECT_TRUE(result.config.starts_with("block_n=32 ")) << result.config;
   EXPECT_LT(result.best_us, result.default_us / 2);
   EXPECT_EQ(result.tried, 3);
