@@ -16,10 +16,10 @@ set_source_files_properties(emulator/machine.cpp PROPERTIES COMPILE_OPTIONS -O2 
 target_link_libraries(rtk_tests PRIVATE rtk_objects GTest::gtest "${RTK_BOOST_CONTEXT}")
 add_dependencies(rtk_tests rtk)
 
-# Ranks that poll take ten times as long when they share their cores with another test.
-set(soak "*RandomSizes*")
-gtest_discover_tests(rtk_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "-${soak}")
-gtest_discover_tests(rtk_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "${soak}" PROPERTIES RUN_SERIAL ON)
+# Ranks that poll take ten times as long, or time out, when they share their cores with another test.
+set(alone "*RandomSizes*:*ComesLate*")
+gtest_discover_tests(rtk_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "-${alone}")
+gtest_discover_tests(rtk_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "${alone}" PROPERTIES RUN_SERIAL ON)
 
 # One test checks the hand-written driver declarations against the toolkit's header, if there is one.
 find_path(RTK_CUDA_INCLUDE cuda.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
