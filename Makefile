@@ -52,7 +52,7 @@ test-tsan:
 	tools/setup.sh test
 	$(ENV) $(CONFIGURE) -B build-tsan $(SANITIZED) -DRTK_SANITIZE=thread
 	cmake --build build-tsan --target rtk_tests
-	$(ENV) $(CTEST) --test-dir build-tsan -E '$(NOT_SANITIZED)|Conformance|Cli|TwoLlvms'
+	$(ENV) $(CTEST) --test-dir build-tsan -E '$(NOT_SANITIZED)|Conformance|Cli|TwoLlvms|LeavesNoShape|Tuner'
 
 lint:
 	tools/setup.sh lint

@@ -79,6 +79,7 @@ class Communicator {
   void check() const { detail::check(rt_communicator_check(handle())); }
 
   /// Collective. It makes the communicator usable again, with the same addresses, so captured graphs stay valid.
+  /// docs/collectives.md has one exception, for NCCL.
   void reset() { detail::check(rt_communicator_reset(handle())); }
 
   /// For a Template's argument of kind `lamport`, and the most blocks that such a kernel may have.

@@ -83,7 +83,8 @@ struct TuneResult {
   int tried = 0;
 };
 
-/// Finds the problem's fastest config on buffers of its own, records it for later processes, and loads it.
+/// Finds the problem's fastest config on buffers of its own, and loads it. It is recorded for later processes unless
+/// the problem has config fields.
 inline TuneResult autotune(const Problem& problem, Device device, const TuneOptions& options = {}) {
   const rt_tune_options c_options{sizeof(c_options), options.seconds};
   rt_tune_result c{};

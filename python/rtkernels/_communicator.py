@@ -65,7 +65,10 @@ class Communicator:
         self._open().check()
 
     def reset(self) -> None:
-        """Collective. Makes the communicator usable again, with the same addresses, so captured graphs stay valid."""
+        """Collective. Makes the communicator usable again, with the same addresses.
+
+        Captured graphs stay valid, except for those with NCCL's calls if the ranks had made different numbers of them.
+        """
         self._open().reset()
 
     def close(self) -> None:

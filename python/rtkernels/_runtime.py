@@ -113,7 +113,10 @@ def precompile(
 
 
 def autotune(problem: str, device: object = None, *, seconds: float = 0.0) -> TuneResult:
-    """Finds the problem's fastest config on buffers of its own, records it for later processes, and loads it."""
+    """Finds the problem's fastest config on buffers of its own and loads it.
+
+    It is recorded for later processes unless the problem has config fields.
+    """
     return TuneResult(*_native.autotune(problem, device_text(device), seconds))
 
 

@@ -70,6 +70,7 @@ const Kernel& Engine::find(const Problem& problem, const Slot::Key& key) {
 void Engine::launch(const Call& call, const Kernel& kernel, Executor& executor, const Launch& options) {
   Plan plan(kernel.block);
   call.options.op->plan(call, kernel, executor.target(), options.max_sms, plan);
+  if (plan.blocks == 0) return;
   executor.launch(kernel.function, plan, options);
   launches_[static_cast<unsigned>(sched_getcpu()) % launches_.size()].value.fetch_add(1, std::memory_order_relaxed);
 }

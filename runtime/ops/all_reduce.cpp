@@ -163,7 +163,6 @@ class AllReduce final : public Op {
     params.cluster = plan.block.cluster;
   }
 
-  /// There is nothing to choose, so ranks cannot disagree.
   /// A communicator loads them all when it is made.
   std::vector<Problem> companions() const override {
     std::vector<Problem> problems;
@@ -174,6 +173,7 @@ class AllReduce final : public Op {
     return problems;
   }
 
+  /// There is nothing to choose, so ranks cannot disagree.
   std::vector<Config> candidates(const Variant& /*variant*/, const Target& /*target*/) const override { return {{}}; }
 
   Instance instantiate(const Variant& variant, const Config& /*config*/, const Target& target) const override {

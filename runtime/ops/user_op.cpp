@@ -135,8 +135,10 @@ class Registered final : private Parts, public UserOp {
         most_blocks = std::min<i64>(most_blocks, view.max_blocks);
       }
       if (argument.kind != Kind::map) continue;
-      const DerivedMap map = derive(argument, call.tensors[argument.operand], value, problem);
-      plan.describe(plan.append(device::TensorMap{}), map);
+      // TMA cannot describe an empty tensor, from which there is nothing to move anyway.
+      const Tensor& tensor = call.tensors[argument.operand];
+      device::TensorMap& map = plan.append(device::TensorMap{});
+      if (!is_empty(tensor)) plan.describe(map, derive(argument, tensor, value, problem));
       choices.add(argument.name, map.tile.shared_bytes());
     }
     for (const auto& [field, member] : config_fields) choices.add(field, kernel.config.*member);
@@ -148,6 +150,7 @@ class Registered final : private Parts, public UserOp {
     rt_geometry geometry{};
     if (const char* const failure = definition.geometry(definition.user, &choice, &geometry))
       refuse("its geometry failed: ", failure);
+    if (geometry.blocks == 0 && problem.is_empty()) return;
     if (geometry.blocks < 1 || geometry.blocks > most_blocks || geometry.blocks % plan.block.cluster != 0) {
       refuse("its geometry has ", geometry.blocks, " blocks; it should have a multiple of ", plan.block.cluster,
              " from 1 to ", most_blocks);

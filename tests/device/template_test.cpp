@@ -125,6 +125,25 @@ TEST(TemplateArguments, ASizeOfZeroSkipsTheLaunchOnlyIfNoOutputIsLeft) {
   }
 }
 
+TEST(TemplateArguments, NoRowsLeaveAnAccumulatorAloneAndStillCountInTheManifest) {
+  const rt::Template tally(
+      {.name = "tally",
+       .cpu_source = "template <typename S> void tally(const typename S::Params& p, long) { ++*p.sum; }",
+       .arguments = {"x: in i32[m]", "sum: inout i32[1]"},
+       .geometry = [](const rt::Choice& choice) { return rt::Geometry{choice["m"]}; }});
+  alignas(16) int x = 0;
+  alignas(16) int sum = 0;
+  const auto call = [&](i64 m) {
+    tally.launch({Tensor{&x, DType::i32, {m}, Device::cpu()}, Tensor{&sum, DType::i32, {1}, Device::cpu()}});
+  };
+  call(0);
+  EXPECT_EQ(sum, 0);
+  call(1);
+  EXPECT_EQ(sum, 1);
+  const rt::WarmUpResult warmed = rt::warm_up({rt::Problem::parse("user.tally m=0")}, Device::cpu());
+  EXPECT_EQ(warmed.compiled + warmed.cached, 2) << "the aligned kernel and the general one";
+}
+
 TEST(Tuner, TakesTheFastestConfigThatIsRight) {
   const TemporaryFolder folder;
   const ScopedSettings settings([&](Settings& edit) { edit.tuning_file = folder / "tuning.json"; });

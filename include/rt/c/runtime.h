@@ -106,7 +106,8 @@ typedef struct rt_tune_result {
   char config[256]; /* as text */
 } rt_tune_result;
 
-/* Finds the problem's fastest config, records it and loads it. `options` and `result` may be NULL. */
+/* Finds the problem's fastest config and loads it. It is recorded unless the problem has config fields. `options` and
+ * `result` may be NULL. */
 RT_API rt_status rt_autotune(const char* problem, rt_device device, const rt_tune_options* options,
                              rt_tune_result* result);
 

@@ -1,5 +1,6 @@
 """A communicator from a torch.distributed group, and the all-reduces as operators."""
 
+import contextlib
 from typing import Unpack, cast
 
 import torch
@@ -24,13 +25,15 @@ def communicator(
     place = torch.device(device if device is not None else "cuda" if torch.cuda.is_available() else "cpu")
     if place.type == "cuda" and place.index is None:
         place = torch.device("cuda", torch.cuda.current_device())
-    carrier = "cpu" if "gloo" in torch.distributed.get_backend(group) else place
+    carrier = "cpu" if place.type == "cpu" or "gloo" in torch.distributed.get_backend(group) else place
 
     def all_gather(mine: bytes) -> list[bytes]:
-        sent = torch.tensor(list(mine), dtype=torch.uint8, device=carrier)
-        received = [torch.empty_like(sent) for _ in range(world)]
-        torch.distributed.all_gather(received, sent, group)
-        return [bytes(part.tolist()) for part in received]
+        # At a reset, the current stream may hold a call that never ends.
+        with contextlib.nullcontext() if carrier == "cpu" else torch.cuda.stream(torch.cuda.Stream(place)):
+            sent = torch.tensor(list(mine), dtype=torch.uint8, device=carrier)
+            received = [torch.empty_like(sent) for _ in range(world)]
+            torch.distributed.all_gather(received, sent, group)
+            return [bytes(part.tolist()) for part in received]
 
     return Communicator(
         rank=rank,

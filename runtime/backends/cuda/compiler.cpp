@@ -72,6 +72,8 @@ const Rtc& CudaCompiler::nvrtc() {
     auto rtc = std::make_unique<Rtc>(SharedLibrary::Search{"NVRTC", "RTK_NVRTC_PATH", settings().nvrtc_path, names,
                                                            toolkit_folders("CUDA_HOME", "/usr/local/cuda", "lib64")},
                                      DeviceKind::cuda);
+    if (std::pair(rtc->major(), rtc->minor()) < std::pair(12, 4))
+      fail(ErrorKind::unavailable, rtc->version(), " is too old; install 12.4 or later, or set RTK_NVRTC_PATH");
     preload_builtins(*rtc);
     return rtc;
   });
