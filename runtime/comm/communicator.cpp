@@ -57,7 +57,7 @@ void Communicator::run(Call& call, const Launch& options) {
   const Tensor& x = call.tensors[0];
   if (x.device != executor_->device())
     op.refuse("x is on ", x.device, ", but the communicator is on ", executor_->device());
-  if (options.max_sms < 0) op.refuse("max_sms is ", options.max_sms, "; it should be positive, or 0 for all");
+  check_launch(op, options);
   check();
   if (problem.is_empty()) return;
 

@@ -17,7 +17,6 @@ namespace {
 using rt::device::LamportFlags;
 using rt::device::max_ranks;
 
-constexpr int max_world = 1 << 16;
 constexpr i64 max_capacity = i64{1} << 36;
 constexpr double default_timeout_seconds = 30;
 constexpr double longest_timeout_seconds = 1e6;

@@ -88,6 +88,18 @@ Problem validate(const Call& call) {
   return problem;
 }
 
+void check_launch(const Op& op, const Launch& options) {
+  if (options.max_sms < 0) op.refuse("max_sms is ", options.max_sms, "; it should be positive, or 0 for all");
+}
+
+bool has_elements_to_write(const Call& call) {
+  const std::span<const Operand> operands = call.options.op->operands;
+  for (std::size_t at = 0; at < operands.size(); ++at) {
+    if (operands[at].is_written() && call.tensors[at].given() && !is_empty(call.tensors[at])) return true;
+  }
+  return false;
+}
+
 Layout layout_of(const Tensor& tensor) {
   if (!tensor.given() || is_empty(tensor)) return Layout::dense;
   if (!has_contiguous_rows(tensor)) return Layout::strided;

@@ -34,6 +34,9 @@ struct Call {
 
 /// Checks a call whole and describes it. It allocates nothing unless it throws.
 Problem validate(const Call& call);
+void check_launch(const Op& op, const Launch& options);
+
+bool has_elements_to_write(const Call& call);
 
 /// The layout of one tensor; the worst of a call's is its problem's.
 Layout layout_of(const Tensor& tensor);

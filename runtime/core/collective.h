@@ -15,6 +15,8 @@ enum : u8 { collective_dtype, collective_m, collective_n, collective_world, coll
 
 using rt::Algorithm;
 
+inline constexpr int max_world = 1 << 16;
+
 /// A collective call's `extra`. A call with none runs alone, as if x were already the sum.
 struct CollectiveExtra {
   rt::device::LamportView view{};

@@ -3,9 +3,16 @@
 
 #include <array>
 
+#include "base/text.h"
 #include "base/types.h"
 
 namespace rtk {
+
+/// For each of TMA's rules.
+template <typename... Parts>
+void require_of_map(bool holds, const Parts&... parts) {
+  if (!holds) refuse("tensor map: ", parts...);
+}
 
 /// Dimensions count from the innermost.
 struct DescriptorFields {

@@ -2,6 +2,12 @@
 
 namespace rtk {
 
+Variant Op::general(const Problem& problem, const Target& target) const {
+  Problem any = problem;
+  any.layout = Layout::strided;
+  return classify(any, target);
+}
+
 std::vector<Config> Op::neighbours(const Config& config) const {
   std::vector<Config> near;
   for (const auto& [name, member] : config_fields) {

@@ -27,6 +27,7 @@ struct Signature {
   bool moves_bytes = false;    // Even NaN payloads are part of the result.
   bool has_reference = true;   // Otherwise the default config's result stands in for it.
   bool is_collective = false;  // It is called through a communicator.
+  bool runs_empty = false;     // A size of 0 may leave outputs to write, as in a sum over no columns.
 };
 
 class Op : public Signature {
@@ -47,9 +48,6 @@ class Op : public Signature {
   /// Gives one spelling to options that have two, such as a value that is the default anyway.
   virtual void make_canonical(Problem& /*problem*/) const {}
 
-  /// Whether a call with a size of 0 is launched all the same, as a sum over no columns would have to be.
-  virtual bool fills_outputs_of_empty(const Call& /*call*/) const { return false; }
-
   /// Sorts a closed, non-empty problem into one of finitely many variants. Between two powers of two, a size may cross
   /// at most one boundary: that is what lets warm-up find every variant by probing.
   virtual Variant classify(const Problem& problem, const Target& target) const = 0;
@@ -59,8 +57,9 @@ class Op : public Signature {
 
   // ---- When a kernel is needed.
 
-  /// The variant that serves every size and layout of a problem with these options.
-  virtual Variant general(const Problem& problem, const Target& target) const = 0;
+  /// The variant that serves every size and layout of a problem with these options. By default, that of the
+  /// strided layout, which will do for an op whose sizes make no difference there.
+  virtual Variant general(const Problem& problem, const Target& target) const;
 
   /// What else has to be loaded wherever this op is used.
   virtual std::vector<Problem> companions() const { return {}; }

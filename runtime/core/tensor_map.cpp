@@ -17,11 +17,6 @@ constexpr int box_alignment = 128;
 constexpr int max_multicast = 16;
 constexpr i64 max_tile_bytes = 227 << 10;
 
-template <typename... Parts>
-void require(bool holds, const Parts&... parts) {
-  if (!holds) refuse("tensor map: ", parts...);
-}
-
 Element element_of(DType dtype) {
   switch (dtype) {
     case DType::i16: return Element::u16;
@@ -36,35 +31,35 @@ Element element_of(DType dtype) {
 }
 
 void check_request(const Tensor& tensor, const TensorMapOptions& options, DType dtype) {
-  require(size_of(tensor.dtype) != 0, tensor.dtype, " is not an element type");
-  require(size_of(dtype) == size_of(tensor.dtype), dtype, " cannot stand in for ", tensor.dtype,
-          ": their sizes differ");
-  require(tensor.rank() >= 1 && options.tile.size() == tensor.rank(), "the tile is ", options.tile,
-          "; it needs a side for each axis of the shape ", tensor.shape);
+  require_of_map(size_of(tensor.dtype) != 0, tensor.dtype, " is not an element type");
+  require_of_map(size_of(dtype) == size_of(tensor.dtype), dtype, " cannot stand in for ", tensor.dtype,
+                 ": their sizes differ");
+  require_of_map(tensor.rank() >= 1 && options.tile.size() == tensor.rank(), "the tile is ", options.tile,
+                 "; it needs a side for each axis of the shape ", tensor.shape);
   i64 bytes = size_of(dtype);
   for (int axis = 0; axis < tensor.rank(); ++axis) {
-    require(tensor.shape[axis] >= 1, "the shape is ", tensor.shape, "; TMA takes sizes of 1 to 2^32");
-    require(options.tile[axis] >= 1, "the tile is ", options.tile, "; its sides should be positive");
+    require_of_map(tensor.shape[axis] >= 1, "the shape is ", tensor.shape, "; TMA takes sizes of 1 to 2^32");
+    require_of_map(options.tile[axis] >= 1, "the tile is ", options.tile, "; its sides should be positive");
     bytes *= std::min(options.tile[axis], max_tile_bytes + 1);
-    require(bytes <= max_tile_bytes, "a tile of ", options.tile, " takes more than the ", max_tile_bytes >> 10,
-            " KiB of shared memory");
+    require_of_map(bytes <= max_tile_bytes, "a tile of ", options.tile, " takes more than the ", max_tile_bytes >> 10,
+                   " KiB of shared memory");
   }
-  require(is_addressable(tensor), "the strides are ", tensor.strides, "; they cannot be negative, nor overflow");
-  require(has_contiguous_rows(tensor), "the strides are ", tensor.strides, "; TMA needs the last to be 1");
-  require(options.swizzle == 0 || options.swizzle == 32 || options.swizzle == 64 || options.swizzle == 128,
-          "the swizzle is ", options.swizzle, "; it should be 32, 64 or 128 bytes, or 0 for none");
-  require(tensor.data != nullptr, "the tensor is a null pointer");
-  require(options.use >= TensorMapUse::load && options.use <= TensorMapUse::reduce,
-          "its use is not one of TensorMapUse");
+  require_of_map(is_addressable(tensor), "the strides are ", tensor.strides, "; they cannot be negative, nor overflow");
+  require_of_map(has_contiguous_rows(tensor), "the strides are ", tensor.strides, "; TMA needs the last to be 1");
+  require_of_map(options.swizzle == 0 || options.swizzle == 32 || options.swizzle == 64 || options.swizzle == 128,
+                 "the swizzle is ", options.swizzle, "; it should be 32, 64 or 128 bytes, or 0 for none");
+  require_of_map(tensor.data != nullptr, "the tensor is a null pointer");
+  require_of_map(options.use >= TensorMapUse::load && options.use <= TensorMapUse::reduce,
+                 "its use is not one of TensorMapUse");
   const bool writes = options.use == TensorMapUse::store || options.use == TensorMapUse::reduce;
-  require(!writes || !tensor.read_only, "it is for stores, but the tensor was made from a const pointer");
-  require(!writes || !options.fill_nan, "only loads fill; fill_nan means nothing to a store");
-  require(options.use == TensorMapUse::multicast_load || options.multicast == 1, "the multicast count is ",
-          options.multicast, "; it should be 1 except on a multicast load");
-  require(options.multicast >= 1 && options.multicast <= max_multicast, "the multicast count is ", options.multicast,
-          "; it should be from 1 to ", max_multicast);
-  require(options.use != TensorMapUse::reduce || (element_of(dtype) >= Element::i32 && dtype != DType::f64),
-          "TMA cannot reduce ", dtype, "; it takes i32, i64, f16, bf16 and f32");
+  require_of_map(!writes || !tensor.read_only, "it is for stores, but the tensor was made from a const pointer");
+  require_of_map(!writes || !options.fill_nan, "only loads fill; fill_nan means nothing to a store");
+  require_of_map(options.use == TensorMapUse::multicast_load || options.multicast == 1, "the multicast count is ",
+                 options.multicast, "; it should be 1 except on a multicast load");
+  require_of_map(options.multicast >= 1 && options.multicast <= max_multicast, "the multicast count is ",
+                 options.multicast, "; it should be from 1 to ", max_multicast);
+  require_of_map(options.use != TensorMapUse::reduce || (element_of(dtype) >= Element::i32 && dtype != DType::f64),
+                 "TMA cannot reduce ", dtype, "; it takes i32, i64, f16, bf16 and f32");
 }
 
 /// A dimension of the descriptor, in the tensor's elements.
@@ -144,8 +139,8 @@ class Derivation {
     rt::device::TileMap& map = result_.tile;
     DescriptorFields& fields = result_.fields;
     const i64 inner_bytes = extents_[0].tile * size_;
-    require(inner_bytes % piece_bytes == 0, "the inner side of the tile is ", inner_bytes,
-            " bytes; TMA needs a multiple of 16 bytes");
+    require_of_map(inner_bytes % piece_bytes == 0, "the inner side of the tile is ", inner_bytes,
+                   " bytes; TMA needs a multiple of 16 bytes");
     std::array<i64, DescriptorFields::max_rank> box{1, 1, 1, 1, 1};
     const i64 longest = i64{DescriptorFields::max_box_side} << map.log_widening;
     i64 copies = 1;
@@ -162,8 +157,8 @@ class Derivation {
       box[d] /= cut;
       copies *= cut;
     }
-    require(copies % options_.multicast == 0, "a tile of ", options_.tile, " cannot be shared equally among ",
-            options_.multicast, " blocks");
+    require_of_map(copies % options_.multicast == 0, "a tile of ", options_.tile, " cannot be shared equally among ",
+                   options_.multicast, " blocks");
 
     i64 rows = 1;
     for (int d = 0; d < DescriptorFields::max_rank; ++d) {
@@ -172,7 +167,7 @@ class Derivation {
       fields.sizes[d] = extent.size >> log;
       fields.strides[d] = extent.stride * size_;
       fields.box[d] = static_cast<u32>(box[d] >> log);
-      require(extent.tile / box[d] <= UINT16_MAX, "a tile of ", options_.tile, " needs too many boxes");
+      require_of_map(extent.tile / box[d] <= UINT16_MAX, "a tile of ", options_.tile, " needs too many boxes");
       map.box[d] = static_cast<rt::device::u16>(box[d]);
       map.boxes[d] = static_cast<rt::device::u16>(extent.tile / box[d]);
       rows *= d > 0 ? box[d] : 1;
@@ -186,8 +181,8 @@ class Derivation {
         static_cast<u32>(std::max<i64>(box[0] * size_, options_.swizzle));  // A swizzled row takes its whole span.
     map.box_bytes = static_cast<u32>(rows * box[0] * size_);
     map.box_pitch = static_cast<u32>(round_up(rows * map.row_bytes, box_alignment));
-    require(copies * map.box_pitch <= max_tile_bytes, "a tile of ", options_.tile, " takes ", copies * map.box_pitch,
-            " bytes once its boxes are aligned, which no shared memory holds");
+    require_of_map(copies * map.box_pitch <= max_tile_bytes, "a tile of ", options_.tile, " takes ",
+                   copies * map.box_pitch, " bytes once its boxes are aligned, which no shared memory holds");
   }
 
   const TensorMapOptions& options_;

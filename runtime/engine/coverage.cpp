@@ -12,7 +12,7 @@ constexpr int log_largest_probe = 26;
 class Prober {
  public:
   Prober(const Problem& problem, const Target& target) : target_(target) {
-    if (problem.is_empty() && !problem.op->name.starts_with(user_op_prefix)) return;  // A user's may still launch.
+    if (problem.is_empty() && !problem.op->runs_empty) return;
     const bool open = problem.is_open();
     for (const Layout layout : all_layouts) {
       if (problem.layout ? layout != problem.layout : !open && layout != Layout::dense) continue;

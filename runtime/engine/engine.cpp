@@ -32,11 +32,11 @@ Instance instantiate(const Need& need, const Target& target) {
 
 void Engine::run(const Call& call, const Launch& options) {
   const Problem problem = validate(call);
-  if (options.max_sms < 0) problem.op->refuse("max_sms is ", options.max_sms, "; it should be positive, or 0 for all");
+  check_launch(*problem.op, options);
   const Device device = call.tensors[0].device;
   if (!is_known_kind(device))
     problem.op->refuse("device kind ", static_cast<int>(device.kind), " is not cpu, cuda or hip");
-  if (problem.is_empty() && !problem.op->fills_outputs_of_empty(call)) return;
+  if (problem.is_empty() && !(problem.op->runs_empty && has_elements_to_write(call))) return;
 
   Executor* known = known_executor(device);
   if (known == nullptr && gate_.is_closed()) refuse_frozen(problem, device);

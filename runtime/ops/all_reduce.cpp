@@ -17,7 +17,6 @@ using device::norm_lanes;
 using Kind = Field::Kind;
 using Role = Operand::Role;
 
-constexpr i64 max_world = 1 << 16;
 constexpr int least_workers = 64;
 constexpr int ample_blocks = 24;
 constexpr int arrival_cluster = 4;
@@ -109,7 +108,6 @@ class AllReduce final : public Op {
   Variant classify(const Problem& problem, const Target& /*target*/) const override {
     return Variant::of(problem.dtype(collective_dtype));
   }
-  Variant general(const Problem& problem, const Target& target) const override { return classify(problem, target); }
 
   void plan(const Call& call, const Kernel& /*kernel*/, const Target& target, int max_sms, Plan& plan) const override {
     const auto& tensors = call.tensors;

@@ -212,12 +212,6 @@ class Copy final : public Op {
     plan.blocks = blocks_for(ceil_div(static_cast<i64>(params.units), config.block_n / length), target, max_sms);
   }
 
-  Variant general(const Problem& problem, const Target& target) const override {
-    Problem any = problem;
-    any.layout = Layout::strided;
-    return classify(any, target);
-  }
-
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
     const auto traits = variant.as<Traits>();
     const int size = size_of(traits.dtype);

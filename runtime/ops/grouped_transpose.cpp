@@ -82,8 +82,8 @@ class GroupedTranspose final : public Op {
     auto& params = plan.emplace<device::GroupedParams>();
     params.table = static_cast<const GroupedEntry*>(call.tensors[table_operand].data);
     params.count = call.tensors[table_operand].shape[0];
-    const i64 wanted = i64{kernel.function.blocks_per_multiprocessor} * target.multiprocessors;
-    plan.blocks = params.tasks = target.is_gpu() ? blocks_for(wanted, target, max_sms) : cpu_tasks;
+    plan.blocks = params.tasks =
+        target.is_gpu() ? resident_blocks(kernel.function.blocks_per_multiprocessor, target, max_sms) : cpu_tasks;
     if (kernel.config.tma <= 0) return;
 
     const Tensor& workspace = call.tensors[workspace_operand];
@@ -93,8 +93,6 @@ class GroupedTranspose final : public Op {
     const Tensor pattern{workspace.data, kernel.variant.as<Traits>().dtype, {typical_side, typical_side}, Device{}};
     describe_transpose_maps(pattern, pattern, kernel.config, false, plan, params.src, params.dst);
   }
-
-  Variant general(const Problem& problem, const Target& target) const override { return classify(problem, target); }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
     const auto traits = variant.as<Traits>();
@@ -112,11 +110,12 @@ class GroupedTranspose final : public Op {
     const bool tma = wanted.tma > 0 && can_use_tma(traits, target);
     Config config = fit_block(wanted, target);
     const auto bytes = [&](const Config& tile) {
-      if (!target.is_gpu()) return (tile.block_m * size + 64) * tile.block_n;
+      if (!target.is_gpu()) return cpu_tile_buffer_bytes(tile, size);
       return device::grouped_list_offset(tile.block_m, tile.block_n, size, tma) + tile.num_warps * target.wave_size * 8;
     };
-    config = tma ? fit_tma_tile(config, size)
-                 : fit_tile(config, vector_bytes / size, target.is_gpu() ? target.shared_bytes : 96 << 10, bytes);
+    config =
+        tma ? fit_tma_tile(config, size)
+            : fit_tile(config, vector_bytes / size, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
     config.num_stages = std::min(config.num_stages, 1);
 
     const std::string entry_point = cat(name, "_b", 8 * size, tma ? "_tma" : "", name_suffix(config));

@@ -34,8 +34,6 @@ class Stream final : public Op {
         blocks_for(ceil_div(vectors, target.is_gpu() ? plan.block.threads : kernel.config.block_n), target, max_sms);
   }
 
-  Variant general(const Problem& problem, const Target& target) const override { return classify(problem, target); }
-
   std::vector<Config> candidates(const Variant& /*variant*/, const Target& target) const override {
     return {target.is_gpu() ? Config{.num_warps = 256 / target.wave_size} : Config{.block_n = 16384}};
   }

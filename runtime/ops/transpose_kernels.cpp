@@ -12,7 +12,6 @@ using Path = TransposeVariant::Path;
 constexpr int line_bytes = 128;
 constexpr i64 small_bytes = 8 << 20;
 constexpr i64 streaming_bytes = 8 << 20;  // Beyond what a CPU's cache would keep for the next reader.
-constexpr int cpu_buffer_bytes = 96 << 10;
 constexpr int capped_stages = 4;  // Used only when a block has several tiles, as under a cap on multiprocessors.
 
 struct Template {
@@ -37,7 +36,7 @@ int tile_bytes(Path path, const Config& config, int size) {
     case Path::aligned: return device::aligned_tile_bytes(config.block_m, config.block_n, size);
     case Path::ragged: return device::ragged_tile_bytes(config.block_m, config.block_n, size);
     case Path::strided: return device::strided_tile_bytes(config.block_m, config.block_n, size);
-    default: return (config.block_m * size + 64) * config.block_n;
+    default: return cpu_tile_buffer_bytes(config, size);
   }
 }
 

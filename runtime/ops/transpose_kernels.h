@@ -25,6 +25,12 @@ std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool a
 Instance instantiate_transpose(std::string_view op, const TransposeVariant& variant, bool accumulate, Config config,
                                const Target& target);
 
+/// The buffer that the CPU turns a tile into, and the most that it may take of the stack.
+inline int cpu_tile_buffer_bytes(const Config& config, int size) {
+  return (config.block_m * size + 64) * config.block_n;
+}
+inline constexpr int cpu_buffer_bytes = 96 << 10;
+
 /// A tile for TMA is one box, with sides of at least 128 bytes.
 Config fit_tma_tile(Config config, int size);
 

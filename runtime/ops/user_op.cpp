@@ -58,7 +58,12 @@ class Registered final : private Parts, public UserOp {
  public:
   explicit Registered(UserTemplate given)
       : Parts(std::move(given)),
-        UserOp({full_name, source_revision(), signature.fields, signature.operands, false, false}) {}
+        UserOp({.name = full_name,
+                .revision = source_revision(),
+                .fields = signature.fields,
+                .operands = signature.operands,
+                .has_reference = false,
+                .runs_empty = true}) {}
 
   const std::vector<UserArgument>& arguments() const override { return signature.arguments; }
 
@@ -96,13 +101,6 @@ class Registered final : private Parts, public UserOp {
     const Config& config = problem.config;
     if (config.block_m < 0 || config.block_n < 0) refuse("block_m and block_n cannot be negative");
     check_config(*this, {0, 0, config.num_warps, config.num_stages, config.num_ctas, config.tma}, 0);
-  }
-
-  bool fills_outputs_of_empty(const Call& call) const override {
-    for (std::size_t at = 0; at < operands.size(); ++at) {
-      if (operands[at].is_written() && !is_empty(call.tensors[at])) return true;
-    }
-    return false;
   }
 
   Variant classify(const Problem& problem, const Target& /*target*/) const override {
@@ -161,12 +159,6 @@ class Registered final : private Parts, public UserOp {
     }
     plan.blocks = geometry.blocks;
     plan.block.shared_bytes = static_cast<int>(geometry.shared_bytes);
-  }
-
-  Variant general(const Problem& problem, const Target& target) const override {
-    Problem any = problem;
-    any.layout = Layout::strided;
-    return classify(any, target);
   }
 
   std::vector<Config> candidates(const Variant& /*variant*/, const Target& /*target*/) const override {
