@@ -22,6 +22,10 @@ constexpr i64 block_workspace_bytes = 2 * sizeof(device::Descriptor);
 constexpr i64 arranged_blocks = 1024;
 constexpr i64 cpu_tasks = 256;
 
+/// The grid is so many times what the card holds at once. Blocks that start late even out the multiprocessors, which
+/// memory does not serve alike; but each costs a look at the table, even if no tile is left for it.
+constexpr i64 grid_rounds = 4;
+
 enum : u8 { dtype_field, count_field, m_field, n_field, workspace_field, uneven_field };
 constexpr Field problem_fields[] = {{"dtype", Kind::dtype},          {"count", Kind::size},
                                     {"m", Kind::size, typical_side}, {"n", Kind::size, typical_side},
@@ -82,8 +86,10 @@ class GroupedTranspose final : public Op {
     auto& params = plan.emplace<device::GroupedParams>();
     params.table = static_cast<const GroupedEntry*>(call.tensors[table_operand].data);
     params.count = call.tensors[table_operand].shape[0];
+    const i64 rounds = kernel.config.tma > 0 ? 1 : grid_rounds;
     plan.blocks = params.tasks =
-        target.is_gpu() ? resident_blocks(kernel.function.blocks_per_multiprocessor, target, max_sms) : cpu_tasks;
+        target.is_gpu() ? resident_blocks(rounds * kernel.function.blocks_per_multiprocessor, target, max_sms)
+                        : cpu_tasks;
     if (kernel.config.tma <= 0) return;
 
     const Tensor& workspace = call.tensors[workspace_operand];
@@ -98,8 +104,7 @@ class GroupedTranspose final : public Op {
     const auto traits = variant.as<Traits>();
     const int size = size_of(traits.dtype);
     if (!target.is_gpu()) return {{512 / size, 128}};
-    std::vector<Config> configs{
-        {size == 1 ? 128 : 64, (size == 1 ? 128 : 256) / size, 128 / target.wave_size, 1, 0, -1}};
+    std::vector<Config> configs{{size == 1 ? 128 : 256 / size, 256 / size, 256 / target.wave_size, 1, 0, -1}};
     if (can_use_tma(traits, target)) configs.push_back(overlay({.tma = 1}, configs.front()));
     return configs;
   }
@@ -111,7 +116,8 @@ class GroupedTranspose final : public Op {
     Config config = fit_block(wanted, target);
     const auto bytes = [&](const Config& tile) {
       if (!target.is_gpu()) return cpu_tile_buffer_bytes(tile, size);
-      return device::grouped_list_offset(tile.block_m, tile.block_n, size, tma) + tile.num_warps * target.wave_size * 8;
+      return device::grouped_tree_offset(tile.block_m, tile.block_n, size, tma) +
+             tile.num_warps * target.wave_size * 16;
     };
     config =
         tma ? fit_tma_tile(config, size)

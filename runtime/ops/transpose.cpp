@@ -70,6 +70,14 @@ i64 reshape_tile(const Config& config, TransposeParams& params) {
   return i64{1} << (log_area - log_rows - log_cols);
 }
 
+/// Keeps blocks off a multiprocessor that has enough tiles in flight, by asking for more shared memory than they use.
+void limit_bytes_in_flight(const Kernel& kernel, const Target& target, Plan& plan) {
+  if (target.ample_bytes_in_flight == 0) return;
+  const int blocks = std::max(target.ample_bytes_in_flight / plan.block.shared_bytes, 1);
+  plan.block.shared_bytes =
+      std::min(std::max(plan.block.shared_bytes, target.shared_bytes / (blocks + 1)), kernel.block.shared_bytes);
+}
+
 /// Returns the number of tiles.
 i64 plan_tma(const Call& call, const Matrices& matrices, const Config& config, bool accumulate, Plan& plan) {
   const auto [batches, m, n] = matrices.shape;
@@ -146,6 +154,7 @@ class Transpose final : public Op {
     const i64 down = ((rows - 1) >> params.log_rows) + 1;
     const i64 across = ((params.n - 1) >> params.log_cols) + 1;
     plan_pipeline(set_tiles(params, batches, down, across), kernel, target, max_sms, plan);
+    if (path == Path::aligned && !accumulates()) limit_bytes_in_flight(kernel, target, plan);
   }
 
   Variant general(const Problem& problem, const Target& target) const override {

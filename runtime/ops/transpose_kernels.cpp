@@ -11,6 +11,7 @@ using Path = TransposeVariant::Path;
 
 constexpr int line_bytes = 128;
 constexpr i64 small_bytes = 8 << 20;
+constexpr i64 tiny_elements = 2 << 20;
 constexpr i64 streaming_bytes = 8 << 20;  // Beyond what a CPU's cache would keep for the next reader.
 constexpr int capped_stages = 4;  // Used only when a block has several tiles, as under a cap on multiprocessors.
 
@@ -49,6 +50,11 @@ Config fit_strided(Config config, int size, const Target& target) {
   config.num_warps = std::min(config.num_warps, config.block_m * config.block_n / target.wave_size);
   config.num_stages = 1;
   return config;
+}
+
+/// With one stage, so small a tile needs no asynchronous copies.
+bool fits_in_registers(const Config& config, const Target& target) {
+  return config.num_stages == 1 && config.block_m * config.block_n <= 16 * config.num_warps * target.wave_size;
 }
 
 /// TMA adds the 16-bit types with the reference's bits.
@@ -91,8 +97,7 @@ TransposeVariant classify_transpose(DType dtype, bool accumulate, const Transpos
     return variant;
   }
 
-  const bool tiny = std::max(down, across) <= line_bytes / 2;
-  if (layout == Layout::strided || tiny) return variant;
+  if (layout == Layout::strided || std::max(down, across) <= line_bytes / 2) return variant;
   // The aligned variant without short sides may go by TMA, whose coordinates have 32 bits.
   const bool in_reach =
       std::min(down, across) <= line_bytes / 2 || (shape.batches | shape.m | shape.n) <= INT32_MAX / 2;
@@ -106,6 +111,7 @@ TransposeVariant classify_transpose(DType dtype, bool accumulate, const Transpos
     return variant;
   }
   variant.small = bytes <= small_bytes && variant.short_m == 0 && variant.short_n == 0;
+  variant.tiny = variant.path == Path::ragged && bytes <= tiny_elements * size && variant.small;
   return variant;
 }
 
@@ -126,14 +132,21 @@ std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool a
       const int other = bytes * size / std::max(variant.short_m, variant.short_n);
       add(variant.short_m != 0 ? variant.short_m : other, variant.short_m != 0 ? other : variant.short_n, 128);
     }
+  } else if (variant.small && variant.path == Path::ragged) {
+    if (variant.tiny) configs = {{64, 32, 128 / target.wave_size, 1}};
+    add(64 * std::min(size, 4), 64 * std::min(size, 4), 128);
   } else if (variant.small) {
-    add(variant.path == Path::ragged || size == 1 ? 64 : 128, 128, 128);
+    add(size == 1 ? 64 : 128, 128, 128);
     add(128, 256, 256);
   } else if (accumulate) {
-    add(variant.path == Path::ragged || size > 2 ? 256 : 128, 128, 256);
+    const bool wide = variant.path == Path::aligned && size == 2;
+    add(wide ? 128 : 256, wide ? 256 : 128, 256);
     add(256, 256, 512);
+  } else if (variant.path == Path::aligned) {
+    add(size == 4 ? 512 : 256, size == 1 ? 128 : size == 8 ? 512 : 256, 128);
+    add(128, 256, 256);
   } else {
-    add(size == 1 ? 128 : 256, size == 1 && variant.path == Path::aligned ? 128 : 256, size == 8 ? 128 : 256);
+    add(size == 1 ? 128 : 256, 256, size == 8 ? 128 : 256);
     add(128, 256, 128);
   }
   if (can_use_tma(variant, accumulate, target)) configs.push_back(overlay({.tma = 1}, configs.front()));
@@ -151,8 +164,10 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
   if (tma) config = fit_tma_tile(config, size);
   if (path == Path::strided) config = fit_strided(config, size, target);
 
-  const Template source =
-      tma ? Template{"tma", "transpose/tma.cuh", "TmaTranspose"} : templates[static_cast<int>(path)];
+  Template source = templates[static_cast<int>(path)];
+  if (tma) source = {"tma", "transpose/tma.cuh", "TmaTranspose"};
+  if (path == Path::ragged && fits_in_registers(config, target))
+    source = {"elementwise", "transpose/elementwise.cuh", "ElementwiseTranspose"};
   const std::string type = accumulate ? cat(variant.dtype) : cat('b', 8 * size);
   Instance instance{config, cat(op, '_', type, '_', source.name, name_suffix(config)), {}};
   Spec spec;

@@ -1,6 +1,7 @@
 // Which transpose kernel a problem gets, and with which tiles.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "ops/transpose_axes.h"
@@ -14,7 +15,9 @@ struct TransposeVariant {
   Path path;
   u8 short_m;  // If not 0, a side of the matrix has at most this many bytes, and the tile is cut to match.
   u8 short_n;
-  bool small;  // Too few tiles of the usual size to fill a card.
+  bool small;         // Too few tiles of the usual size to fill a card.
+  bool tiny = false;  // Ragged, and with so few elements that the time before the first load is what counts.
+  std::array<u8, 3> unused{};
 };
 
 TransposeVariant classify_transpose(DType dtype, bool accumulate, const TransposeShape& shape, Layout layout,

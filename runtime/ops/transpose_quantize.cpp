@@ -101,7 +101,7 @@ class TransposeQuantize final : public Op {
     if (!target.is_gpu()) return {{128, 256}, {256, 128}};
     const int warps = 256 / target.wave_size;
     if (variant.as<Traits>().aligned == 0) return {{64, 64, warps, 1}};
-    return {{64, 256, 2 * warps, 1}, {128, 128, warps, 1}};
+    return {{64, 128, warps, 1}, {128, 128, warps, 1}};
   }
 
   Instance instantiate(const Variant& variant, const Config& wanted, const Target& target) const override {

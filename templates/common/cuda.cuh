@@ -91,21 +91,28 @@ RT_FN void send_to_block(u32 rank, u32 offset, u32 value, u32 barrier) {
                : "memory");
 }
 
+// These two have their condition inside, or the compiler would work out each address behind a branch of its own.
+
 template <int reach>
-RT_FN void copy_async(u32 offset, const void* from) {
-  const u32 to = shared_window(offset);
+RT_FN void copy_async(u32 offset, const void* from, bool wanted) {
+#define RT_COPY(hint)                                                                                         \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global" hint " [%0], [%1], 16; }" \
+               :                                                                                              \
+               : "r"(shared_window(offset)), "l"(from), "r"(u32{wanted})                                      \
+               : "memory")
   if constexpr (reach == 256) {
-    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+    RT_COPY(".L2::256B");
   } else if constexpr (reach == 128) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+    RT_COPY(".L2::128B");
   } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+    RT_COPY("");
   }
+#undef RT_COPY
 }
 
-RT_FN void store_vector(void* to, const Vector& v) {
-  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]),
-               "r"(v.word[3])
+RT_FN void store_vector(void* to, const Vector& v, bool wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(to),
+               "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]), "r"(u32{wanted})
                : "memory");
 }
 

@@ -50,8 +50,12 @@ struct Shared {
   /// Starts copying one aligned Vector here from global memory, past the registers where the hardware can. The second-
   /// level cache may fetch the aligned `reach` bytes around it at the same time: 16, 128 or 256.
   template <int reach = 16>
-  RT_FN void copy_async(const void* from) const {
-    platform::copy_async<reach>(offset, from);
+  RT_FN void copy_async(const void* from, bool wanted = true) const {
+#if defined(__CUDA_ARCH__)
+    platform::copy_async<reach>(offset, from, wanted);
+#else
+    if (wanted) platform::copy_async<reach>(offset, from);
+#endif
   }
 };
 
@@ -77,6 +81,26 @@ struct Mbarrier {
   }
 };
 
+/// The thread's index, for work on one tile. A compiler would move all that follows from thread_index() out of the loop
+/// over tiles, which seldom goes round: that doubles the registers, and the time before the first load.
+RT_FN u32 thread_index_here() {
+  u32 index = thread_index();
+#if defined(__CUDA_ARCH__)
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+#endif
+  return index;
+}
+
+/// The opposite, for a loop that does go round: NVRTC would work a cheap value out again on every trip.
+template <typename T>
+RT_FN T kept(T value) {
+  u32 bits = bit_cast<u32>(value);
+#if defined(__CUDA_ARCH__)
+  asm("" : "+r"(bits));
+#endif
+  return bit_cast<T>(bits);
+}
+
 /// Global memory. The address must be aligned to T.
 template <typename T>
 RT_FN T load(const void* from) {
@@ -90,14 +114,14 @@ RT_FN void store(void* to, const T& value) {
   *static_cast<T*>(to) = value;
 }
 
-/// NVRTC may make four stores of a Vector that was put together from elements, which halves a kernel's speed. This
-/// forbids that, at some cost in registers.
-RT_FN void store_unsplit(void* to, const Vector& value) {
+/// With no branch. A Vector is sure to be one store: left to itself, NVRTC may make four of one that was put together
+/// from parts, which can halve a kernel's speed.
+template <typename T>
+RT_FN void store_if(bool wanted, void* to, const T& value) {
 #if defined(__CUDA_ARCH__)
-  platform::store_vector(to, value);
-#else
-  store(to, value);
+  if constexpr (is_same<T, Vector>) return platform::store_vector(to, value, wanted);
 #endif
+  if (wanted) store(to, value);
 }
 
 /// `count` neighbouring elements as f32, in the widest accesses that an address aligned to all of them allows.
@@ -117,9 +141,9 @@ RT_FN void load_run(const T* from, f32* values) {
 }
 
 template <int count, typename T>
-RT_FN void store_run(T* to, const f32* values) {
+RT_FN void store_run(T* to, const f32* values, bool wanted = true) {
   if constexpr (count == 1) {
-    store(to, narrow<T>(values[0]));
+    store_if(wanted, to, narrow<T>(values[0]));
   } else {
     constexpr int per_word = 4 / sizeof(T), step = min(count, vector_length<T>);
 #pragma unroll
@@ -127,7 +151,7 @@ RT_FN void store_run(T* to, const f32* values) {
       Words<step / per_word> words;
 #pragma unroll
       for (int i = 0; i < step / per_word; ++i) words.word[i] = narrow_to_word<T>(values + first + i * per_word);
-      store(to + first, words);
+      store_if(wanted, to + first, words);
     }
   }
 }

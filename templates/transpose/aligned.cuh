@@ -77,7 +77,11 @@ struct SwizzledTile {
   RT_FN static void read_strip(Shared tile, Strip at, Vector* columns) {
     Word words[length];
 #pragma unroll
-    for (u32 r = 0; r < length; ++r) words[r] = (tile + place(at.row + r, at.col)).template load<Word>();
+    for (u32 r = 0; r < length; ++r) {
+      // The rows of a strip share their swizzle, which reaches no further than 128 bytes.
+      const u32 down = r * block_n * u32{sizeof(T)};
+      words[r] = (tile + (place(at.row, at.col) ^ down % 128) + down / 128 * 128).template load<Word>();
+    }
     turn_words<T>(words, columns);
   }
 };
@@ -94,16 +98,16 @@ struct AlignedTranspose {
     // Memory likes reads of 256 bytes. The rest of one is for a tile that follows soon.
     constexpr int reach = Spec::block_n * sizeof(T) == 128 ? 256 : 16;
     constexpr u32 across = min(Layout::vectors_across, threads);
-    const int top = thread_index() % threads / across;
-    const int left = thread_index() % across * Layout::length;
+    const u32 thread = thread_index_here() % threads;
+    const int top = thread / across;
+    const int left = thread % across * Layout::length;
     const T* from = tile.src + top * params.src_strides.row + left;
 #pragma unroll 8
     for (int row = 0; row < Spec::block_m; row += threads / across, from += threads / across * params.src_strides.row) {
 #pragma unroll 4
       for (int col = 0; col < Spec::block_n; col += across * Layout::length) {
-        if (top + row < tile.rows && left + col < tile.cols) {
-          (buffer + Layout::place(top + row, left + col)).template copy_async<reach>(from + col);
-        }
+        (buffer + Layout::place(top + row, left + col))
+            .template copy_async<reach>(from + col, top + row < tile.rows && left + col < tile.cols);
       }
     }
   }
@@ -112,11 +116,12 @@ struct AlignedTranspose {
   RT_FN static void consume(const Params& params, const Tile& tile, Shared buffer, const Wait& wait) {
     // Up to four Vectors at a time: enough reads of the destination in flight for an add, in few registers.
     constexpr u32 batch = min(max(Layout::strips / threads, 1U), 4 / Layout::per_word);
-    const bool active = Layout::strips >= threads || thread_index() < Layout::strips;
+    const u32 thread = thread_index_here();
+    const bool active = Layout::strips >= threads || thread < Layout::strips;
 #pragma unroll 2
     for (u32 first = 0; first < Layout::strips; first += batch * threads) {
       const auto strip = [&](u32 k) {
-        return Layout::strip(first + k * threads + thread_index() % min(threads, Layout::strips));
+        return Layout::strip(first + k * threads + thread % min(threads, Layout::strips));
       };
       write_results<Spec, Vector, batch * Layout::per_word>(
           [&](int i) {

@@ -1,13 +1,14 @@
 // Many transposes in one launch. Their addresses and shapes are in device memory, so the host knows none of them.
 //
 // Sharing:  the tiles of all the matrices are numbered in a row, and a block takes every block_count()-th. It finds
-//           them by counting each matrix's tiles into shared memory, and walking that list.
-// Tiles:    a matrix whose rows are aligned Vectors goes the way of aligned.cuh; any other, element by element.
+//           them by going down a tree of the matrices' tile counts, which it builds in shared memory.
+// Tiles:    a matrix whose rows are aligned Vectors goes the way of aligned.cuh; any other, that of elementwise.cuh.
 // TMA:      with `tma`, aligned matrices go the way of tma.cuh instead. Each block has two descriptors of its own in
 //           the workspace, and rewrites them when it moves on to another matrix.
 #pragma once
 
 #include "transpose/aligned.cuh"
+#include "transpose/elementwise.cuh"
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 #include "common/tma_descriptor.cuh"
 #include "transpose/tma.cuh"
@@ -75,8 +76,7 @@ struct GroupedTranspose {
   using T = typename Spec::T;
   using Turn = AlignedTranspose<Spec>;
   using Maps = Conditional<Spec::tma, RewrittenMaps<Spec>, None>;
-  static constexpr u32 threads = Turn::threads;
-  static constexpr u32 area = Spec::block_m * Spec::block_n;
+  static constexpr u32 threads = Spec::num_warps * wave_size;
 
   RT_FN static GroupedEntry read_entry(const Params& params, i64 index) {
     const GroupedEntry& at = params.table[index];
@@ -88,80 +88,83 @@ struct GroupedTranspose {
             load<i64>(&at.dst_stride)};
   }
 
-  RT_FN static void move_elements(const TransposeParams& matrix, const typename Turn::Tile& tile) {
-#pragma unroll 8
-    for (u32 index = thread_index(); index < area; index += threads) {
-      const int row = index / Spec::block_n, col = index % Spec::block_n;
-      if (row < tile.rows && col < tile.cols)
-        Shared{Turn::Layout::place(row, col)}.store(load<T>(tile.src + row * matrix.src_strides.row + col));
-    }
-    block_barrier();
-#pragma unroll 4
-    for (u32 index = thread_index(); index < area; index += threads) {
-      const int row = index % Spec::block_m, col = index / Spec::block_m;
-      if (row < tile.rows && col < tile.cols) {
-        store(tile.dst + col * matrix.dst_strides.col + row, Shared{Turn::Layout::place(row, col)}.template load<T>());
-      }
-    }
-  }
-
   /// Moves tiles `next`, `next + block_count()`, ... of one matrix, and returns the first number beyond it.
   RT_FN static u64 move_tiles(const Params& params, const GroupedEntry& entry, u64 next, u64 tiles, Maps& maps) {
     const TransposeParams matrix{
         entry.src, entry.dst, 1, entry.m, entry.n, {0, entry.src_stride, 1}, {0, 1, entry.dst_stride}};
     const u64 steps = (entry.m | entry.n | entry.src_stride | entry.dst_stride) * sizeof(T);
-    const bool aligned =
-        (steps | reinterpret_cast<u64>(entry.src) | reinterpret_cast<u64>(entry.dst)) % sizeof(Vector) == 0;
-    const bool by_tma = Spec::tma && aligned && steps < u64{1} << 31;
+    const u64 starts = steps | reinterpret_cast<u64>(entry.src) | reinterpret_cast<u64>(entry.dst);
+    const bool aligned = starts % sizeof(Vector) == 0 && (!Spec::tma || steps < u64{1} << 31);
     const u64 down = (entry.m + Spec::block_m - 1) / Spec::block_m;
     if constexpr (Spec::tma) {
-      if (by_tma) maps.aim(params, entry);
+      if (aligned) maps.aim(params, entry);
     }
 #pragma unroll 1
     for (; next < tiles; next += block_count()) {
       const TileIndex at{0, static_cast<i64>(next % down), static_cast<i64>(next / down)};
       const typename Turn::Tile tile(matrix, at);
-      if (by_tma) {
-        if constexpr (Spec::tma)
-          maps.move(params, static_cast<i32>(at.down * Spec::block_m), static_cast<i32>(at.across * Spec::block_n));
+      if (!aligned) {
+        ElementwiseTranspose<Spec>::move(matrix, tile);
+        if constexpr (Spec::tma) Maps::fence();
+      } else if constexpr (Spec::tma) {
+        maps.move(params, static_cast<i32>(at.down * Spec::block_m), static_cast<i32>(at.across * Spec::block_n));
         continue;
-      }
-      if (aligned && !Spec::tma) {
+      } else {
         Turn::fetch(matrix, tile, Shared{});
         commit_copies();
         Turn::consume(matrix, tile, Shared{}, [] {
           wait_for_copies<0>();
           block_barrier();
         });
-      } else {
-        move_elements(matrix, tile);
       }
-      if constexpr (Spec::tma) Maps::fence();
       block_barrier();
     }
     return next;
   }
 
+  /// Node 1 is the root, node k has the sum of nodes 2k and 2k + 1, and node `threads + k` the tiles of one matrix.
+  RT_FN static Shared node(u32 number) {
+    constexpr u32 tree = grouped_tree_offset(Spec::block_m, Spec::block_n, sizeof(T), Spec::tma);
+    return Shared{tree} + number * sizeof(u64);
+  }
+  RT_FN static u64 tiles_under(u32 number) { return node(number).template load<u64>(); }
+
+  /// For up to `threads` matrices, from number `first`.
+  RT_FN static void build_tree(const Params& params, i64 first) {
+    u64 tiles = 0;
+    if (first + thread_index() < params.count) {
+      const GroupedEntry& entry = params.table[first + thread_index()];
+      const u64 down = (max<i64>(load<i64>(&entry.m), 0) + Spec::block_m - 1) / Spec::block_m;
+      tiles = down * ((max<i64>(load<i64>(&entry.n), 0) + Spec::block_n - 1) / Spec::block_n);
+    }
+    if (first != 0) block_barrier();
+    node(threads + thread_index()).store(tiles);
+    block_barrier();
+#pragma unroll
+    for (u32 level = threads / 2; level > 0; level /= 2) {
+      const u32 mine = level + thread_index();
+      if (thread_index() < level) node(mine).store(tiles_under(2 * mine) + tiles_under(2 * mine + 1));
+      block_barrier();
+    }
+  }
+
   RT_FN static void run(const Params& params) {
-    const Shared counts{grouped_list_offset(Spec::block_m, Spec::block_n, sizeof(T), Spec::tma)};
     Maps maps;
     u64 next = block_index();
     for (i64 first = 0; first < params.count; first += threads) {
-      if (first != 0) block_barrier();
-      if (first + thread_index() < params.count) {
-        const GroupedEntry& entry = params.table[first + thread_index()];
-        const u64 down = (max<i64>(load<i64>(&entry.m), 0) + Spec::block_m - 1) / Spec::block_m;
-        const u64 across = (max<i64>(load<i64>(&entry.n), 0) + Spec::block_n - 1) / Spec::block_n;
-        (counts + thread_index() * sizeof(u64)).store(down * across);
+      build_tree(params, first);
+      while (next < tiles_under(1)) {
+        u32 at = 1;
+        u64 within = next;
+#pragma unroll
+        for (int level = 0; level < log2(threads); ++level) {
+          const u64 left = tiles_under(2 * at);
+          at = 2 * at + (within >= left ? 1 : 0);
+          within -= within >= left ? left : 0;
+        }
+        next += move_tiles(params, read_entry(params, first + at - threads), within, tiles_under(at), maps) - within;
       }
-      block_barrier();
-      const u32 listed = static_cast<u32>(min<i64>(params.count - first, threads));
-#pragma unroll 1
-      for (u32 at = 0; at < listed; ++at) {
-        const auto tiles = (counts + at * sizeof(u64)).template load<u64>();
-        if (next < tiles) next = move_tiles(params, read_entry(params, first + at), next, tiles, maps);
-        next -= tiles;
-      }
+      next -= tiles_under(1);
     }
     if constexpr (Spec::tma) Maps::finish();
   }

@@ -82,6 +82,13 @@ RT_FN TileIndex locate_tile(const TransposeParams& params, u64 tile) {
   return {static_cast<i64>(matrix.quotient), static_cast<i64>(column.remainder), static_cast<i64>(matrix.remainder)};
 }
 
+/// Across first, for a kernel that also writes in the source's layout.
+RT_FN TileIndex locate_tile_across(const TransposeParams& params, u64 tile) {
+  const Division row = divide(tile, params.tiles_across);
+  const Division matrix = divide(row.quotient, params.tiles_down);
+  return {static_cast<i64>(matrix.quotient), static_cast<i64>(matrix.remainder), static_cast<i64>(row.remainder)};
+}
+
 /// The ragged kernel writes destination rows in whole, aligned pieces of this size.
 constexpr int ragged_grain_bytes = 32;
 
@@ -93,9 +100,13 @@ RT_FN constexpr int tma_tile_bytes(int block_m, int block_n, int size) {
   return 2 * block_m * block_n * size + 3 * 128;
 }
 
-/// The grouped kernel's list of tile counts comes after its tiles.
-RT_FN constexpr int grouped_list_offset(int block_m, int block_n, int size, bool tma) {
-  return tma ? tma_tile_bytes(block_m, block_n, size) : aligned_tile_bytes(block_m, block_n, size);
+RT_FN constexpr int elementwise_tile_bytes(int block_m, int block_n, int size) {
+  return block_m * (block_n * size + max(size, 4));
+}
+
+/// The grouped kernel's tree of tile counts comes after its tiles, and has 16 bytes for each thread.
+RT_FN constexpr int grouped_tree_offset(int block_m, int block_n, int size, bool tma) {
+  return tma ? tma_tile_bytes(block_m, block_n, size) : elementwise_tile_bytes(block_m, block_n, size);
 }
 
 RT_FN constexpr int ragged_tile_bytes(int block_m, int block_n, int size) {

@@ -36,23 +36,26 @@ struct TransposeQuantize {
     f32 largest = 0;
 #pragma unroll 1
     for (u32 first = thread_index(); first < runs; first += batch * threads) {
-      const auto row = [&](u32 k) { return (first + k * threads) / runs_across; };
-      const auto col = [&](u32 k) { return (first + k * threads) % runs_across * length; };
+      const u32 top = first / runs_across, left = first % runs_across * length;
+      const auto row = [&](u32 k) { return top + k * threads / runs_across; };
+      const auto col = [&](u32 k) { return left + k * threads % runs_across * length; };
+      const auto element = [&](const TransposeStrides& strides, u32 k) {
+        return offset(strides, at, top, left) +
+               offset(strides, {}, k * threads / runs_across, k * threads % runs_across * length);
+      };
       const auto inside = [&](u32 k) {
         return static_cast<int>(row(k)) < tile.rows && static_cast<int>(col(k)) < tile.cols;
       };
       Raw raw[batch] = {};
 #pragma unroll
       for (u32 k = 0; k < batch; ++k) {
-        if (inside(k))
-          raw[k] = load<Raw>(static_cast<const In*>(params.src) + offset(params.src_strides, at, row(k), col(k)));
+        if (inside(k)) raw[k] = load<Raw>(static_cast<const In*>(params.src) + element(params.src_strides, k));
       }
 #pragma unroll
       for (u32 k = 0; k < batch; ++k) {
         const auto bytes = convert_run(raw[k], inv_scale, largest);
         (Shared{} + Turn::Layout::place(row(k), col(k))).store(bytes);
-        if (params.q != nullptr && inside(k))
-          store(static_cast<Out*>(params.q) + offset(params.q_strides, at, row(k), col(k)), bytes);
+        if (params.q != nullptr && inside(k)) store(static_cast<Out*>(params.q) + element(params.q_strides, k), bytes);
       }
     }
     return largest;
@@ -81,7 +84,7 @@ struct TransposeQuantize {
     if constexpr (Spec::aligned) {
       Turn::consume(params, tile, Shared{}, [] {});
     } else {
-      for (u32 index = thread_index(); index < runs; index += threads) {
+      for (u32 index = thread_index_here(); index < runs; index += threads) {
         const u32 row = index % Spec::block_m, col = index / Spec::block_m;
         if (static_cast<int>(row) >= tile.rows || static_cast<int>(col) >= tile.cols) continue;
         store(static_cast<Out*>(params.dst) + offset(params.dst_strides, at, row, col),
@@ -94,7 +97,7 @@ struct TransposeQuantize {
     const i32 seen = params.amax != nullptr ? load<i32>(params.amax) : 0;
     f32 largest = 0;
     for (u64 index = block_index(); index < params.tiles; index += block_count()) {
-      const TileIndex at = locate_tile(params, index);
+      const TileIndex at = params.q != nullptr ? locate_tile_across(params, index) : locate_tile(params, index);
       const typename Turn::Tile tile(params, at);
       if (index != block_index()) block_barrier();
       largest = max_magnitude(largest, convert(params, at, tile));

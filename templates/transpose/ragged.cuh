@@ -73,12 +73,13 @@ struct RaggedTranspose {
   }
 
   RT_FN static void fetch(const Params& params, const Tile& tile, Shared buffer) {
+    const u32 thread = thread_index_here();
     const i64 at = tile.src - static_cast<const T*>(params.src);
     const i64 lowest = at - min<i64>(tile.first_row, halo) * params.src_strides.row;
     const i64 highest = at + (tile.rows - 1) * params.src_strides.row + tile.cols;
     if (lowest < length || highest + length > params.src_span) {
 #pragma unroll 1
-      for (u32 index = thread_index(); index < buffer_rows * (vectors_across + 1); index += threads) {
+      for (u32 index = thread; index < buffer_rows * (vectors_across + 1); index += threads) {
         fetch_vector<true>(params, tile, buffer, index / (vectors_across + 1), index % (vectors_across + 1));
       }
       return;
@@ -86,7 +87,7 @@ struct RaggedTranspose {
     constexpr u32 step = threads / vectors_across;
     if constexpr (step > 0 && step % length == 0) {
       // A thread's rows are all shifted alike, so it works out one address and steps it.
-      const u32 top = thread_index() % threads / vectors_across, vector = thread_index() % vectors_across;
+      const u32 top = thread % threads / vectors_across, vector = thread % vectors_across;
       const int col = static_cast<int>(vector * length - shift(params, tile, top));
       const u32 first = first_needed_row(params, tile);
       const u32 needed = col < tile.cols ? max<int>(halo + tile.rows - first, 0) : 0;
@@ -94,16 +95,16 @@ struct RaggedTranspose {
       const Shared to = buffer + place(top) + vector * sizeof(Vector);
 #pragma unroll 10
       for (u32 row = 0; row < buffer_rows; row += step, from += step * params.src_strides.row) {
-        if (top + row - first < needed) (to + place(row)).template copy_async<128>(from);
+        (to + place(row)).template copy_async<128>(from, top + row - first < needed);
       }
     } else {
 #pragma unroll 4
-      for (u32 index = thread_index(); index < buffer_rows * vectors_across; index += threads) {
+      for (u32 index = thread; index < buffer_rows * vectors_across; index += threads) {
         fetch_vector<false>(params, tile, buffer, index / vectors_across, index % vectors_across);
       }
     }
 #pragma unroll 1
-    for (u32 row = thread_index(); row < buffer_rows; row += threads) {
+    for (u32 row = thread; row < buffer_rows; row += threads) {
       fetch_vector<false>(params, tile, buffer, row, vectors_across);
     }
   }
@@ -155,56 +156,67 @@ struct RaggedTranspose {
     constexpr u32 batch = min(patches / teams, 4U);
     const auto down = [](u32 patch) { return patch % patches_down * lanes_down * length; };
     const auto across = [](u32 patch) { return patch / patches_down * grain; };
+    const u32 thread = thread_index_here();
     const int top = tile.first_row == 0 ? 0 : -int{halo};
 
 #pragma unroll 1
     for (u32 round = 0; round < roles * teams; round += threads) {
-      const u32 index = (round + thread_index()) % (roles * teams);
+      const u32 index = (round + thread) % (roles * teams);
       const u32 team = index / roles;
       const u32 slot = index % roles / lanes_down;
       const u32 col = across(team) + slot / length * length + slot % words * per_word + slot / words % per_word;
       const int row = static_cast<int>(down(team) + index % lanes_down * length - lead(params, tile, col));
       const Gather gather(params, tile, buffer, halo + row, col);
       T* const to = tile.dst + col * params.dst_strides.col + row;
-      const int cols =
-          roles * teams >= threads || thread_index() < roles * teams ? tile.cols - static_cast<int>(col) : 0;
-      // `count` elements of a patch's Vector, from element `skip`.
-      const auto part = [&](u32 patch, int skip, int count) {
-        const int first = row + static_cast<int>(down(patch)) + skip;
-        return Destination{to + across(patch) * params.dst_strides.col + down(patch) + skip,
-                           first >= top && first + count <= tile.rows && static_cast<int>(across(patch)) < cols};
+      const int cols = roles * teams >= threads || thread < roles * teams ? tile.cols - static_cast<int>(col) : 0;
+      const auto destination = [&](u32 patch) {
+        const int first = row + static_cast<int>(down(patch));
+        return Destination{to + across(patch) * params.dst_strides.col + down(patch),
+                           first >= top && first + int{length} <= tile.rows && static_cast<int>(across(patch)) < cols};
       };
 
 #pragma unroll 2
       for (u32 first = 0; first < patches; first += batch * teams) {
-        write_results<Spec, Vector, batch, true>([&](int k) { return part(first + k * teams, 0, length); },
-                                                 [&](Vector* results) {
-                                                   if (round == 0 && first == 0) wait();
+        const auto produce = [&](Vector* results) {
+          if (round == 0 && first == 0) wait();
 #pragma unroll
-                                                   for (u32 k = 0; k < batch; ++k)
-                                                     results[k] =
-                                                         gather(down(first + k * teams), across(first + k * teams));
-                                                 });
+          for (u32 k = 0; k < batch; ++k) results[k] = gather(down(first + k * teams), across(first + k * teams));
+        };
+        write_results<Spec, Vector, batch>([&](int k) { return destination(first + k * teams); }, produce);
       }
-      if (tile.first_row != 0 && tile.rows == Spec::block_m) continue;
+    }
+    if (tile.first_row == 0) write_edge<true>(params, tile, buffer);
+    if (tile.rows != Spec::block_m) write_edge<false>(params, tile, buffer);
+  }
 
-      // Vectors that stick out of the top or the bottom of the matrix.
+  /// What lies inside the matrix of each column's Vector that sticks out of its top, or else its bottom. All the
+  /// threads share it out by elements, since the last tile's time adds to the whole kernel's.
+  template <bool at_top>
+  RT_FN static void write_edge(const Params& params, const Tile& tile, Shared buffer) {
+    constexpr u32 elements = Spec::block_n * length;
+    constexpr u32 batch = min(max(elements / threads, 1U), 4U);
+    const int edge = at_top ? 0 : tile.rows;
 #pragma unroll 1
-      for (u32 patch = 0; patch < patches; patch += teams) {
-        if (part(patch, 0, 1).inside == part(patch, length - 1, 1).inside) continue;
-        Vector vector = gather(down(patch), across(patch));
-        constexpr int at_once = min(length, 4U);  // More would set the whole kernel's register count.
-#pragma unroll 1
-        for (int skip = 0; skip < int{length}; skip += at_once) {
-          write_results<Spec, T, at_once>([&](int e) { return part(patch, skip + e, 1); },
-                                          [&](T* elements) {
+    for (u32 first = thread_index_here(); first < elements; first += batch * threads) {
+      Destination to[batch];
+      Shared from[batch];
 #pragma unroll
-                                            for (int e = 0; e < at_once; ++e) elements[e] = element_of<T>(vector, e);
-                                          });
-          vector = size == 1 ? Vector{{vector.word[1], vector.word[2], vector.word[3]}}
-                             : Vector{{vector.word[2], vector.word[3]}};
-        }
+      for (u32 k = 0; k < batch; ++k) {
+        const u32 col = (first + k * threads) / length;
+        const int run = -static_cast<int>(lead(params, tile, col));
+        const int start = edge - ((edge - run) & int{length - 1});
+        const int row = start + static_cast<int>(first % length);
+        const bool is_ours = start != edge && start >= run && start < run + Spec::block_m;
+        to[k] = {tile.dst + col * params.dst_strides.col + row,
+                 is_ours && (row >= edge) == at_top && static_cast<int>(col) < tile.cols};
+        from[k] = buffer + place(halo + row) + (shift(params, tile, halo + row) + col) * size;
       }
+      write_results<Spec, T, batch>([&](int k) { return to[k]; },
+                                    [&](T* results) {
+#pragma unroll
+                                      for (u32 k = 0; k < batch; ++k)
+                                        results[k] = to[k].inside ? from[k].template load<T>() : T{};
+                                    });
     }
   }
 

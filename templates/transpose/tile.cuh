@@ -37,7 +37,7 @@ struct Destination {
 /// Writes `count` results, each a Vector or one element, or adds them to what is there. `address(i)` gives the
 /// Destination of each, and `produce(results)` makes them. What is there is asked for first, so that it is on its way
 /// together with the source.
-template <typename Spec, typename Value, int count, bool unsplit = false, typename Address, typename Produce>
+template <typename Spec, typename Value, int count, typename Address, typename Produce>
 RT_FN void write_results(const Address& address, const Produce& produce) {
   Value old[count] = {};
 #pragma unroll
@@ -54,11 +54,7 @@ RT_FN void write_results(const Address& address, const Produce& produce) {
       results[i] = add(old[i], results[i]);
     }
     const Destination to = address(i);
-    if constexpr (unsplit) {
-      if (to.inside) store_unsplit(to.pointer, results[i]);
-    } else if (to.inside) {
-      store(to.pointer, results[i]);
-    }
+    store_if(to.inside, to.pointer, results[i]);
   }
 }
 

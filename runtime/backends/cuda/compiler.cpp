@@ -59,6 +59,7 @@ Target cuda_target(std::string_view arch) {
           .wave_size = 32,
           .shared_bytes = shared_kib(capability) << 10,
           .max_blocks = INT32_MAX,
+          .ample_bytes_in_flight = capability == 90 ? 96 << 10 : 0,
           .has_pdl = hopper,
           .has_clusters = hopper,
           .has_bulk_copy = hopper,
