@@ -134,7 +134,8 @@ std::vector<Config> hadamard_candidates(const HadamardVariant& variant, const Ta
   };
   if (!variant.aligned) return {config(1, usual_elements, 256, 1)};
   if (variant.few_rows)
-    return {config(1, variant.longest > 8192 ? 16 : 8, 256, 1, most_cluster), config(1, 16, 256, 1)};
+    return {config(1, variant.longest > 8192 ? 16 : 8, 256, variant.longest > 8192 ? 2 : 1, most_cluster),
+            config(1, 16, 256, 1)};
   const int width = 1 << options.log_width;
   const int elements = width > 8192 || width == 64 * target.wave_size ? most_elements : usual_elements;
   const Team team = Geometry(variant, config(1, elements, 128, 1, most_cluster), target).team;
@@ -222,8 +223,12 @@ void plan_hadamard(const Kernel& kernel, const Target& target, int max_sms, devi
   const i64 resident =
       std::max<i64>(resident_blocks(per_multiprocessor, target, max_sms) / geometry.cluster, 1) * per_block;
   const i64 rounds = ceil_div(params.m, std::max<i64>(resident / spans, 1));
-  params.trips = geometry.team == Team::looped ? 1 : ceil_div(rounds, ceil_div(rounds, kernel.config.block_m));
-  params.walkers = ceil_div(params.m, params.trips);
+  const i64 most = geometry.team == Team::looped ? 1 : ceil_div(rounds, ceil_div(rounds, kernel.config.block_m));
+  params.walkers = ceil_div(params.m, most);
+  params.trips = ceil_div(params.m, params.walkers);
+  params.full_walkers = params.m - (params.trips - 1) * params.walkers;
+  params.x_step = params.trips > 1 ? params.walkers * params.x_stride : 0;
+  params.out_step = params.trips > 1 ? params.walkers * params.out_stride : 0;
   const i64 wanted = ceil_div(params.walkers * spans, per_block) * geometry.cluster;
   plan.blocks = std::max<i64>(blocks_for(wanted, target, max_sms) / geometry.cluster, 1) * geometry.cluster;
 }

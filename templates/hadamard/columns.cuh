@@ -9,18 +9,32 @@ namespace rt::device {
 template <typename Spec>
 using SegmentOf = Segment<Spec::width, Spec::elements, Spec::run, Spec::lanes>;
 
-/// Where a lane's runs lie in the row, on one side of the transform.
+/// What a team works on. Columns within it are counted from its first, so that a lane's arithmetic has 32 bits.
+struct Patch {
+  i64 row;
+  i64 column;
+  int rows;  // A walker's step apart.
+  int columns;
+
+  template <typename T>
+  RT_FN const T* source(const HadamardParams& params) const {
+    return static_cast<const T*>(params.x) + row * params.x_stride + column;
+  }
+};
+
+/// Where a lane's runs lie in a patch, on one side of the transform.
 template <typename Spec, Side side>
 struct Columns {
   using Layout = SegmentOf<Spec>;
 
-  i64 first;  // 0 for a lane that is wholly beyond the end.
+  u32 first;  // 0 for a lane that is wholly beyond the end.
   int room;   // From there to the end.
 
   /// The lane's segment starts at `begin`.
-  RT_FN Columns(i64 begin, i64 end) : first(begin + Layout::template lane_column<side>(thread_index() % Spec::lanes)) {
-    room = static_cast<int>(min<i64>(max<i64>(end - first, 0), Layout::columns));
-    if (room == 0) first = 0;
+  RT_FN Columns(const Patch& patch, u32 begin)
+      : first(begin + Layout::template lane_column<side>(thread_index() % Spec::lanes)),
+        room(kept(patch.columns - static_cast<int>(first))) {
+    first = kept(room > 0 ? first : 0);
   }
 
   RT_FN static constexpr int offset(int k) { return Layout::template run_column<side>(k); }
@@ -45,8 +59,8 @@ struct Staging {
   RT_FN explicit Staging(Shared start) {
     const u32 lane = thread_index() % Spec::lanes;
     const u32 segment = (thread_index() % wave_size - lane) * Spec::elements;
-    to = start.offset + place(segment + lane * length);
-    from = start.offset + place(segment + Layout::template lane_column<Side::in>(lane));
+    to = kept(start.offset + place(segment + lane * length));
+    from = kept(start.offset + place(segment + Layout::template lane_column<Side::in>(lane)));
   }
 
   /// `column` is a multiple of `step`, and counts from the lane's first Vector in the order of memory.
@@ -73,15 +87,15 @@ struct Staging {
   u32 from;
 };
 
-/// The product of two scale vectors for a run of columns. A vector of type None counts as 1.
+/// The product of two scale vectors for a run of a patch's columns. A vector of type None counts as 1.
 template <typename A, typename B, int count>
-RT_FN void read_product(const void* const (&vectors)[2], i64 column, f32* product) {
+RT_FN void read_product(const void* const (&vectors)[2], const Patch& patch, u32 column, f32* product) {
 #pragma unroll
   for (int i = 0; i < count; ++i) product[i] = 1;
-  if constexpr (!is_same<A, None>) load_run<count>(static_cast<const A*>(vectors[0]) + column, product);
+  if constexpr (!is_same<A, None>) load_run<count>(static_cast<const A*>(vectors[0]) + patch.column + column, product);
   if constexpr (!is_same<B, None>) {
     f32 second[count];
-    load_run<count>(static_cast<const B*>(vectors[1]) + column, second);
+    load_run<count>(static_cast<const B*>(vectors[1]) + patch.column + column, second);
 #pragma unroll
     for (int i = 0; i < count; ++i) product[i] *= second[i];
   }
@@ -91,10 +105,11 @@ RT_FN void read_product(const void* const (&vectors)[2], i64 column, f32* produc
 template <typename Spec, typename A, typename B, Side side>
 class Factors {
  public:
-  RT_FN void read(const Columns<Spec, side>& columns, const void* const (&vectors)[2], f32 scale = 1) {
+  RT_FN void read(const Patch& patch, u32 begin, const void* const (&vectors)[2], f32 scale = 1) {
+    const Columns<Spec, side> columns(patch, begin);
 #pragma unroll
     for (int k = 0; k < SegmentOf<Spec>::runs; ++k) {
-      read_product<A, B, Spec::run>(vectors, columns.first + columns.readable(k), factors_ + k * Spec::run);
+      read_product<A, B, Spec::run>(vectors, patch, columns.first + columns.readable(k), factors_ + k * Spec::run);
 #pragma unroll
       for (int i = 0; i < Spec::run && side == Side::in; ++i)
         factors_[k * Spec::run + i] *= !Spec::quantize || columns.has(k) ? scale : 0;
@@ -103,16 +118,17 @@ class Factors {
 
   /// The same by way of the wave's `scratch`. A lane's factors fill a whole cache line, so reading them where they lie
   /// would make every load touch 32 lines.
-  RT_FN void read_staged(i64 begin, i64 end, const void* const (&vectors)[2], f32 scale, Shared scratch) {
+  RT_FN void read_staged(const Patch& patch, u32 begin, const void* const (&vectors)[2], f32 scale, Shared scratch) {
     using Turn = Staging<Spec, f32>;
     const Turn staging(scratch);
-    const i64 first = begin + thread_index() % Spec::lanes * Turn::length;
+    const u32 first = begin + thread_index() % Spec::lanes * Turn::length;
 #pragma unroll
     for (int i = 0; i < Spec::elements; i += Turn::length) {
-      const i64 column = first + i * Spec::lanes;
-      read_product<A, B, Turn::length>(vectors, column < end ? column : 0, factors_ + i);
+      const u32 column = first + i * Spec::lanes;
+      const bool inside = static_cast<int>(column) < patch.columns;
+      read_product<A, B, Turn::length>(vectors, patch, inside ? column : 0, factors_ + i);
 #pragma unroll
-      for (int j = i; j < i + Turn::length; ++j) factors_[j] *= column < end ? scale : 0;
+      for (int j = i; j < i + Turn::length; ++j) factors_[j] *= inside ? scale : 0;
     }
 #pragma unroll
     for (int i = 0; i < Spec::elements; i += Turn::length)
@@ -141,34 +157,34 @@ class RowsAhead {
 
  public:
   /// Starts on the first rows.
-  RT_FN RowsAhead(const HadamardParams& params, i64 row, i64 begin, i64 end, Shared memory)
-      : buffer_(memory + thread_index() / wave_size * Spec::buffers * Buffer::bytes) {
-    const i64 first = begin + thread_index() % Spec::lanes * Buffer::length;
-    room_ = static_cast<int>(min<i64>(max<i64>(end - first, 0), SegmentOf<Spec>::columns));
-    next_ = static_cast<const T*>(params.x) + row * params.x_stride + first;
+  RT_FN RowsAhead(const HadamardParams& params, const Patch& patch, u32 begin, Shared memory)
+      : buffer_(memory + thread_index() / wave_size * Spec::buffers * Buffer::bytes), rows_left_(patch.rows) {
+    const u32 first = begin + thread_index() % Spec::lanes * Buffer::length;
+    room_ = kept(patch.columns - static_cast<int>(first));
+    next_ = patch.source<T>(params) + first;
 #pragma unroll
-    for (int ahead = 0; ahead < Spec::buffers; ++ahead) fetch(params, row + ahead * params.walkers);
+    for (int ahead = 0; ahead < Spec::buffers; ++ahead) fetch(params);
   }
 
-  /// Gives the oldest row, which is `row`, and starts on another in its place.
-  RT_FN void take(const HadamardParams& params, i64 row, f32 (&values)[Spec::elements]) {
+  /// Gives the oldest row, and starts on another in its place.
+  RT_FN void take(const HadamardParams& params, f32 (&values)[Spec::elements]) {
     wait_for_copies<Spec::buffers - 1>();
     wave_barrier();
     buffer_.read(values);
     wave_barrier();
-    fetch(params, row + Spec::buffers * params.walkers);
+    fetch(params);
   }
 
  private:
   /// Beyond the last row it commits an empty group, which keeps the count of groups in step with the count of rows.
-  RT_FN void fetch(const HadamardParams& params, i64 row) {
-    if (row >= params.m) room_ = 0;
+  RT_FN void fetch(const HadamardParams& params) {
+    if (rows_left_-- > 0) {
 #pragma unroll
-    for (int column = 0; column < SegmentOf<Spec>::columns; column += Buffer::step) {
-      if (column < room_) buffer_.in_memory_order(column).copy_async(next_ + column);
+      for (int column = 0; column < SegmentOf<Spec>::columns; column += Buffer::step)
+        buffer_.in_memory_order(column).copy_async(next_ + column, column < room_);
     }
     commit_copies();
-    next_ += params.walkers * params.x_stride;
+    next_ += params.x_step;
     const bool wraps = ++position_ == Spec::buffers;
     const u32 step = wraps ? Buffer::bytes - Spec::buffers * Buffer::bytes : Buffer::bytes;
     buffer_.to += step;
@@ -179,25 +195,31 @@ class RowsAhead {
   Buffer buffer_;
   const T* next_;
   int room_;
+  int rows_left_;
   int position_ = 0;
 };
 
 /// The same with no ring: each lane reads its own runs when they are needed.
 template <typename Spec>
 class RowsOnDemand {
- public:
-  RT_FN RowsOnDemand(const HadamardParams& /*params*/, i64 /*row*/, i64 begin, i64 end, Shared /*memory*/)
-      : columns_(begin, end) {}
+  using T = typename Spec::In;
 
-  RT_FN void take(const HadamardParams& params, i64 row, f32 (&values)[Spec::elements]) const {
-    const auto* const x = static_cast<const typename Spec::In*>(params.x) + min(row, params.m - 1) * params.x_stride;
+ public:
+  RT_FN RowsOnDemand(const HadamardParams& params, const Patch& patch, u32 begin, Shared /*memory*/)
+      : columns_(patch, begin), next_(patch.source<T>(params) + columns_.first), rows_left_(patch.rows) {}
+
+  /// Beyond the last row it gives that one again.
+  RT_FN void take(const HadamardParams& params, f32 (&values)[Spec::elements]) {
 #pragma unroll
     for (int k = 0; k < SegmentOf<Spec>::runs; ++k)
-      load_run<Spec::run>(x + columns_.first + columns_.readable(k), values + k * Spec::run);
+      load_run<Spec::run>(next_ + columns_.readable(k), values + k * Spec::run);
+    if (--rows_left_ > 0) next_ += params.x_step;
   }
 
  private:
   Columns<Spec, Side::in> columns_;
+  const T* next_;
+  int rows_left_;
 };
 
 }  // namespace rt::device

@@ -26,9 +26,12 @@ struct HadamardParams {
   i64 scales_group_stride;
 
   i64 span;
-  Divisor spans;  // In a row.
-  i64 walkers;    // Teams for each span. Walker w takes rows w, w + walkers, ...
-  i64 trips;      // The most rows that a walker takes.
+  Divisor spans;     // In a row.
+  i64 walkers;       // Teams for each span. Walker w takes rows w, w + walkers, ...
+  i64 trips;         // The most rows that a walker takes.
+  i64 full_walkers;  // So many take that many, and the rest one fewer.
+  i64 x_step;        // From one of a walker's rows to the next.
+  i64 out_step;
 
   f32 scale;
   f32 amax_floor;

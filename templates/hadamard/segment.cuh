@@ -78,20 +78,31 @@ struct Segment {
     return spread;
   }
 
+  /// A lane's own +-1s.
+  struct Signs {
+    f32 order = 1;
+    f32 sides[max(lane_stages, 1)] = {};  // +1 in the lane that keeps a butterfly's first input.
+
+    RT_FN explicit Signs(u32 lane) {
+      if constexpr (lane_stages > 0) order = kept(sign(parity(lane)));
+#pragma unroll
+      for (int stage = 0; stage < lane_stages; ++stage) sides[stage] = kept(sign(lane >> stage & 1));
+    }
+  };
+
   /// Every stride below min(width, columns), in rising order.
-  RT_FN static void transform(f32 (&v)[elements], u32 lane) {
+  RT_FN static void transform(f32 (&v)[elements], const Signs& signs) {
     if constexpr (lane_stages == 0) {
       butterflies<1, min(width, 2 * run)>(v);
     } else {
       butterflies<1, run>(v);
-      const f32 order = sign(parity(lane));
-      for_each_pair(v, [&](f32& kept, f32& sent) {
-        const f32 a = kept;
-        kept = multiply_add(sent, order, a);
-        sent = multiply_add(sent, -order, a);
+      for_each_pair(v, [&](f32& held, f32& sent) {
+        const f32 a = held;
+        held = multiply_add(sent, signs.order, a);
+        sent = multiply_add(sent, -signs.order, a);
       });
 #pragma unroll
-      for (int stage = 0; stage < lane_stages; ++stage) trade(v, lane, stage);
+      for (int stage = 0; stage < lane_stages; ++stage) trade(v, signs.sides[stage], stage);
     }
     butterflies<2 * run, min(width, columns) / lanes>(v);
   }
@@ -116,15 +127,14 @@ struct Segment {
 
   /// The partner is on the other side of this stride. It also differs in the previous stride's lane bit, which makes
   /// the run that it sends the match of the run that this lane keeps.
-  RT_FN static void trade(f32 (&v)[elements], u32 lane, int stage) {
-    const f32 side = sign(lane >> stage & 1);  // +1 in the lane that keeps the butterfly's first input.
-    for_each_pair(v, [&](f32& kept, f32& sent) {
-      const f32 mine = kept, theirs = shuffle_xor(sent, stage == 0 ? 1 : 3 << (stage - 1));
+  RT_FN static void trade(f32 (&v)[elements], f32 side, int stage) {
+    for_each_pair(v, [&](f32& held, f32& sent) {
+      const f32 mine = held, theirs = shuffle_xor(sent, stage == 0 ? 1 : 3 << (stage - 1));
       if (stage < lane_stages - 1) {
-        kept = multiply_add(theirs, -side, mine);
+        held = multiply_add(theirs, -side, mine);
         sent = multiply_add(mine, side, theirs);
       } else {  // One more multiply puts the sum first in every lane, so that stores are contiguous.
-        kept = mine + theirs;
+        held = mine + theirs;
         sent = multiply_add(mine, side, theirs * -side);
       }
     });
