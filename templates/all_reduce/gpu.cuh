@@ -25,15 +25,15 @@ class AllReduce {
     bool rotates = false;
     if (params.view.world != 0) {
       const Vector first = first_index() < params.row_vectors ? exchange.input(first_row(), first_index()) : Vector{};
+      for_each_vector(params, [&](i64 row, u64 index) {
+        exchange.send(row, index, row == first_row() && index == first_index() ? first : exchange.input(row, index));
+      });
       block_barrier();
       if constexpr (Spec::has_clusters) {
         if (params.cluster > 1) cluster_barrier();
       }
       if (thread_index() == workers() && block_index() % params.cluster == 0)
         rotates = exchange.lamport.arrive(block_count() / params.cluster);
-      for_each_vector(params, [&](i64 row, u64 index) {
-        exchange.send(row, index, row == first_row() && index == first_index() ? first : exchange.input(row, index));
-      });
       if (is_worker())
         exchange.lamport.refill(u64{block_index()} * workers() + thread_index(), u64{block_count()} * workers());
       if (params.shard_vectors != 0)
