@@ -60,8 +60,18 @@ class Sums {
   int budget_ = 1 << 16;
 };
 
-/// Each stride clears everything that the smaller ones reach. Nearly every real tensor is like this.
-bool has_nested_axes(const Tensor& tensor) {
+/// Each stride clears everything that the later axes reach. Nearly every real tensor is like this.
+bool is_row_major(const Tensor& tensor) {
+  i64 inner = 0;
+  for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] <= inner) return false;
+    inner += tensor.strides[axis] * (tensor.shape[axis] - 1);
+  }
+  return true;
+}
+
+/// The same, in any order of the axes.
+[[gnu::noinline]] bool has_nested_axes(const Tensor& tensor) {
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     if (tensor.shape[axis] == 1) continue;
     i64 inner = 0;
@@ -124,7 +134,7 @@ bool overlap(const Tensor& a, const Tensor& b) {
 }
 
 bool overlaps_itself(const Tensor& tensor) {
-  if (has_nested_axes(tensor)) return false;
+  if (is_row_major(tensor) || has_nested_axes(tensor)) return false;
   // Two indices meet if their difference d has a zero dot product with the strides. Let `first` be the first axis on
   // which d is not zero, and make it positive; then shift each d[axis] so that it counts from zero.
   for (int first = 0; first < tensor.rank(); ++first) {

@@ -18,8 +18,7 @@ void check_power_of_two(const Op& op, std::string_view name, int value, int most
 
 }  // namespace
 
-void check_config(const Op& op, const Config& config, int element_bytes) {
-  if (config == Config{}) return;
+void check_given_config(const Op& op, const Config& config, int element_bytes) {
   check_power_of_two(op, "block_m", config.block_m, max_tile_side);
   check_power_of_two(op, "block_n", config.block_n, element_bytes != 0 ? max_tile_side : max_row_part);
   check_power_of_two(op, "num_warps", config.num_warps, max_warps);
@@ -39,11 +38,6 @@ Config fit_block(Config config, const Target& target) {
   if (!target.is_gpu()) return {.block_m = config.block_m, .block_n = config.block_n};
   return {config.block_m, config.block_n, std::min(config.num_warps, max_block_threads / target.wave_size),
           config.num_stages};
-}
-
-DType bytes_type(int size) {
-  constexpr DType types[] = {DType::u8, DType::i16, DType::i32, DType::i64};
-  return types[ceil_log2(size)];
 }
 
 std::string name_suffix(const Config& config) {

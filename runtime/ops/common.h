@@ -23,7 +23,10 @@ inline void check_dtype(const Op& op, std::string_view what, DType dtype, std::i
 
 /// What a config may hold on every target, so that one which works on one machine is not an error on another.
 /// `element_bytes` is the size of a tile's elements; 0 if the op has no tile.
-void check_config(const Op& op, const Config& config, int element_bytes);
+void check_given_config(const Op& op, const Config& config, int element_bytes);
+inline void check_config(const Op& op, const Config& config, int element_bytes) {
+  if (config != Config{}) check_given_config(op, config, element_bytes);
+}
 
 /// Keeps the tile and, on a GPU, the stages and as many of the warps as a block can have.
 Config fit_block(Config config, const Target& target);
@@ -66,8 +69,10 @@ inline device::Divisor divisor(i64 value) {
   return {static_cast<u64>(value), multiplier, static_cast<u32>(shift)};
 }
 
-/// The type that stands for all of its size where only bytes are moved, and its name in a template.
-DType bytes_type(int size);
+/// The type that stands for all of its size where only bytes are moved.
+constexpr DType bytes_type(int size) {
+  return size == 1 ? DType::u8 : size == 2 ? DType::i16 : size == 4 ? DType::i32 : DType::i64;
+}
 
 /// "_64x128_w8_s2": the end of a kernel's name.
 std::string name_suffix(const Config& config);
