@@ -24,7 +24,7 @@ constexpr i64 cpu_tasks = 256;
 
 /// The grid is so many times what the card holds at once. Blocks that start late even out the multiprocessors, which
 /// memory does not serve alike; but each costs a look at the table, even if no tile is left for it.
-constexpr i64 grid_rounds = 4;
+constexpr i64 grid_rounds = 5;
 
 enum : u8 { dtype_field, count_field, m_field, n_field, workspace_field, uneven_field };
 constexpr Field problem_fields[] = {{"dtype", Kind::dtype},          {"count", Kind::size},

@@ -7,6 +7,7 @@ namespace rtk {
 namespace {
 
 using device::Team;
+using Rows = HadamardVariant::Rows;
 
 constexpr int usual_elements = 32;
 constexpr int most_elements = 64;
@@ -16,7 +17,7 @@ constexpr int float_bytes = 4;
 /// Up to this many threads, a block has the registers to keep a factor beside each element.
 constexpr int roomy_threads = 640;
 constexpr int roomy_columns = roomy_threads * usual_elements;
-constexpr int few_rows = 32;
+constexpr int short_columns = 8192;
 constexpr i64 streaming_bytes = 8 << 20;
 
 int size_of(u8 dtype) { return rt::size_of(static_cast<DType>(dtype)); }
@@ -54,6 +55,10 @@ struct Geometry {
     const i64 span =
         std::max<i64>(width, by_row(options) ? (variant.longest != 0 ? variant.longest : INT32_MAX) : options.group);
     elements = std::clamp(config.block_n / wave, std::max(8, width / max_block_threads), most_elements);
+    // A row that the threads can hold is not read twice for the sake of fewer elements.
+    const bool clustered = by_row(options) && target.has_clusters && config.num_ctas > 1;
+    const i64 most_threads = i64{max_block_threads} * (clustered ? most_cluster : 1);
+    while (span > elements * most_threads && span <= usual_elements * most_threads) elements *= 2;
     run = variant.aligned ? std::min(vector_run(options), elements / 2) : 1;
     // Eight lanes move whole 128-byte lines. Fewer waste less on a short row.
     const int least_lanes =
@@ -66,7 +71,7 @@ struct Geometry {
     } else {
       lanes = std::clamp(width / elements, variant.aligned ? 8 : wave, wave);
       if (options.group != 0) lanes = std::clamp(options.group / elements, lanes, wave);
-      if (by_row(options) && target.has_clusters) cluster = std::max(config.num_ctas, 1);
+      if (clustered) cluster = config.num_ctas;
       const auto needed = [&] { return round_up(ceil_div(span, i64{elements} * cluster), thread_step); };
       while (needed() > max_block_threads && cluster > 1 && cluster < most_cluster) cluster *= 2;
       team = needed() <= max_block_threads ? Team::block : Team::looped;
@@ -116,8 +121,9 @@ HadamardVariant classify_hadamard(const HadamardOptions& options, i64 m, i64 n, 
   } else if (n <= 1024) {
     variant.longest = variant.aligned ? bucket(n, {64, 128, 256, 512, 1024}) : 1024;
   } else if (n <= roomy_columns) {
-    variant.few_rows = variant.aligned && m <= few_rows;
-    variant.longest = variant.few_rows ? bucket(n, {8192, roomy_columns}) : roomy_columns;
+    const i64 some = n <= short_columns ? 1024 : 256;
+    if (variant.aligned && m <= some) variant.rows = m <= 32 ? Rows::few : Rows::some;
+    variant.longest = variant.rows != Rows::many ? bucket(n, {short_columns, roomy_columns}) : roomy_columns;
   } else if (target.has_clusters && variant.aligned) {
     variant.longest = bucket(n, {2 * roomy_columns, 4 * roomy_columns, 8 * roomy_columns});
   } else {
@@ -133,9 +139,8 @@ std::vector<Config> hadamard_candidates(const HadamardVariant& variant, const Ta
     return Config{rows, elements * target.wave_size, threads / target.wave_size, stages, cluster};
   };
   if (!variant.aligned) return {config(1, usual_elements, 256, 1)};
-  if (variant.few_rows)
-    return {config(1, variant.longest > 8192 ? 16 : 8, 256, variant.longest > 8192 ? 2 : 1, most_cluster),
-            config(1, 16, 256, 1)};
+  if (variant.rows == Rows::few) return {config(1, 8, 256, 1, most_cluster), config(1, 16, 256, 1)};
+  if (variant.rows == Rows::some) return {config(1024, 16, 256, 2, variant.longest > short_columns ? 2 : 1)};
   const int width = 1 << options.log_width;
   const int elements = width > 8192 || width == 64 * target.wave_size ? most_elements : usual_elements;
   const Team team = Geometry(variant, config(1, elements, 128, 1, most_cluster), target).team;
@@ -144,7 +149,8 @@ std::vector<Config> hadamard_candidates(const HadamardVariant& variant, const Ta
     const int cluster = target.has_clusters ? std::max(variant.longest / roomy_columns, 1) : 1;
     // Short walks let the card even out its multiprocessors. They pay while several blocks fit on one.
     const int rows = options.quantize || has_vectors(options) || width > 8192 ? 1024 : width / 2048;
-    const Config walking = config(std::max(rows, 1), elements, 128, 3, cluster);
+    // With more than one row ahead, memory serves the multiprocessors unevenly, and a quantiser cannot catch up.
+    const Config walking = config(std::max(rows, 1), elements, 128, options.quantize && cluster == 1 ? 2 : 3, cluster);
     // With no factors to keep and little to compute, a block for each row keeps memory busiest.
     const Config plain = config(1, most_elements, 128, 1, cluster);
     return has_vectors(options) || width > 1 ? std::vector{walking, plain} : std::vector{plain, walking};

@@ -21,10 +21,13 @@ struct HadamardOptions {
 };
 
 struct HadamardVariant {
+  /// The fewer there are, the more threads each is spread over.
+  enum class Rows : u8 { many, some, few };
+
   HadamardOptions options;
   int longest = 0;  // The size bucket: no row is longer. 0 if any may be.
   bool aligned = false;
-  bool few_rows = false;  // Too few to fill a card, so each is spread over more threads.
+  Rows rows = Rows::many;
   std::array<u8, 2> unused{};
 };
 

@@ -149,7 +149,8 @@ class Transpose final : public Op {
       params.src_span = span_bytes(call.tensors[0]) / size;
       // A column's runs begin up to a grain early, so the last tile may lie wholly below the matrix.
       const u64 starts = address_of(params.dst) | (matrices.dst.batch | matrices.dst.col) * size;
-      if (starts % device::ragged_grain_bytes != 0) rows += device::ragged_grain_bytes / size - 1;
+      const int grain = device::ragged_grain_bytes(kernel.config.block_m, kernel.config.block_n, size, accumulates());
+      if (starts % grain != 0) rows += grain / size - 1;
     }
     const i64 down = ((rows - 1) >> params.log_rows) + 1;
     const i64 across = ((params.n - 1) >> params.log_cols) + 1;

@@ -10,7 +10,7 @@ namespace {
 using Path = TransposeVariant::Path;
 
 constexpr int line_bytes = 128;
-constexpr i64 small_bytes = 8 << 20;
+constexpr i64 small_bytes = 16 << 20;
 constexpr i64 tiny_elements = 2 << 20;
 constexpr i64 streaming_bytes = 8 << 20;  // Beyond what a CPU's cache would keep for the next reader.
 constexpr int capped_stages = 4;  // Used only when a block has several tiles, as under a cap on multiprocessors.
@@ -32,10 +32,10 @@ u8 short_side(i64 bytes) {
   return bytes > line_bytes / 2 ? 0 : static_cast<u8>(std::bit_ceil(static_cast<u64>(bytes)));
 }
 
-int tile_bytes(Path path, const Config& config, int size) {
+int tile_bytes(Path path, const Config& config, int size, bool accumulate) {
   switch (path) {
     case Path::aligned: return device::aligned_tile_bytes(config.block_m, config.block_n, size);
-    case Path::ragged: return device::ragged_tile_bytes(config.block_m, config.block_n, size);
+    case Path::ragged: return device::ragged_tile_bytes(config.block_m, config.block_n, size, accumulate);
     case Path::strided: return device::strided_tile_bytes(config.block_m, config.block_n, size);
     default: return cpu_tile_buffer_bytes(config, size);
   }
@@ -105,13 +105,13 @@ TransposeVariant classify_transpose(DType dtype, bool accumulate, const Transpos
     variant.path = Path::aligned;
     variant.short_m = short_side(down);
     variant.short_n = short_side(across);
-  } else if (std::min(down, across) > device::ragged_grain_bytes) {
+  } else if (std::min(down, across) > device::sector_bytes) {
     variant.path = Path::ragged;
   } else {
     return variant;
   }
   variant.small = bytes <= small_bytes && variant.short_m == 0 && variant.short_n == 0;
-  variant.tiny = variant.path == Path::ragged && bytes <= tiny_elements * size && variant.small;
+  variant.tiny = variant.path == Path::ragged && bytes <= tiny_elements * size;
   return variant;
 }
 
@@ -132,18 +132,22 @@ std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool a
       const int other = bytes * size / std::max(variant.short_m, variant.short_n);
       add(variant.short_m != 0 ? variant.short_m : other, variant.short_m != 0 ? other : variant.short_n, 128);
     }
-  } else if (variant.small && variant.path == Path::ragged) {
-    if (variant.tiny) configs = {{64, 32, 128 / target.wave_size, 1}};
-    add(64 * std::min(size, 4), 64 * std::min(size, 4), 128);
   } else if (variant.small) {
-    add(size == 1 ? 64 : 128, 128, 128);
+    if (variant.tiny) configs = {{32, 32, 128 / target.wave_size, 1}};
+    if (size > 1) {
+      add(128, 256, 128);
+    } else {
+      add(variant.path == Path::ragged ? 128 : 64, 128, variant.path == Path::ragged ? 256 : 128);
+    }
     add(128, 256, 256);
+  } else if (accumulate && variant.path == Path::ragged) {
+    add(512, 128, 512);
+    add(256, 128, 512);
   } else if (accumulate) {
-    const bool wide = variant.path == Path::aligned && size == 2;
-    add(wide ? 128 : 256, wide ? 256 : 128, 256);
+    add(size == 2 ? 128 : 256, size == 2 ? 256 : 128, 256);
     add(256, 256, 512);
   } else if (variant.path == Path::aligned) {
-    add(size == 4 ? 512 : 256, size == 1 ? 128 : size == 8 ? 512 : 256, 128);
+    add(size == 8 ? 256 : 128 * size, size == 8 ? 512 : std::min(128 * size, 256), 128);
     add(128, 256, 256);
   } else {
     add(size == 1 ? 128 : 256, 256, size == 8 ? 128 : 256);
@@ -157,8 +161,8 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
                                const Target& target) {
   const int size = size_of(variant.dtype);
   const Path path = variant.path;
-  const int least = path == Path::strided ? 8 : (path == Path::ragged ? device::ragged_grain_bytes : 16) / size;
-  const auto bytes = [&](const Config& tile) { return tile_bytes(path, tile, size); };
+  const int least = path == Path::strided ? 8 : (path == Path::ragged ? device::sector_bytes : 16) / size;
+  const auto bytes = [&](const Config& tile) { return tile_bytes(path, tile, size, accumulate); };
   const bool tma = config.tma > 0 && can_use_tma(variant, accumulate, target);
   config = fit_tile(fit_block(config, target), least, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
   if (tma) config = fit_tma_tile(config, size);

@@ -91,7 +91,16 @@ RT_FN void send_to_block(u32 rank, u32 offset, u32 value, u32 barrier) {
                : "memory");
 }
 
-// These two have their condition inside, or the compiler would work out each address behind a branch of its own.
+// These three have their condition inside, or the compiler would work out each address behind a branch of its own.
+
+#define RT_WITH_REACH(reach, ACCESS)     \
+  if constexpr ((reach) == 256) {        \
+    ACCESS(".L2::256B");                 \
+  } else if constexpr ((reach) == 128) { \
+    ACCESS(".L2::128B");                 \
+  } else {                               \
+    ACCESS("");                          \
+  }
 
 template <int reach>
 RT_FN void copy_async(u32 offset, const void* from, bool wanted) {
@@ -100,15 +109,23 @@ RT_FN void copy_async(u32 offset, const void* from, bool wanted) {
                :                                                                                              \
                : "r"(shared_window(offset)), "l"(from), "r"(u32{wanted})                                      \
                : "memory")
-  if constexpr (reach == 256) {
-    RT_COPY(".L2::256B");
-  } else if constexpr (reach == 128) {
-    RT_COPY(".L2::128B");
-  } else {
-    RT_COPY("");
-  }
+  RT_WITH_REACH(reach, RT_COPY)
 #undef RT_COPY
 }
+
+template <int reach>
+RT_FN Vector load_vector(const void* from, bool wanted) {
+  Vector v;
+#define RT_LOAD(hint)                                                                                        \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global" hint ".v4.u32 {%0, %1, %2, %3}, [%4]; }" \
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])                          \
+               : "l"(from), "r"(u32{wanted})                                                                 \
+               : "memory")
+  RT_WITH_REACH(reach, RT_LOAD)
+#undef RT_LOAD
+  return v;
+}
+#undef RT_WITH_REACH
 
 RT_FN void store_vector(void* to, const Vector& v, bool wanted) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(to),

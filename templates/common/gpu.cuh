@@ -114,6 +114,15 @@ RT_FN void store(void* to, const T& value) {
   *static_cast<T*>(to) = value;
 }
 
+/// Anything, if not `wanted`. For a Vector, `reach` is as for Shared::copy_async.
+template <typename T, int reach = 16>
+RT_FN T load_if(bool wanted, const void* from) {
+#if defined(__CUDA_ARCH__)
+  if constexpr (is_same<T, Vector>) return platform::load_vector<reach>(from, wanted);
+#endif
+  return wanted ? load<T>(from) : T{};
+}
+
 /// With no branch. A Vector is sure to be one store: left to itself, NVRTC may make four of one that was put together
 /// from parts, which can halve a kernel's speed.
 template <typename T>

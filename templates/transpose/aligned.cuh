@@ -123,7 +123,7 @@ struct AlignedTranspose {
       const auto strip = [&](u32 k) {
         return Layout::strip(first + k * threads + thread % min(threads, Layout::strips));
       };
-      write_results<Spec, Vector, batch * Layout::per_word>(
+      write_results<Spec, Vector, batch * Layout::per_word, 256>(
           [&](int i) {
             const auto at = strip(i / Layout::per_word);
             return Destination{tile.dst + (at.col + i % Layout::per_word) * params.dst_strides.col + at.row,

@@ -89,8 +89,13 @@ RT_FN TileIndex locate_tile_across(const TransposeParams& params, u64 tile) {
   return {static_cast<i64>(matrix.quotient), static_cast<i64>(matrix.remainder), static_cast<i64>(row.remainder)};
 }
 
-/// The ragged kernel writes destination rows in whole, aligned pieces of this size.
-constexpr int ragged_grain_bytes = 32;
+constexpr int sector_bytes = 32;
+
+/// The ragged kernel writes destination rows in whole, aligned pieces of this size. An add reads them too, and memory
+/// is slow to read a 128-byte line in two parts; so it takes whole lines, if the tile is tall enough for their halo.
+RT_FN constexpr int ragged_grain_bytes(int block_m, int block_n, int size, bool accumulate) {
+  return accumulate && block_m * size >= 512 && block_n * size >= 128 ? 128 : sector_bytes;
+}
 
 /// Shared memory for one tile of each GPU kernel.
 RT_FN constexpr int aligned_tile_bytes(int block_m, int block_n, int size) { return block_m * block_n * size; }
@@ -109,8 +114,8 @@ RT_FN constexpr int grouped_tree_offset(int block_m, int block_n, int size, bool
   return tma ? tma_tile_bytes(block_m, block_n, size) : elementwise_tile_bytes(block_m, block_n, size);
 }
 
-RT_FN constexpr int ragged_tile_bytes(int block_m, int block_n, int size) {
-  const int rows = block_m + ragged_grain_bytes / size;
+RT_FN constexpr int ragged_tile_bytes(int block_m, int block_n, int size, bool accumulate) {
+  const int rows = block_m + ragged_grain_bytes(block_m, block_n, size, accumulate) / size;
   return rows * (block_n * size + 16) + rows * size;
 }
 

@@ -29,7 +29,8 @@ struct RaggedTranspose {
   static constexpr u32 length = vector_length<T>;
   static constexpr u32 per_word = max(4 / size, 1U);
   static constexpr u32 words = length / per_word;
-  static constexpr u32 grain = ragged_grain_bytes / size;
+  static constexpr u32 grain_bytes = ragged_grain_bytes(Spec::block_m, Spec::block_n, size, Spec::accumulate);
+  static constexpr u32 grain = grain_bytes / size;
   static constexpr u32 halo = grain;  // Row r of the tile is row halo + r of the buffer.
   static constexpr u32 buffer_rows = halo + Spec::block_m;
   static constexpr u32 vectors_across = Spec::block_n / length;  // A shifted row takes one more.
@@ -46,7 +47,7 @@ struct RaggedTranspose {
 
   /// How many rows above the tile a column's run begins.
   RT_FN static u32 lead(const Params& params, const Tile& tile, u32 col) {
-    return (misalignment<ragged_grain_bytes>(tile.dst) + col * static_cast<u32>(params.dst_strides.col)) % grain;
+    return (misalignment<grain_bytes>(tile.dst) + col * static_cast<u32>(params.dst_strides.col)) % grain;
   }
 
   /// The first row of the buffer that any column needs. Leads differ by multiples of the stride's lowest set bit.
@@ -182,7 +183,7 @@ struct RaggedTranspose {
 #pragma unroll
           for (u32 k = 0; k < batch; ++k) results[k] = gather(down(first + k * teams), across(first + k * teams));
         };
-        write_results<Spec, Vector, batch>([&](int k) { return destination(first + k * teams); }, produce);
+        write_results<Spec, Vector, batch, 128>([&](int k) { return destination(first + k * teams); }, produce);
       }
     }
     if (tile.first_row == 0) write_edge<true>(params, tile, buffer);
@@ -221,7 +222,7 @@ struct RaggedTranspose {
   }
 
   RT_FN static void run(const Params& params) {
-    pipeline<Spec::num_stages, ragged_tile_bytes(Spec::block_m, Spec::block_n, sizeof(T))>(
+    pipeline<Spec::num_stages, ragged_tile_bytes(Spec::block_m, Spec::block_n, size, Spec::accumulate)>(
         params.tiles, [&](u64 index) { return Tile(params, locate_tile(params, index)); },
         [&](const Tile& tile, Shared buffer) { fetch(params, tile, buffer); },
         [&](const Tile& tile, Shared buffer, auto wait) { consume(params, tile, buffer, wait); });

@@ -36,13 +36,13 @@ struct Destination {
 
 /// Writes `count` results, each a Vector or one element, or adds them to what is there. `address(i)` gives the
 /// Destination of each, and `produce(results)` makes them. What is there is asked for first, so that it is on its way
-/// together with the source.
-template <typename Spec, typename Value, int count, typename Address, typename Produce>
+/// together with the source, and with that `reach`.
+template <typename Spec, typename Value, int count, int reach = 16, typename Address, typename Produce>
 RT_FN void write_results(const Address& address, const Produce& produce) {
   Value old[count] = {};
 #pragma unroll
   for (int i = 0; i < count; ++i) {
-    if (const Destination to = address(i); Spec::accumulate && to.inside) old[i] = load<Value>(to.pointer);
+    if (const Destination to = address(i); Spec::accumulate) old[i] = load_if<Value, reach>(to.inside, to.pointer);
   }
   Value results[count];
   produce(results);
