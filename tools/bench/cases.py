@@ -84,7 +84,7 @@ def rotate_quantize(m: int, n: int, target: float | None = None, lead: float | N
         f"rotate+quantize {m}x{n}",
         f"hadamard_quantize dtype=bf16 m={m} n={n} width=128 pre=f32,f16",
         lambda: (random("bf16", m, n), random("e4m3", m, n), random("f32", m, 1), random("f32", n), random("f16", n)),
-        lambda x, q, scales, s, r: rtkernels.hadamard_quantize(x, q, scales, width=128, pre=(s, r)),
+        lambda x, q, scales, s, r, **how: rtkernels.hadamard_quantize(x, q, scales, width=128, pre=(s, r), **how),
         {"eager": plain, COMPILED: plain, "cuda": _lazy("cuda_peer", "quantize")},
         target,
         ("cuda", lead) if lead else None,
@@ -101,7 +101,7 @@ def rotate_scale(m: int, n: int, target: float) -> Case:
         f"rotate+scale {m}x{n}",
         f"hadamard dtype=bf16 m={m} n={n} width=128 post=f16,f32",
         lambda: (random("bf16", m, n), random("bf16", m, n), random("f32", n), random("f16", n)),
-        lambda x, out, s, r: rtkernels.hadamard(x, out, width=128, post=(r, s)),
+        lambda x, out, s, r, **how: rtkernels.hadamard(x, out, width=128, post=(r, s), **how),
         {"eager": plain, COMPILED: plain, "cuda": _lazy("cuda_peer", "rotate")},
         target,
     )
@@ -143,7 +143,9 @@ def transpose_quantize(m: int, n: int) -> Case:
         f"transpose_quantize {m}x{n}",
         f"transpose_quantize dtype=bf16 m={m} n={n}",
         lambda: (random("bf16", m, n), random("e4m3", m, n), random("e4m3", n, m), torch.ones(1), torch.zeros(1)),
-        lambda src, q, q_t, inv_scale, amax: rtkernels.transpose_quantize(src, q, q_t, inv_scale=inv_scale, amax=amax),
+        lambda src, q, q_t, inv, amax, **how: rtkernels.transpose_quantize(
+            src, q, q_t, inv_scale=inv, amax=amax, **how
+        ),
         {COMPILED: plain},
         0.92,
         (COMPILED, 1),

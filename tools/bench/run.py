@@ -12,7 +12,6 @@ from typing import Any
 
 import render
 
-# Tuning comes last, because its winners replace the default configs.
 SECTIONS = (
     "transposes",
     "hadamard",
@@ -24,7 +23,7 @@ SECTIONS = (
     "all_reduce",
     "host",
     "cpu",
-    "tuning",
+    "sweep",
 )
 ON_CPU = ("copies", "python", "cold", "disk", "cpu")
 
@@ -37,7 +36,6 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     parser.add_argument("--load", type=Path, metavar="FILE", help="print the tables of saved results; measure nothing")
     parser.add_argument("--host-bench", metavar="PATH", default=shutil.which("rtk_host_bench"))
-    parser.add_argument("--tune-seconds", type=float, default=1, metavar="S", help="the search's budget for each row")
     options = parser.parse_args()
     options.only = options.only and options.only.replace("-", "_").split(",")
     if unknown := set(options.only or ()) - set(SECTIONS):
@@ -67,6 +65,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     import kernels
     import overheads
     import rtkernels
+    import sweep
     from harness import recorded
 
     backends = [backend for backend in rtkernels.report.info()["backends"] if backend["compiler"]]
@@ -91,7 +90,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         rows = results["sections"][name] = []
         failure = {"case": name}
         with recorded(failure, "section"):
-            rows.extend((getattr(kernels, name, None) or getattr(overheads, name))(options))
+            rows.extend((vars(kernels) | vars(overheads) | vars(sweep))[name](options))
         if "errors" in failure:
             rows.append(failure)
         results["seconds"][name] = round(time.monotonic() - start, 1)
