@@ -66,9 +66,10 @@ void Communicator::run(Call& call, const Launch& options) {
   if (context.id() != context_) op.refuse("the current context is not the one that the communicator was made in");
   const Path way = path(element_count(x) * size_of(x.dtype), payload_vectors(problem),
                         static_cast<Algorithm>(problem[collective_algorithm]));
-  const bool capturing = fabric_->begin(options.stream);
+  Fabric::Turn turn = fabric_->begin(options.stream);
   if (way == Path::nccl) {
-    run_through_nccl(call, problem, options, capturing);
+    turn.lock = {};
+    run_through_nccl(call, problem, options, turn.capturing);
   } else {
     extra_.two_shot = way == Path::two_shot;
     call.extra = &extra_;

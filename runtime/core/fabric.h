@@ -3,6 +3,7 @@
 
 #include <array>
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include "base/types.h"
@@ -40,9 +41,13 @@ class Fabric {
   virtual void fill(void* memory, u32 word, i64 bytes) = 0;
   virtual void wait_until_idle() = 0;
 
-  /// Around each launch. Work on `stream` is made to follow the previous launch, if that was on another. `begin`
-  /// returns whether the stream is being captured.
-  virtual bool begin(void* stream) = 0;
+  struct Turn {
+    bool capturing = false;
+    std::unique_lock<std::timed_mutex> lock;  // To be held over a launch, and over nothing that waits for a peer.
+  };
+
+  /// Around each launch. Work on `stream` is made to follow the previous launch, if that was on another.
+  virtual Turn begin(void* stream) = 0;
   virtual void end(void* stream) = 0;
 };
 

@@ -28,6 +28,24 @@ constexpr Template templates[] = {{"aligned", "transpose/aligned.cuh", "AlignedT
                                   {"cached", "transpose/cpu.h", "CpuTranspose"},
                                   {"streaming", "transpose/cpu.h", "CpuTranspose"}};
 
+/// The bytes in one of its columns and in one of its rows.
+struct Tile {
+  int down;
+  int across;
+  int threads;
+};
+
+/// For elements of 1, 2, 4 and 8 bytes, as measured on Hopper.
+std::array<Tile, 4> best_tiles(const TransposeVariant& variant, bool accumulate) {
+  const bool aligned = variant.path == Path::aligned;
+  if (variant.small)
+    return {aligned ? Tile{64, 128, 128} : Tile{128, 128, 256}, {128, 256, 128}, {128, 256, 128}, {128, 256, 128}};
+  if (accumulate && aligned) return {Tile{}, {128, 256, 256}, {256, 128, 256}, {256, 128, 256}};
+  if (accumulate) return {Tile{}, {512, 128, 512}, {512, 128, 512}, {512, 128, 512}};
+  if (aligned) return {Tile{128, 128, 128}, {256, 256, 128}, {512, 256, 128}, {256, 512, 128}};
+  return {Tile{128, 256, 256}, {256, 256, 256}, {256, 256, 256}, {256, 256, 128}};
+}
+
 u8 short_side(i64 bytes) {
   return bytes > line_bytes / 2 ? 0 : static_cast<u8>(std::bit_ceil(static_cast<u64>(bytes)));
 }
@@ -118,7 +136,6 @@ TransposeVariant classify_transpose(DType dtype, bool accumulate, const Transpos
 std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool accumulate, const Target& target) {
   const int size = size_of(variant.dtype);
   std::vector<Config> configs;
-  // A tile is given by the bytes in one of its columns and in one of its rows.
   const auto add = [&](int down, int across, int threads) {
     configs.push_back({down / size, across / size, std::max(threads / target.wave_size, 1), capped_stages});
   };
@@ -132,26 +149,11 @@ std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool a
       const int other = bytes * size / std::max(variant.short_m, variant.short_n);
       add(variant.short_m != 0 ? variant.short_m : other, variant.short_m != 0 ? other : variant.short_n, 128);
     }
-  } else if (variant.small) {
-    if (variant.tiny) configs = {{32, 32, 128 / target.wave_size, 1}};
-    if (size > 1) {
-      add(128, 256, 128);
-    } else {
-      add(variant.path == Path::ragged ? 128 : 64, 128, variant.path == Path::ragged ? 256 : 128);
-    }
-    add(128, 256, 256);
-  } else if (accumulate && variant.path == Path::ragged) {
-    add(512, 128, 512);
-    add(256, 128, 512);
-  } else if (accumulate) {
-    add(size == 2 ? 128 : 256, size == 2 ? 256 : 128, 256);
-    add(256, 256, 512);
-  } else if (variant.path == Path::aligned) {
-    add(size == 8 ? 256 : 128 * size, size == 8 ? 512 : std::min(128 * size, 256), 128);
-    add(128, 256, 256);
   } else {
-    add(size == 1 ? 128 : 256, 256, size == 8 ? 128 : 256);
-    add(128, 256, 128);
+    if (variant.tiny) configs.push_back({32, 32, 128 / target.wave_size, 1});
+    const Tile best = best_tiles(variant, accumulate)[ceil_log2(size)];
+    add(best.down, best.across, best.threads);
+    add(accumulate ? 256 : 128, size == 1 ? 256 : 128, accumulate ? 512 : 256);
   }
   if (can_use_tma(variant, accumulate, target)) configs.push_back(overlay({.tma = 1}, configs.front()));
   return configs;

@@ -335,6 +335,20 @@ TEST_P(CudaCollective, CallsOnTwoStreamsAreSerialised) {
   });
 }
 
+TEST_P(CudaCollective, RanksMayMakeTheirFirstCallsOnNewStreamsAtTheSameMoment) {
+  LocalRanks ranks = ranks_of(8, capacity, 1);
+  const std::deque<Array> inputs = arrays(8, DType::f32, 100);
+  for (int round = 0; round < 50; ++round) {
+    std::deque<Array> outputs = arrays(8, DType::f32, 100);
+    ranks.each([&](int rank) {
+      ranks.barrier();
+      for (int call = 0; call < 10; ++call)
+        all_reduce(ranks[rank], inputs[rank], outputs[rank], outputs[rank].launch());
+    });
+    for (Array& out : outputs) ASSERT_TRUE(out.download().bytes == sum_of(inputs)) << round;
+  }
+}
+
 TEST_P(CudaCollective, BuffersBeyondTwoGibibytesWork) {
   LocalRanks ranks = ranks_of(2, i64{1} << 30);
   ASSERT_GT(ranks[0].view().buffer_vectors * vector_bytes, u64{1} << 31);

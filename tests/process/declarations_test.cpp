@@ -100,6 +100,7 @@ TEST(Declarations, AgreeWithNvidiasHeader) {
   SAME_CALL(wait_for_device, cuCtxSynchronize);
   SAME_CALL(wait_for_event, cuStreamWaitEvent);
   SAME_CALL(context_id, cuCtxGetId);
+  SAME_CALL(stream_id, cuStreamGetId);
   SAME_CALL(current_context, cuCtxGetCurrent);
   SAME_CALL(enable_peer, cuCtxEnablePeerAccess);
   SAME_CALL(context_device, cuCtxGetDevice);

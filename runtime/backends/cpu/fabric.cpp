@@ -51,7 +51,7 @@ class CpuFabric final : public Fabric {
     std::fill_n(static_cast<u32*>(memory), bytes / sizeof(word), word);
   }
   void wait_until_idle() override {}
-  bool begin(void* /*stream*/) override { return false; }
+  Turn begin(void* /*stream*/) override { return {}; }
   void end(void* /*stream*/) override {}
 
  private:

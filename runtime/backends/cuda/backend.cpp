@@ -103,7 +103,12 @@ class CudaExecutor final : public Executor {
       driver_.allocate(&memory, bytes);
       return memory;
     };
-    return make_gpu_fabric(driver_, *this, {address_of(context), enable, allocate});
+    const auto stream_id = [this](void* stream) {
+      unsigned long long id = 0;
+      driver_.stream_id(stream, &id);
+      return id;
+    };
+    return make_gpu_fabric(driver_, *this, {address_of(context), enable, allocate, stream_id});
   }
 
  private:

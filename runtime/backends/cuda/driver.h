@@ -46,6 +46,7 @@ class CudaDriver final : public GpuDriver {
   int try_encode(const DescriptorFields& fields, void* descriptor) const;
 
   Entry<Handle, unsigned long long*> context_id{this, "cuCtxGetId"};
+  Entry<Handle, unsigned long long*> stream_id{this, "cuStreamGetId"};
   Entry<Handle*> current_context{this, "cuCtxGetCurrent"};
   Entry<Handle, unsigned> enable_peer{this, "cuCtxEnablePeerAccess"};
   Entry<int*> context_device{this, "cuCtxGetDevice"};

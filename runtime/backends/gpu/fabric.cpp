@@ -1,5 +1,7 @@
 #include "backends/gpu/fabric.h"
 
+#include <chrono>
+
 namespace rtk {
 namespace {
 
@@ -7,6 +9,12 @@ constexpr unsigned lazy_peer_access = 1;
 constexpr unsigned portable_and_mapped = 3;
 constexpr unsigned event_without_timing = 2;
 constexpr int capture_active = 1;
+
+/// When threads make the first launches on their streams at the same moment, NVIDIA's driver can queue one kernel
+/// behind another, and two ranks of one card would then wait for each other. So they take turns; but not for ever,
+/// since a launch blocks while its stream's queue is full.
+std::array<std::timed_mutex, max_devices> first_launches;
+constexpr std::chrono::milliseconds first_launch_patience{20};
 
 class GpuFabric final : public Fabric {
  public:
@@ -60,26 +68,27 @@ class GpuFabric final : public Fabric {
   void wait_until_idle() override { driver_.wait_for_device(); }
 
   /// The stream of the previous launch may be gone by now, so each launch leaves an event behind.
-  bool begin(void* stream) override {
+  Turn begin(void* stream) override {
     int status = 0;
     unsigned long long capture = 0;
     driver_.capture_info(stream, &status, &capture);
     capturing_ = status == capture_active;
+    stream_id_ = capturing_ ? address_of(stream) : access_.stream_id(stream);
     Latest& latest = latest_[capturing_ ? 1 : 0];
     if (!capturing_) capture = 0;
-    if (latest.recorded && latest.capture == capture &&
-        (latest.stream != stream || address_of(stream) == per_thread_stream)) {
-      driver_.wait_for_event(stream, latest.event.get(), 0);
-    }
     latest.recorded &= latest.capture == capture;
     latest.capture = capture;
-    return capturing_;
+    const bool same_stream =
+        latest.recorded && latest.stream_id == stream_id_ && address_of(stream) != per_thread_stream;
+    if (latest.recorded && !same_stream) driver_.wait_for_event(stream, latest.event.get(), 0);
+    if (capturing_ || same_stream) return {capturing_, {}};
+    return {false, {first_launches.at(executor_.device().index), first_launch_patience}};
   }
 
   void end(void* stream) override {
     Latest& latest = latest_[capturing_ ? 1 : 0];
     driver_.record_event(latest.event.get(), stream);
-    latest.stream = stream;
+    latest.stream_id = stream_id_;
     latest.recorded = true;
   }
 
@@ -88,7 +97,7 @@ class GpuFabric final : public Fabric {
 
   struct Latest {
     SharedMemory event;
-    void* stream = nullptr;
+    u64 stream_id = 0;
     u64 capture = 0;
     bool recorded = false;
   };
@@ -108,7 +117,8 @@ class GpuFabric final : public Fabric {
   Executor& executor_;
   PeerAccess access_;
   std::array<Latest, 2> latest_;  // Outside captures, and within one.
-  bool capturing_ = false;
+  bool capturing_ = false;        // These two are of the launch that has begun.
+  u64 stream_id_ = 0;
 };
 
 }  // namespace

@@ -13,6 +13,7 @@ struct PeerAccess {
   u64 context;
   std::function<void(u64 peer_context)> enable;
   std::function<void*(i64 bytes)> allocate;
+  std::function<u64(void* stream)> stream_id;  // Not during a capture. A handle may be used again; this should not.
 };
 
 std::unique_ptr<Fabric> make_gpu_fabric(const GpuDriver& driver, Executor& executor, PeerAccess access);

@@ -69,7 +69,7 @@ class HipExecutor final : public Executor {
       runtime_.allocate_with_flags(&memory, bytes, HipRuntime::memory_uncached);
       return memory;
     };
-    return make_gpu_fabric(runtime_, *this, {static_cast<u64>(index_), enable, allocate});
+    return make_gpu_fabric(runtime_, *this, {static_cast<u64>(index_), enable, allocate, address_of});
   }
 
  private:
