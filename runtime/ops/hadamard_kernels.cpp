@@ -228,9 +228,11 @@ void plan_hadamard(const Kernel& kernel, const Target& target, int max_sms, devi
   const int per_multiprocessor = kernel.function.blocks_per_multiprocessor * geometry.threads / plan.block.threads;
   const i64 resident =
       std::max<i64>(resident_blocks(per_multiprocessor, target, max_sms) / geometry.cluster, 1) * per_block;
-  const i64 rounds = ceil_div(params.m, std::max<i64>(resident / spans, 1));
-  const i64 most = geometry.team == Team::looped ? 1 : ceil_div(rounds, ceil_div(rounds, kernel.config.block_m));
-  params.walkers = ceil_div(params.m, most);
+  const i64 at_once = std::max<i64>(resident / spans, 1);
+  const i64 rounds = ceil_div(params.m, at_once);
+  const i64 most = geometry.team == Team::looped ? 1 : kernel.config.block_m;
+  params.walkers =
+      rounds <= most ? std::min(params.m, at_once) : ceil_div(params.m, ceil_div(rounds, ceil_div(rounds, most)));
   params.trips = ceil_div(params.m, params.walkers);
   params.full_walkers = params.m - (params.trips - 1) * params.walkers;
   params.x_step = params.trips > 1 ? params.walkers * params.x_stride : 0;

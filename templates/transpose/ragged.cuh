@@ -222,9 +222,13 @@ struct RaggedTranspose {
   }
 
   RT_FN static void run(const Params& params) {
+    // The tiles at the source's end are slow, so the last column of tiles goes first.
+    const auto locate = [&](u64 index) {
+      const u64 column = params.tiles_down.value;
+      return Tile(params, locate_tile(params, index - column + (index < column ? params.tiles : 0)));
+    };
     pipeline<Spec::num_stages, ragged_tile_bytes(Spec::block_m, Spec::block_n, size, Spec::accumulate)>(
-        params.tiles, [&](u64 index) { return Tile(params, locate_tile(params, index)); },
-        [&](const Tile& tile, Shared buffer) { fetch(params, tile, buffer); },
+        params.tiles, locate, [&](const Tile& tile, Shared buffer) { fetch(params, tile, buffer); },
         [&](const Tile& tile, Shared buffer, auto wait) { consume(params, tile, buffer, wait); });
   }
 };

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "api/boundary.h"
+#include "backends/cuda/compiler.h"
 #include "backends/hip/compiler.h"
 #include "base/parallel.h"
 #include "engine/coverage.h"
@@ -90,13 +91,24 @@ TEST(Nvrtc, EmitsTheSameMachineCodeEveryTime) {
   EXPECT_TRUE(fails_with([] { compile_for("sm_ninety"); }, {"invalid_argument", "sm_90a"}));
 }
 
-TEST(Nvrtc, StoresWholeVectorsInTheRaggedKernels) {
-  for (const std::string op : {"transpose_copy", "transpose_add", "copy"}) {
+TEST(Nvrtc, StoresWholeVectors) {
+  for (const std::string problem :
+       {"transpose_copy dtype=bf16 m=8191 n=8193", "transpose_add dtype=bf16 m=8191 n=8193",
+        "copy dtype=bf16 m=8191 n=8193", "transpose_copy dtype=bf16 m=8192 n=8192 num_warps=8 num_stages=1"}) {
     std::string about;
-    NEED("nvrtc", about = rt::report::explain(rt::Problem::parse(op + " dtype=bf16 m=8191 n=8193"), "sm_90a"));
-    EXPECT_NE(about.find("st.global.v4.u32"), std::string::npos) << op;
-    EXPECT_EQ(about.find("st.global.u32"), std::string::npos) << op;
-    EXPECT_EQ(about.find("st.global.b32"), std::string::npos) << op;
+    NEED("nvrtc", about = rt::report::explain(rt::Problem::parse(problem), "sm_90a"));
+    EXPECT_NE(about.find("st.global.v4.u32"), std::string::npos) << problem;
+    EXPECT_EQ(about.find("st.global.u32"), std::string::npos) << problem;
+    EXPECT_EQ(about.find("st.global.b32"), std::string::npos) << problem;
+  }
+}
+
+TEST(Geometry, ARowThatFitsInABlockIsReadOnceOnACardWithNoClusters) {
+  const Target target = cuda_target("sm_80");
+  for (const char* const sizes : {"m=1", "m=100", "m=8192", "m=8192 block_n=256"}) {
+    const Problem problem = parse(cat("hadamard_quantize dtype=bf16 width=128 n=17408 ", sizes)).closed();
+    const Instance instance = instantiate({problem.op, problem.op->classify(problem, target), problem.config}, target);
+    EXPECT_PRED2(has, instance.name, "_block_");
   }
 }
 
