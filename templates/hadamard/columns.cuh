@@ -130,6 +130,7 @@ class Factors {
 #pragma unroll
       for (int j = i; j < i + Turn::length; ++j) factors_[j] *= inside ? scale : 0;
     }
+    wave_barrier();  // An earlier walk's last row may have gone through the scratch.
 #pragma unroll
     for (int i = 0; i < Spec::elements; i += Turn::length)
       staging.in_memory_order(i * Spec::lanes).store(narrow_to_vector<f32>(factors_ + i));

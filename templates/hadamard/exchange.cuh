@@ -20,14 +20,16 @@ RT_FN void finish_across_segments(f32 (&v)[elements], Shared buffer, const Emit&
   constexpr int lanes = Layout::columns / elements;
   constexpr int words = min(piece, 4);
   // A run is up to two Vectors, so every other 128 bytes has its pairs of Vectors swapped.
-  const auto place = [&](u32 column) { return buffer + (column ^ column / 32 % 2 * 4) * sizeof(f32); };
+  const auto swizzle = [](u32 column) { return column / 32 % 2 * 4; };
+  const auto place = [&](u32 column) { return buffer + (column ^ swizzle(column)) * sizeof(f32); };
 
   const u32 mine =
       thread_index() / lanes * Layout::columns + Layout::template lane_column<Side::out>(thread_index() % lanes);
 #pragma unroll
   for (int i = 0; i < elements; i += 4) {
-    (place(mine + i % run) + Layout::template run_column<Side::out>(i / run) * sizeof(f32))
-        .store(narrow_to_vector<f32>(v + i));
+    // The swizzle is linear, so the run's own column adds a constant to the lane's place and flips a constant bit.
+    const u32 column = Layout::template run_column<Side::out>(i / run);
+    (place((mine + i % run) ^ swizzle(column)) + column * sizeof(f32)).store(narrow_to_vector<f32>(v + i));
   }
   block_barrier();
 #pragma unroll

@@ -41,6 +41,7 @@ TEST_P(Numbers, EveryWidthEqualsTheReference) {
     if (ceil_log2(width) % 2 == 1) texts.push_back(cat("hadamard_quantize dtype=f16 pre=f32", sizes));
     if (ceil_log2(width) % 3 == 0)
       texts.push_back(cat("hadamard dtype=f32 pre=bf16,bf16", sizes, width > 64 ? " layout=unaligned" : ""));
+    if (width > 1024 && target().is_gpu()) texts.push_back(cat("hadamard dtype=f32", sizes));
   }
   for (const i64 group : {32, 256, 2048, 8192, 65536}) {
     for (const i64 width : {16, 4096})
@@ -48,6 +49,32 @@ TEST_P(Numbers, EveryWidthEqualsTheReference) {
           cat("hadamard_quantize dtype=bf16 m=2 n=", 2 * std::max(group, width), " width=", width, " group=", group));
   }
   expect_all_match(texts);
+}
+
+/// Types, width and config together decide which columns a lane has, and no list of samples has every combination.
+TEST_P(Numbers, RandomTypesWidthsAndConfigs) {
+  if (!target().is_gpu()) GTEST_SKIP() << "the CPU has one arrangement";
+  Random random(target().wave_size);
+  const auto type = [&] { return std::array{DType::f16, DType::bf16, DType::f32}.at(random.between(0, 2)); };
+  const auto power = [&](int least, int most) { return i64{1} << random.between(least, most); };
+  std::vector<std::string> texts(is_emulated() ? 10 : 300);
+  for (std::string& text : texts) {
+    const i64 width = power(0, 14), group = random.one_in(2) ? 0 : power(5, 13);
+    const i64 step = std::max(width, group);
+    text = random.one_in(2) ? cat("hadamard_quantize group=", group) : cat("hadamard out=", type(), " post=", type());
+    text += cat(" dtype=", type(), " width=", width, " m=", random.between(1, 9));
+    text += cat(" n=", step * random.between(1, std::max<i64>(16384 / step, 1)));
+    if (random.one_in(2)) text += cat(" pre=", type());
+    if (random.one_in(3)) continue;
+    text += cat(" block_m=", power(0, 3), " block_n=", power(8, 11), " num_warps=", power(0, 3));
+    text += cat(" num_stages=", random.between(1, 4), " num_ctas=", power(0, 3));
+  }
+  expect_all_match(texts);
+}
+
+TEST_P(Numbers, OneBlockMayTakeSeveralWideTransformsInTurn) {
+  const Problem problem = parse("hadamard_quantize dtype=bf16 m=5 n=16384 width=4096 pre=f32,f16 group=128").closed();
+  EXPECT_TRUE(matches(Placement(problem), {.max_sms = 1}));
 }
 
 TEST_P(Numbers, RowsThatEndInAPartOfAWaveOrOutgrowTheChip) {
