@@ -47,6 +47,11 @@ class RewrittenMaps {
                            step_++);
   }
 
+  /// Before a barrier, after which threads may write over a tile that was being stored.
+  RT_FN static void make_room() {
+    if (thread_index() == 0) tma::wait_for_store_reads<0>();
+  }
+
   /// Between threads writing the tile and the engine doing so.
   RT_FN static void fence() { tma::fence_shared_for_copies(); }
 
@@ -104,6 +109,7 @@ struct GroupedTranspose {
       const TileIndex at{0, static_cast<i64>(next % down), static_cast<i64>(next / down)};
       const typename Turn::Tile tile(matrix, at);
       if (!aligned) {
+        if constexpr (Spec::tma) Maps::make_room();
         ElementwiseTranspose<Spec>::move(matrix, tile);
         if constexpr (Spec::tma) Maps::fence();
       } else if constexpr (Spec::tma) {

@@ -5,7 +5,8 @@
 //           element.
 // Writing:  a sector that two blocks each write a part of costs memory a read as well. So a tile does not own rows
 //           [0, block_m) of each column, but the run of that length which starts at the last sector boundary of that
-//           column's destination row. It fetches a halo of the rows above it to have them.
+//           column's destination row (for a tall add, the last line boundary). It fetches a halo of the rows above
+//           it to have them.
 // Turning:  a thread gathers a destination Vector element by element. Columns `grain` apart have the same alignment, so
 //           it works out its shared-memory addresses once, and then only adds constants to them.
 // Banks:    rows are skewed so that eight lanes going down meet eight different Vectors' banks. The other lanes of a

@@ -169,6 +169,12 @@ TEST_F(Tma, AGraphFollowsChangesToTheTableOfAGroupedTranspose) {
   }
 }
 
+TEST_F(Tma, OneBlockMayTakeAlignedAndUnalignedMatricesInTurn) {
+  const Problem problem =
+      parse("grouped_transpose dtype=bf16 count=400 m=128 n=128 workspace=true uneven=true tma=true").closed();
+  EXPECT_TRUE(matches(Placement(problem), {.max_sms = 2}));
+}
+
 /// Each field is usually fine, and otherwise at or just beyond a limit.
 DescriptorFields random_fields(Random& random) {
   const auto pick = [&](u64 usual, std::initializer_list<u64> edges) {
