@@ -184,7 +184,7 @@ Instance instantiate_hadamard(std::string_view op, const HadamardVariant& varian
   const bool sized_by_row = geometry.team == Team::block;
   instance.config = {geometry.team != Team::looped ? config.block_m : 0, geometry.elements * target.wave_size,
                      sized_by_row ? 0 : geometry.threads / target.wave_size, geometry.buffers + 1,
-                     by_row(options) && sized_by_row && target.has_clusters ? geometry.cluster : 0};
+                     by_row(options) && geometry.team != Team::lanes && target.has_clusters ? geometry.cluster : 0};
   constexpr std::string_view teams[] = {"_lanes", "_block", "_looped"};
   Config compiled_in = instance.config;
   compiled_in.block_m = 0;

@@ -145,7 +145,7 @@ class Transpose final : public Op {
     const Path path = kernel.variant.as<TransposeVariant>().path;
     if (path == Path::strided) {
       batches = ceil_div(batches, reshape_tile(kernel.config, params));
-    } else if (path == Path::ragged) {
+    } else if (path == Path::ragged && !is_elementwise(kernel.config, target)) {
       params.src_span = span_bytes(call.tensors[0]) / size;
       // A column's runs begin up to a grain early, so the last tile may lie wholly below the matrix.
       const u64 starts = address_of(params.dst) | (matrices.dst.batch | matrices.dst.col) * size;

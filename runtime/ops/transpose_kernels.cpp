@@ -70,11 +70,6 @@ Config fit_strided(Config config, int size, const Target& target) {
   return config;
 }
 
-/// With one stage, so small a tile needs no asynchronous copies.
-bool fits_in_registers(const Config& config, const Target& target) {
-  return config.num_stages == 1 && config.block_m * config.block_n <= 16 * config.num_warps * target.wave_size;
-}
-
 /// TMA adds the 16-bit types with the reference's bits.
 bool can_use_tma(const TransposeVariant& variant, bool accumulate, const Target& target) {
   return target.has_bulk_copy && variant.path == Path::aligned && variant.short_m == 0 && variant.short_n == 0 &&
@@ -172,7 +167,7 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
 
   Template source = templates[static_cast<int>(path)];
   if (tma) source = {"tma", "transpose/tma.cuh", "TmaTranspose"};
-  if (path == Path::ragged && fits_in_registers(config, target))
+  if (path == Path::ragged && is_elementwise(config, target))
     source = {"elementwise", "transpose/elementwise.cuh", "ElementwiseTranspose"};
   const std::string type = accumulate ? cat(variant.dtype) : cat('b', 8 * size);
   Instance instance{config, cat(op, '_', type, '_', source.name, name_suffix(config)), {}};

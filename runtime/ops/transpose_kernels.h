@@ -28,6 +28,11 @@ std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool a
 Instance instantiate_transpose(std::string_view op, const TransposeVariant& variant, bool accumulate, Config config,
                                const Target& target);
 
+/// On the ragged path, so small a tile with one stage needs no asynchronous copies, and goes by single elements.
+inline bool is_elementwise(const Config& config, const Target& target) {
+  return config.num_stages == 1 && config.block_m * config.block_n <= 16 * config.num_warps * target.wave_size;
+}
+
 /// The buffer that the CPU turns a tile into, and the most that it may take of the stack.
 inline int cpu_tile_buffer_bytes(const Config& config, int size) {
   return (config.block_m * size + 64) * config.block_n;

@@ -10,6 +10,7 @@
 #include "engine/coverage.h"
 #include "engine/warm_up.h"
 #include "support/child.h"
+#include "support/random_calls.h"
 #include "support/rig.h"
 
 namespace test {
@@ -109,6 +110,23 @@ TEST(Geometry, ARowThatFitsInABlockIsReadOnceOnACardWithNoClusters) {
     const Problem problem = parse(cat("hadamard_quantize dtype=bf16 width=128 n=17408 ", sizes)).closed();
     const Instance instance = instantiate({problem.op, problem.op->classify(problem, target), problem.config}, target);
     EXPECT_PRED2(has, instance.name, "_block_");
+  }
+}
+
+TEST(Geometry, TheConfigThatAKernelReportsGivesThatKernelAgain) {
+  Random random(1);
+  for (const Target& target : {cuda_target("sm_80"), cuda_target("sm_90a"), hip_target("gfx942")}) {
+    for (const Op* op : builtin_ops()) {
+      for (const std::string& sample : op->samples()) {
+        for (const Problem& problem : witnesses(open_sample(*op, sample), target)) {
+          const auto up_to = [&](int exponent) { return 1 << random.between(0, exponent); };
+          const Config config{up_to(6), up_to(9), up_to(5), up_to(2), up_to(3)};
+          const Variant variant = op->classify(problem, target);
+          const Instance first = instantiate({op, variant, config}, target);
+          ASSERT_EQ(instantiate({op, variant, first.config}, target).source, first.source) << to_text(config);
+        }
+      }
+    }
   }
 }
 
