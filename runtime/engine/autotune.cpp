@@ -22,6 +22,13 @@ constexpr std::size_t finalists = 3;
 constexpr double least_gain = 0.01;
 constexpr i64 checked_elements = 1 << 20;
 
+/// Twice the median distance from the median.
+double spread(std::vector<double> times) {
+  const double middle = median(times);
+  for (double& time : times) time = std::abs(time - middle);
+  return 2 * median(times);
+}
+
 /// A problem of the same variant, small enough for the reference. Sizes keep their low bits, and so their edges.
 Problem shrink(Problem problem, const Target& target) {
   const Op& op = *problem.op;
@@ -80,10 +87,8 @@ class Search {
         times[at].push_back(median(timer_.time(*results_[at].kernel, quick_repeats)));
     }
     const auto best = std::ranges::min_element(times, {}, median) - times.begin();
-    const double default_us = median(times[0]);
-    const double noise = std::max(spread(times[0]) + spread(times[best]), least_gain * default_us);
-    const auto winner = default_us - median(times[best]) > noise ? best : 0;
-    return {results_[winner].kernel->config, winner == 0, default_us, median(times[winner]),
+    const auto winner = is_clearly_faster(times[best], times[0]) ? best : 0;
+    return {results_[winner].kernel->config, winner == 0, median(times[0]), median(times[winner]),
             static_cast<int>(results_.size())};
   }
 
@@ -93,13 +98,6 @@ class Search {
     double us;
     bool expanded = false;
   };
-
-  /// Twice the median distance from the median.
-  static double spread(std::vector<double> times) {
-    const double middle = median(times);
-    for (double& time : times) time = std::abs(time - middle);
-    return 2 * median(times);
-  }
 
   template <typename InTime>
   void try_all(const std::vector<Config>& configs, const InTime& in_time) {
@@ -151,6 +149,10 @@ class Search {
 };
 
 }  // namespace
+
+bool is_clearly_faster(const std::vector<double>& times, const std::vector<double>& than) {
+  return median(than) - median(times) > std::max(spread(than) + spread(times), least_gain * median(than));
+}
 
 TuneOutcome autotune(Engine& engine, const Problem& problem, Device device, double seconds) {
   Engine::require(Gate::Pass(engine.gate()), "tune");

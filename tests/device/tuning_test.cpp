@@ -25,6 +25,13 @@ TuningRecord record_of(const std::string& text, const std::string& config, const
   return {cat(problem), problem, problem.op->revision, target.model, target.arch, config, parse_config(config)};
 }
 
+TEST(Tuner, KeepsTheDefaultUnlessItIsBeatenByMoreThanTheNoise) {
+  EXPECT_TRUE(is_clearly_faster({97, 97, 97.2, 96.8, 150}, {100, 100.2, 99.8, 100, 100}));
+  EXPECT_FALSE(is_clearly_faster({97, 93, 101, 95, 99}, {100, 100, 100, 100, 100}));
+  EXPECT_FALSE(is_clearly_faster({97, 97, 97, 97, 97}, {100, 96, 104, 98, 102}));
+  EXPECT_FALSE(is_clearly_faster({99.5, 99.5, 99.5}, {100, 100, 100}));
+}
+
 TEST(TuningKey, ChangesWithEveryOptionOfEveryOp) {
   for (const Op* op : builtin_ops()) {
     const std::vector records{record_of(cat(op->name, ' ', op->samples().front()), "", {})};

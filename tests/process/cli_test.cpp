@@ -1,4 +1,7 @@
 // rtk's commands, their JSON and their exit statuses.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <nlohmann/json.hpp>
 
 #include "support/child.h"
@@ -49,6 +52,17 @@ TEST_F(Cli, RunCompilesOnceChecksAndTimes) {
     EXPECT_TRUE(run.at("us") > 0 && run.at("fraction_of_copy") > 0) << run;
   }
   EXPECT_EQ(json_of({"run", "transpose_copy dtype=bf16 m=0 n=128"}).at("ok"), true);
+}
+
+TEST_F(Cli, WarmDrawsABarOnATerminalAndWipesItInTheEnd) {
+  const int screen = posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK);
+  if (screen < 0 || unlockpt(screen) != 0) GTEST_SKIP() << "there are no pseudo-terminals";
+  write(manifest, "transpose_copy dtype=u8");
+  EXPECT_EQ(Rtk({"warm", manifest, "--device", "cpu"}, {}, ptsname(screen)).wait().status, 0);
+  std::string drawn(4096, '\0');
+  drawn.resize(std::max<ssize_t>(read(screen, drawn.data(), drawn.size()), 0));
+  close(screen);
+  EXPECT_TRUE(has(drawn, "[####") && has(drawn, "] 1/") && drawn.ends_with("\r\033[K")) << drawn;
 }
 
 TEST_F(Cli, WarmFillsTheCacheThatCacheLooksAfter) {

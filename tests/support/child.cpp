@@ -22,7 +22,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
 
 }  // namespace
 
-Rtk::Rtk(std::vector<std::string> arguments, Environment changes) {
+Rtk::Rtk(std::vector<std::string> arguments, Environment changes, const char* terminal) {
   const rtk::Settings now = rtk::settings();
   changes.insert({{"RTK_CACHE_DIR", now.cache_dir},
                   {"RTK_TUNING_FILE", now.tuning_file},
@@ -43,6 +43,7 @@ Rtk::Rtk(std::vector<std::string> arguments, Environment changes) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, (output_ / "out").c_str(), O_WRONLY | O_CREAT, 0600);
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, (output_ / "err").c_str(), O_WRONLY | O_CREAT, 0600);
+  if (terminal != nullptr) posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, terminal, O_WRONLY | O_NOCTTY, 0);
   const int cause = posix_spawn(&id_, arguments[0].c_str(), &actions, nullptr, pointers_to(arguments).data(),
                                 pointers_to(variables).data());
   posix_spawn_file_actions_destroy(&actions);

@@ -26,9 +26,10 @@ struct Outcome {
 };
 
 /// Unless `changes` says otherwise, it has this process's cache, tuning file and bundle, and so never the user's.
+/// With a `terminal`, its standard error goes there.
 class Rtk {
  public:
-  explicit Rtk(std::vector<std::string> arguments, Environment changes = {});
+  explicit Rtk(std::vector<std::string> arguments, Environment changes = {}, const char* terminal = nullptr);
 
   Outcome wait() const;
 
