@@ -98,7 +98,7 @@ struct Geometry {
     thread_bytes += scratch * float_bytes;
   }
 
-  bool keeps_factors() const { return buffers > 0 && threads <= roomy_threads; }
+  bool keeps_factors() const { return buffers > 0 && threads * std::max(elements, usual_elements) <= roomy_columns; }
 };
 
 void plan_on_cpu(const HadamardOptions& options, const Config& config, device::HadamardParams& params, Plan& plan) {
@@ -147,10 +147,12 @@ std::vector<Config> hadamard_candidates(const HadamardVariant& variant, const Ta
   if (team == Team::looped) return {config(1, elements, 512, 1)};
   if (team == Team::block) {
     const int cluster = target.has_clusters ? std::max(variant.longest / roomy_columns, 1) : 1;
-    // Short walks let the card even out its multiprocessors. They pay while several blocks fit on one.
-    const int rows = options.quantize || has_vectors(options) || width > 8192 ? 1024 : width / 2048;
-    // With more than one row ahead, memory serves the multiprocessors unevenly, and a quantiser cannot catch up.
-    const Config walking = config(std::max(rows, 1), elements, 128, options.quantize && cluster == 1 ? 2 : 3, cluster);
+    // Short walks let the card even out its multiprocessors, where there are no factors to read at the start of each.
+    const int rows = options.quantize || has_vectors(options) ? 1024 : std::clamp(width / 2048, 1, 8);
+    // With more than one row ahead, memory serves the multiprocessors unevenly, and a quantiser cannot catch up. A wide
+    // rotation would lose its second block.
+    const int stages = (options.quantize && cluster == 1) || width > 8192 ? 2 : 3;
+    const Config walking = config(rows, elements, 128, stages, cluster);
     // With no factors to keep and little to compute, a block for each row keeps memory busiest.
     const Config plain = config(1, most_elements, 128, 1, cluster);
     return has_vectors(options) || width > 1 ? std::vector{walking, plain} : std::vector{plain, walking};

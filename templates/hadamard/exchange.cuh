@@ -11,9 +11,9 @@
 namespace rt::device {
 
 /// For a block that holds one transform, whose results go straight to memory. Each thread takes the same few columns
-/// of every segment, and calls `emit(column, values)` with `piece` results at a time.
-template <typename Layout, int width, int elements, typename Emit>
-RT_FN void finish_across_segments(f32 (&v)[elements], Shared buffer, const Emit& emit) {
+/// of every segment, and ends with those of one segment after another in `v`.
+template <typename Layout, int width, int elements>
+RT_FN void finish_across_segments(f32 (&v)[elements], Shared buffer) {
   constexpr int segments = width / Layout::columns;
   constexpr int piece = elements / segments;
   constexpr int run = elements / Layout::runs;
@@ -41,8 +41,6 @@ RT_FN void finish_across_segments(f32 (&v)[elements], Shared buffer, const Emit&
   }
   block_barrier();
   butterflies<piece, elements>(v);
-#pragma unroll
-  for (int segment = 0; segment < segments; ++segment) emit(segment * Layout::columns, v + segment * piece);
 }
 
 /// For everything else: the results come back to the registers that they left. A segment is a wave's, and all are in

@@ -91,16 +91,20 @@ class Hadamard {
   /// The last strides, the factors and the stores of a wide rotation, whose patch is one transform.
   RT_FN static void finish_in_columns(const Params& params, const Output& output, Values& values) {
     constexpr int piece = Spec::elements * Layout::columns / Spec::width;
-    const u32 first = thread_index() * piece;
+    const u32 first = thread_index_here() * piece;
     Out* const to = output.to - output.columns.first + first;
-    finish_across_segments<Layout, Spec::width>(values, Shared{scratch_offset}, [&](int column, f32* results) {
-      f32 factors[piece];
-      read_product<typename Spec::Post0, typename Spec::Post1, piece>(params.post, output.patch, first + column,
-                                                                      factors);
+    finish_across_segments<Layout, Spec::width>(values, Shared{scratch_offset});
+    // All the factors before any store, since a load cannot overtake one.
 #pragma unroll
-      for (int i = 0; i < piece && !is_same<typename Spec::Post0, None>; ++i) results[i] *= factors[i];
-      store_run<piece>(to + column, results);
-    });
+    for (int at = 0; at < Spec::elements && !is_same<typename Spec::Post0, None>; at += piece) {
+      f32 factors[piece];
+      read_product<typename Spec::Post0, typename Spec::Post1, piece>(params.post, output.patch,
+                                                                      first + at / piece * Layout::columns, factors);
+#pragma unroll
+      for (int i = 0; i < piece; ++i) values[at + i] *= factors[i];
+    }
+#pragma unroll
+    for (int at = 0; at < Spec::elements; at += piece) store_run<piece>(to + at / piece * Layout::columns, values + at);
   }
 
   /// The largest magnitude among those runs of a lane that differ from run `first` only in `run_bits`.
