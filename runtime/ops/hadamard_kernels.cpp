@@ -148,7 +148,8 @@ std::vector<Config> hadamard_candidates(const HadamardVariant& variant, const Ta
   if (team == Team::block) {
     const int cluster = target.has_clusters ? std::max(variant.longest / roomy_columns, 1) : 1;
     // Short walks let the card even out its multiprocessors, where there are no factors to read at the start of each.
-    const int rows = options.quantize || has_vectors(options) ? 1024 : std::clamp(width / 2048, 1, 8);
+    const int rows =
+        options.quantize || has_vectors(options) ? 1024 : std::clamp(width / 2048, 1, width > 16384 ? 8 : 4);
     // With more than one row ahead, memory serves the multiprocessors unevenly, and a quantiser cannot catch up. A wide
     // rotation would lose its second block.
     const int stages = (options.quantize && cluster == 1) || width > 8192 ? 2 : 3;
