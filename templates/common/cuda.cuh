@@ -3,15 +3,20 @@
 
 #include "common/base.h"
 
-#define RT_KERNEL(name, ...)                                         \
-  extern "C" __global__ void __launch_bounds__(__VA_ARGS__::threads) \
-      name(const __grid_constant__ __VA_ARGS__::Params params) {     \
-    ::rt::device::run_kernel<__VA_ARGS__>(params);                   \
+#define RT_KERNEL(name, ...)                                                                                  \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__::threads, ::rt::device::least_blocks<__VA_ARGS__>) \
+      name(const __grid_constant__ __VA_ARGS__::Params params) {                                              \
+    ::rt::device::run_kernel<__VA_ARGS__>(params);                                                            \
   }
 
 namespace rt::device {
 
 constexpr int wave_size = 32;
+
+/// From sm_100 on, the assembler spills a few registers if that fits one more block on a multiprocessor. A kernel that
+/// declares `many_registers` asks for one block, which stops that. 0 asks for nothing.
+template <typename Kernel>
+constexpr int least_blocks = __CUDA_ARCH__ >= 1000 && requires { requires Kernel::many_registers; } ? 1 : 0;
 
 RT_FN u32 thread_index() { return threadIdx.x; }
 RT_FN u32 block_threads() { return blockDim.x; }

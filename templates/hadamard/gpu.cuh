@@ -20,6 +20,7 @@ class Hadamard {
  public:
   using Params = HadamardParams;
   static constexpr u32 threads = Spec::most_threads;
+  static constexpr bool many_registers = Spec::run == 1;  // Every element has an address and a bound of its own.
 
   RT_FN static void run(const Params& params) {
     GroupMaxima maxima;
