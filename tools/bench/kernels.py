@@ -15,6 +15,7 @@ from harness import Kernel, Row, recorded, rotation, time_us
 
 CASES = {"transposes": cases.transposes, "hadamard": cases.rotations}
 PEER_MARGIN = 0.98
+COPY_TARGET = 0.93
 
 
 def _peer(case: Case, name: str) -> Kernel:
@@ -25,7 +26,7 @@ def _peer(case: Case, name: str) -> Kernel:
     return torch.compile(case.peers[name], dynamic=False, fullgraph=True, options={"autotune_local_cache": False})
 
 
-def _listed(section: str, device: str) -> list[Case]:
+def listed(section: str, device: str) -> list[Case]:
     with torch.device(device):
         return CASES[section]()
 
@@ -33,7 +34,7 @@ def _listed(section: str, device: str) -> list[Case]:
 def _compile_peers(section: str, index: int, device: str) -> None:
     if device != "cpu":
         torch.cuda.set_device(device)
-    case = _listed(section, device)[index]
+    case = listed(section, device)[index]
     with torch.device(device):
         tensors = case.tensors()
     for name in case.peers.keys() - {"eager"}:
@@ -43,7 +44,7 @@ def _compile_peers(section: str, index: int, device: str) -> None:
 
 def fill_caches(sections: list[str], device: str) -> None:
     """Compiles every peer in worker processes, and ours meanwhile. The workers are gone before anything is timed."""
-    jobs = [(name, *job) for name in reversed(CASES) if name in sections for job in enumerate(_listed(name, device))]
+    jobs = [(name, *job) for name in reversed(CASES) if name in sections for job in enumerate(listed(name, device))]
     if not jobs:
         return
     workers = min(len(os.sched_getaffinity(0)) - 1, 14) or 1
@@ -92,11 +93,11 @@ def _measure(case: Case, device: str) -> Row:
 
 
 def transposes(options: Namespace) -> Iterator[Row]:
-    return (_measure(case, options.device) for case in _listed("transposes", options.device))
+    return (_measure(case, options.device) for case in listed("transposes", options.device))
 
 
 def hadamard(options: Namespace) -> Iterator[Row]:
-    return (_measure(case, options.device) for case in _listed("hadamard", options.device))
+    return (_measure(case, options.device) for case in listed("hadamard", options.device))
 
 
 def cpu(options: Namespace) -> Iterator[Row]:
@@ -123,23 +124,26 @@ def _grouped_against_loop(device: str, count: int = 64, side: int = 256) -> Row:
 
 
 def copies(options: Namespace) -> Iterator[Row]:
-    for problem in (
+    with_target = (
         "copy dtype=bf16 m=8192 n=8192",
         "reduce_into dtype=bf16 m=8192 n=4096 op=add",
         "reduce_into dtype=f32 m=4096 n=4096 op=max",
         "grouped_transpose dtype=bf16 count=16 m=2048 n=2048",
+    )
+    others = (
         "copy dtype=u8 batch=64 m=1024 n=1001 layout=unaligned",
         "copy dtype=bf16 m=8192 n=8192 tma=true",
         "reduce_into dtype=bf16 m=8192 n=4096 op=add tma=true",
         "grouped_transpose dtype=bf16 count=16 m=2048 n=2048 workspace=true tma=true",
         "transpose_copy dtype=bf16 m=8192 n=8192 tma=true",
         "transpose_add dtype=bf16 m=8192 n=8192 tma=true",
-    ):
+    )
+    for problem in with_target + others:
         row: Row = {"case": problem}
         with recorded(row, "bench"):
             row |= _own_timing(problem, options.device)
-            if "tma=" not in problem and "layout=" not in problem:
-                row |= {"target": 0.93, "met": row["fraction_of_copy"] >= 0.93}
+            if problem in with_target:
+                row |= {"target": COPY_TARGET, "met": row["fraction_of_copy"] >= COPY_TARGET}
         yield row
     row = {"case": "grouped_transpose dtype=bf16 count=64 m=256 n=256", "target": "3x loop"}
     with recorded(row, "loop"):
@@ -157,7 +161,7 @@ def all_reduce(options: Namespace) -> Iterator[Row]:
 
 
 def frozen(options: Namespace) -> Iterator[Row]:
-    chosen = _listed("transposes", options.device)[1:11:3] + _listed("hadamard", options.device)[1:5:3]
+    chosen = listed("transposes", options.device)[1:11:3] + listed("hadamard", options.device)[1:5:3]
     rtkernels.warm_up([case.problem for case in chosen], options.device)
     for case in chosen:
         row: Row = {"case": case.name}

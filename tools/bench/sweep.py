@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 import torch
 
-import cases
 import rtkernels
 from cases import Case
 from harness import Buffers, Row, recorded, rotation, time_us
+from kernels import listed
 from rtkernels import Config
 
 MARGIN = 1.05
@@ -74,9 +74,9 @@ def _compare(case: Case, sets: list[Buffers], device: str) -> Row:
 
 
 def sweep(options: Namespace) -> Iterator[Row]:
-    with torch.device(options.device):
-        listed = [case for case in cases.transposes() + cases.rotations() if case.target or case.lead]
-    for case in listed:
+    for case in listed("transposes", options.device) + listed("hadamard", options.device):
+        if not case.target and not case.lead:
+            continue
         row: Row = {"case": case.name}
         with recorded(row, "sweep"):
             with torch.device(options.device):
