@@ -25,8 +25,9 @@ struct WarmUpOptions {
 
 struct WarmUpResult {
   int problems = 0;
-  int compiled = 0;  ///< Kernels that a compiler had to make.
-  int cached = 0;    ///< Kernels that were in memory or on disk.
+  int compiled = 0;             ///< Kernels that a compiler had to make.
+  int cached = 0;               ///< Kernels that were in memory or on disk.
+  std::string cache_problem{};  ///< Why the disk cache could not keep them for the next start; empty if it could.
 };
 
 namespace detail {
@@ -54,7 +55,8 @@ WarmUpResult prepare(Function function, const std::vector<Problem>& problems, co
   const rt_status status = function(to_lines(problems).c_str(), arguments..., &c_options, &c);
   if (relay.thrown) std::rethrow_exception(relay.thrown);
   check(status);
-  return {static_cast<int>(problems.size()), static_cast<int>(c.compiled), static_cast<int>(c.kernels - c.compiled)};
+  return {static_cast<int>(problems.size()), static_cast<int>(c.compiled), static_cast<int>(c.kernels - c.compiled),
+          static_cast<const char*>(c.cache_problem)};
 }
 
 }  // namespace detail

@@ -4,13 +4,10 @@
 #include "api/boundary.h"
 #include "base/files.h"
 #include "core/manifest.h"
-#include "engine/autotune.h"
 #include "engine/warm_up.h"
 
 namespace rtk {
 namespace {
-
-constexpr double default_tuning_seconds = 5;
 
 std::vector<Problem> read_problems(const char* text) {
   return parse_manifest(non_null(text, "problems"), "problems", engine().ops());
@@ -88,17 +85,6 @@ rt_status rt_precompile(const char* problems, const char* targets, const char* f
     const WarmUpCounts counts =
         precompile(engine(), read_problems(problems), names, non_null(folder, "folder"), relay(options));
     write_struct(result, {0, counts.kernels, counts.compiled}, "result");
-  });
-}
-
-rt_status rt_autotune(const char* problem, rt_device device, const rt_tune_options* options, rt_tune_result* result) {
-  return guarded([&] {
-    const double seconds = read_struct(options, "options").seconds;
-    const TuneOutcome outcome =
-        autotune(engine(), read_problem(problem), to_device(device), seconds == 0 ? default_tuning_seconds : seconds);
-    rt_tune_result c{0, outcome.tried, outcome.default_us, outcome.best_us, {}};
-    to_text(outcome.config).copy(static_cast<char*>(c.config), sizeof(c.config) - 1);
-    write_struct(result, c, "result");
   });
 }
 

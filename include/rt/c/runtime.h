@@ -82,7 +82,8 @@ typedef struct rt_warm_up_options {
 typedef struct rt_warm_up_result {
   uint32_t struct_size;
   int32_t kernels;
-  int64_t compiled; /* the rest were in memory or on disk */
+  int64_t compiled;        /* the rest were in memory or on disk */
+  char cache_problem[512]; /* why the disk cache could not keep them for the next start; empty if it could */
 } rt_warm_up_result;
 
 /* Compiles in parallel, and loads into the current context. `options` and `result` may be NULL. */
