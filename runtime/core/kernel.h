@@ -62,6 +62,8 @@ struct Instance {
 struct Function {
   void* handle = nullptr;
   int blocks_per_multiprocessor = 1;  // At the instance's full BlockShape.
+  int max_cluster = INT32_MAX;        // A MIG slice or a green context may hold fewer blocks than a cluster asks for.
+  int static_shared_bytes = 0;        // What its own __shared__ variables take from a block's shared memory.
 };
 
 struct Kernel {

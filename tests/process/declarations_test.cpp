@@ -44,6 +44,7 @@ TEST(Declarations, AgreeWithNvidiasHeader) {
                 D::attribute_major == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR &&
                 D::attribute_minor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR &&
                 D::attribute_shared_bytes == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN &&
+                D::function_static_shared_bytes == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES &&
                 D::function_shared_bytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   static_assert(D::status_invalid_image == CUDA_ERROR_INVALID_IMAGE &&
                 D::status_no_binary == CUDA_ERROR_NO_BINARY_FOR_GPU &&
@@ -107,6 +108,8 @@ TEST(Declarations, AgreeWithNvidiasHeader) {
   SAME_CALL(push_context, cuCtxPushCurrent_v2);
   SAME_CALL(pop_context, cuCtxPopCurrent_v2);
   SAME_CALL(retain_primary_context, cuDevicePrimaryCtxRetain);
+  SAME_CALL(function_attribute, cuFuncGetAttribute);
+  SAME_CALL(largest_cluster, cuOccupancyMaxPotentialClusterSize);
   SAME_CALL(set_function_attribute, cuFuncSetAttribute);
   SAME_CALL(launch, cuLaunchKernelEx);
   // cuStreamGetCaptureInfo is left out: the header renames it to a later version than the symbol of that name.

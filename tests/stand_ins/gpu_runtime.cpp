@@ -20,6 +20,8 @@ constexpr int invalid_value = 1;
 constexpr int invalid_context = 201;
 constexpr int not_found = 500;
 constexpr int not_supported = 801;
+constexpr int invalid_cluster_size = 912;
+constexpr int hopper_shared_bytes = 227 << 10;
 
 State state;
 std::mutex mutex;
@@ -190,7 +192,13 @@ int cuDevicePrimaryCtxRetain(int** context, int /*device*/) { return give(contex
 int cuCtxGetCurrent(int** context) { return give(context, contexts.empty() ? nullptr : contexts.back()); }
 int cuCtxGetDevice(int* device) { return contexts.empty() ? invalid_context : give(device, 0); }
 int cuModuleLoadData(void** module, const void* image) { return load(module, image, cuda_place()); }
-int cuFuncSetAttribute(void* /*function*/, int which, int /*value*/) { return which == 8 ? 0 : invalid_value; }
+int cuFuncGetAttribute(int* value, int which) {
+  return which == 1 ? give(value, state.static_shared_bytes) : invalid_value;
+}
+int cuFuncSetAttribute(void* /*function*/, int which, int value) {
+  return which == 8 && value + state.static_shared_bytes <= hopper_shared_bytes ? 0 : invalid_value;
+}
+int cuOccupancyMaxPotentialClusterSize(int* size) { return give(size, state.max_cluster); }
 
 /// A CUlaunchConfig, whose attributes have 72 bytes each: an id, and from byte 8 a value.
 struct Config {
@@ -203,9 +211,11 @@ struct Config {
 
 int cuLaunchKernelEx(const Config* config, const Module* function) {
   Launch launch{cuda_place(), function, config->grid, config->block, config->shared_bytes, config->stream};
-  for (unsigned at = 0; at < config->attribute_count; ++at)
+  for (unsigned at = 0; at < config->attribute_count; ++at) {
     launch.is_dependent |= config->attributes[at][0] == 6 && config->attributes[at][2] == 1;
-  return note(launch);
+    if (config->attributes[at][0] == 4) launch.cluster = config->attributes[at][2];
+  }
+  return std::cmp_greater(launch.cluster, state.max_cluster) ? invalid_cluster_size : note(launch);
 }
 
 int cuCtxGetId(const int* context, unsigned long long* id) {
@@ -225,7 +235,7 @@ int cuCtxPopCurrent_v2(int** context) {
 }
 
 int cuDeviceGetAttribute(int* value, int which, int /*device*/) {
-  for (const auto& [known, answer] : {std::pair{16, multiprocessors}, {75, 9}, {76, 0}, {97, 227 << 10}}) {
+  for (const auto& [known, answer] : {std::pair{16, multiprocessors}, {75, 9}, {76, 0}, {97, hopper_shared_bytes}}) {
     if (which == known) return give(value, answer);
   }
   return invalid_value;

@@ -23,6 +23,7 @@ struct Launch {
   void* stream = nullptr;
   std::string arguments{};
   bool is_dependent = false;
+  unsigned cluster = 1;
 };
 
 struct State {
@@ -30,6 +31,8 @@ struct State {
   int launch_status = 0;
   int loads_that_could_break_a_capture = 0;
   int open_handles = 0;
+  int max_cluster = 8;          // The most blocks of a cluster that the context holds.
+  int static_shared_bytes = 0;  // Of every function.
   std::list<Module> modules;
   std::vector<Launch> launches;
 };

@@ -60,9 +60,18 @@ class CudaExecutor final : public Executor {
     const RelaxedCapture relaxed(driver_);
     const BlockShape& block = instance.block;
     Function function{driver_.load_function(binary, instance.name)};
-    driver_.set_function_attribute(function.handle, CudaDriver::function_shared_bytes, block.shared_bytes);
+    driver_.function_attribute(&function.static_shared_bytes, CudaDriver::function_static_shared_bytes,
+                               function.handle);
+    const int dynamic_bytes = std::min(block.shared_bytes, target_.shared_bytes - function.static_shared_bytes);
+    driver_.set_function_attribute(function.handle, CudaDriver::function_shared_bytes, dynamic_bytes);
     // This also makes a driver that loads lazily finish now, rather than in the first launch.
-    driver_.occupancy(&function.blocks_per_multiprocessor, function.handle, block.threads, block.shared_bytes);
+    driver_.occupancy(&function.blocks_per_multiprocessor, function.handle, block.threads, dynamic_bytes);
+    if (block.cluster > 1) {
+      const CudaLaunchConfig one_cluster{{static_cast<unsigned>(block.cluster), 1, 1},
+                                         {static_cast<unsigned>(block.threads), 1, 1},
+                                         static_cast<unsigned>(dynamic_bytes)};
+      driver_.largest_cluster(&function.max_cluster, function.handle, &one_cluster);
+    }
     return function;
   }
 

@@ -31,6 +31,7 @@ class CudaDriver final : public GpuDriver {
   static constexpr int attribute_major = 75;
   static constexpr int attribute_minor = 76;
   static constexpr int attribute_shared_bytes = 97;
+  static constexpr int function_static_shared_bytes = 1;
   static constexpr int function_shared_bytes = 8;
   static constexpr int status_invalid_image = 200;
   static constexpr int status_no_binary = 209;
@@ -53,6 +54,8 @@ class CudaDriver final : public GpuDriver {
   Entry<Handle> push_context{this, "cuCtxPushCurrent_v2"};
   Entry<Handle*> pop_context{this, "cuCtxPopCurrent_v2"};
   Entry<Handle*, int> retain_primary_context{this, "cuDevicePrimaryCtxRetain"};
+  Entry<int*, int, Handle> function_attribute{this, "cuFuncGetAttribute"};
+  Entry<int*, Handle, const CudaLaunchConfig*> largest_cluster{this, "cuOccupancyMaxPotentialClusterSize"};
   Entry<Handle, int, int> set_function_attribute{this, "cuFuncSetAttribute"};
   Entry<const CudaLaunchConfig*, Handle, void**, void**> launch{this, "cuLaunchKernelEx"};
 
