@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what librtkernels needs on Debian or Ubuntu, and says what it installs. What is present is left alone.
 #
-#   tools/setup.sh build   the compiler, the header libraries, LLVM, and NVRTC if there is an NVIDIA driver without it
+#   tools/setup.sh build   the compiler, the header libraries, LLVM, and NVRTC if an NVIDIA driver has none that suits it
 #   tools/setup.sh test    also the test libraries, the sanitizers, NVRTC, and hipRTC if conda is at hand
 #   tools/setup.sh python  also a Python environment with PyTorch, pytest, ruff and mypy
 #   tools/setup.sh lint    also clang-format and clang-tidy
@@ -59,15 +59,16 @@ install "${packages[@]}"
 echo "export LLVM_SUFFIX=-$llvm" >"$deps/env"
 
 if [ "$level" != build ] || has_library libcuda.so.1; then
-  if ! has_library libnvrtc.so.1 && ! compgen -G "${CUDA_HOME:-/usr/local/cuda}/lib64/libnvrtc.so.1[23]" >/dev/null; then
+  nvrtc=$(tools/find_nvrtc.sh)
+  if [ -z "$nvrtc" ]; then
     nvrtc=$deps/nvrtc/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
     if [ ! -e "$nvrtc" ]; then
       python3 -m pip --version >/dev/null 2>&1 || install python3-pip
       echo "Installing with pip into .deps/: nvidia-cuda-nvrtc-cu12"
       python3 -m pip install -q --target "$deps/nvrtc" nvidia-cuda-nvrtc-cu12 || echo "There is no NVRTC; its tests will be skipped."
     fi
-    [ ! -e "$nvrtc" ] || echo "export RTK_NVRTC_PATH='$nvrtc'" >>"$deps/env"
   fi
+  [ ! -e "$nvrtc" ] || echo "export RTK_NVRTC_PATH='$nvrtc'" >>"$deps/env"
 fi
 
 if [ "$level" != build ] && ! compgen -G "${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.so.[67]" >/dev/null; then
