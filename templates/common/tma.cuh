@@ -57,6 +57,14 @@ namespace tma {
 
 enum class Reduce : u8 { add, min, max };
 
+// Where a load into the block's own memory goes. The two spellings mean the same there. But for sm_120 the cluster's
+// becomes a call into the driver, which reserves gigabytes for it, and an NVRTC before 12.8 has no other.
+#if __CUDA_ARCH__ >= 1000
+#define RT_TMA_OWN_SHARED ".shared::cta"
+#else
+#define RT_TMA_OWN_SHARED ".shared::cluster"
+#endif
+
 // An instruction has to be a string literal, so these spell one out for each rank. Operands 0 to 4 are the coordinates.
 #define RT_TMA_RANK(n, list, head, middle, tail, ...)                                                     \
   case n:                                                                                                 \
@@ -96,8 +104,8 @@ struct Tiles {
   template <int rank>
   RT_FN void load(const i32 (&origin)[rank], Shared to, Mbarrier done) const {
     for_each_box(origin, to, {0, tile.copies}, [&](const TileMap::Coordinates& at, u32 box) {
-      RT_TMA("cp.async.bulk.tensor", ".shared::cluster.global.mbarrier::complete_tx::bytes [%6], ", ", [%7]", "r"(box),
-             "r"(platform::shared_window(done.place.offset)))
+      RT_TMA("cp.async.bulk.tensor", RT_TMA_OWN_SHARED ".global.mbarrier::complete_tx::bytes [%6], ", ", [%7]",
+             "r"(box), "r"(platform::shared_window(done.place.offset)))
     });
   }
 
@@ -142,11 +150,13 @@ struct Tiles {
 // ---- Contiguous bytes, with no descriptor. Addresses and sizes are multiples of 16.
 
 RT_FN void load_bytes(Shared to, const void* from, u32 bytes, Mbarrier done) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                   platform::shared_window(to.offset)),
+  asm volatile("cp.async.bulk" RT_TMA_OWN_SHARED
+               ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(platform::shared_window(to.offset)),
                "l"(from), "r"(bytes), "r"(platform::shared_window(done.place.offset))
                : "memory");
 }
+
+#undef RT_TMA_OWN_SHARED
 
 RT_FN void store_bytes(void* to, Shared from, u32 bytes) {
   asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to),
