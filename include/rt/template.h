@@ -101,6 +101,8 @@ class Template {
         *geometry = {made.blocks, made.shared_bytes};
       });
     };
+    if ((spec.gpu_source + spec.cpu_source).find('\0') != std::string::npos)
+      throw Error(ErrorKind::invalid_argument, "a template's source has a zero byte; it should be UTF-8 text");
     std::string arguments;
     for (const std::string& argument : spec.arguments) arguments += argument + '\n';
     std::vector<rt_config> space;

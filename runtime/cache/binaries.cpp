@@ -8,23 +8,12 @@
 
 namespace rtk {
 
-namespace {
-
-std::string whole_source(const Instance& instance) {
-  std::vector<SourceFile> files(embedded_templates().begin(), embedded_templates().end());
-  if (!instance.header.path.empty()) files.push_back(instance.header);
-  return flatten({instance.name, instance.source}, files);
-}
-
-}  // namespace
-
 Unit::Unit(const Instance& instance, const Target& target, Compiler& compiler)
     : description(cat(instance.name, ' ', target.arch)),
-      source(whole_source(instance)),
+      source(gather(instance.source, {&instance.header, instance.header.path.empty() ? 0U : 1U})),
       target(target),
       compiler(compiler),
-      key(hash_parts({cat(CacheEntry::format_version), source, join(compiler.flags(target), "\n"), target.arch,
-                      target.features})) {}
+      key(hash_parts({cat(CacheEntry::format_version), source.hash().hex(), join(compiler.flags(target), "\n")})) {}
 
 const std::string& Binaries::get(const Unit& unit, OnDamage on_damage) {
   return memory_.get(unit.key, [&] {

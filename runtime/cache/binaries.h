@@ -16,11 +16,12 @@ struct Unit {
   Unit(const Instance& instance, const Target& target, Compiler& compiler);
 
   std::string description;
-  std::string source;  // Flattened.
+  Program source;
   const Target& target;
   Compiler& compiler;
 
-  /// Of the source, the flags and the target. It leaves out the compiler's version, which takes the compiler to know.
+  /// Of the source and the flags, which name the target. It leaves out the compiler's version, which takes the compiler
+  /// to know.
   Hash key;
 };
 

@@ -28,13 +28,13 @@ class Compiler {
   /// Names the compiler and its version: "NVRTC 13.0".
   virtual std::string version() = 0;
 
-  /// With the version and the source, these determine the binary.
+  /// With the version and the program, these determine the binary.
   virtual std::vector<std::string> flags(const Target& target) = 0;
 
-  /// `source` includes no other file. Returns machine code: a cubin, a code object or a host object.
-  virtual std::string compile(const std::string& source, const Target& target) = 0;
+  /// Returns machine code: a cubin, a code object or a host object.
+  virtual std::string compile(const Program& source, const Target& target) = 0;
 
-  virtual Inspection inspect(const std::string& source, const Target& target) = 0;
+  virtual Inspection inspect(const Program& source, const Target& target) = 0;
 };
 
 /// Memory and a stream of the library's own, for measuring and checking. No op's call uses one.

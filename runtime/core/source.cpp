@@ -1,77 +1,33 @@
 #include "core/source.h"
 
 #include <algorithm>
-#include <cctype>
-#include <set>
 
 namespace rtk {
 namespace {
 
-/// What follows the `#` of a preprocessor line; empty for any other line.
-std::string_view directive_of(std::string_view line) {
-  line = trim(line);
-  return line.starts_with('#') ? trim(line.substr(1)) : std::string_view{};
+void add_headers_named_in(std::string_view text, std::span<const SourceFile> files, std::vector<SourceFile>& found) {
+  for (const std::string_view quoted : split(text, '"')) {
+    const auto file = std::ranges::find(files, quoted, &SourceFile::path);
+    if (file == files.end() || std::ranges::count(found, quoted, &SourceFile::path) > 0) continue;
+    found.push_back(*file);
+    add_headers_named_in(file->text, files, found);
+  }
 }
-
-class Flattener {
- public:
-  explicit Flattener(std::span<const SourceFile> files) : files_(files) {}
-
-  void emit(const SourceFile& file) {
-    mark(file, 1);
-    for (int number = 1; const std::string_view line : split(file.text, '\n')) {
-      ++number;
-      const std::string_view directive = directive_of(line);
-      if (const SourceFile* header = included_by(directive)) {
-        include(*header);
-        mark(file, number);
-        continue;
-      }
-      if (directive != "pragma once") out_ += line;
-      out_ += '\n';
-      if (directive.starts_with("if")) ++open_conditions_;
-      if (directive.starts_with("endif")) --open_conditions_;
-      // A skipped branch skips its #line directives too, so the count is set again wherever one can end.
-      if (directive.starts_with("el") || directive.starts_with("endif")) mark(file, number);
-    }
-  }
-
-  std::string take() { return std::move(out_); }
-
- private:
-  void mark(const SourceFile& file, int line) { out_ += cat("#line ", line, " \"", file.path, "\"\n"); }
-
-  const SourceFile* included_by(std::string_view directive) const {
-    const std::vector<std::string_view> parts = split(directive, '"');
-    if (parts.size() < 3 || trim(parts[0]) != "include") return nullptr;
-    const auto found = std::ranges::find(files_, parts[1], &SourceFile::path);
-    return found == files_.end() ? nullptr : &*found;
-  }
-
-  /// A header that was met under an #if may not have been compiled, so it is emitted again and a guard decides.
-  void include(const SourceFile& header) {
-    if (!done_.insert(header.path).second) return;
-    const bool conditional = open_conditions_ > 0;
-    std::string guard = cat("RT_ONCE_", header.path);
-    std::ranges::replace_if(guard, [](unsigned char letter) { return letter > 'z' || std::isalnum(letter) == 0; }, '_');
-    out_ += cat("#ifndef ", guard, "\n#define ", guard, '\n');
-    emit(header);
-    out_ += "#endif\n";
-    if (conditional) done_.erase(header.path);
-  }
-
-  std::span<const SourceFile> files_;
-  std::set<std::string_view> done_;
-  int open_conditions_ = 0;
-  std::string out_;
-};
 
 }  // namespace
 
-std::string flatten(const SourceFile& main, std::span<const SourceFile> files) {
-  Flattener flattener(files);
-  flattener.emit(main);
-  return flattener.take();
+Program gather(std::string text, std::span<const SourceFile> more) {
+  std::vector<SourceFile> files(more.begin(), more.end());
+  files.insert(files.end(), embedded_templates().begin(), embedded_templates().end());
+  Program program{std::move(text), {}};
+  add_headers_named_in(program.text, files, program.headers);
+  return program;
+}
+
+Hash Program::hash() const {
+  Hash all = hash_bytes(text);
+  for (const SourceFile& header : headers) all = hash_parts({all.hex(), header.path, header.text});
+  return all;
 }
 
 }  // namespace rtk

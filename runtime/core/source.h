@@ -4,7 +4,9 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "base/hash.h"
 #include "base/text.h"
 
 namespace rtk {
@@ -17,9 +19,18 @@ struct SourceFile {
 /// Defined in a file that cmake/embed.cmake generates.
 std::span<const SourceFile> embedded_templates();
 
-/// Replaces each `#include "path"` of one of `files` by its text, once, with #line directives so that errors name the
-/// real file. The result is all that the compiler sees, so its hash covers every header and no path of the machine.
-std::string flatten(const SourceFile& main, std::span<const SourceFile> files = embedded_templates());
+/// All that a compiler sees. The headers reach it from memory, unchanged, and it does the preprocessing.
+struct Program {
+  std::string text;
+  std::vector<SourceFile> headers;
+
+  /// It covers every header, and no path of the machine.
+  Hash hash() const;
+};
+
+/// Gives `text` each template, and each of `more`, whose path stands between quotes in it or in a header that it has.
+/// That may be a header too many, such as one named in a comment, which only costs a compile when that header changes.
+Program gather(std::string text, std::span<const SourceFile> more = {});
 
 /// Writes the few lines that instantiate a template. Its parameters arrive as one named struct:
 ///

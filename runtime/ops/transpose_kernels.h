@@ -33,7 +33,7 @@ inline bool is_elementwise(const Config& config, const Target& target) {
   return config.num_stages == 1 && config.block_m * config.block_n <= 16 * config.num_warps * target.wave_size;
 }
 
-/// The buffer that the CPU turns a tile into, and the most that it may take of the stack.
+/// The buffer that the CPU turns a tile into, and the most that it may take, so that it stays in the cache.
 inline int cpu_tile_buffer_bytes(const Config& config, int size) {
   return (config.block_m * size + 64) * config.block_n;
 }

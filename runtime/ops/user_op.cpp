@@ -37,11 +37,33 @@ class Choices {
   int count_ = 0;
 };
 
+/// The name under which a compiler gets the user's source. ROCm's writes its headers to disk, so it is never the
+/// user's.
+constexpr std::string_view source_path = "user/template.h";
+
+/// The text as it is, behind a line that gives errors the user's name for the file.
+std::string as_header(std::string_view file, std::string_view text) {
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  return text.empty() ? "" : cat("#line 1 \"", file, "\"\n", text, '\n');
+}
+
+/// Makes a kernel of the user's function. Its names have capitals, so that none can hide that function's.
+std::string kernel_around(std::string_view function, bool on_gpu) {
+  const std::string parameters = cat("(const typename RT_S::Params& RT_params", on_gpu ? ")" : ", i64 RT_task)");
+  const std::string_view arguments = on_gpu ? "<RT_S>(RT_params);" : "<RT_S>(RT_params, RT_task);";
+  return cat("template <typename RT_S>\nRT_FN void RT_call", parameters, " { ", function, arguments, " }\n",
+             "template <typename RT_S>\nstruct RT_Entry : RT_S {\n  RT_FN static void run", parameters, " { RT_call",
+             arguments, " }\n};\n");
+}
+
 /// A base, so that it exists before the Op that points into it.
 struct Parts {
   explicit Parts(UserTemplate given)
       : definition(std::move(given)),
         full_name(cat(user_op_prefix, definition.name)),
+        gpu_header(as_header(definition.file, definition.gpu_source)),
+        cpu_header(as_header(definition.file, definition.cpu_source)),
         signature(definition.arguments) {}
 
   /// Tuning records retire when the source changes.
@@ -51,6 +73,8 @@ struct Parts {
 
   UserTemplate definition;
   std::string full_name;
+  std::string gpu_header;
+  std::string cpu_header;
   UserSignature signature;
 };
 
@@ -153,9 +177,10 @@ class Registered final : private Parts, public UserOp {
       refuse("its geometry has ", geometry.blocks, " blocks; it should have a multiple of ", plan.block.cluster,
              " from 1 to ", most_blocks);
     }
-    if (target.is_gpu() && (geometry.shared_bytes < 0 || geometry.shared_bytes > target.shared_bytes)) {
+    const int declared = kernel.function.static_shared_bytes;
+    if (target.is_gpu() && (geometry.shared_bytes < 0 || geometry.shared_bytes > target.shared_bytes - declared)) {
       refuse("its geometry has ", geometry.shared_bytes, " bytes of shared memory; ", target.arch, " has ",
-             target.shared_bytes);
+             target.shared_bytes, declared > 0 ? cat(", of which its __shared__ variables take ", declared) : "");
     }
     plan.blocks = geometry.blocks;
     plan.block.shared_bytes = static_cast<int>(geometry.shared_bytes);
@@ -167,7 +192,7 @@ class Registered final : private Parts, public UserOp {
   std::vector<Config> neighbours(const Config& /*config*/) const override { return {}; }
 
   Instance instantiate(const Variant& variant, const Config& wanted, const Target& target) const override {
-    const std::string& source = target.is_gpu() ? definition.gpu_source : definition.cpu_source;
+    const std::string& source = target.is_gpu() ? gpu_header : cpu_header;
     if (source.empty()) fail(ErrorKind::unavailable, name, " has no source for ", target.is_gpu() ? "GPUs" : "the CPU");
     Config config = overlay(wanted, {.num_warps = 4, .num_stages = 1, .num_ctas = 1});
     config.num_warps = std::min(config.num_warps, max_block_threads / target.wave_size);
@@ -178,18 +203,15 @@ class Registered final : private Parts, public UserOp {
     }
 
     const std::string entry_point = cat("user_", definition.name, name_suffix(config));
-    const std::string_view more = target.is_gpu() ? "" : ", i64 task";
     Spec spec = spec_of(variant.as<Traits>(), config);
     if (target.is_gpu()) spec.member("static constexpr u32 threads = num_warps * wave_size");
     if (std::ranges::count(arguments(), Kind::lamport, &UserArgument::kind) > 0) spec.flag("polls", true);
-    const std::string entry =
-        cat("template <typename S>\nstruct Entry : S {\n  RT_FN static void run(const typename S::Params& params", more,
-            ") { ", definition.name, "<S>(params", target.is_gpu() ? "" : ", task", "); }\n};\n");
-    Instance instance{config, entry_point,
-                      cat("#include \"common/", target.is_gpu() ? "gpu.cuh" : "cpu.h",
-                          "\"\n#include \"common/tile_map.h\"\n#include \"common/lamport_layout.h\"\n",
-                          spec.instantiate(definition.file, "Entry", entry_point, entry))};
-    instance.header = {definition.file, source};
+    Instance instance{
+        config, entry_point,
+        cat("#include \"common/", target.is_gpu() ? "gpu.cuh" : "cpu.h",
+            "\"\n#include \"common/tile_map.h\"\n#include \"common/lamport_layout.h\"\n",
+            spec.instantiate(source_path, "RT_Entry", entry_point, kernel_around(definition.name, target.is_gpu())))};
+    instance.header = {source_path, source};
     if (target.is_gpu()) instance.block = {config.num_warps * target.wave_size, target.shared_bytes, config.num_ctas};
     return instance;
   }
@@ -276,11 +298,8 @@ std::unique_ptr<UserOp> make_user_op(UserTemplate definition) {
   try {
     if (definition.gpu_source.empty() && definition.cpu_source.empty()) refuse("it has no source");
     if (definition.geometry == nullptr) refuse("it has no geometry function");
-    if (definition.file.find_first_of("\"\\\n") != std::string::npos ||
-        std::ranges::count(embedded_templates(), definition.file, &SourceFile::path) > 0) {
-      refuse("the file name ", quote(definition.file),
-             " cannot have quotes or backslashes, nor be that of a library header");
-    }
+    if (definition.file.find_first_of("\"\\\n\r") != std::string::npos)
+      refuse("the file name ", quote(definition.file), " cannot have quotes, backslashes or line ends");
     op = std::make_unique<Registered>(std::move(definition));
   } catch (const Error& error) {
     refuse(name, ": ", error.what());

@@ -10,6 +10,11 @@
 #define RT_FN __attribute__((always_inline)) inline
 #endif
 
+// It belongs to hipRTC's own header, which is left out because it takes ten times as long as a kernel to compile.
+#if defined(__HIP__) && !defined(__shared__)
+#define __shared__ __attribute__((shared))  // NOLINT(bugprone-reserved-identifier)
+#endif
+
 namespace rt::device {
 
 using u8 = unsigned char;
@@ -87,6 +92,13 @@ struct Divisor {
   u64 multiplier;  // 2^(63 + shift) / value, rounded up: exact for every dividend under 2^63.
   u32 shift;       // log2(value), rounded up.
 };
+
+namespace platform {
+
+/// The memory that a CPU kernel may have for its `Buffers`, beside its stack.
+constexpr u64 cpu_buffer_bytes = 512 << 10;
+
+}  // namespace platform
 
 struct Division {
   u64 quotient;

@@ -1,13 +1,14 @@
 // The vocabulary of CPU templates. A kernel is a struct with `Params` and `run(params, task)`; the tasks of a launch
-// run on the thread pool in any order. The caller's thread takes tasks too, so one should need under 160 KiB of stack.
+// run on the thread pool in any order. The caller's thread takes tasks too, and may have little stack. So a kernel
+// with large arrays gathers them in a type `Buffers`, and gets one, uninitialised, as a third argument.
 #pragma once
 
 #include "common/base.h"
 #include "common/convert.h"
 
-#define RT_KERNEL(name, ...)                                                  \
-  extern "C" void name(const void* params, ::rt::device::i64 task) {          \
-    __VA_ARGS__::run(*static_cast<const __VA_ARGS__::Params*>(params), task); \
+#define RT_KERNEL(name, ...)                                                                 \
+  extern "C" void name(const void* RT_params, ::rt::device::i64 RT_task, void* RT_buffers) { \
+    ::rt::device::platform::run_task<__VA_ARGS__>(RT_params, RT_task, RT_buffers);           \
   }
 
 namespace rt::device {
@@ -116,8 +117,20 @@ RT_FN void finish_streaming() {
 #endif
 }
 
-/// For common/lamport.h. A word is all that has to be atomic.
 namespace platform {
+
+template <typename Kernel>
+RT_FN void run_task(const void* params, i64 task, void* __restrict buffers) {
+  const auto& typed = *static_cast<const typename Kernel::Params*>(params);
+  if constexpr (requires { typename Kernel::Buffers; }) {
+    static_assert(sizeof(typename Kernel::Buffers) <= cpu_buffer_bytes);
+    Kernel::run(typed, task, *static_cast<typename Kernel::Buffers*>(__builtin_assume_aligned(buffers, line_bytes)));
+  } else {
+    Kernel::run(typed, task);
+  }
+}
+
+// For common/lamport.h. A word is all that has to be atomic.
 
 extern "C" int sched_yield();
 extern "C" int clock_gettime(int clock, i64 (*seconds_and_nanoseconds)[2]);

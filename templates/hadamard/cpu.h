@@ -14,13 +14,16 @@ class CpuHadamard {
  public:
   using Params = HadamardParams;
 
-  static void run(const Params& shared, i64 task) {
+  static constexpr int chunk = max(Spec::width, 256);
+  static constexpr int capacity = Spec::quantize ? 32768 : chunk;  // A longer group is computed twice.
+  using Buffers = f32[capacity];
+
+  static void run(const Params& shared, i64 task, f32* __restrict buffer) {
     const Params params = shared;  // Which no store can change.
     const Division place = divide(task, params.spans);
     const i64 begin = place.remainder * params.span;
     const i64 end = min(begin + params.span, params.n);
     const i64 first_row = place.quotient * params.trips;
-    alignas(line_bytes) f32 buffer[capacity];
     for (i64 row = first_row; row < min(first_row + params.trips, params.m); ++row) {
       if constexpr (Spec::quantize) {
         const i64 group = Spec::group != 0 ? Spec::group : params.n;
@@ -40,8 +43,6 @@ class CpuHadamard {
   using Transform = CpuTransform<Spec::width>;
 
   static constexpr int prefetch_bytes = 2048;
-  static constexpr int chunk = max(Spec::width, 256);
-  static constexpr int capacity = Spec::quantize ? 32768 : chunk;  // A longer group is computed twice.
 
   /// `count` neighbouring products of up to two scale vectors.
   template <int count, typename A, typename B>

@@ -39,7 +39,11 @@ struct CpuTranspose {
 
   /// A line of padding keeps the buffer's rows out of each other's cache sets.
   static constexpr int pitch = Spec::block_m + (Spec::block_m * sizeof(T) > line_bytes ? line_bytes / sizeof(T) : 0);
-  using Buffer = T[Spec::block_n][pitch];
+
+  struct Buffers {
+    alignas(line_bytes) T staged[strip_rows][Spec::block_n];
+    alignas(line_bytes) T turned[Spec::block_n][pitch];
+  };
 
   /// 16 bytes from every `side`th row, laid end to end.
   template <int lanes>
@@ -78,10 +82,11 @@ struct CpuTranspose {
     for (int c = 0; c < side; ++c) store(to + c * pitch, now[c]);
   }
 
-  RT_FN static void fill(Buffer& buffer, const T* src, const TransposeStrides& from, int rows, int cols) {
+  RT_FN static void fill(Buffers& __restrict buffers, const T* src, const TransposeStrides& from, int rows, int cols) {
+    auto& [staged, turned] = buffers;
     if (from.col != 1 || rows < strip_rows || cols < side) {
       for (int i = 0; i < rows; ++i) {
-        for (int j = 0; j < cols; ++j) buffer[j][i] = src[i * from.row + j * from.col];
+        for (int j = 0; j < cols; ++j) turned[j][i] = src[i * from.row + j * from.col];
       }
       return;
     }
@@ -89,7 +94,6 @@ struct CpuTranspose {
     for (int strip = 0; strip < rows; strip += strip_rows) {
       const int i = min(strip, rows - strip_rows);
       // Rows that are a power of two apart fall into the same cache sets, so each is read once, into a copy.
-      alignas(line_bytes) T staged[strip_rows][Spec::block_n];
       for (int r = 0; r < strip_rows; ++r) {
         const T* const row = src + (i + r) * from.row;
         prefetch(row + rows_ahead * from.row, cols * sizeof(T));
@@ -101,7 +105,7 @@ struct CpuTranspose {
       }
       for (int square = 0; square < cols; square += side) {
         const int j = min(square, cols - side);
-        turn(&staged[0][j], &buffer[j][i]);
+        turn(&staged[0][j], &turned[j][i]);
       }
     }
   }
@@ -138,16 +142,17 @@ struct CpuTranspose {
   }
 
   /// `src` is at the tile's first element.
-  static void transpose(const Params& params, const CpuTile<Spec>& tile, const T* src, const TransposeStrides& from) {
-    alignas(line_bytes) Buffer buffer;
-    fill(buffer, src, from, tile.rows, tile.cols);
+  static void transpose(const Params& params, const CpuTile<Spec>& tile, const T* src, const TransposeStrides& from,
+                        Buffers& __restrict buffers) {
+    fill(buffers, src, from, tile.rows, tile.cols);
     const TransposeStrides& to = params.dst_strides;
-    write_rows(static_cast<T*>(params.dst) + tile.origin(to), to.col, to.row, buffer, tile.cols, tile.rows);
+    write_rows(static_cast<T*>(params.dst) + tile.origin(to), to.col, to.row, buffers.turned, tile.cols, tile.rows);
   }
 
-  static void run(const Params& params, i64 task) {
+  static void run(const Params& params, i64 task, Buffers& buffers) {
     const CpuTile<Spec> tile(params, locate_tile(params, task));
-    transpose(params, tile, static_cast<const T*>(params.src) + tile.origin(params.src_strides), params.src_strides);
+    transpose(params, tile, static_cast<const T*>(params.src) + tile.origin(params.src_strides), params.src_strides,
+              buffers);
   }
 };
 

@@ -9,8 +9,9 @@ namespace rt::device {
 template <typename Spec>
 struct GroupedTranspose {
   using Params = GroupedParams;
+  using Buffers = typename CpuTranspose<Spec>::Buffers;
 
-  static void run(const Params& params, i64 task) {
+  static void run(const Params& params, i64 task, Buffers& buffers) {
     i64 next = task;
     for (const GroupedEntry* entry = params.table; entry < params.table + params.count; ++entry) {
       const TransposeParams matrix{
@@ -20,7 +21,7 @@ struct GroupedTranspose {
       for (; next < tiles; next += params.tasks) {
         const CpuTile<Spec> tile(matrix, {0, next % down, next / down});
         const auto* const src = static_cast<const typename Spec::T*>(matrix.src) + tile.origin(matrix.src_strides);
-        CpuTranspose<Spec>::transpose(matrix, tile, src, matrix.src_strides);
+        CpuTranspose<Spec>::transpose(matrix, tile, src, matrix.src_strides, buffers);
       }
       next -= tiles;
     }

@@ -11,6 +11,11 @@ struct CpuTransposeQuantize {
   using Params = TransposeQuantizeParams;
   using In = typename Spec::In;
 
+  struct Buffers {
+    alignas(line_bytes) u8 bytes[Spec::block_m][Spec::block_n];
+    typename CpuTranspose<Spec>::Buffers turning;
+  };
+
   /// Returns the bits of the largest magnitude.
   RT_FN static i32 convert(const In* from, i64 stride, int count, f32 inv_scale, u8* __restrict to) {
     i32 largest = 0;
@@ -22,11 +27,11 @@ struct CpuTransposeQuantize {
     return largest;
   }
 
-  static void run(const Params& params, i64 task) {
+  static void run(const Params& params, i64 task, Buffers& __restrict buffers) {
     const CpuTile<Spec> tile(params, locate_tile(params, task));
     const TransposeStrides& from = params.src_strides;
     const f32 inv_scale = params.inv_scale != nullptr ? *params.inv_scale : 1;
-    alignas(line_bytes) u8 bytes[Spec::block_m][Spec::block_n];
+    auto& [bytes, turning] = buffers;
     i32 largest = 0;
     for (int i = 0; i < tile.rows; ++i) {
       const In* const row = static_cast<const In*>(params.src) + tile.origin(from) + i * from.row;
@@ -40,7 +45,7 @@ struct CpuTransposeQuantize {
       CpuTranspose<Spec>::write_rows(static_cast<u8*>(params.q) + tile.origin(to), to.row, to.col, bytes, tile.rows,
                                      tile.cols);
     }
-    if (params.dst != nullptr) CpuTranspose<Spec>::transpose(params, tile, bytes[0], {0, Spec::block_n, 1});
+    if (params.dst != nullptr) CpuTranspose<Spec>::transpose(params, tile, bytes[0], {0, Spec::block_n, 1}, turning);
   }
 };
 

@@ -72,6 +72,45 @@ TEST(Nvrtc, CompilesEveryTmaCandidateToBulkCopies) {
   }
 }
 
+/// A cubin that calls into the driver makes it reserve gigabytes of the card.
+TEST(Nvrtc, NoKernelForSm120CallsIntoTheDriver) {
+  const auto engine = make_engine();
+  const Destination destination(*engine, "sm_120");
+  const Target& target = destination.target;
+  NEED("nvrtc", destination.compiler->version());
+  std::set<std::string> kinds;
+  for (const Op* op : builtin_ops()) {
+    for (const std::string& sample : op->samples()) {
+      for (const Problem& problem : witnesses(open_sample(*op, sample), target)) {
+        const Variant variant = op->classify(problem, target);
+        for (const Config& config : op->candidates(variant, target)) {
+          const Instance instance = instantiate({op, variant, config}, target);
+          const std::string_view kind = instance.config.tma > 0 ? "tma" : instance.block.cluster > 1 ? "cluster" : "";
+          if (kind.empty() || !kinds.insert(cat(op->name, ' ', kind)).second) continue;
+          EXPECT_FALSE(has(engine->binary(instance, target, *destination.compiler), "__cuda_syscall")) << instance.name;
+        }
+      }
+    }
+  }
+  EXPECT_TRUE(kinds.contains("copy tma") && kinds.contains("hadamard_quantize cluster"));
+}
+
+TEST(Nvrtc, ABlackwellFamilySharesItsFirstMembersKernels) {
+  const auto engine = make_engine();
+  const auto key_for = [&](const char* arch) {
+    const Destination destination(*engine, arch);
+    const Problem problem = parse("transpose_copy dtype=bf16 m=256 n=256").closed();
+    const Variant variant = problem.op->classify(problem, destination.target);
+    return Unit(instantiate({problem.op, variant, {}}, destination.target), destination.target, *destination.compiler)
+        .key;
+  };
+  for (const char* arch : {"sm_100a", "sm_100f", "sm_103", "sm_103a"})
+    EXPECT_EQ(key_for(arch), key_for("sm_100")) << arch;
+  for (const char* arch : {"sm_120f", "sm_121"}) EXPECT_EQ(key_for(arch), key_for("sm_120")) << arch;
+  EXPECT_NE(key_for("sm_101"), key_for("sm_100"));
+  EXPECT_NE(key_for("sm_120"), key_for("sm_100"));
+}
+
 std::string compile_for(const std::string& arch) {
   const auto engine = make_engine();
   const Destination destination(*engine, arch);

@@ -76,17 +76,18 @@ class CheckedWorkbench final : public Workbench {
   std::vector<std::pair<void*, i64>> allocations_;
 };
 
-std::string platform_source(int wave_size) {
-  std::vector<SourceFile> files(embedded_templates().begin(), embedded_templates().end());
-  const std::string hooks = read_file(test::source_path("tests/emulator/hooks.h"), INT32_MAX);
-  const std::string platform = read_file(test::source_path("tests/emulator/platform.cuh"), INT32_MAX);
-  files.push_back({"emulator/hooks.h", hooks});
-  return cat("#define RT_WAVE_SIZE ", wave_size, '\n', flatten({"emulator/platform.cuh", platform}, files));
+/// The files that stand in for cuda.cuh and hip.cuh.
+const std::array<SourceFile, 2>& platform_files() {
+  static const std::string hooks = read_file(test::source_path("tests/emulator/hooks.h"), INT32_MAX);
+  static const std::string platform = read_file(test::source_path("tests/emulator/platform.cuh"), INT32_MAX);
+  static const std::array<SourceFile, 2> files{{{"emulator/hooks.h", hooks}, {"emulator/platform.cuh", platform}}};
+  return files;
 }
 
 class Emulator final : public Backend, public Executor, public Compiler {
  public:
-  explicit Emulator(int wave_size) : platform_(platform_source(wave_size)) {
+  explicit Emulator(int wave_size)
+      : platform_(cat("#define RT_WAVE_SIZE ", wave_size, "\n#include \"emulator/platform.cuh\"\n")) {
     const bool hopper = wave_size == 32;
     target_ = {.kind = hopper ? DeviceKind::cuda : DeviceKind::hip,
                .arch = cat("emulated", wave_size),
@@ -107,18 +108,21 @@ class Emulator final : public Backend, public Executor, public Compiler {
 
   std::string version() override { return cpu().compiler().version(); }
   std::vector<std::string> flags(const Target& /*target*/) override {
-    return {platform_, cpu().target().features, "baseline"};
+    return {gather(platform_, platform_files()).hash().hex(), cpu().target().features, "baseline"};
   }
-  Inspection inspect(const std::string& /*source*/, const Target& /*target*/) override { return {}; }
+  Inspection inspect(const Program& /*source*/, const Target& /*target*/) override { return {}; }
 
   /// Unoptimised code compiles five times as fast, and the hooks are where the time goes anyway. But that pragma lets
   /// clang contract multiplies and adds, so it is used only with a processor that cannot: the first x86-64. That one
   /// also takes the software conversions.
-  std::string compile(const std::string& source, const Target& /*target*/) override {
+  std::string compile(const Program& source, const Target& /*target*/) override {
+    std::vector<SourceFile> files = source.headers;
+    files.insert(files.end(), platform_files().begin(), platform_files().end());
 #if defined(__x86_64__)
-    return cpu().compiler().compile("#pragma clang optimize off\n" + platform_ + source, {.arch = "x86-64"});
+    return cpu().compiler().compile(gather("#pragma clang optimize off\n" + platform_ + source.text, files),
+                                    {.arch = "x86-64"});
 #else
-    return cpu().compiler().compile(platform_ + source, cpu().target());
+    return cpu().compiler().compile(gather(platform_ + source.text, files), cpu().target());
 #endif
   }
 

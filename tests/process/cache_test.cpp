@@ -22,9 +22,9 @@ using namespace std::chrono_literals;
 /// Every run gives other bytes, so that a test can tell where a binary came from.
 struct CountingCompiler final : Compiler {
   std::string version() override { return release; }
-  std::vector<std::string> flags(const Target& /*target*/) override { return {flag}; }
-  Inspection inspect(const std::string& /*source*/, const Target& /*target*/) override { return {}; }
-  std::string compile(const std::string& /*source*/, const Target& /*target*/) override {
+  std::vector<std::string> flags(const Target& target) override { return {flag, target.arch, target.features}; }
+  Inspection inspect(const Program& /*source*/, const Target& /*target*/) override { return {}; }
+  std::string compile(const Program& /*source*/, const Target& /*target*/) override {
     meanwhile();
     return cat("binary ", ++runs);
   }

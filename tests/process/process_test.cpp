@@ -95,9 +95,9 @@ TEST(Process, LoadingNeedsOnlyTheRunTimeLibrariesAndDoesNothing) {
 TEST(Process, TemplatesIncludeOnlyTemplates) {
   ASSERT_FALSE(embedded_templates().empty());
   for (const SourceFile& file : embedded_templates()) {
-    const std::string whole = flatten(file);
-    for (const std::string_view line : split(whole, '\n')) {
-      EXPECT_FALSE(trim(line).starts_with("#include")) << file.path << ": " << line;
+    for (const std::string_view line : split(file.text, '\n')) {
+      if (!trim(line).starts_with("#include")) continue;
+      EXPECT_FALSE(gather(std::string(line)).headers.empty()) << file.path << ": " << line;
     }
   }
 }

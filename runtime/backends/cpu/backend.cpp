@@ -1,10 +1,14 @@
 // The CPU: templates are compiled by clang for this very processor, linked by ORC, and run on the thread pool.
+#include <deque>
+
 #include "backends/backends.h"
+#include "backends/compiling.h"
 #include "backends/cpu/fabric.h"
 #include "backends/cpu/plugin.h"
 #include "backends/cpu/thread_pool.h"
 #include "backends/cpu/workbench.h"
 #include "backends/llvm_clash.h"
+#include "base/elf.h"
 #include "base/once.h"
 #include "base/settings.h"
 #include "base/shared_library.h"
@@ -52,7 +56,7 @@ class CpuCompiler final : public Compiler {
                                    "-ffp-contract=off",
                                    "-relaxed-aliasing",
                                    "-fno-rtti",
-                                   "-fno-threadsafe-statics",
+                                   "-fstack-clash-protection",  // No frame can jump a guard page.
                                    "-pic-level",
                                    "2",
                                    "-w"};
@@ -62,18 +66,32 @@ class CpuCompiler final : public Compiler {
     return flags;
   }
 
-  std::string compile(const std::string& source, const Target& target) override { return run(source, target, false); }
-  Inspection inspect(const std::string& source, const Target& target) override { return {run(source, target, true)}; }
+  std::string compile(const Program& source, const Target& target) override {
+    std::string object = run(source, target, false);
+    // That table has the names of the sections too.
+    if (elf_section(object, ".strtab").find(".init_array") != std::string_view::npos) {
+      fail(ErrorKind::compile,
+           "a global variable has an initialiser that would have to run before the kernel; make it "
+           "constexpr, or a static variable within a function");
+    }
+    return object;
+  }
+
+  Inspection inspect(const Program& source, const Target& target) override { return {run(source, target, true)}; }
 
  private:
-  std::string run(const std::string& source, const Target& target, bool assembly) {
+  std::string run(const Program& source, const Target& target, bool assembly) {
+    std::deque<std::string> paths;
+    std::vector<LlvmPlugin::File> files{{"kernel.cpp", source.text.data(), source.text.size()}};
+    for (const auto& [path, text] : source.headers)
+      files.push_back({paths.emplace_back(path).c_str(), text.data(), text.size()});
     const std::vector<std::string> words = flags(target);
-    std::vector<const char*> pointers(words.size() + 1);
-    for (std::size_t at = 0; at < words.size(); ++at) pointers[at] = words[at].c_str();
+    const auto compile_files = plugin().compile;
     std::string result;
-    if (!plugin().compile(source.c_str(), pointers.data(), assembly, into(result))) {
-      fail(ErrorKind::compile, version(), " failed:\n", trim(result));
-    }
+    bool compiled = false;
+    on_large_stack(
+        [&] { compiled = compile_files(files.data(), files.size(), c_strings(words).data(), assembly, into(result)); });
+    if (!compiled) fail(ErrorKind::compile, version(), " failed:\n", trim(result));
     return result;
   }
 

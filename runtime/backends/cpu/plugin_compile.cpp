@@ -10,8 +10,6 @@
 namespace rtk::plugin {
 namespace {
 
-constexpr const char* file_name = "/kernel.cpp";
-
 /// "file:line:column: error: message", which honours #line.
 class Log final : public clang::DiagnosticConsumer {
  public:
@@ -50,14 +48,17 @@ class EmitToMemory final : public Emit {
 
 }  // namespace
 
-bool compile(const char* source, const char* const* flags, bool assembly, LlvmPlugin::Sink result) {
+bool compile(const LlvmPlugin::File* files, std::size_t file_count, const char* const* flags, bool assembly,
+             LlvmPlugin::Sink result) {
   const auto memory = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
-  memory->addFile(file_name, 0, llvm::MemoryBuffer::getMemBuffer(source));
-  const auto files = llvm::makeIntrusiveRefCnt<clang::FileManager>(clang::FileSystemOptions{}, memory);
+  std::ignore = memory->setCurrentWorkingDirectory("/");
+  for (const LlvmPlugin::File& file : llvm::ArrayRef(files, file_count))
+    memory->addFile(file.path, 0, llvm::MemoryBuffer::getMemBufferCopy({file.text, file.size}));
+  const auto manager = llvm::makeIntrusiveRefCnt<clang::FileManager>(clang::FileSystemOptions{}, memory);
 
-  std::vector<std::string> command{"clang", "-cc1"};
+  std::vector<std::string> command{"clang", "-cc1", "-I", "/"};
   for (; *flags != nullptr; ++flags) command.emplace_back(*flags);
-  command.emplace_back(file_name);
+  command.emplace_back(files->path);
 
   llvm::SmallString<0> output;
   std::unique_ptr<clang::FrontendAction> action;
@@ -67,7 +68,7 @@ bool compile(const char* source, const char* const* flags, bool assembly, LlvmPl
     action = std::make_unique<EmitToMemory<clang::EmitObjAction>>(output);
   }
   Log log;
-  clang::tooling::ToolInvocation invocation(command, std::move(action), files.get());
+  clang::tooling::ToolInvocation invocation(command, std::move(action), manager.get());
   invocation.setDiagnosticConsumer(&log);
   const bool compiled = invocation.run() && log.getNumErrors() == 0;
   const llvm::StringRef bytes = compiled ? output.str() : log.text();

@@ -1,4 +1,5 @@
 // Describes the host, and links object files into the process with ORC.
+#include <cxxabi.h>
 #include <llvm/Config/llvm-config.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
 #include <llvm/Support/TargetSelect.h>
@@ -21,6 +22,17 @@ std::string host_features() {
   return llvm::join(features, ",");
 }
 
+/// A kernel's local statics call these. The process's own symbols may not show them: Python loads us privately.
+llvm::Error define_static_guards(llvm::orc::LLJIT& jit) {
+  llvm::orc::SymbolMap symbols;
+  const auto add = [&](const char* name, auto* function) {
+    symbols[jit.mangleAndIntern(name)] = {llvm::orc::ExecutorAddr::fromPtr(function), llvm::JITSymbolFlags::Exported};
+  };
+  add("__cxa_guard_acquire", &abi::__cxa_guard_acquire);
+  add("__cxa_guard_release", &abi::__cxa_guard_release);
+  return jit.getProcessSymbolsJITDylib()->define(llvm::orc::absoluteSymbols(std::move(symbols)));
+}
+
 struct Host {
   Host() {
     llvm::InitializeNativeTarget();
@@ -34,6 +46,7 @@ struct Host {
       auto made = llvm::orc::LLJITBuilder().create();
       if (!made) return made.takeError();
       jit = std::move(*made);
+      if (auto error = define_static_guards(*jit)) return error;
       jit->getExecutionSession().setErrorReporter([this](llvm::Error error) { reported = toString(std::move(error)); });
     }
     // A library to each object, since two kernels may have the same name.

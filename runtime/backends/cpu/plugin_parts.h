@@ -5,6 +5,7 @@
 
 namespace rtk::plugin {
 
-bool compile(const char* source, const char* const* flags, bool assembly, LlvmPlugin::Sink result);
+bool compile(const LlvmPlugin::File* files, std::size_t file_count, const char* const* flags, bool assembly,
+             LlvmPlugin::Sink result);
 
 }  // namespace rtk::plugin

@@ -9,7 +9,9 @@
 #include <atomic>
 #include <cfenv>
 #include <csignal>
+#include <memory>
 
+#include "backends/cpu/task_buffers.h"
 #include "base/stopwatch.h"
 
 namespace rtk {
@@ -48,9 +50,10 @@ struct Job {
   i64 count;
   alignas(64) std::atomic<i64> next = 0;
 
-  void work() {
+  void work(const TaskBuffers& buffers) {
     const DefaultArithmetic arithmetic;
-    for (i64 index = 0; (index = next.fetch_add(1, std::memory_order_relaxed)) < count;) task(params, index);
+    for (i64 index = 0; (index = next.fetch_add(1, std::memory_order_relaxed)) < count;)
+      task(params, index, buffers.memory());
   }
 };
 
@@ -60,12 +63,12 @@ std::atomic<int> tickets = 0;  // A worker that takes one joins the job.
 std::atomic<int> helping = 0;  // Tickets that are not yet done with.
 Job* job = nullptr;
 
-void* serve(void* /*unused*/) {
+void* serve(void* buffers) {
   pthread_setname_np(pthread_self(), "rtkernels");
   while (true) {
     wait_while(tickets, 0);
     if (int left = tickets.load(); left == 0 || !tickets.compare_exchange_weak(left, left - 1)) continue;
-    job->work();
+    job->work(*static_cast<const TaskBuffers*>(buffers));
     if (--helping == 0) wake(helping, 1);
   }
 }
@@ -77,13 +80,15 @@ void forget_workers() {
 
 /// With every signal blocked, so that the host's handlers stay on its own threads.
 bool start_worker() {
+  auto buffers = std::make_unique<TaskBuffers>();
   sigset_t all;
   sigset_t saved;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &saved);
   pthread_t thread{};
-  const bool started = pthread_create(&thread, nullptr, serve, nullptr) == 0 && pthread_detach(thread) == 0;
+  const bool started = pthread_create(&thread, nullptr, serve, buffers.get()) == 0 && pthread_detach(thread) == 0;
   pthread_sigmask(SIG_SETMASK, &saved, nullptr);
+  if (started) std::ignore = buffers.release();  // A worker never ends.
   return started;
 }
 
@@ -101,11 +106,12 @@ void start_workers(int threads) {
 }
 
 void run_tasks(Task task, const void* params, i64 count, int threads) {
+  const TaskBuffers buffers;
   Job mine{task, params, count};
   const int helpers = static_cast<int>(std::min<i64>(threads, count)) - 1;
   if (helpers > 0) start_workers(helpers + 1);
   if (helpers <= 0 || taken.exchange(true)) {
-    mine.work();
+    mine.work(buffers);
     return;
   }
 
@@ -113,7 +119,7 @@ void run_tasks(Task task, const void* params, i64 count, int threads) {
   helping = helpers;
   tickets = helpers;
   wake(tickets, helpers);
-  mine.work();
+  mine.work(buffers);
   for (int left = helping -= tickets.exchange(0); left != 0; left = helping) wait_while(helping, left);
   job = nullptr;
   taken = false;

@@ -5,7 +5,7 @@
 
 namespace rtk {
 
-using Task = void (*)(const void* params, i64 index);
+using Task = void (*)(const void* params, i64 index, void* buffers);
 
 /// Makes sure of enough workers for `threads` threads, the caller being one. It starts fewer if the system refuses.
 void start_workers(int threads);

@@ -40,7 +40,7 @@ class CpuWorkbench final : public Workbench {
     };
     const i64 share = std::max(round_up(ceil_div(bytes, num_threads()), alignment), least_share);
     const Copy whole{static_cast<char*>(to), static_cast<const char*>(from), bytes, share};
-    const Task task = [](const void* params, i64 index) {
+    const Task task = [](const void* params, i64 index, void* /*buffers*/) {
       const auto& copy = *static_cast<const Copy*>(params);
       const i64 at = index * copy.share;
       std::memcpy(copy.to + at, copy.from + at, std::min(copy.share, copy.bytes - at));

@@ -13,9 +13,17 @@ namespace {
 constexpr int oldest_capability = 80;
 
 int capability_of(std::string_view arch) {
-  if (arch.ends_with('a')) arch.remove_suffix(1);
+  if (arch.ends_with('a') || arch.ends_with('f')) arch.remove_suffix(1);
   const i64 number = arch.starts_with("sm_") ? parse_integer(arch.substr(3)).value_or(0) : 0;
   return number > 0 && number < 1000 ? static_cast<int>(number) : 0;
+}
+
+/// What a card's code is compiled for. A cubin also runs on the later minor versions of its architecture, so the
+/// Blackwell families take their first member's: an NVRTC that is older than the card will do, and one bundle serves
+/// the family. sm_101 is a Tegra, to which that rule does not extend.
+int compiled_capability(const Target& target) {
+  const int capability = capability_of(target.arch);
+  return capability == 103 ? 100 : capability == 121 ? 120 : capability;
 }
 
 int shared_kib(int capability) {
@@ -85,21 +93,23 @@ void CudaCompiler::check_knows(const Target& target) {
   Entry<int*>(&nvrtc(), "nvrtcGetNumSupportedArchs")(&count);
   std::vector<int> known(count);
   Entry<int*>(&nvrtc(), "nvrtcGetSupportedArchs")(known.data());
-  if (std::ranges::find(known, capability_of(target.arch)) == known.end()) {
+  if (std::ranges::find(known, compiled_capability(target)) == known.end()) {
     fail(ErrorKind::unavailable, version(), " does not know ", target.arch, "; it knows sm_", join(known, ", sm_"));
   }
 }
 
 std::vector<std::string> CudaCompiler::flags(const Target& target) {
-  return {"--gpu-architecture=" + target.arch, "--std=c++20", "--device-as-default-execution-space", "--fmad=false"};
+  const int capability = compiled_capability(target);
+  return {cat("--gpu-architecture=sm_", capability, capability == 90 ? "a" : ""), "--std=c++20",
+          "--device-as-default-execution-space", "--fmad=false"};
 }
 
-std::string CudaCompiler::compile(const std::string& source, const Target& target) {
+std::string CudaCompiler::compile(const Program& source, const Target& target) {
   check_knows(target);
   return nvrtc().compile(source, uncached(flags(target), nvrtc())).code;
 }
 
-Inspection CudaCompiler::inspect(const std::string& source, const Target& target) {
+Inspection CudaCompiler::inspect(const Program& source, const Target& target) {
   check_knows(target);
   std::vector<std::string> verbose = uncached(flags(target), nvrtc());
   verbose.emplace_back("--ptxas-options=-v");

@@ -9,7 +9,8 @@
 
 namespace rtk {
 
-/// "sm_90" and "sm_90a" both give sm_90a. What is not spelt like an architecture is refused.
+/// "sm_90" and "sm_90a" both give sm_90a; from sm_100 on, a suffix is dropped. What is not spelt like an architecture
+/// is refused.
 Target cuda_target(std::string_view arch);
 
 class CudaCompiler final : public Compiler {
@@ -19,8 +20,8 @@ class CudaCompiler final : public Compiler {
 
   std::string version() override { return nvrtc().version(); }
   std::vector<std::string> flags(const Target& target) override;
-  std::string compile(const std::string& source, const Target& target) override;
-  Inspection inspect(const std::string& source, const Target& target) override;
+  std::string compile(const Program& source, const Target& target) override;
+  Inspection inspect(const Program& source, const Target& target) override;
 
  private:
   const Rtc& nvrtc();

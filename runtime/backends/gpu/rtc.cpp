@@ -1,5 +1,6 @@
 #include "backends/gpu/rtc.h"
 
+#include "backends/compiling.h"
 #include "base/files.h"
 
 namespace rtk {
@@ -27,15 +28,21 @@ void Rtc::fail_in(const char* name, int status) const {
   fail(ErrorKind::compile, name, " failed: ", status_text_(status));
 }
 
-Rtc::Output Rtc::compile(const std::string& source, const std::vector<std::string>& flags, bool with_ptx) const {
-  Program program = nullptr;
-  create_(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
-  const std::unique_ptr<Program, int (*)(Program*)> owner(&program, destroy_.unchecked);
+Rtc::Output Rtc::compile(const Program& source, const std::vector<std::string>& flags, bool with_ptx) const {
+  std::vector<std::string> paths;
+  std::vector<std::string> texts;
+  for (const SourceFile& header : source.headers) {
+    paths.emplace_back(header.path);
+    texts.emplace_back(header.text);
+  }
+  Handle program = nullptr;
+  create_(&program, source.text.c_str(), "kernel.cu", static_cast<int>(paths.size()), c_strings(texts).data(),
+          c_strings(paths).data());
+  const std::unique_ptr<Handle, int (*)(Handle*)> owner(&program, destroy_.unchecked);
 
-  std::vector<const char*> options;
-  options.reserve(flags.size());
-  for (const std::string& flag : flags) options.push_back(flag.c_str());
-  const int status = compile_.unchecked(program, static_cast<int>(options.size()), options.data());
+  int status = 0;
+  on_large_stack(
+      [&] { status = compile_.unchecked(program, static_cast<int>(flags.size()), c_strings(flags).data()); });
   Output output;
   output.log = as_text(read_output(log_size_, log_, program));
   if (status != 0) {

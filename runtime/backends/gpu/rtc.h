@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/entry.h"
+#include "core/source.h"
 
 namespace rtk {
 
@@ -25,7 +26,7 @@ class Rtc : public Vendor {
   [[noreturn]] void fail_in(const char* name, int status) const override;
 
   /// Failure is ErrorKind::compile, with the log.
-  Output compile(const std::string& source, const std::vector<std::string>& flags, bool with_ptx = false) const;
+  Output compile(const Program& source, const std::vector<std::string>& flags, bool with_ptx = false) const;
 
   /// The API gives no patch level, so the size of the library's file tells two builds apart.
   const std::string& version() const { return version_; }
@@ -33,18 +34,18 @@ class Rtc : public Vendor {
   int minor() const { return minor_; }
 
  private:
-  using Program = void*;
+  using Handle = void*;
 
   const char* (*status_text_)(int) = nullptr;
   Entry<int*, int*> get_version_{this, either("nvrtcVersion", "hiprtcVersion")};
-  Entry<Program*, const char*, const char*, int, const char**, const char**> create_{
+  Entry<Handle*, const char*, const char*, int, const char**, const char**> create_{
       this, either("nvrtcCreateProgram", "hiprtcCreateProgram")};
-  Entry<Program*> destroy_{this, either("nvrtcDestroyProgram", "hiprtcDestroyProgram")};
-  Entry<Program, int, const char**> compile_{this, either("nvrtcCompileProgram", "hiprtcCompileProgram")};
-  Entry<Program, std::size_t*> log_size_{this, either("nvrtcGetProgramLogSize", "hiprtcGetProgramLogSize")};
-  Entry<Program, char*> log_{this, either("nvrtcGetProgramLog", "hiprtcGetProgramLog")};
-  Entry<Program, std::size_t*> code_size_{this, either("nvrtcGetCUBINSize", "hiprtcGetCodeSize")};
-  Entry<Program, char*> code_{this, either("nvrtcGetCUBIN", "hiprtcGetCode")};
+  Entry<Handle*> destroy_{this, either("nvrtcDestroyProgram", "hiprtcDestroyProgram")};
+  Entry<Handle, int, const char**> compile_{this, either("nvrtcCompileProgram", "hiprtcCompileProgram")};
+  Entry<Handle, std::size_t*> log_size_{this, either("nvrtcGetProgramLogSize", "hiprtcGetProgramLogSize")};
+  Entry<Handle, char*> log_{this, either("nvrtcGetProgramLog", "hiprtcGetProgramLog")};
+  Entry<Handle, std::size_t*> code_size_{this, either("nvrtcGetCUBINSize", "hiprtcGetCodeSize")};
+  Entry<Handle, char*> code_{this, either("nvrtcGetCUBIN", "hiprtcGetCode")};
 
   int major_ = 0;
   int minor_ = 0;

@@ -57,7 +57,7 @@ std::vector<std::string> HipCompiler::flags(const Target& target) {
           "--hiprtc-no-builtin-header"};  // Parsing it takes ten times as long as a kernel.
 }
 
-std::string HipCompiler::compile(const std::string& source, const Target& target) {
+std::string HipCompiler::compile(const Program& source, const Target& target) {
   // hipRTC crashes on a target that it does not know.
   const std::vector<std::string> known = comgr().architectures();
   if (std::ranges::find(known, target.arch) == known.end()) {
@@ -71,7 +71,7 @@ std::string HipCompiler::compile(const std::string& source, const Target& target
   return code;
 }
 
-Inspection HipCompiler::inspect(const std::string& source, const Target& target) {
+Inspection HipCompiler::inspect(const Program& source, const Target& target) {
   const std::string code = compile(source, target);
   return {comgr().disassemble(code, target.arch), code_object_number(code, ".vgpr_count"),
           code_object_number(code, ".private_segment_fixed_size")};

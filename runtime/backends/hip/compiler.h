@@ -17,8 +17,8 @@ class HipCompiler final : public Compiler {
  public:
   std::string version() override { return cat(hiprtc().version(), " with ", comgr().version()); }
   std::vector<std::string> flags(const Target& target) override;
-  std::string compile(const std::string& source, const Target& target) override;
-  Inspection inspect(const std::string& source, const Target& target) override;
+  std::string compile(const Program& source, const Target& target) override;
+  Inspection inspect(const Program& source, const Target& target) override;
 
  private:
   const Rtc& hiprtc() { return hiprtc_.get(load_hiprtc); }
