@@ -32,29 +32,38 @@ struct WarmUpResult {
 
 namespace detail {
 
-/// Calls `function(problems, arguments..., options, result)`.
-template <typename Function, typename... Arguments>
-WarmUpResult prepare(Function function, const std::vector<Problem>& problems, const WarmUpOptions& options,
-                     Arguments... arguments) {
-  struct Relay {
-    const WarmUpOptions& options;
-    std::exception_ptr thrown;
-  } relay{options, nullptr};
-  const auto forward = [](void* user, const rt_progress* step) -> std::int32_t {
-    auto& to = *static_cast<Relay*>(user);
+/// Carries a progress callback through the C ABI, and what it throws back out.
+struct ProgressRelay {
+  const std::function<void(const Progress&)>& progress;
+  std::exception_ptr thrown{};
+
+  static std::int32_t forward(void* user, const rt_progress* step) {
+    auto& to = *static_cast<ProgressRelay*>(user);
     try {
-      to.options.progress({step->done, step->total, step->kernel});
+      to.progress({step->done, step->total, step->kernel});
     } catch (...) {
       to.thrown = std::current_exception();
     }
     return to.thrown ? 1 : 0;
-  };
-  const rt_warm_up_options c_options{sizeof(c_options), options.progress ? +forward : nullptr, &relay};
+  }
+
+  auto callback() const { return progress ? &forward : nullptr; }
+
+  void finish(rt_status status) const {
+    if (thrown) std::rethrow_exception(thrown);
+    check(status);
+  }
+};
+
+/// Calls `function(problems, arguments..., options, result)`.
+template <typename Function, typename... Arguments>
+WarmUpResult prepare(Function function, const std::vector<Problem>& problems, const WarmUpOptions& options,
+                     Arguments... arguments) {
+  ProgressRelay relay{options.progress};
+  const rt_warm_up_options c_options{sizeof(c_options), relay.callback(), &relay};
   rt_warm_up_result c{};
   c.struct_size = sizeof(c);
-  const rt_status status = function(to_lines(problems).c_str(), arguments..., &c_options, &c);
-  if (relay.thrown) std::rethrow_exception(relay.thrown);
-  check(status);
+  relay.finish(function(to_lines(problems).c_str(), arguments..., &c_options, &c));
   return {static_cast<int>(problems.size()), static_cast<int>(c.compiled), static_cast<int>(c.kernels - c.compiled),
           static_cast<const char*>(c.cache_problem)};
 }
@@ -76,23 +85,31 @@ inline WarmUpResult precompile(const std::vector<Problem>& problems, const std::
 
 struct TuneOptions {
   double seconds = 0;  ///< The search's budget; 0 for the default.
+
+  /// Called on the caller's thread between the search's steps, with `done` and `total` in milliseconds of the budget.
+  /// If it throws, the search stops, nothing is recorded, and the exception comes through.
+  std::function<void(const Progress&)> progress{};
 };
 
 struct TuneResult {
-  std::string config;  ///< The winner, as text.
-  double default_us = 0;
+  std::string config;     ///< The winner, as text.
+  double default_us = 0;  ///< 0 if the default was skipped.
   double best_us = 0;
   int tried = 0;
+  int skipped = 0;             ///< Configs that did not fit, did not compile or gave a wrong result.
+  std::string skip_reasons{};  ///< A line for each of those, "<config>: <why>", up to 2 KiB. The log has them in full.
 };
 
 /// Finds the problem's fastest config on buffers of its own, and loads it. It is recorded for later processes unless
 /// the problem has config fields.
 inline TuneResult autotune(const Problem& problem, Device device, const TuneOptions& options = {}) {
-  const rt_tune_options c_options{sizeof(c_options), options.seconds};
+  detail::ProgressRelay relay{options.progress};
+  const rt_tune_options c_options{sizeof(c_options), options.seconds, relay.callback(), &relay};
   rt_tune_result c{};
   c.struct_size = sizeof(c);
-  detail::check(rt_autotune(problem.text().c_str(), detail::to_c(device), &c_options, &c));
-  return {static_cast<const char*>(c.config), c.default_us, c.best_us, c.tried};
+  relay.finish(rt_autotune(problem.text().c_str(), detail::to_c(device), &c_options, &c));
+  return {static_cast<const char*>(c.config),      c.default_us, c.best_us, c.tried, c.skipped,
+          static_cast<const char*>(c.skip_reasons)};
 }
 
 /// Once this returns, nothing compiles, loads or touches the disk until `unfreeze`.

@@ -7,6 +7,29 @@ namespace {
 
 constexpr double default_tuning_seconds = 5;
 
+TuneRequest read_request(const rt_tune_options* options) {
+  const rt_tune_options c = read_struct(options, "options");
+  TuneRequest request{c.seconds == 0 ? default_tuning_seconds : c.seconds};
+  if (c.progress == nullptr) return request;
+  request.progress = [c](int done, int total, const std::string& kernel) {
+    const rt_progress step{sizeof(step), done, total, kernel.c_str()};
+    if (c.progress(c.user, &step) != 0) fail(ErrorKind::cancelled, "the progress callback asked to stop");
+  };
+  return request;
+}
+
+rt_tune_result to_c(const TuneOutcome& outcome) {
+  rt_tune_result c{0, outcome.tried, outcome.default_us, outcome.best_us, {}, static_cast<int>(outcome.skipped.size()),
+                   {}};
+  to_text(outcome.config).copy(static_cast<char*>(c.config), sizeof(c.config) - 1);
+  std::string lines;
+  for (const std::string& line : outcome.skipped) {
+    if (lines.size() + line.size() + 1 < sizeof(c.skip_reasons)) lines += line + '\n';
+  }
+  lines.copy(static_cast<char*>(c.skip_reasons), lines.size());
+  return c;
+}
+
 }  // namespace
 }  // namespace rtk
 
@@ -14,11 +37,7 @@ using namespace rtk;
 
 rt_status rt_autotune(const char* problem, rt_device device, const rt_tune_options* options, rt_tune_result* result) {
   return guarded([&] {
-    const double seconds = read_struct(options, "options").seconds;
-    const TuneOutcome outcome =
-        autotune(engine(), read_problem(problem), to_device(device), seconds == 0 ? default_tuning_seconds : seconds);
-    rt_tune_result c{0, outcome.tried, outcome.default_us, outcome.best_us, {}};
-    to_text(outcome.config).copy(static_cast<char*>(c.config), sizeof(c.config) - 1);
-    write_struct(result, c, "result");
+    const TuneOutcome outcome = autotune(engine(), read_problem(problem), to_device(device), read_request(options));
+    write_struct(result, to_c(outcome), "result");
   });
 }

@@ -1,5 +1,8 @@
 #include "core/op.h"
 
+#include <numeric>
+#include <set>
+
 namespace rtk {
 
 Variant Op::general(const Problem& problem, const Target& target) const {
@@ -21,6 +24,22 @@ std::vector<Config> Op::neighbours(const Config& config) const {
     near.push_back(overlay({.block_m = config.block_m / 2, .block_n = config.block_n * 2}, config));
   }
   return near;
+}
+
+std::vector<i64> sizes_across(SizeClasses classes) {
+  classes.limits.push_back(0);
+  classes.multiples.push_back(1);
+  std::set<i64> sizes;
+  for (const i64 limit : classes.limits) {
+    for (const i64 multiple : classes.multiples) {
+      // Of two multiples in a row, at least one is not a multiple of anything coarser.
+      const i64 unit = std::lcm(multiple, classes.step);
+      const i64 first = round_up(limit + 1, unit);
+      sizes.insert(first);
+      if (multiple < std::ranges::max(classes.multiples)) sizes.insert(first + unit);
+    }
+  }
+  return {sizes.begin(), sizes.end()};
 }
 
 }  // namespace rtk

@@ -48,8 +48,11 @@ class Op : public Signature {
   /// Gives one spelling to options that have two, such as a value that is the default anyway.
   virtual void make_canonical(Problem& /*problem*/) const {}
 
-  /// Sorts a closed, non-empty problem into one of finitely many variants. Between two powers of two, a size may cross
-  /// at most one boundary: that is what lets warm-up find every variant by probing.
+  /// False for an option that only says what data to measure the op on. A tuning record serves calls whatever its
+  /// value.
+  virtual bool shows_in_call(int /*field*/) const { return true; }
+
+  /// Sorts a closed, non-empty problem into one of finitely many variants. `sizes_to_try` must reach them all.
   virtual Variant classify(const Problem& problem, const Target& target) const = 0;
 
   /// The launch geometry and parameters for actual tensors. `plan.block` starts as the kernel's.
@@ -60,6 +63,11 @@ class Op : public Signature {
   /// The variant that serves every size and layout of a problem with these options. By default, that of the
   /// strided layout, which will do for an op whose sizes make no difference there.
   virtual Variant general(const Problem& problem, const Target& target) const;
+
+  /// The values that warm-up gives to a size that was left out: at least one from each class that `classify` tells
+  /// apart, on any target. `sizes_across` makes such a list. Warm-up tries every combination, in the order of the
+  /// fields, so earlier sizes are set and later ones may be unset. The default suits a size that makes no difference.
+  virtual std::vector<i64> sizes_to_try(const Problem& /*problem*/, int /*field*/) const { return {1}; }
 
   /// What else has to be loaded wherever this op is used.
   virtual std::vector<Problem> companions() const { return {}; }
@@ -97,5 +105,15 @@ class Op : public Signature {
     rtk::refuse(name, ": ", parts...);
   }
 };
+
+/// Where a variant may change as one size grows.
+struct SizeClasses {
+  std::vector<i64> limits{};     // It may change between each of these and the next size up,
+  std::vector<i64> multiples{};  // and with whether each of these divides the size. Each divides the next.
+  i64 step = 1;                  // The op takes only multiples of this.
+};
+
+/// The smallest size of each class, in rising order.
+std::vector<i64> sizes_across(SizeClasses classes);
 
 }  // namespace rtk

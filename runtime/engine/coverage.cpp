@@ -2,82 +2,105 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace rtk {
 namespace {
 
-/// The sizes that are probed multiply to at most 2^this. No op changes its variant beyond it.
-constexpr int log_largest_probe = 26;
+/// The product of the sizes. It is only compared, and may be beyond what an integer holds.
+double volume(const Problem& problem) {
+  double product = 1;
+  for (int at = 0; const Field& field : problem.op->fields) {
+    if (field.kind == Field::Kind::size) product *= static_cast<double>(problem[at]);
+    ++at;
+  }
+  return product;
+}
 
-class Prober {
+/// Gives each size that is left out the values that the op names, and keeps the smallest problem of each variant.
+void probe(Problem problem, const Target& target, std::map<Variant, Problem>& found) {
+  const Op& op = *problem.op;
+  for (int field = 0; field < std::ssize(op.fields); ++field) {
+    if (op.fields[field].kind != Field::Kind::size || problem[field] != Field::unset) continue;
+    for (const i64 size : op.sizes_to_try(problem, field)) {
+      problem[field] = size;
+      probe(problem, target, found);
+    }
+    return;
+  }
+  const Problem valid = op.round_up_sizes(problem);
+  Problem& witness = found.try_emplace(op.classify(valid, target), valid).first->second;
+  if (volume(valid) < volume(witness)) witness = valid;
+}
+
+/// The configs that were tuned on one target, each once, by what a call must share with their records.
+class TunedConfigs {
  public:
-  Prober(const Problem& problem, const Target& target) : target_(target) {
-    if (problem.is_empty() && !problem.op->runs_empty) return;
-    const bool open = problem.is_open();
-    for (const Layout layout : all_layouts) {
-      if (problem.layout ? layout != problem.layout : !open && layout != Layout::dense) continue;
-      Problem probe = open ? problem : problem.closed();
-      probe.layout = layout;
-      asked_ = probe;
-      vary(probe, 0, log_largest_probe);
+  TunedConfigs(const std::vector<TuningRecord>& records, const Target& target) {
+    for (const TuningRecord& record : records) {
+      if (!is_for(record, target)) continue;
+      std::vector<Config>& configs =
+          configs_[key_of(record.problem, record.problem.op->classify(record.problem, target))];
+      if (std::ranges::find(configs, record.config) == configs.end()) configs.push_back(record.config);
     }
   }
 
-  std::vector<Problem> found() const {
-    std::vector<Problem> problems;
-    problems.reserve(found_.size());
-    for (const auto& [variant, witness] : found_) problems.push_back(witness.problem);
-    return problems;
+  std::span<const Config> of(const Problem& problem, const Variant& variant) const {
+    const auto found = configs_.find(key_of(problem, variant));
+    return found != configs_.end() ? found->second : std::span<const Config>();
   }
 
  private:
-  struct Witness {
-    Problem problem;
-    int log_left;
-  };
+  using Key = std::tuple<u64, Variant, decltype(Problem::values)>;
 
-  /// Tries 2^k and 2^k + 1 for each size from `field` on that was left out.
-  void vary(Problem& probe, int field, int log_left) {
-    if (field == std::ssize(probe.op->fields)) {
-      const Problem valid = probe.op->round_up_sizes(probe);
-      Witness& witness = found_.try_emplace(probe.op->classify(valid, target_), Witness{valid, log_left}).first->second;
-      if (log_left > witness.log_left) witness = {valid, log_left};
-    } else if (asked_[field] != Field::unset) {
-      vary(probe, field + 1, log_left);
-    } else {
-      for (int log = 0; log <= log_left; ++log) {
-        for (const i64 size : {i64{1} << log, (i64{1} << log) + 1}) {
-          probe[field] = size;
-          vary(probe, field + 1, log_left - log);
-        }
-      }
+  static Key key_of(Problem problem, const Variant& variant) {
+    for (int at = 0; at < Problem::max_fields; ++at) {
+      if (at >= std::ssize(problem.op->fields) || !is_call_option(*problem.op, at)) problem[at] = 0;
     }
+    return {address_of(problem.op), variant, problem.values};
   }
 
-  const Target& target_;
-  Problem asked_;
-  std::map<Variant, Witness> found_;
+  std::map<Key, std::vector<Config>> configs_;
 };
 
 }  // namespace
 
-std::vector<Problem> witnesses(const Problem& problem, const Target& target) { return Prober(problem, target).found(); }
+std::vector<Problem> witnesses(const Problem& problem, const Target& target) {
+  if (problem.is_empty() && !problem.op->runs_empty) return {};
+  const bool open = problem.is_open();
+  std::map<Variant, Problem> found;
+  for (const Layout layout : all_layouts) {
+    if (problem.layout ? layout != problem.layout : !open && layout != Layout::dense) continue;
+    Problem laid_out = open ? problem : problem.closed();
+    laid_out.layout = layout;
+    probe(laid_out, target, found);
+  }
+  std::vector<Problem> problems;
+  problems.reserve(found.size());
+  for (const auto& [variant, witness] : found) problems.push_back(witness);
+  return problems;
+}
 
 std::vector<Need> needs_of(const std::vector<Problem>& problems, const Target& target,
                            const std::vector<TuningRecord>& tunings) {
+  const TunedConfigs tuned(tunings, target);
   std::vector<Need> needs;
+  std::map<Variant, std::vector<Need>> seen;
   const auto add = [&](const Need& need) {
-    if (std::ranges::find(needs, need) == needs.end()) needs.push_back(need);
+    std::vector<Need>& alike = seen[need.variant];
+    if (std::ranges::find(alike, need) != alike.end()) return;
+    alike.push_back(need);
+    needs.push_back(need);
   };
+  std::set<const Config*> lists_added;  // Many lines of a manifest may share one list of tuned configs.
   for (const Problem& problem : problems) {
     const Op& op = *problem.op;
     for (const Problem& witness : witnesses(problem, target)) {
       const Variant variant = op.classify(witness, target);
       add({&op, variant, problem.config});
-      if (problem.config != Config{}) continue;
-      for (const TuningRecord& record : tunings_for(tunings, op, variant, target)) {
-        if (same_options(record.problem, problem)) add({&op, variant, record.config});
-      }
+      const std::span<const Config> configs = tuned.of(problem, variant);
+      if (problem.config != Config{} || !lists_added.insert(configs.data()).second) continue;
+      for (const Config& config : configs) add({&op, variant, config});
     }
     add({&op, op.general(problem, target), problem.config});
     for (const Problem& other : op.companions()) add({other.op, other.op->general(other, target), {}});

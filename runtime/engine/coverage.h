@@ -7,7 +7,8 @@
 
 namespace rtk {
 
-/// One closed problem for each variant that `problem` can fall into. The problems are as small as probing finds them.
+/// One closed problem for each variant that `problem` can fall into. The problems are the smallest of those with the
+/// sizes that the op names.
 std::vector<Problem> witnesses(const Problem& problem, const Target& target);
 
 /// Those variants and the general one, each with its default and its tuned configs, or with the problem's own config.

@@ -11,9 +11,20 @@ namespace {
 
 /// The slot of the tuned config that suits a problem, or else the slot itself.
 Slot& choose(Slot& slot, const Problem& problem) {
-  const auto* const list = slot.tuned.load(std::memory_order_acquire);
-  const Slot::Tuned* const tuned = list != nullptr ? nearest(*list, problem) : nullptr;
-  return tuned != nullptr ? *tuned->slot : slot;
+  const Slot::Tuned* const tuned = slot.tuned.load(std::memory_order_acquire);
+  const int position = tuned != nullptr ? tuned->index.find(problem) : TuningIndex::none;
+  return position != TuningIndex::none ? *tuned->winners[position] : slot;
+}
+
+Slot::Key key_of(const Problem& problem, Executor& executor, u64 context) {
+  return {{problem.op, problem.op->classify(problem, executor.target()), problem.config}, &executor, context};
+}
+
+/// The first num_ctas to try in place of a cluster of more than `most_blocks`. It is 0 for a user's template, which may
+/// count on the size of its cluster.
+int lowered_ctas(const Op& op, int most_blocks) {
+  if (op.name.starts_with(user_op_prefix)) return 0;
+  return static_cast<int>(std::bit_floor(static_cast<u32>(std::max(most_blocks, 1))));
 }
 
 [[noreturn]] void refuse_frozen(const Problem& problem, Device device) {
@@ -42,26 +53,23 @@ void Engine::run(const Call& call, const Launch& options) {
   if (known == nullptr && gate_.is_closed()) refuse_frozen(problem, device);
   Executor& chosen = known != nullptr ? *known : executor(device);
   const ContextScope context(chosen);
-  const Kernel* kernel = &kernel_for(problem, chosen, context.id());
-  if (options.max_sms > 0 && kernel->block.cluster > options.max_sms) {
-    // Not even one of its clusters fits under the cap. The general variant has none.
-    kernel = &find(
-        problem, {{problem.op, problem.op->general(problem, chosen.target()), problem.config}, &chosen, context.id()});
-  }
+  const Slot& found = find(problem, key_of(problem, chosen, context.id()));
+  const Kernel* kernel = found.kernel.peek();
+  const int most_blocks = std::min(options.max_sms > 0 ? options.max_sms : INT32_MAX, kernel->function.max_cluster);
+  if (kernel->block.cluster > most_blocks) kernel = within_cluster(problem, found, most_blocks).kernel.peek();
   launch(call, *kernel, chosen, options);
 }
 
 const Kernel& Engine::kernel_for(const Problem& problem, Executor& executor, u64 context) {
-  return find(problem,
-              {{problem.op, problem.op->classify(problem, executor.target()), problem.config}, &executor, context});
+  return *find(problem, key_of(problem, executor, context)).kernel.peek();
 }
 
-const Kernel& Engine::find(const Problem& problem, const Slot::Key& key) {
+Slot& Engine::find(const Problem& problem, const Slot::Key& key) {
   if (Slot* const found = table_.find(key)) {
     Slot& chosen = choose(*found, problem);
-    if (const Kernel* const kernel = chosen.kernel.peek()) {
+    if (chosen.kernel.peek() != nullptr) {
       chosen.note_use(problem);
-      return *kernel;
+      return chosen;
     }
   }
   return miss(problem, key);
@@ -75,35 +83,88 @@ void Engine::launch(const Call& call, const Kernel& kernel, Executor& executor, 
   launches_[static_cast<unsigned>(sched_getcpu()) % launches_.size()].value.fetch_add(1, std::memory_order_relaxed);
 }
 
-const Kernel& Engine::miss(const Problem& problem, const Slot::Key& key) {
+Slot& Engine::miss(const Problem& problem, const Slot::Key& key) {
   if (!gate_.is_closed()) {
     if (const Gate::Pass pass(gate_); pass) {
       Slot& chosen = choose(slot(key), problem);
-      const Kernel& kernel = load(chosen.key.need, *key.executor, key.context, OnDamage::warn);
+      load(chosen.key.need, *key.executor, key.context, OnDamage::warn);
       chosen.note_use(problem);
-      return kernel;
+      return chosen;
     }
   }
   return stand_in(problem, key);
 }
 
-/// What a frozen engine has instead: the variant's default in place of a tuned config, or else the general variant.
-const Kernel& Engine::stand_in(const Problem& problem, const Slot::Key& key) {
+void Engine::note_unserved(const Problem& problem, const Slot::Key& key) {
   const u64 tag = key.hash() | 1;
   for (u64 probe = 0;
        probe < unserved_.size() && !unserved_[(tag / 2 + probe) % unserved_.size()].note(problem, tag);) {
     ++probe;
   }
+}
+
+/// What a frozen engine has instead: the variant's default in place of a tuned config, or else the general variant.
+Slot& Engine::stand_in(const Problem& problem, const Slot::Key& key) {
+  note_unserved(problem, key);
   Slot::Key general = key;
   general.need.variant = problem.op->general(problem, key.executor->target());
   for (const Slot::Key& other : {key, general}) {
-    const Slot* const found = table_.find(other);
-    if (const Kernel* const kernel = found != nullptr ? found->kernel.peek() : nullptr) {
+    if (Slot* const found = table_.find(other); found != nullptr && found->kernel.peek() != nullptr) {
       fallbacks_.fetch_add(1, std::memory_order_relaxed);
-      return *kernel;
+      return *found;
     }
   }
   refuse_frozen(problem, key.executor->device());
+}
+
+/// What serves a call that has no room for the cluster of `wide`: the same variant with a smaller cluster, or as a last
+/// resort the general variant, which has none. The manifest line of a smaller cluster is the call's with its num_ctas.
+Slot& Engine::within_cluster(const Problem& problem, const Slot& wide, int most_blocks) {
+  Problem line = problem;
+  if (Slot* const lowered = lower_cluster(wide.key, most_blocks, OnDamage::warn)) {
+    line.config = lowered->key.need.config;
+    lowered->note_use(line);
+    return *lowered;
+  }
+  Slot::Key key = wide.key;
+  if (int& ctas = key.need.config.num_ctas = lowered_ctas(*problem.op, most_blocks); ctas > 0 && gate_.is_closed()) {
+    fallbacks_.fetch_add(1, std::memory_order_relaxed);
+    for (; ctas > 0; ctas /= 2) {
+      line.config = key.need.config;
+      note_unserved(line, key);
+    }
+  }
+  key.need = {problem.op, problem.op->general(problem, key.executor->target()), problem.config};
+  return find(problem, key);
+}
+
+/// The same need with the largest num_ctas that fits, or null. While frozen, only kernels that are loaded count.
+Slot* Engine::lower_cluster(Slot::Key key, int most_blocks, OnDamage on_damage) {
+  for (int& ctas = key.need.config.num_ctas = lowered_ctas(*key.need.op, most_blocks); ctas > 0; ctas /= 2) {
+    const Slot* const known = table_.find(key);
+    const bool settled = known != nullptr && (known->is_dead_end || known->kernel.peek() != nullptr);
+    if (!settled && !gate_.is_closed()) load_lowered(key, on_damage);
+    Slot* const found = table_.find(key);
+    const Kernel* const kernel = found != nullptr ? found->kernel.peek() : nullptr;
+    if (kernel != nullptr && kernel->block.cluster <= std::min(ctas, kernel->function.max_cluster)) return found;
+  }
+  return nullptr;
+}
+
+/// Loads a need whose num_ctas was lowered, or marks it as a dead end, so that no later call tries again.
+void Engine::load_lowered(const Slot::Key& key, OnDamage on_damage) {
+  const Gate::Pass pass(gate_);
+  if (!pass) return;
+  try {
+    if (instantiate(key.need, key.executor->target()).block.cluster <= key.need.config.num_ctas) {
+      load(key.need, *key.executor, key.context, on_damage);
+      return;
+    }
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unavailable) throw;
+    log(LogLevel::info, error.what());
+  }
+  slot(key).is_dead_end = true;
 }
 
 const Kernel& Engine::load(const Need& need, Executor& executor, u64 context, OnDamage on_damage) {
@@ -118,6 +179,10 @@ const Kernel& Engine::load(const Need& need, Executor& executor, u64 context, On
       log(LogLevel::debug, "loaded ", instance.name, " on ", executor.device());
       return loaded;
     });
+    if (instance.block.cluster > function.max_cluster) {
+      if (const Slot* const lowered = lower_cluster({need, &executor, context}, function.max_cluster, on_damage))
+        return std::make_unique<Kernel>(*lowered->kernel.peek());
+    }
     return std::make_unique<Kernel>(Kernel{need.variant, instance.config, instance.block, function});
   });
 }
@@ -141,17 +206,20 @@ Slot& Engine::slot(const Slot::Key& key) {
 void Engine::attach_tunings(Slot& slot) {
   const Need& need = slot.key.need;
   if (need.config != Config{} || !tunings_) return;
-  std::vector<Slot::Tuned> list;
+  std::vector<Problem> problems;
+  std::vector<Slot*> winners;
   Executor& executor = *slot.key.executor;
   for (const TuningRecord& record :
        within_reach(tunings_for(*tunings_, *need.op, need.variant, executor.target()), executor.compiler())) {
     Slot::Key key = slot.key;
     key.need.config = record.config;
-    list.push_back({record.problem, record.config == Config{} ? &slot : &this->slot(key)});
+    problems.push_back(record.problem);
+    winners.push_back(record.config == Config{} ? &slot : &this->slot(key));
   }
-  const auto* const present = slot.tuned.load();
-  if (present != nullptr ? *present == list : list.empty()) return;
-  slot.tuned = &tuned_lists_.emplace_back(std::move(list));
+  const Slot::Tuned* const present = slot.tuned.load();
+  if (present != nullptr ? present->index.problems() == problems && present->winners == winners : problems.empty())
+    return;
+  slot.tuned = &tuned_lists_.emplace_back(std::move(problems), std::move(winners));
 }
 
 std::vector<TuningRecord> Engine::refresh_tunings(OnDamage on_damage) {

@@ -34,7 +34,7 @@ class Engine {
   /// The kernel that `run` would use.
   const Kernel& kernel_for(const Problem& problem, Executor& executor, u64 context);
 
-  /// Compiles and loads as needed.
+  /// Compiles and loads as needed. If the context cannot hold the kernel's cluster, the kernel has a smaller one.
   const Kernel& load(const Need& need, Executor& executor, u64 context, OnDamage on_damage = OnDamage::fail);
   const std::string& binary(const Instance& instance, const Target& target, Compiler& compiler,
                             OnDamage on_damage = OnDamage::fail);
@@ -75,9 +75,16 @@ class Engine {
   };
 
   Executor* known_executor(Device device) const;
-  const Kernel& find(const Problem& problem, const Slot::Key& key);
-  const Kernel& miss(const Problem& problem, const Slot::Key& key);
-  const Kernel& stand_in(const Problem& problem, const Slot::Key& key);
+
+  // The slots that these return have their kernels loaded.
+  Slot& find(const Problem& problem, const Slot::Key& key);
+  Slot& miss(const Problem& problem, const Slot::Key& key);
+  Slot& stand_in(const Problem& problem, const Slot::Key& key);
+  Slot& within_cluster(const Problem& problem, const Slot& wide, int most_blocks);
+  Slot* lower_cluster(Slot::Key key, int most_blocks, OnDamage on_damage);
+
+  void load_lowered(const Slot::Key& key, OnDamage on_damage);
+  void note_unserved(const Problem& problem, const Slot::Key& key);
   Slot& slot(const Slot::Key& key);
   void attach_tunings(Slot& slot);
 
@@ -91,7 +98,7 @@ class Engine {
   mutable std::recursive_mutex mutex_;  // For the next three, and for adding a slot.
   std::vector<const Op*> ops_;
   std::optional<std::vector<TuningRecord>> tunings_;
-  std::list<std::vector<Slot::Tuned>> tuned_lists_;  // Old ones stay, as a call may still be reading one.
+  std::list<Slot::Tuned> tuned_lists_;  // Old ones stay, as a call may still be reading one.
 
   std::array<Sighting, 256> unserved_;  // What a frozen engine lacked.
   std::array<Counter, 32> launches_;

@@ -9,6 +9,7 @@
 #include "base/once.h"
 #include "core/backend.h"
 #include "core/problem.h"
+#include "engine/tuning_index.h"
 
 namespace rtk {
 
@@ -51,12 +52,13 @@ struct Slot {
     friend bool operator==(const Key&, const Key&) = default;
   };
 
-  /// A problem that was tuned, and the slot of its winning config.
+  /// The problems of this variant that were tuned, and the slot of each one's winning config.
   struct Tuned {
-    Problem problem;
-    Slot* slot;
+    Tuned(std::vector<Problem> problems, std::vector<Slot*> winners)
+        : index(std::move(problems)), winners(std::move(winners)) {}
 
-    friend bool operator==(const Tuned&, const Tuned&) = default;
+    TuningIndex index;
+    std::vector<Slot*> winners;
   };
 
   explicit Slot(const Key& key) : key(key) {}
@@ -66,7 +68,9 @@ struct Slot {
   const Key key;
   Slot* next = nullptr;
   Once<Kernel> kernel;
-  std::atomic<const std::vector<Tuned>*> tuned = nullptr;  // Only in a slot with no config. Null if there are none.
+  std::atomic<const Tuned*> tuned = nullptr;  // Only in a slot with no config. Null if there are none.
+  /// Its num_ctas is no way to a smaller cluster: the op raises it again, or it needs a compiler and there is none.
+  std::atomic<bool> is_dead_end = false;
   std::array<Sighting, 2> used;  // A call that names this config needs another manifest line than one tuned to it.
 };
 

@@ -71,11 +71,12 @@ Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
   }
 }
 
-std::vector<double> Timer::time_each(const std::function<void(std::size_t)>& call, int repeats) {
-  const i64 calls = round_up(executor_.target().is_gpu() ? least_gpu_calls : 1, std::ssize(sets_));
+std::vector<double> Timer::time_each(const std::function<void(std::size_t)>& call, int repeats, i64 most_calls) {
+  const i64 calls =
+      std::min(round_up(executor_.target().is_gpu() ? least_gpu_calls : 1, std::ssize(sets_)), most_calls);
   std::vector<double> times = workbench_->time(
       [&] {
-        for (i64 at = 0; at < calls; ++at) call(at % sets_.size());
+        for (i64 at = 0; at < calls; ++at) call(next_set_++ % sets_.size());
       },
       repeats, [] {});
   for (double& time : times) time /= static_cast<double>(calls);
@@ -86,6 +87,12 @@ std::vector<double> Timer::time(const Kernel& kernel, int repeats, const Launch&
   Launch launch = options;
   launch.stream = workbench_->stream();
   return time_each([&](std::size_t set) { engine_.launch(sets_[set], kernel, executor_, launch); }, repeats);
+}
+
+std::vector<double> Timer::time_briefly(const Kernel& kernel, int repeats, i64 most_calls) {
+  const Launch launch{.stream = workbench_->stream()};
+  return time_each([&](std::size_t set) { engine_.launch(sets_[set], kernel, executor_, launch); }, repeats,
+                   most_calls);
 }
 
 double Timer::ceiling(const Op& stream, u64 context, int repeats) {

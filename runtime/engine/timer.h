@@ -18,6 +18,9 @@ class Timer {
   /// Microseconds for one call, `repeats` times over.
   std::vector<double> time(const Kernel& kernel, int repeats, const Launch& options = {});
 
+  /// The same, where a repeat has at most `most_calls` calls. Each repeat goes on round the copies from the last.
+  std::vector<double> time_briefly(const Kernel& kernel, int repeats, i64 most_calls);
+
   /// What a call must read and write, at the least.
   i64 bytes() const { return bytes_; }
 
@@ -26,12 +29,14 @@ class Timer {
   double ceiling(const Op& stream, u64 context, int repeats);
 
  private:
-  std::vector<double> time_each(const std::function<void(std::size_t set)>& call, int repeats);
+  std::vector<double> time_each(const std::function<void(std::size_t set)>& call, int repeats,
+                                i64 most_calls = INT64_MAX);
 
   Engine& engine_;
   Executor& executor_;
   std::unique_ptr<Workbench> workbench_;
   std::vector<Call> sets_;
+  std::size_t next_set_ = 0;
   u8* memory_ = nullptr;
   i64 set_bytes_ = 0;
   i64 bytes_ = 0;

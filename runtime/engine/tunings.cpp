@@ -10,9 +10,9 @@ namespace rtk {
 namespace {
 
 template <typename Agree>
-bool fields_agree(const Problem& a, const Problem& b, bool sizes, const Agree& agree) {
+bool sizes_agree(const Problem& a, const Problem& b, const Agree& agree) {
   for (int at = 0; const Field& field : a.op->fields) {
-    if ((field.kind == Field::Kind::size) == sizes && !agree(a[at], b[at])) return false;
+    if (field.kind == Field::Kind::size && !agree(a[at], b[at])) return false;
     ++at;
   }
   return true;
@@ -21,9 +21,6 @@ bool fields_agree(const Problem& a, const Problem& b, bool sizes, const Agree& a
 bool same_layout(const Problem& a, const Problem& b) {
   return a.layout.value_or(Layout::dense) == b.layout.value_or(Layout::dense);
 }
-
-/// The bits of a float are close to its logarithm.
-i64 log_of(i64 size) { return std::bit_cast<u32>(static_cast<float>(size)); }
 
 }  // namespace
 
@@ -41,13 +38,17 @@ std::vector<TuningRecord> load_tunings(OpTable ops) {
   return records;
 }
 
+bool is_for(const TuningRecord& record, const Target& target) {
+  return record.problem.op != nullptr && record.arch == target.arch &&
+         (target.model.empty() || record.model == target.model || lowercase(record.model) == lowercase(target.model));
+}
+
 std::vector<TuningRecord> tunings_for(const std::vector<TuningRecord>& records, const Op& op, const Variant& variant,
                                       const Target& target) {
   std::vector<TuningRecord> found;
   for (const TuningRecord& record : records) {
-    if (record.problem.op != &op || record.arch != target.arch) continue;
-    if (!target.model.empty() && lowercase(record.model) != lowercase(target.model)) continue;
-    if (op.classify(record.problem, target) == variant) found.push_back(record);
+    if (record.problem.op == &op && is_for(record, target) && op.classify(record.problem, target) == variant)
+      found.push_back(record);
   }
   return found;
 }
@@ -63,17 +64,20 @@ std::vector<TuningRecord> within_reach(std::vector<TuningRecord> records, Compil
 }
 
 bool same_options(const Problem& a, const Problem& b) {
-  return a.op == b.op && fields_agree(a, b, false, std::equal_to());
+  if (a.op != b.op) return false;
+  for (int at = 0; at < std::ssize(a.op->fields); ++at) {
+    if (a[at] != b[at] && is_call_option(*a.op, at)) return false;
+  }
+  return true;
 }
 
 bool same_buckets(const Problem& a, const Problem& b) {
-  return same_layout(a, b) &&
-         fields_agree(a, b, true, [](i64 one, i64 other) { return ceil_log2(one) == ceil_log2(other); });
+  return same_layout(a, b) && sizes_agree(a, b, [](i64 one, i64 other) { return ceil_log2(one) == ceil_log2(other); });
 }
 
 i64 size_distance(const Problem& a, const Problem& b) {
   i64 distance = same_buckets(a, b) ? 0 : i64{1} << (same_layout(a, b) ? 40 : 41);
-  fields_agree(a, b, true, [&](i64 one, i64 other) {
+  sizes_agree(a, b, [&](i64 one, i64 other) {
     distance += std::abs(log_of(one) - log_of(other));
     return true;
   });

@@ -17,22 +17,35 @@ std::string tuning_path(const Settings& settings);
 /// The bundle's records, then the tuning file's. A damaged file is an error.
 std::vector<TuningRecord> load_tunings(OpTable ops);
 
-/// Those for one variant on one card. A target that is no card takes those of every card of its architecture.
+/// Whether the record is usable, and was made on this card. A target that is no card stands for every card of its
+/// architecture.
+bool is_for(const TuningRecord& record, const Target& target);
+
+/// Those for one variant on one target.
 std::vector<TuningRecord> tunings_for(const std::vector<TuningRecord>& records, const Op& op, const Variant& variant,
                                       const Target& target);
 
 /// With no compiler, only a bundle's records have kernels.
 std::vector<TuningRecord> within_reach(std::vector<TuningRecord> records, Compiler& compiler);
 
+/// Whether a record and a call must agree in this field.
+inline bool is_call_option(const Op& op, int field) {
+  return op.fields[field].kind != Field::Kind::size && op.shows_in_call(field);
+}
+
 bool same_options(const Problem& a, const Problem& b);
 
 /// The layouts are the same, and the sizes round up to the same powers of two.
 bool same_buckets(const Problem& a, const Problem& b);
 
+/// The bits of a float are close to its logarithm.
+inline int log_of(i64 size) { return std::bit_cast<int>(static_cast<float>(size)); }
+
 /// The ratios of the sizes, as a sum of logarithms. The same buckets count for more, and then the same layout.
 i64 size_distance(const Problem& a, const Problem& b);
 
 /// Of the items whose `problem` has the same options, the nearest in size, and the later of equals. Null if none has.
+/// This is the definition, and looks at every item. A call gets the same answer from a TuningIndex.
 template <typename Item>
 const Item* nearest(const std::vector<Item>& items, const Problem& problem) {
   const Item* best = nullptr;

@@ -212,6 +212,12 @@ class Copy final : public Op {
     plan.blocks = blocks_for(ceil_div(static_cast<i64>(params.units), config.block_n / length), target, max_sms);
   }
 
+  std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
+    if (field != n_field) return {1};
+    const int size = size_of(problem.dtype(dtype_field));
+    return sizes_across({.limits = {(least_ragged_bytes - 1) / size}, .multiples = {vector_bytes / size}});
+  }
+
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
     const auto traits = variant.as<Traits>();
     const int size = size_of(traits.dtype);

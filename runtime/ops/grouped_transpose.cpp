@@ -77,6 +77,8 @@ class GroupedTranspose final : public Op {
     check_config(*this, problem.config, size_of(dtype));
   }
 
+  bool shows_in_call(int field) const override { return field != uneven_field; }
+
   Variant classify(const Problem& problem, const Target& /*target*/) const override {
     return Variant::of(
         Traits{bytes_type(size_of(problem.dtype(dtype_field))), static_cast<int>(problem[workspace_field])});

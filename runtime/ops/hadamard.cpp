@@ -150,6 +150,10 @@ class Hadamard final : public Op {
     return Variant::of(HadamardVariant{options_of(problem)});
   }
 
+  std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
+    return field == m_field ? hadamard_row_counts() : hadamard_row_lengths(options_of(problem));
+  }
+
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
     return hadamard_candidates(variant.as<HadamardVariant>(), target);
   }

@@ -132,6 +132,16 @@ HadamardVariant classify_hadamard(const HadamardOptions& options, i64 m, i64 n, 
   return variant;
 }
 
+std::vector<i64> hadamard_row_counts() { return sizes_across({.limits = {32, 256, 1024}}); }
+
+std::vector<i64> hadamard_row_lengths(const HadamardOptions& options) {
+  return sizes_across(
+      {.limits = {64, 128, 256, 512, 1024, short_columns, roomy_columns, i64{max_block_threads} * usual_elements,
+                  i64{2} * roomy_columns, i64{4} * roomy_columns, i64{8} * roomy_columns},
+       .multiples = {vector_run(options)},
+       .step = std::max(1 << options.log_width, options.group)});
+}
+
 std::vector<Config> hadamard_candidates(const HadamardVariant& variant, const Target& target) {
   if (!target.is_gpu()) return {{.block_n = 32768}, {.block_n = 8192}};
   const HadamardOptions& options = variant.options;

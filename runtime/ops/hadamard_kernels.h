@@ -33,6 +33,10 @@ struct HadamardVariant {
 
 HadamardVariant classify_hadamard(const HadamardOptions& options, i64 m, i64 n, Layout layout, const Target& target);
 
+/// The values of m and of n that reach every variant.
+std::vector<i64> hadamard_row_counts();
+std::vector<i64> hadamard_row_lengths(const HadamardOptions& options);
+
 std::vector<Config> hadamard_candidates(const HadamardVariant& variant, const Target& target);
 
 Instance instantiate_hadamard(std::string_view op, const HadamardVariant& variant, const Config& config,

@@ -128,6 +128,17 @@ TransposeVariant classify_transpose(DType dtype, bool accumulate, const Transpos
   return variant;
 }
 
+std::vector<i64> transpose_sides(DType dtype, i64 batches, i64 other_side) {
+  const int size = size_of(dtype);
+  SizeClasses classes{.multiples = {vector_bytes / size}};
+  for (int bytes = vector_bytes; bytes <= line_bytes / 2; bytes *= 2) classes.limits.push_back(bytes / size);
+  if (other_side != Field::unset) {
+    for (const i64 elements : {tiny_elements, streaming_bytes / size, small_bytes / size})
+      classes.limits.push_back(elements / batches / other_side);
+  }
+  return sizes_across(classes);
+}
+
 std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool accumulate, const Target& target) {
   const int size = size_of(variant.dtype);
   std::vector<Config> configs;

@@ -23,6 +23,9 @@ struct TransposeVariant {
 TransposeVariant classify_transpose(DType dtype, bool accumulate, const TransposeShape& shape, Layout layout,
                                     const Target& target);
 
+/// The lengths of one side that reach every variant. The other side may be unset, and is then left to vary the total.
+std::vector<i64> transpose_sides(DType dtype, i64 batches, i64 other_side);
+
 std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool accumulate, const Target& target);
 
 Instance instantiate_transpose(std::string_view op, const TransposeVariant& variant, bool accumulate, Config config,

@@ -97,6 +97,11 @@ class TransposeQuantize final : public Op {
     return Variant::of(Traits{problem.dtype(dtype_field), problem.dtype(out_field), 0});
   }
 
+  std::vector<i64> sizes_to_try(const Problem& /*problem*/, int field) const override {
+    if (field == batch_field) return {1};
+    return sizes_across({.multiples = {vector_bytes}});
+  }
+
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
     if (!target.is_gpu()) return {{128, 256}, {256, 128}};
     const int warps = 256 / target.wave_size;

@@ -15,8 +15,8 @@
 #include "support/array.h"
 #include "support/child.h"
 #include "support/graph.h"
-#include "support/random_calls.h"
 #include "support/rig.h"
+#include "support/sample_problems.h"
 
 namespace {
 thread_local long allocations = 0;
@@ -39,33 +39,27 @@ namespace {
 std::vector<std::string> sites() { return {"cpu", "cuda"}; }
 const char* const small = "transpose_copy dtype=bf16 m=256 n=128";
 
-/// With sizes below 2^`log_limit`, whose product is not much above it.
-Problem random_sizes(Problem problem, int log_limit, Random& random) {
-  const int count = static_cast<int>(problem.op->fields.size());
-  for (int turn = 0, first = static_cast<int>(random.between(0, count - 1)); turn < count; ++turn) {
-    const int at = (first + turn) % count;
-    if (problem.op->fields[at].kind != Field::Kind::size) continue;
-    const int log = static_cast<int>(random.between(0, log_limit));
-    problem[at] = random.between(1, i64{1} << log);
-    if (log > 4 && random.one_in(2)) problem[at] = round_up(problem[at], i64{1} << random.between(1, log));
-    log_limit -= log;
-  }
-  problem.layout = all_layouts[random.between(0, 2)];
-  return problem.op->round_up_sizes(problem);
-}
-
-/// It needs no card and no compiler, so it can take every sample on every kind of architecture.
-TEST(Coverage, AnOpenProblemNeedsEveryVariantThatACallCanHave) {
-  Random random(1);
-  for (const Target& target : {Target{}, cuda_target("sm_80"), cuda_target("sm_90a"), hip_target("gfx942")}) {
+/// An op's share of a warm call needs no card, so this takes every variant and candidate on every kind of architecture.
+TEST(WarmCall, NoOpAllocatesToCheckClassifyOrPlan) {
+#ifdef RTK_SANITIZED
+  GTEST_SKIP() << "allocations are not counted under a sanitizer";
+#endif
+  for (Target target : {Target{}, cuda_target("sm_90a"), hip_target("gfx942")}) {
+    target.multiprocessors = 132;
     for (const Op* op : builtin_ops()) {
+      if (op->is_collective) continue;  // Its plan reads a communicator's memory.
       for (const std::string& sample : op->samples()) {
-        const Problem any = open_sample(*op, sample);
-        const std::vector<Need> needs = needs_of({any}, target, {});
-        for (int round = 0; round < 500; ++round) {
-          const Problem problem = random_sizes(any, 36, random);
-          ASSERT_NE(std::ranges::count(needs, op->classify(problem, target), &Need::variant), 0)
-              << cat(problem, " on ", target.arch);
+        for (const Problem& witness : witnesses(open_sample(*op, sample), target)) {
+          const Call call = unbacked_call(witness, {target.kind, 0});
+          const Variant variant = op->classify(validate(call), target);
+          for (const Config& config : op->candidates(variant, target)) {
+            const Instance instance = instantiate({op, variant, config}, target);
+            const long before = allocations;
+            const Kernel kernel{op->classify(validate(call), target), instance.config, instance.block, {}};
+            Plan plan(kernel.block);
+            op->plan(call, kernel, target, 0, plan);
+            ASSERT_EQ(allocations, before) << cat(witness, " with ", instance.name);
+          }
         }
       }
     }
@@ -94,6 +88,30 @@ TEST_P(WarmUp, LeavesNoShapeStrideOrAlignmentToCompileOrLoad) {
     EXPECT_TRUE(matches(random_placement(random_sizes(any, 14, random), random)));
   EXPECT_EQ(engine().stats().compiles, warmed.compiles);
   EXPECT_EQ(engine().stats().fallbacks, 0);
+}
+
+TEST_P(WarmUp, LeavesACallNothingToAllocateEvenWhenItIsTuned) {
+#ifdef RTK_SANITIZED
+  GTEST_SKIP() << "allocations are not counted under a sanitizer";
+#endif
+  const Op& op = *std::get<1>(GetParam());
+  const Problem problem = small_sample(op, op.samples().front());
+  const TemporaryFolder scratch;
+  const ScopedSettings scoped([&](Settings& settings) { settings.tuning_file = scratch / "tuning.json"; });
+  merge_tuning(scratch / "tuning.json", {{cat(problem), problem, op.revision, target().model, target().arch, "", {}}},
+               builtin_ops());
+  const long at_start = allocations;
+  warm_up(engine(), {problem}, device());
+  ASSERT_GT(allocations, at_start) << "allocations are not being counted";
+
+  Trial trial(executor(), Placement(problem), 1, Fill::ordinary);
+  for (const int max_sms : {0, 1}) {
+    trial.reset();
+    const long before = allocations;
+    engine().run(trial.call(), {.stream = trial.stream(), .max_sms = max_sms});
+    EXPECT_EQ(allocations, before);
+    EXPECT_EQ(trial.mismatch().value_or(""), "");
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, WarmUp, testing::Combine(testing::ValuesIn(sites()), testing::ValuesIn(builtin_ops())),
@@ -270,8 +288,8 @@ TEST_P(Capture, StaysValidThroughAColdCallAWarmUpAndTuning) {
     EXPECT_EQ(error_of([&] { engine().run(trial.call(), {.stream = trial.stream()}); }), "no error");
     EXPECT_EQ(engine().stats().compiles, 1);
     EXPECT_EQ(error_of([&] { warm_up(engine(), {parse(small)}, device()); }), "no error");
-    // It may work or throw.
-    RecordProperty("tuning", error_of([&] { autotune(engine(), parse(small), device(), 0.05); }));
+    EXPECT_EQ(error_of([&] { autotune(engine(), parse(small), device(), {0.05}); }), "no error");
+    EXPECT_EQ(read_tuning(tuning_path(settings()), builtin_ops()).size(), 1);
   };
   // On another thread, because the trial's workbench has relaxed this one's capture mode.
   const Graph graph(trial.stream(), [&] { std::thread(cold_work).join(); });

@@ -49,7 +49,7 @@ TEST_P(Templates, GetTheCacheTheTunerManifestsBundlesAndFreeze) {
   write(folder / "manifest", cat("user.", name, " dtype=float32 times=2\n"));
   const std::vector<rt::Problem> manifest = rt::read_manifest(folder / "manifest");
   rt::warm_up(manifest, device());
-  EXPECT_EQ(rt::autotune(rt::Problem::parse(manifest[0].text() + " n=4000000"), device()).tried, 2);
+  EXPECT_EQ(rt::autotune(rt::Problem::parse(manifest[0].text() + " n=4000000"), device(), {.seconds = 60}).tried, 2);
   rt::precompile(manifest, {device().text()}, folder / "bundle");
   EXPECT_NE(contents(folder / "bundle/index.json").find("user_" + name), std::string::npos);
   EXPECT_NE(contents(folder / "bundle/tuning.json").find("user." + name), std::string::npos);

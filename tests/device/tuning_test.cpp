@@ -38,7 +38,8 @@ TEST(TuningKey, ChangesWithEveryOptionOfEveryOp) {
     for (int at = 0; at < std::ssize(op->fields); ++at) {
       Problem other = records[0].problem;
       other[at] ^= 1;
-      EXPECT_EQ(nearest(records, other) != nullptr, op->fields[at].kind == Field::Kind::size)
+      const bool only_for_measuring = op == &grouped_transpose_op() && op->fields[at].name == "uneven";
+      EXPECT_EQ(nearest(records, other) != nullptr, op->fields[at].kind == Field::Kind::size || only_for_measuring)
           << op->name << ' ' << op->fields[at].name;
     }
   }
@@ -136,7 +137,7 @@ class Tuning : public OnSite {
 
 TEST_P(Tuning, RecordsAWinnerThatIsLoadedAndThatLaterProcessesUse) {
   const char* const problem = "transpose_add dtype=f32 m=512 n=256";
-  const TuneOutcome outcome = autotune(engine(), parse(problem), device(), 1);
+  const TuneOutcome outcome = autotune(engine(), parse(problem), device(), {1});
   EXPECT_GE(outcome.tried, 1);
   EXPECT_GT(outcome.best_us, 0);
   const std::vector<TuningRecord> records = read_tuning(file, builtin_ops());
@@ -156,7 +157,7 @@ TEST_P(Tuning, RecordsAWinnerThatIsLoadedAndThatLaterProcessesUse) {
 
 TEST_P(Tuning, ANarrowedSearchLeavesOtherCallsAlone) {
   record(record_of(small, "block_m=32", target()));
-  EXPECT_EQ(autotune(engine(), parse(cat(small, " block_m=16")), device(), 0.1).config.block_m, 16);
+  EXPECT_EQ(autotune(engine(), parse(cat(small, " block_m=16")), device(), {0.1}).config.block_m, 16);
   EXPECT_EQ(block_m_of(small), 32);
 }
 
@@ -190,7 +191,7 @@ TEST_P(Tuning, AFileInACacheFolderThatIsNotTrustedIsNotRead) {
   EXPECT_EQ(block_m_of(small), 16);
   fs::permissions(scratch.path(), fs::perms::all);
   EXPECT_NE(block_m_of(small), 16);
-  EXPECT_TRUE(fails_with([&] { autotune(engine(), parse(small), device(), 1); }, {"io: ", "private folder"}));
+  EXPECT_TRUE(fails_with([&] { autotune(engine(), parse(small), device(), {1}); }, {"io: ", "private folder"}));
 }
 
 TEST_P(Tuning, NeverStartsInsideACall) {
@@ -201,7 +202,7 @@ TEST_P(Tuning, NeverStartsInsideACall) {
 
 TEST_P(Tuning, RefusesWhatItCannotTuneBeforeSearching) {
   const auto tune = [&](const char* problem, double seconds) {
-    return [=, this] { autotune(engine(), parse(problem), device(), seconds); };
+    return [=, this] { autotune(engine(), parse(problem), device(), {seconds}); };
   };
   EXPECT_TRUE(fails_with(tune("transpose_copy dtype=u8 m=8", 1), {"invalid_argument", "n is missing"}));
   EXPECT_TRUE(fails_with(tune("transpose_copy dtype=u8 m=8 n=0", 1), {"invalid_argument", "empty"}));
@@ -251,7 +252,7 @@ TEST_P(Tuning, ADamagedFileIsReportedAndLeftAlone) {
   EXPECT_TRUE(matches(small));
   EXPECT_TRUE(matches("transpose_add dtype=f32 m=512 n=256"));
   EXPECT_EQ(warnings.lines.size(), 1);
-  EXPECT_TRUE(fails_with([&] { autotune(engine(), parse(small), device(), 1); }, {file, "JSON"}));
+  EXPECT_TRUE(fails_with([&] { autotune(engine(), parse(small), device(), {1}); }, {file, "JSON"}));
   EXPECT_TRUE(fails_with([&] { warm_up(engine(), {parse(small)}, device()); }, {file}));
   EXPECT_TRUE(fails_with([&] { make_bundle(); }, {file}));
   EXPECT_EQ(contents(file), cut);

@@ -76,7 +76,9 @@ def test_other_threads_run_during_a_compile(device):
 def test_autotune_and_reports(device):
     problem = "transpose_copy dtype=i16 m=512 n=512"
     tuned = rtkernels.autotune(problem, device, seconds=0.01)
-    assert 0 < tuned.best_us <= tuned.default_us
+    assert tuned.tried >= 1
+    assert tuned.best_us > 0
+    assert rtkernels.report.explain(problem, device)["origin"] == "exact"
     assert rtkernels.report.explain(problem, device)["config"] == tuned.config
     assert rtkernels.report.run(problem, device)["ok"]
 

@@ -149,7 +149,9 @@ int tune(const Arguments& arguments) {
                        {"config", result.config},
                        {"default_us", result.default_us},
                        {"best_us", result.best_us},
-                       {"tried", result.tried}});
+                       {"tried", result.tried},
+                       {"skipped", result.skipped},
+                       {"skip_reasons", result.skip_reasons}});
     if (arguments.json) continue;
     if (result.tried == 0) {
       std::printf("%s\n  has only one config\n", problem.text().c_str());
@@ -157,6 +159,7 @@ int tune(const Arguments& arguments) {
     }
     std::printf("%s\n  %s: %.2f us (default %.2f us; %d configs tried)\n", problem.text().c_str(),
                 result.config.c_str(), result.best_us, result.default_us, result.tried);
+    if (result.skipped > 0) std::printf("  %d skipped:\n%s", result.skipped, result.skip_reasons.c_str());
     std::fflush(stdout);
   }
   if (arguments.json) print({{"device", device.text()}, {"problems", results}});

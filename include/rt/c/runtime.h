@@ -97,14 +97,20 @@ RT_API rt_status rt_precompile(const char* problems, const char* targets, const 
 typedef struct rt_tune_options {
   uint32_t struct_size;
   double seconds; /* the search's budget */
+  /* Called on the caller's thread between the search's steps: a compile, a check, or about 0.1 s of timing. `done` and
+   * `total` are milliseconds of the budget. A non-zero result stops the search, with RT_CANCELLED and no record. */
+  int32_t (*progress)(void* user, const rt_progress* progress);
+  void* user;
 } rt_tune_options;
 
 typedef struct rt_tune_result {
   uint32_t struct_size;
   int32_t tried;
-  double default_us;
+  double default_us; /* 0 if the default was skipped */
   double best_us;
-  char config[256]; /* as text */
+  char config[256];        /* as text */
+  int32_t skipped;         /* configs that did not fit, did not compile or gave a wrong result */
+  char skip_reasons[2048]; /* "<config>: <why>" and a newline for each, as far as there is room */
 } rt_tune_result;
 
 /* Finds the problem's fastest config and loads it. It is recorded unless the problem has config fields. `options` and

@@ -1,0 +1,236 @@
+#include "engine/search.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/log.h"
+#include "base/parallel.h"
+
+namespace rtk {
+namespace {
+
+constexpr int quick_repeats = 3;
+constexpr int final_rounds = 5;
+constexpr std::size_t challengers = 3;
+constexpr i64 checked_elements = 1 << 20;
+
+/// A timed pass has only as many calls as take this long. That is far above a clock's noise, and short enough to look
+/// at the budget and report progress ten times a second. A GPU goes round all of its buffers in much less.
+constexpr double pass_us = 20'000;
+
+/// The most of the budget that is kept for timing the finalists again.
+constexpr double final_share = 1.0 / 3;
+
+/// A problem of the same variant, small enough for the reference. Sizes keep their low bits, and so their edges.
+Problem shrink(Problem problem, const Target& target) {
+  const Op& op = *problem.op;
+  const Variant variant = op.classify(problem, target);
+  for (bool changed = true; changed;) {
+    changed = false;
+    double elements = 1;
+    for (int at = 0; at < std::ssize(op.fields); ++at) {
+      if (op.fields[at].kind == Field::Kind::size) elements *= static_cast<double>(problem[at]);
+    }
+    for (int at = 0; at < std::ssize(op.fields) && elements > checked_elements; ++at) {
+      if (op.fields[at].kind != Field::Kind::size) continue;
+      Problem smaller = problem;
+      smaller[at] -= problem[at] / 1024 * 512;
+      smaller = op.round_up_sizes(smaller);
+      if (smaller[at] >= problem[at] || op.classify(smaller, target) != variant) continue;
+      problem = smaller;
+      changed = true;
+    }
+  }
+  return problem;
+}
+
+/// Whether the error may be that of one config, which does not fit or does not compile.
+bool spares_other_configs(const Error& error) {
+  constexpr ErrorKind kinds[] = {ErrorKind::invalid_argument, ErrorKind::unavailable, ErrorKind::compile,
+                                 ErrorKind::device};
+  return std::ranges::count(kinds, error.kind()) > 0;
+}
+
+/// The line of a compiler's log that names the first error, or else the message's first line.
+std::string_view gist(std::string_view message) {
+  const std::vector<std::string_view> lines = split(message, '\n');
+  const auto error =
+      std::ranges::find_if(lines, [](std::string_view line) { return line.find("error:") != std::string_view::npos; });
+  return trim(error != lines.end() ? *error : lines.front());
+}
+
+}  // namespace
+
+Search::Search(Engine& engine, Executor& executor, const Problem& closed, const TuneRequest& request,
+               Stopwatch stopwatch)
+    : engine_(engine),
+      executor_(executor),
+      request_(request),
+      stopwatch_(stopwatch),
+      context_(executor),
+      problem_(closed),
+      variant_(closed.op->classify(closed, executor.target())),
+      timer_(engine, executor, closed),
+      trial_(executor, Placement(shrink(closed, executor.target())), 1, Fill::ordinary) {}
+
+void Search::explore(const Config& present) {
+  const std::vector<Config> candidates = problem_.op->candidates(variant_, executor_.target());
+  try_all({candidates.front()}, true);
+  if (!results_.empty()) results_.front().is_default = true;
+  const std::size_t before = results_.size();
+  try_all({present}, true);
+  if (results_.size() > before) results_.back().is_present = true;
+
+  try_all(candidates, false);
+  if (results_.empty()) throw Error(first_error_.value());
+  while (has_time_to_explore()) {
+    const auto next =
+        std::ranges::min_element(results_, {}, [](const Result& r) { return std::pair(r.expanded, median(r.times)); });
+    if (next->expanded) break;
+    next->expanded = true;
+    try_all(problem_.op->neighbours(next->kernel->config), false);
+  }
+}
+
+bool Search::has_time_to_explore() const {
+  if (results_.empty()) return true;
+  const double finals = results_.front().cost * (1 + challengers) * final_rounds;
+  return stopwatch_.seconds() + std::min(finals, final_share * request_.seconds) < request_.seconds;
+}
+
+void Search::report(const std::string& kernel) const {
+  if (!request_.progress) return;
+  const double total = std::clamp<double>(1e3 * request_.seconds, 1, INT32_MAX);
+  request_.progress(static_cast<int>(std::min(stopwatch_.milliseconds(), total)), static_cast<int>(total), kernel);
+}
+
+/// The kernels of those configs that have not been seen yet. Several configs may be lowered to the same one.
+std::vector<Instance> Search::untried(const std::vector<Config>& configs) {
+  std::vector<Instance> fresh;
+  for (const Config& config : configs) {
+    Problem configured = problem_;
+    configured.config = overlay(problem_.config, config);
+    try {
+      problem_.op->check(configured);
+    } catch (const Error&) {
+      if (seen_.empty()) throw;
+      continue;  // A neighbour that is beyond the limits of any config.
+    }
+    try {
+      Instance instance = instantiate({problem_.op, variant_, configured.config}, executor_.target());
+      if (seen_.insert(to_text(instance.config)).second) fresh.push_back(std::move(instance));
+    } catch (const Error& error) {
+      if (!spares_other_configs(error)) throw;
+      if (seen_.insert(to_text(configured.config)).second) skip(configured.config, error);
+    }
+  }
+  return fresh;
+}
+
+void Search::try_all(const std::vector<Config>& configs, bool whatever_the_time) {
+  const auto in_time = [&] { return whatever_the_time || has_time_to_explore(); };
+  if (!in_time()) return;
+  const std::vector<Instance> fresh = untried(configs);
+  // Compiling ends before timing begins, since on the CPU it would slow what is timed.
+  run_ahead(
+      fresh.size(),
+      [&](std::size_t at) {
+        if (fresh.size() > 1 && in_time()) engine_.binary(fresh[at], executor_.target(), executor_.compiler());
+      },
+      [&](std::size_t at) { report(fresh[at].name); });
+  for (const Instance& instance : fresh) {
+    if (in_time()) try_one(instance);
+  }
+}
+
+/// A trial: the kernel is loaded, checked against the reference, and timed.
+void Search::try_one(const Instance& instance) {
+  const Config& config = instance.config;
+  const Kernel* kernel = nullptr;
+  const auto attempt = [&](const auto& step) {
+    report(instance.name);
+    try {
+      step();
+      return true;
+    } catch (const Error& error) {
+      if (!spares_other_configs(error)) throw;
+      trial_.reset();  // A kernel that has crashed the device makes this throw, which ends the search.
+      skip(config, error);
+      return false;
+    }
+  };
+
+  if (!attempt([&] { kernel = &engine_.load({problem_.op, variant_, config}, executor_, context_.id()); })) return;
+  trial_.reset();
+  if (!attempt([&] { engine_.launch(trial_.call(), *kernel, executor_, {.stream = trial_.stream()}); })) return;
+  if (results_.empty() && !problem_.op->has_reference) trial_.expect_present_outputs();
+  if (const auto mismatch = trial_.mismatch()) {
+    if (results_.empty()) fail(ErrorKind::internal, problem_, " with ", to_text(config), " is wrong: ", *mismatch);
+    return skip(config, Error(ErrorKind::internal, "its result is wrong: " + *mismatch), LogLevel::error);
+  }
+  if (!attempt([&] { results_.push_back(measure(*kernel)); })) return;
+  log(LogLevel::debug, to_text(config), ": ", static_cast<float>(median(results_.back().times)), " us");
+}
+
+Search::Result Search::measure(const Kernel& kernel) {
+  Stopwatch stopwatch;
+  Result result{&kernel, 1, timer_.time_briefly(kernel, 1, 1)};
+  // A call that takes longer than a pass has been timed well enough by that.
+  if (const double call_us = result.times.front(); call_us < pass_us) {
+    stopwatch = {};
+    result.calls = static_cast<i64>(pass_us / std::max(call_us, 1.0));
+    result.times = timer_.time_briefly(kernel, quick_repeats, result.calls);
+  }
+  result.cost = stopwatch.seconds();
+  return result;
+}
+
+void Search::skip(const Config& config, const Error& error, LogLevel level) {
+  if (!first_error_) first_error_ = error;
+  skipped_.push_back(cat(to_text(config), ": ", gist(error.what())));
+  log(level, problem_, " with ", to_text(config), " is skipped: ", error.what());
+}
+
+/// Turn by turn, so that a drifting clock favours none of them. Only whole rounds count.
+void Search::retime(std::span<Result> finalists) {
+  std::vector<std::vector<double>> rounds(finalists.size());
+  for (std::size_t turn = 0; turn < final_rounds * finalists.size(); ++turn) {
+    const Result& result = finalists[turn % finalists.size()];
+    if (stopwatch_.seconds() + result.cost > request_.seconds) break;
+    report(instantiate({problem_.op, variant_, result.kernel->config}, executor_.target()).name);
+    const std::vector<double> times =
+        timer_.time_briefly(*result.kernel, static_cast<int>(result.times.size()), result.calls);
+    rounds[turn % finalists.size()].push_back(median(times));
+  }
+  // Fewer than three rounds show nothing of the noise, so they only add to the first times.
+  const std::size_t whole = rounds.back().size();
+  for (std::size_t at = 0; at < finalists.size(); ++at) {
+    rounds[at].resize(whole);
+    if (whole >= 3) finalists[at].times.clear();
+    finalists[at].times.insert(finalists[at].times.end(), rounds[at].begin(), rounds[at].end());
+  }
+}
+
+TuneOutcome Search::decide() {
+  const auto us = [](const Result& result) { return median(result.times); };
+  const auto others = std::ranges::find_if(results_, [](const Result& r) { return !r.is_default && !r.is_present; });
+  std::ranges::sort(others, results_.end(), {}, us);
+  const std::span holders(results_.begin(), others);
+  const std::span finalists = std::span(results_).first(std::min(results_.size(), holders.size() + challengers));
+  if (finalists.size() > 1) retime(finalists);
+
+  // The default or the present config stays, whichever is faster, unless another beats it by more than the noise.
+  const Result* winner = &*std::ranges::min_element(finalists, {}, us);
+  if (!holders.empty()) {
+    const Result& holder = *std::ranges::min_element(holders, {}, us);
+    if (!is_clearly_faster(winner->times, holder.times)) winner = &holder;
+  }
+  return {.config = winner->kernel->config,
+          .is_default = winner->is_default,
+          .default_us = results_.front().is_default ? us(results_.front()) : 0,
+          .best_us = us(*winner),
+          .tried = static_cast<int>(results_.size()),
+          .skipped = skipped_};
+}
+
+}  // namespace rtk

@@ -1,0 +1,61 @@
+// Timing one problem's configs against each other, within a budget.
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "base/stopwatch.h"
+#include "engine/autotune.h"
+#include "engine/timer.h"
+#include "engine/trial.h"
+
+namespace rtk {
+
+class Search {
+ public:
+  /// The budget began when `stopwatch` did.
+  Search(Engine& engine, Executor& executor, const Problem& closed, const TuneRequest& request, Stopwatch stopwatch);
+
+  /// Tries the default and the config that calls get at present, however short the budget. Then, while there is time,
+  /// the op's other candidates, and the neighbours of the best so far that has untried ones.
+  void explore(const Config& present);
+
+  /// Times the best few again for as long as the budget lasts, and picks one.
+  TuneOutcome decide();
+
+ private:
+  struct Result {
+    const Kernel* kernel;
+    i64 calls;                  // In one timed pass.
+    std::vector<double> times;  // Microseconds for a call.
+    double cost = 0;            // The seconds that timing it again would take.
+    bool is_default = false;
+    bool is_present = false;
+    bool expanded = false;
+  };
+
+  bool has_time_to_explore() const;
+  void report(const std::string& kernel) const;
+  std::vector<Instance> untried(const std::vector<Config>& configs);
+  void try_all(const std::vector<Config>& configs, bool whatever_the_time);
+  void try_one(const Instance& instance);
+  Result measure(const Kernel& kernel);
+  void skip(const Config& config, const Error& error, LogLevel level = LogLevel::warn);
+  void retime(std::span<Result> finalists);
+
+  Engine& engine_;
+  Executor& executor_;
+  const TuneRequest& request_;
+  Stopwatch stopwatch_;
+  ContextScope context_;
+  Problem problem_;
+  Variant variant_;
+  Timer timer_;
+  Trial trial_;
+  std::set<std::string> seen_;
+  std::vector<Result> results_;
+  std::vector<std::string> skipped_;
+  std::optional<Error> first_error_;
+};
+
+}  // namespace rtk
