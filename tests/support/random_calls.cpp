@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <numeric>
+#include <stdexcept>
 
 #include "api/boundary.h"
 
 namespace test {
 namespace {
 
-constexpr int attempts = 400;
+/// Sizes first grow by up to 2^11, which gives several tiles each way. A variant that keeps one size small needs the
+/// other to grow further, so the reach doubles after each `attempts_per_reach` misses, up to 2^17.
+constexpr int first_log_reach = 11;
+constexpr int last_log_reach = 17;
+constexpr int attempts_per_reach = 100;
+constexpr int attempts = 20'000;
 
 void scatter(Tensor& tensor, const Operand& operand, Layout layout, Random& random) {
   const int rank = tensor.rank();
@@ -79,20 +85,21 @@ Placement random_call_like(const Problem& witness, const Target& target, i64 bud
   const Variant wanted = op.classify(witness, target);
   budget = std::max(budget, volume(witness) * 3 / 2);
   for (int attempt = 0; attempt < attempts; ++attempt) {
+    const int log_reach = std::min(first_log_reach + attempt / attempts_per_reach, last_log_reach);
     Problem problem = witness;
     for (int at = 0; at < std::ssize(op.fields); ++at) {
       if (op.fields[at].kind != Field::Kind::size || random.one_in(4)) continue;
-      problem[at] += random.between(0, i64{1} << random.between(0, 11));
+      problem[at] += random.between(0, i64{1} << random.between(0, log_reach));
       if (random.one_in(2)) problem[at] = round_up(problem[at], vector_bytes);
     }
     problem = op.round_up_sizes(problem);
-    // Large calls are looked for first, so that most have several tiles.
-    if (volume(problem) > budget || (attempt < attempts / 2 && volume(problem) < budget / 8)) continue;
+    if (volume(problem) > budget || volume(problem) < budget / 8) continue;
     problem.layout = all_layouts[random.between(0, 2)];
     if (Placement placement = random_placement(problem, random); variant_of(placement, target) == wanted)
       return placement;
   }
-  return Placement(witness);
+  throw std::runtime_error(cat("found no call in the variant of '", witness, "' whose sizes multiply to between ",
+                               budget / 8, " and ", budget));
 }
 
 }  // namespace test
