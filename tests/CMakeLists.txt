@@ -29,6 +29,9 @@ if(RTK_CUDA_INCLUDE)
 endif()
 
 add_subdirectory(stand_ins)
+if(NOT RTK_SANITIZE)  # Those builds make only rtk_tests and the fuzzer.
+  add_subdirectory(release)
+endif()
 
 option(RTK_FUZZ "Build the fuzzer; needs clang and RTK_SANITIZE=address,undefined" OFF)
 if(RTK_FUZZ)

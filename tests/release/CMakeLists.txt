@@ -1,0 +1,57 @@
+# Holds today's library to what each release promised. A folder named for a release is all that it takes to add one.
+file(GLOB archives CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */include.tar.gz)
+list(TRANSFORM archives REPLACE "/.*" "" OUTPUT_VARIABLE releases)
+add_custom_target(rtk_release_tests)
+
+function(add_release_test name)
+  add_test(NAME release.${name} COMMAND ${ARGN})
+  set_tests_properties(release.${name} PROPERTIES SKIP_RETURN_CODE 77
+                       ENVIRONMENT "RTK_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;RTK_TUNING_FILE=;RTK_BUNDLE=")
+endfunction()
+
+set(in_empty_folder [[folder=$(mktemp -d) && trap 'rm -rf "$folder"' EXIT && cd "$folder" && "$0"]])
+
+# Builds a release's program against the headers of some release, or today's, and runs it with today's library.
+function(add_program release source headers)
+  cmake_path(GET source FILENAME file)
+  set(name ${release}.${file}.with_${headers}_headers)
+  string(MAKE_C_IDENTIFIER release_${name} target)
+  add_executable(${target} "${source}")
+  add_dependencies(rtk_release_tests ${target})
+  set_target_properties(${target} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+  target_compile_options(${target} PRIVATE -O0 -UNDEBUG)  # The programs check with assert.
+  target_link_libraries(${target} PRIVATE rtkernels rtk_warnings)
+  if(NOT headers STREQUAL "todays")
+    target_include_directories(${target} BEFORE PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/${headers}/include")
+    set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # So clang-tidy never reads old headers.
+  endif()
+  add_release_test(${name} sh -c "${in_empty_folder}" $<TARGET_FILE:${target}>)
+endfunction()
+
+foreach(release IN LISTS releases)
+  file(ARCHIVE_EXTRACT INPUT "${CMAKE_CURRENT_SOURCE_DIR}/${release}/include.tar.gz"
+       DESTINATION "${CMAKE_CURRENT_BINARY_DIR}/${release}")
+  file(GLOB programs CONFIGURE_DEPENDS ${release}/*.c ${release}/*.cpp)
+  foreach(program IN LISTS programs)
+    add_program(${release} "${program}" todays)
+    foreach(headers IN LISTS releases)
+      if(headers VERSION_GREATER_EQUAL release)
+        add_program(${release} "${program}" ${headers})
+      endif()
+    endforeach()
+  endforeach()
+endforeach()
+
+add_executable(rtk_digests digests/case.cpp digests/main.cpp digests/ops.cpp)
+add_dependencies(rtk_release_tests rtk_digests)
+target_compile_options(rtk_digests PRIVATE -O0)  # Its time goes on compiling kernels.
+target_link_libraries(rtk_digests PRIVATE rtkernels rtk_host)
+
+file(GLOB recorded CONFIGURE_DEPENDS */digests.txt)
+foreach(backend cpu cuda hip)
+  add_release_test(digests.${backend} rtk_digests ${backend} ${recorded})
+endforeach()
+
+file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/wrong_digest.txt" "0123456789abcdef copy dtype=u8 m=1 n=16\n")
+add_release_test(digests.a_wrong_one_fails rtk_digests cpu "${CMAKE_CURRENT_BINARY_DIR}/wrong_digest.txt")
+set_tests_properties(release.digests.a_wrong_one_fails PROPERTIES WILL_FAIL ON)

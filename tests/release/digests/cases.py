@@ -1,0 +1,124 @@
+"""The calls whose output a release records. case.cpp and ops.cpp give the fields their meanings.
+
+Types, widths and options are compiled into a kernel, and each kernel costs a compile. So every value of each appears,
+but they are paired off rather than multiplied. Sizes and fills cost nothing, and are multiplied.
+"""
+
+from collections.abc import Iterator
+from itertools import cycle, product
+
+WIDE = ["f16", "bf16", "f32"]
+FP8 = ["e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"]
+EVERY_TYPE = ["u8", "i8", "i16", "i32", "i64", *FP8, *WIDE, "f64"]
+FILLS = ["tiny", "huge", "zero", "special", "bits"]
+
+# Several whole tiles; ragged tiles; a batch with no contiguous axis; a few columns.
+MATRICES = [
+    "m=256 n=384",
+    "m=131 n=203 layout=unaligned",
+    "batch=3 m=48 n=80 layout=padded",
+    "batch=2 m=37 n=21 layout=strided",
+    "m=1000 n=3",
+]
+
+
+def with_fills(case: str) -> list[str]:
+    return [case, *(f"{case} fill={fill}" for fill in FILLS)]
+
+
+def moves() -> Iterator[str]:
+    for op in ["transpose_copy", "copy"]:
+        yield from (f"{op} dtype={dtype} {MATRICES[0]} fill=bits" for dtype in EVERY_TYPE)
+        for dtype, matrix in product(["u8", "bf16", "f32", "f64"], MATRICES[1:]):
+            yield f"{op} dtype={dtype} {matrix} fill=bits"
+    for dtype in EVERY_TYPE:
+        yield f"grouped_transpose dtype={dtype} count=3 m=64 n=192 step=64 fill=bits"
+        yield f"grouped_transpose dtype={dtype} count=9 m=1 n=150 step=17 layout=unaligned fill=bits"
+
+
+def updates() -> Iterator[str]:
+    ops = [f"transpose_add dtype={dtype}" for dtype in [*WIDE, "f64"]]
+    ops += [f"reduce_into dtype={dtype} op={op}" for dtype, op in product([*WIDE, "i32"], ["add", "min", "max"])]
+    for op, matrix in zip(ops, cycle(MATRICES[1:])):
+        yield from with_fills(f"{op} m=80 n=144")
+        yield f"{op} {matrix}"
+
+
+def transpose_quantize() -> Iterator[str]:
+    options = cycle(
+        ["inv_scale=37.3 amax=0", "only=q amax=5.5", "only=q_t inv_scale=0.013", "amax=1e30", "inv_scale=9e3"]
+    )
+    for (dtype, out), option in zip(product(WIDE, FP8), options, strict=False):
+        yield from with_fills(f"transpose_quantize dtype={dtype} out={out} {option} m=80 n=144")
+    yield from (f"transpose_quantize dtype=bf16 out=e4m3 inv_scale=61.7 amax=0 {matrix}" for matrix in MATRICES)
+
+
+def hadamard() -> Iterator[str]:
+    types = cycle(product(WIDE, WIDE))
+    options = cycle(
+        [
+            "",
+            "pre0=f32",
+            "post0=f16 scale=0.3",
+            "pre0=bf16 pre1=f16 post0=f32 post1=bf16",
+            "pre0=f16 pre1=f32 scale=-1.7",
+            "post0=bf16 post1=f32",
+            "scale=1",
+        ]
+    )
+    for width in (2**log for log in range(16)):
+        (dtype, out), n = next(types), max(2 * width, 384) if width != 256 else 768
+        case = f"hadamard dtype={dtype} out={out} m={9 if width < 2048 else 2} n={n} width={width} {next(options)}"
+        yield from with_fills(case) if width < 2048 else [case]
+    for dtype, layout in zip(WIDE, ["", "layout=padded", "layout=unaligned"], strict=True):
+        yield from with_fills(f"hadamard dtype={dtype} in_place=1 m=67 n=640 width=128 pre0=f32 post0=f16 {layout}")
+
+
+def quantize() -> Iterator[str]:
+    options = cycle(
+        [
+            "",
+            "group=128 scales=column_major",
+            "pow2=1",
+            "group=32 pow2=1 amax_floor=1e-4",
+            "amax_floor=7.9",
+            "group=64 amax_floor=12",
+            "group=512",
+        ]
+    )
+    rotations = cycle(
+        ["width=128 pre0=f32 pre1=f16", "width=16", "width=512 scale=0.3", "width=64 pre0=bf16", "width=2"]
+    )
+    for dtype, out in product(WIDE, FP8):
+        yield from with_fills(f"quantize dtype={dtype} out={out} m=19 n=512 {next(options)}")
+        yield from with_fills(f"hadamard_quantize dtype={dtype} out={out} m=19 n=512 {next(rotations)} {next(options)}")
+    # On a GPU a row fits one block up to 32,768 columns and one cluster up to 163,840. A longer one is computed twice.
+    for shape in [
+        "m=300 n=1024",
+        "m=5 n=5120 layout=padded",
+        "m=3 n=40960",
+        "m=2 n=196608",
+        "m=7 n=384 layout=unaligned",
+    ]:
+        yield f"quantize dtype=bf16 out=e4m3 {shape}"
+        yield f"hadamard_quantize dtype=bf16 out=e4m3 width=128 pre0=f32 pre1=f16 {shape}"
+    yield from (f"quantize dtype=f16 out=e4m3 m=11 n={n}" for n in [1, 77, 4099])
+    yield "hadamard_quantize dtype=f16 out=e4m3 m=3 n=8192 width=4096 group=128"
+    yield "hadamard_quantize dtype=bf16 out=e5m2 m=2 n=32768 width=32768"
+
+
+def collectives() -> Iterator[str]:
+    ranks = ["world=1", "world=2", "world=3 algorithm=one_shot", "world=4 algorithm=two_shot", "world=8 in_place=1"]
+    for dtype in WIDE:
+        yield from (f"all_reduce dtype={dtype} m=3 n=4099 {each}" for each in ranks)
+        yield from with_fills(f"all_reduce dtype={dtype} m=1 n=2048 world=3")
+        yield from (f"all_reduce_rmsnorm dtype={dtype} weight={dtype} m=5 n=5120 {each}" for each in ranks)
+        yield from with_fills(f"all_reduce_rmsnorm dtype={dtype} weight=f32 q=e4m3 m=12 n=200 world=2")
+    options = cycle(["eps=0", "eps=0.01 layout=unaligned", "layout=padded algorithm=two_shot"])
+    for (dtype, q), option, n in zip(product(WIDE, FP8), options, cycle([8, 1001, 4096, 7168, 16400])):
+        yield f"all_reduce_rmsnorm dtype={dtype} weight={dtype} q={q} m=3 n={n} world=2 {option}"
+
+
+def cases() -> list[str]:
+    groups = [moves, updates, transpose_quantize, hadamard, quantize, collectives]
+    return [" ".join(case.split()) for group in groups for case in group()]
