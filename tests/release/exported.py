@@ -1,0 +1,50 @@
+"""A PyTorch program that a release exports, saved with its inputs and with digests of what the release made of them."""
+
+import hashlib
+from pathlib import Path
+
+import torch
+
+import rtkernels
+import rtkernels.torch as rt
+
+DIGESTS = "output_digests.txt"
+
+
+class Program(torch.nn.Module):
+    """Every operator but the collectives, whose communicator means nothing in another process."""
+
+    def forward(self, x, factors):
+        m, n = x.shape
+        rotated, copied, turned = torch.empty_like(x), torch.empty_like(x), x.new_empty(n, m)
+        config = rtkernels.Config(block_m=32, block_n=64, num_warps=4, num_stages=2, tma=-1)
+        rt.hadamard(x, rotated, width=16, pre=[factors], post=[factors, factors], scale=0.3)
+        rt.transpose_copy(rotated, turned, config=config, max_sms=1, pdl=True)
+        rt.transpose_add(x, turned)
+        rt.copy(x, copied)
+        rt.reduce_into(rotated, copied, "max")
+
+        q = [x.new_empty(shape, dtype=torch.float8_e4m3fn) for shape in [(m, n), (m, n), (n, m)]]
+        scales, row_scales, amax = x.new_empty(m, n // 32), x.new_empty(m), x.new_zeros(1)
+        rt.hadamard_quantize(x, q[0], scales, width=32, pre=[factors], group=32, pow2=True)
+        rt.quantize(x, q[1], row_scales, amax_floor=2.5)
+        rt.transpose_quantize(x, None, q[2], inv_scale=factors[:1], amax=amax)
+        return rotated, copied, turned, *q, scales, row_scales, amax
+
+
+def digests(outputs: tuple[torch.Tensor, ...]) -> list[str]:
+    return [hashlib.sha256(output.cpu().view(torch.uint8).numpy()).hexdigest() for output in outputs]
+
+
+def save(path: Path) -> None:
+    torch.manual_seed(0)
+    inputs = (torch.randn(4, 64), torch.randn(64))
+    program = torch.export.export(Program(), inputs)
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # It names the files of the machine that exports.
+    torch.export.save(program, path, extra_files={DIGESTS: "\n".join(digests(Program()(*inputs)))})
+
+
+def load(path: Path) -> tuple[torch.export.ExportedProgram, list[str]]:
+    extra_files = {DIGESTS: ""}
+    return torch.export.load(path, extra_files=extra_files), extra_files[DIGESTS].split()
