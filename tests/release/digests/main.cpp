@@ -39,7 +39,7 @@ bool matches(const std::string& path, const Machine& machine) {
       found = error.what();
     }
     if (found == recorded) continue;
-    std::cout << line << ": " << found << ", but the release gave " << recorded << std::endl;
+    std::cout << line << ": " << found << ", but the release gave " << recorded << '\n';
     ++wrong;
   }
   std::cout << path << " on " << machine.device.text() << ": " << wrong << " of " << cases << " cases differ\n";
