@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/exit_gate.h"
 #include "base/fork_gate.h"
 
 namespace rtk {
@@ -23,6 +24,7 @@ class Once {
     if (!owner_) {
       owner_ = make();
       value_.store(owner_.get(), std::memory_order_release);
+      guard_present_statics();  // Opening a compiler, compiling and loading all come through here.
     }
     return *owner_;
   }
@@ -50,13 +52,13 @@ class OncePerKey {
     return slot(key).get([&] { return std::make_unique<Value>(make()); });
   }
 
- private:
   Once<Value>& slot(const Key& key) {
     const NoFork no_fork;
     const std::scoped_lock lock(mutex_);
     return slots_[key];
   }
 
+ private:
   std::mutex mutex_;
   std::map<Key, Once<Value>> slots_;
 };

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <thread>
 
+#include "base/exit_gate.h"
 #include "base/fork_gate.h"
 
 namespace rtk {
@@ -12,6 +13,7 @@ namespace rtk {
 class Gate {
  public:
   /// Converts to false if the gate is closed. A thread that is already inside may go on.
+  /// It holds up freeze(), fork() and exit(), so do not keep one while waiting for a thread that needs its own.
   class Pass {
    public:
     explicit Pass(Gate& gate) : gate_(gate), outer_(entered) {
@@ -30,6 +32,7 @@ class Gate {
 
    private:
     NoFork no_fork_;
+    NoExit no_exit_;
     Gate& gate_;
     const Gate* outer_;
     bool granted_;

@@ -1,0 +1,112 @@
+#include "base/exit_gate.h"
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <exception>
+#include <thread>
+#include <tuple>
+
+#include "base/stopwatch.h"
+#include "base/text.h"
+
+namespace rtk {
+namespace {
+
+/// Longer than any compile. It ends the wait for a holder that is stuck, as in a logger that never returns.
+constexpr double longest_wait_seconds = 30;
+
+/// Time for the remaining exit handlers to run, before a latecomer gets an error that its thread may not catch.
+constexpr double latecomer_seconds = 5;
+
+std::atomic<int> holders = 0;
+std::atomic<int> first_runs = 0;
+std::array<std::atomic<bool>, 3> has_compiled{};  // For each DeviceKind.
+
+std::atomic<bool> exiting = false;
+std::atomic<bool> exit_got_ahead = false;  // Our handler ran before any static object was destroyed.
+std::atomic<const Stopwatch*> since_drained = nullptr;
+thread_local int depth = 0;
+thread_local bool got_ahead = false;
+thread_local bool is_exiting_thread = false;
+
+void pause_briefly() { std::this_thread::sleep_for(std::chrono::milliseconds(10)); }
+
+bool is_worth_waiting() {
+  const int held_here = depth > 0 ? 1 : 0;  // A signal handler or a logger may call exit().
+  return holders > held_here && (got_ahead || first_runs == 0);
+}
+
+void close_and_drain() {
+  if (exiting) return;
+  is_exiting_thread = true;
+  exit_got_ahead = got_ahead;
+  exiting = true;
+  for (const Stopwatch wait; is_worth_waiting() && wait.seconds() < longest_wait_seconds;) pause_briefly();
+  since_drained = new Stopwatch;
+}
+
+[[noreturn]] void turn_away() {
+  while (!is_exiting_thread && (since_drained == nullptr || since_drained.load()->seconds() < latecomer_seconds)) {
+    pause_briefly();
+  }
+  fail(ErrorKind::unavailable, "the process is exiting, so nothing more can be compiled or loaded");
+}
+
+/// A compile in progress may have made static objects that are newer than our last handler. exit() destroys its own
+/// thread's thread-local objects before any static one, which is the only chance to get ahead of those.
+struct ExitWatch {
+  ExitWatch() = default;
+  ExitWatch(const ExitWatch&) = delete;
+  ExitWatch& operator=(const ExitWatch&) = delete;
+  ~ExitWatch() {
+    got_ahead = holders > 0;
+    if (got_ahead) guard_present_statics();
+  }
+};
+
+void watch_this_thread() { thread_local const ExitWatch watch; }
+
+/// The thread that loads the library is nearly always the one that returns from main.
+[[gnu::constructor]] void watch_from_the_start() {
+  guard_present_statics();
+  watch_this_thread();
+}
+
+}  // namespace
+
+NoExit::NoExit() {
+  if (depth == 0) {
+    ++holders;
+    if (exiting) {
+      --holders;
+      turn_away();
+    }
+    watch_this_thread();
+  }
+  ++depth;
+}
+
+NoExit::~NoExit() {
+  if (--depth == 0) --holders;
+}
+
+CompilerRun::CompilerRun(DeviceKind kind) : kind_(kind), is_first_(!has_compiled.at(static_cast<int>(kind))) {
+  if (!is_first_) return;
+  ++first_runs;
+  if (exiting && !exit_got_ahead) turn_away();
+}
+
+CompilerRun::~CompilerRun() {
+  if (!is_first_) return;
+  if (std::uncaught_exceptions() == 0) {  // A compile that failed has not been through every stage.
+    guard_present_statics();
+    has_compiled[static_cast<int>(kind_)] = true;
+  }
+  --first_runs;
+}
+
+void guard_present_statics() { std::ignore = std::atexit(close_and_drain); }
+
+}  // namespace rtk
