@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "api/boundary.h"
+#include "base/exit_gate.h"
+#include "base/files.h"
 #include "base/stopwatch.h"
 #include "cache/disk_cache.h"
 #include "comm/local_ranks.h"
@@ -67,8 +69,8 @@ Json info() {
     look_for(about, "devices", [&] { return devices_of(*backend); });
     look_for(about, "compiler", [&] { return backend->compiler().version(); });
   }
-  look_for(json, "cache_dir", [&] { return DiskCache(now).folder(); });
-  json["tuning_file"] = tuning_path(now);
+  look_for(json, "cache_dir", [&] { return display_path(DiskCache(now).folder()); });
+  json["tuning_file"] = display_path(tuning_path(now));
   json["bundle"] = now.bundle;
   for (const Op* op : engine().ops()) {
     Json& samples = json["ops"][std::string(op->name)] = Json::array();
@@ -168,6 +170,7 @@ Json explain(const Problem& problem, std::string_view where) {
     json.update({{"threads", instance.block.threads}, {"shared_bytes", instance.block.shared_bytes}});
   look_for(json, "compiler", [&] { return destination.compiler->version(); });
   if (json["compiler"].is_null()) return json;
+  const CompilerRun run(target.kind);
   const Inspection inspection =
       destination.compiler->inspect(Unit(instance, target, *destination.compiler).source, target);
   if (target.is_gpu()) json.update({{"registers", inspection.registers}, {"scratch_bytes", inspection.scratch_bytes}});
@@ -195,8 +198,11 @@ Json tend_cache(std::string_view action) {
       damaged.push_back(item.file);
     }
   }
-  return {
-      {"folder", cache.folder()}, {"entries", entries}, {"bytes", bytes}, {"damaged", damaged}, {"removed", removed}};
+  return {{"folder", display_path(cache.folder())},
+          {"entries", entries},
+          {"bytes", bytes},
+          {"damaged", damaged},
+          {"removed", removed}};
 }
 
 }  // namespace

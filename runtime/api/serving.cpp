@@ -28,6 +28,15 @@ Progress relay(const rt_warm_up_options* options) {
   };
 }
 
+void give_result(rt_warm_up_result* result, const WarmUpCounts& counts) {
+  rt_warm_up_result c{0, counts.kernels, counts.compiled, {}};
+  const std::string problem = cache_problem();
+  std::size_t length = std::min(problem.size(), sizeof(c.cache_problem) - 1);
+  while (length > 0 && (problem[length] & 0xc0) == 0x80) --length;  // A cut must not split a UTF-8 character.
+  problem.copy(static_cast<char*>(c.cache_problem), length);
+  write_struct(result, c, "result");
+}
+
 }  // namespace
 }  // namespace rtk
 
@@ -54,8 +63,9 @@ rt_status rt_read_manifest(const char* path, const rt_manifest_options* options,
 
 rt_status rt_write_manifest(const char* path, const char* problems) {
   return guarded([&] {
+    check_fits(non_null(path, "path"), non_null(problems, "problems"), max_manifest_bytes);
     read_problems(problems);
-    replace_file(resolve_links(non_null(path, "path")), problems, Readers::shared);
+    replace_file(resolve_links(path), problems, Readers::shared);
   });
 }
 
@@ -71,7 +81,7 @@ rt_status rt_warm_up(const char* problems, rt_device device, const rt_warm_up_op
                      rt_warm_up_result* result) {
   return guarded([&] {
     const WarmUpCounts counts = warm_up(engine(), read_problems(problems), to_device(device), relay(options));
-    write_struct(result, {0, counts.kernels, counts.compiled}, "result");
+    give_result(result, counts);
   });
 }
 
@@ -84,7 +94,7 @@ rt_status rt_precompile(const char* problems, const char* targets, const char* f
     }
     const WarmUpCounts counts =
         precompile(engine(), read_problems(problems), names, non_null(folder, "folder"), relay(options));
-    write_struct(result, {0, counts.kernels, counts.compiled}, "result");
+    give_result(result, counts);
   });
 }
 

@@ -7,12 +7,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <memory>
+#include <optional>
 #include <random>
 #include <system_error>
 
@@ -22,10 +25,18 @@
 namespace rtk {
 namespace {
 
+namespace fs = std::filesystem;
+
+constexpr std::size_t temporary_digits = 16;
+constexpr std::string_view temporary_suffix = ".tmp";
+
+/// Far more than a crowd of writers needs: each of them looks for abandoned files once, and seldom takes a live one.
+constexpr int most_attempts = 100;
+
 /// Unique across the hosts and containers that share a folder, which a process ID is not.
 std::string random_digits() {
   std::random_device entropy;
-  return Hash{u64{entropy()} << 32 | entropy(), 0}.hex().substr(0, 16);
+  return Hash{u64{entropy()} << 32 | entropy(), 0}.hex().substr(0, temporary_digits);
 }
 
 bool write_all(int file, std::string_view bytes) {
@@ -42,14 +53,43 @@ bool write_all(int file, std::string_view bytes) {
   return true;
 }
 
+/// False if another process took the temporary file for an abandoned one, which it can before the lock is taken, or
+/// where locks do not reach from host to host.
+bool write_and_rename(const std::string& path, std::string_view bytes, mode_t mode, std::optional<mode_t> exact_mode) {
+  const std::string temporary = cat(path, '.', random_digits(), temporary_suffix);
+  const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (file.number() < 0) fail_on_file("write", path);
+  flock(file.number(), LOCK_EX | LOCK_NB);  // It shows that the writer is alive.
+  if (exact_mode) fchmod(file.number(), *exact_mode);
+  // The sync also brings out the errors that NFS would otherwise keep until close.
+  if (write_all(file.number(), bytes) && fdatasync(file.number()) == 0 &&
+      std::rename(temporary.c_str(), path.c_str()) == 0) {
+    return true;
+  }
+  const int cause = errno;
+  unlink(temporary.c_str());
+  if (cause == ENOENT || cause == ESTALE) return false;
+  errno = cause;
+  fail_on_file("write", path);
+}
+
 }  // namespace
 
 Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
+std::string display_path(const std::string& path) {
+  if (!path.starts_with(descriptor_folder)) return path;
+  const std::size_t end = std::min(path.find('/', descriptor_folder.size()), path.size());
+  std::error_code error;
+  const fs::path folder = fs::read_symlink(path.substr(0, end), error);
+  return error ? path : folder.string() + path.substr(end);
+}
+
 void fail_on_file(std::string_view action, const std::string& path) {
-  fail(ErrorKind::io, "cannot ", action, ' ', path, ": ", std::generic_category().message(errno));
+  const std::string cause = std::generic_category().message(errno);
+  fail(ErrorKind::io, "cannot ", action, ' ', display_path(path), ": ", cause);
 }
 
 std::string read_file(const std::string& path, i64 max_bytes) {
@@ -64,28 +104,54 @@ std::string read_file(const std::string& path, i64 max_bytes) {
     if (count < 0 && errno != EINTR) fail_on_file("read", path);
     if (count > 0) bytes.append(chunk.data(), count);
     if (std::ssize(bytes) > max_bytes) {
-      fail(ErrorKind::io, "cannot read ", path, ": it is larger than the limit of ", max_bytes >> 20, " MiB");
+      fail(ErrorKind::io, "cannot read ", display_path(path), ": it is larger than the limit of ", max_bytes >> 20,
+           " MiB");
     }
   }
+}
+
+void check_fits(const std::string& path, std::string_view bytes, i64 max_bytes) {
+  if (std::ssize(bytes) <= max_bytes) return;
+  fail(ErrorKind::io, "cannot write ", display_path(path), ": its ", bytes.size(), " bytes would pass the limit of ",
+       max_bytes >> 20, " MiB");
 }
 
 void replace_file(const std::string& path, std::string_view bytes, Readers readers) {
   struct stat old{};
   const bool replacing = stat(path.c_str(), &old) == 0;
   // A rename would put a file in the place of a pipe, or for root of /dev/null.
-  if (replacing && !S_ISREG(old.st_mode)) fail(ErrorKind::io, "cannot write ", path, ": it is not a regular file");
-  const std::string temporary = cat(path, '.', random_digits(), temporary_suffix);
-  const mode_t mode = readers == Readers::owner ? 0600 : 0666;
-  const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-  if (file.number() < 0) fail_on_file("write", path);
-  if (replacing && readers == Readers::shared) fchmod(file.number(), old.st_mode & ACCESSPERMS);
-  // The sync also brings out the errors that NFS would otherwise keep until close.
-  if (!write_all(file.number(), bytes) || fdatasync(file.number()) != 0 ||
-      std::rename(temporary.c_str(), path.c_str()) != 0) {
-    const int cause = errno;
-    unlink(temporary.c_str());
-    errno = cause;
-    fail_on_file("write", path);
+  if (replacing && !S_ISREG(old.st_mode)) {
+    fail(ErrorKind::io, "cannot write ", display_path(path), ": it is not a regular file");
+  }
+  const std::string name = fs::path(path).filename();
+  remove_abandoned(fs::path(path).replace_filename("."), [&](std::string_view target) { return target == name; });
+
+  std::optional<mode_t> old_mode;
+  if (replacing && readers == Readers::shared) old_mode = old.st_mode & ACCESSPERMS;
+  for (int attempt = 0; attempt < most_attempts; ++attempt) {
+    if (write_and_rename(path, bytes, readers == Readers::owner ? 0600 : 0666, old_mode)) return;
+  }
+  fail(ErrorKind::io, "cannot write ", display_path(path), ": another process keeps removing the temporary file");
+}
+
+std::string_view target_of_temporary(std::string_view name) {
+  if (!name.ends_with(temporary_suffix)) return {};
+  name.remove_suffix(temporary_suffix.size());
+  const std::size_t dot = name.find_last_not_of("0123456789abcdef");
+  const bool is_temporary =
+      dot != std::string_view::npos && name[dot] == '.' && name.size() - dot == 1 + temporary_digits;
+  return is_temporary ? name.substr(0, dot) : std::string_view{};
+}
+
+void remove_abandoned(const std::string& folder, const std::function<bool(std::string_view)>& is_ours) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  if (!listing) return;  // A folder may let us write and not list.
+  const int parent = dirfd(listing.get());
+  while (const dirent* entry = readdir(listing.get())) {
+    const std::string_view target = target_of_temporary(entry->d_name);
+    if (target.empty() || !is_ours(target)) continue;
+    const Descriptor file(openat(parent, entry->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    if (file.number() >= 0 && flock(file.number(), LOCK_SH | LOCK_NB) == 0) unlinkat(parent, entry->d_name, 0);
   }
 }
 
@@ -105,6 +171,7 @@ i64 size_of_file(const std::string& path) {
 }
 
 std::string resolve_links(const std::string& path) {
+  if (std::error_code ignored; !fs::is_symlink(path, ignored)) return path;
   std::array<char, PATH_MAX> resolved{};
   return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
 }

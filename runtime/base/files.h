@@ -1,6 +1,7 @@
 // Whole-file reads and atomic writes. Failures are ErrorKind::io, and name the path and the cause.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,16 +28,30 @@ class Descriptor {
   int number_;
 };
 
+/// Begins a path that leads through an open descriptor.
+inline constexpr std::string_view descriptor_folder = "/proc/self/fd/";
+
+/// The path as its owner knows it, with such a descriptor replaced by its folder's name. For messages only.
+std::string display_path(const std::string& path);
+
 /// Throws "cannot <action> <path>: <what errno says>".
 [[noreturn]] void fail_on_file(std::string_view action, const std::string& path);
 
 /// Reads a file or a pipe, and gives up as soon as it is longer than `max_bytes`.
 std::string read_file(const std::string& path, i64 max_bytes);
 
-/// Readers see the old file or the whole new one. If the process is killed, a file named
-/// `<path>.<16 digits><temporary_suffix>` may stay behind.
+/// Throws if `read_file` with this limit would refuse the bytes that are about to be written to `path`.
+void check_fits(const std::string& path, std::string_view bytes, i64 max_bytes);
+
+/// Readers see the old file or the whole new one. If the process is killed, a temporary file named
+/// `<path>.<16 digits>.tmp` may stay behind, until the path is next replaced.
 void replace_file(const std::string& path, std::string_view bytes, Readers readers);
-inline constexpr std::string_view temporary_suffix = ".tmp";
+
+/// The name of the file that a temporary file was to become; empty for any other name.
+std::string_view target_of_temporary(std::string_view name);
+
+/// Removes the temporary files whose writers have died, if `is_ours` accepts the name that they were to take.
+void remove_abandoned(const std::string& folder, const std::function<bool(std::string_view)>& is_ours);
 
 /// Makes processes take turns at rewriting `path`, through `<path>.lock`. The kernel releases it if the holder dies.
 class FileLock {
@@ -53,7 +68,7 @@ bool exists(const std::string& path);
 /// 0 if there is none.
 i64 size_of_file(const std::string& path);
 
-/// The file that a path leads to, so that replacing it leaves a link to it in place.
+/// The file that a link leads to, so that replacing it leaves the link in place. Any other path stays as it is.
 std::string resolve_links(const std::string& path);
 
 /// Creates a folder and its missing parents.

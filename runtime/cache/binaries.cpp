@@ -1,5 +1,6 @@
 #include "cache/binaries.h"
 
+#include "base/exit_gate.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "base/trace.h"
@@ -7,6 +8,28 @@
 #include "core/source.h"
 
 namespace rtk {
+
+namespace {
+
+/// It is the process's, as the folder is.
+Once<std::string>& problem_with(const std::string& cache_dir) {
+  static auto& problems = *new OncePerKey<std::string, std::string>;
+  return problems.slot(cache_dir);
+}
+
+/// The upgrade of docs/serving.md, spelt out for this bundle.
+std::string how_to_upgrade(const std::string& bundle, const Target& target) {
+  return cat("If an older version made the bundle, upgrade it where there is a compiler: rtk precompile ",
+             Bundle::manifest_path(bundle), " --target ", target.is_gpu() ? target.arch : "cpu", " --out ", bundle,
+             " (for a template of your own, call rt::precompile with the same from the program that registers it)");
+}
+
+}  // namespace
+
+std::string cache_problem() {
+  const std::string* const problem = problem_with(settings().cache_dir).peek();
+  return problem != nullptr ? *problem : "";
+}
 
 Unit::Unit(const Instance& instance, const Target& target, Compiler& compiler)
     : description(cat(instance.name, ' ', target.arch)),
@@ -25,7 +48,8 @@ const std::string& Binaries::get(const Unit& unit, OnDamage on_damage) {
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::unavailable) throw;
       fail(error.kind(), "the bundle ", now.bundle, " has no sound copy of ", unit.description,
-           " for this version of the library, and it cannot be compiled: ", error.what());
+           " for this version of the library, and it cannot be compiled: ", error.what(), ". ",
+           how_to_upgrade(now.bundle, unit.target));
     }
   });
 }
@@ -47,6 +71,7 @@ std::string Binaries::from_cache_or_compiler(const Unit& unit, const Settings& s
     try {
       use(DiskCache(settings));
     } catch (const Error& error) {
+      problem_with(settings.cache_dir).get([&] { return std::make_unique<std::string>(error.what()); });
       warn_once(settings.cache_dir, cat(error.what(), "; kernels are kept in memory only"));
     }
   };
@@ -60,6 +85,7 @@ std::string Binaries::from_cache_or_compiler(const Unit& unit, const Settings& s
     return std::move(entry->binary);
   }
 
+  const CompilerRun run(unit.target.kind);
   const TraceRange range("compile " + unit.description);
   const Stopwatch stopwatch;
   CacheEntry fresh{key, unit.description, unit.compiler.compile(unit.source, unit.target)};

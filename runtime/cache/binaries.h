@@ -28,6 +28,9 @@ struct Unit {
 /// What a call does about a damaged file of the user's. Start-up code throws; a running server logs it and goes on.
 enum class OnDamage : u8 { fail, warn };
 
+/// Why this process first failed to use the present cache folder; empty if it never has.
+std::string cache_problem();
+
 class Binaries {
  public:
   /// The result lives as long as this object. Any number of threads may ask for a unit; one of them compiles it.

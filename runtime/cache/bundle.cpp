@@ -26,15 +26,27 @@ std::map<std::string, std::string> unindexed(const std::string& folder) {
   return kernels;
 }
 
-void add_to_manifest(const std::string& path, const std::vector<std::string>& problems) {
+/// The lines that are there stay as they are, since some may be for templates that this process has not registered.
+std::string extended_manifest(const std::string& path, const std::vector<Problem>& problems, OpTable ops) {
   std::string text = exists(path) ? normalise_text(read_file(path, max_manifest_bytes)) : "";
   if (!text.empty() && !text.ends_with('\n')) text += '\n';
   const std::vector<std::string_view> lines = split(text, '\n');
   std::set<std::string> present(lines.begin(), lines.end());
-  for (const std::string& problem : problems) {
-    if (present.insert(problem).second) text += problem + '\n';
+  std::string added;
+  for (const Problem& problem : problems) {
+    if (const auto [line, is_new] = present.insert(cat(problem)); is_new) added += *line + '\n';
   }
-  replace_file(path, text, Readers::shared);
+  text += added;
+  check_fits(path, text, max_manifest_bytes);
+  parse_manifest(added, "the new problems", ops);  // A problem's canonical spelling may be longer than the caller's.
+  return text;
+}
+
+std::string print_index(const std::map<std::string, std::string>& kernels) {
+  std::vector<TableRow> rows;
+  rows.reserve(kernels.size());
+  for (const auto& [key, description] : kernels) rows.push_back({{"key", {key}}, {"kernel", {description}}});
+  return print_table(rows, format);
 }
 
 }  // namespace
@@ -74,21 +86,33 @@ void Bundle::check_intact(const std::string& folder) {
   for (const auto& [key, description] : bundle.kernels_) bundle.entry(key);
 }
 
-void Bundle::add(const std::string& folder, const std::vector<CacheEntry>& entries,
-                 const std::vector<std::string>& problems) {
-  const FileLock lock(index_path(folder));
-  check_intact(folder);
-  std::map<std::string, std::string> kernels = exists(index_path(folder)) ? Bundle(folder).kernels_ : unindexed(folder);
-  for (const CacheEntry& entry : entries) {
-    if (!kernels.try_emplace(entry.key.hex(), entry.description).second) continue;
-    replace_file(CacheEntry::path(folder, entry.key.hex()), entry.encode(), Readers::shared);
-  }
-  add_to_manifest(manifest_path(folder), problems);
+void Bundle::check_room(const std::string& folder, const std::vector<Problem>& problems, OpTable ops) {
+  extended_manifest(manifest_path(folder), problems, ops);
+}
 
-  std::vector<TableRow> rows;
-  rows.reserve(kernels.size());
-  for (const auto& [key, description] : kernels) rows.push_back({{"key", {key}}, {"kernel", {description}}});
-  replace_file(index_path(folder), print_table(rows, format), Readers::shared);
+void Bundle::add(const std::string& folder, const Additions& additions, OpTable ops) {
+  make_folders(folder, Readers::shared);
+  const std::string tuning_file = resolve_links(tuning_path(folder));
+  const FileLock index_lock(index_path(folder));
+  const FileLock tuning_lock(tuning_file);
+  check_intact(folder);
+
+  std::vector<std::pair<std::string, std::string>> files;  // Paths and bytes, in the order of writing.
+  const auto stage = [&](const std::string& path, std::string bytes, i64 max_bytes) {
+    check_fits(path, bytes, max_bytes);
+    files.emplace_back(path, std::move(bytes));
+  };
+  std::map<std::string, std::string> kernels = exists(index_path(folder)) ? Bundle(folder).kernels_ : unindexed(folder);
+  for (const CacheEntry& entry : additions.entries) {
+    if (!kernels.try_emplace(entry.key.hex(), entry.description).second) continue;
+    stage(CacheEntry::path(folder, entry.key.hex()), entry.encode(), CacheEntry::max_bytes);
+  }
+  stage(manifest_path(folder), extended_manifest(manifest_path(folder), additions.problems, ops), max_manifest_bytes);
+  stage(index_path(folder), print_index(kernels), max_table_bytes);
+  stage(tuning_file, merged_tuning(tuning_file, additions.tunings, ops), max_table_bytes);
+
+  remove_abandoned(folder, CacheEntry::is_file_name);
+  for (const auto& [path, bytes] : files) replace_file(path, bytes, Readers::shared);
 }
 
 }  // namespace rtk

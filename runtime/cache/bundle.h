@@ -7,11 +7,18 @@
 #include <vector>
 
 #include "cache/entry.h"
+#include "cache/tuning_file.h"
 
 namespace rtk {
 
 class Bundle {
  public:
+  struct Additions {
+    std::vector<Problem> problems;
+    std::vector<CacheEntry> entries{};
+    std::vector<TuningRecord> tunings{};
+  };
+
   /// Reads the index. A missing or damaged one is an error.
   explicit Bundle(std::string folder);
 
@@ -29,9 +36,12 @@ class Bundle {
   /// Throws if the folder holds a bundle with any damage.
   static void check_intact(const std::string& folder);
 
-  /// Makes a bundle, or adds to one. The index is written last, so a reader sees all the new entries or none.
-  static void add(const std::string& folder, const std::vector<CacheEntry>& entries,
-                  const std::vector<std::string>& problems);
+  /// Throws if the manifest could not be read back with these problems added.
+  static void check_room(const std::string& folder, const std::vector<Problem>& problems, OpTable ops);
+
+  /// Makes a bundle, or adds to one. No file changes if any would pass its limit. The index is written after the
+  /// entries, so a reader sees all the new ones or none, and the tuning records after their kernels.
+  static void add(const std::string& folder, const Additions& additions, OpTable ops);
 
  private:
   CacheEntry entry(const std::string& key_digits) const;

@@ -9,24 +9,21 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "cache/private_folder.h"
 
 namespace rtk {
 namespace {
 
 constexpr std::chrono::nanoseconds abandoned_after = std::chrono::minutes(10);
 
-/// Removes `count` hexadecimal digits and then `suffix` from the front of a name, if it has them.
-bool take(std::string_view& name, std::size_t count, std::string_view suffix) {
-  if (name.find_first_not_of("0123456789abcdef") != count || !name.substr(count).starts_with(suffix)) return false;
-  name.remove_prefix(count + suffix.size());
-  return true;
+bool anyone_may_write(const std::string& folder) {
+  struct stat status{};
+  return stat(folder.c_str(), &status) == 0 && (status.st_mode & S_IWOTH) != 0;
 }
 
-std::string_view why_untrusted(const std::string& folder) {
-  struct stat status{};
-  if (stat(folder.c_str(), &status) != 0) return {};
-  if (status.st_uid != geteuid() && status.st_uid != 0) return "belongs to another user";
-  return (status.st_mode & S_IWOTH) != 0 ? "can be written by any user" : "";
+[[noreturn]] void distrust(const std::string& folder, std::string_view why) {
+  fail(ErrorKind::io, "the cache folder ", display_path(folder), ' ', why,
+       "; it holds code that would be run, so make it private, or set RTK_CACHE_TRUST=1");
 }
 
 }  // namespace
@@ -34,18 +31,21 @@ std::string_view why_untrusted(const std::string& folder) {
 DiskCache::DiskCache(const Settings& settings)
     : folder_(settings.cache_dir), max_bytes_(settings.cache_max_mb << 20), trusted_(settings.cache_trust) {
   if (folder_.empty()) fail(ErrorKind::io, "there is no cache folder: set RTK_CACHE_DIR or HOME");
+  if (!trusted_ && anyone_may_write(folder_)) {
+    try {
+      folder_ = open_private_folder(folder_);
+    } catch (const Error& error) {
+      distrust(folder_, cat("can be written by any user, and has no private folder for this one (", error.what(), ')'));
+    }
+  }
   check_trust();
 }
 
 void DiskCache::check_trust() const {
-  if (const std::string_view why = trusted_ ? "" : why_untrusted(folder_); !why.empty()) {
-    fail(ErrorKind::io, "the cache folder ", folder_, ' ', why,
-         ", and holds code that would be run; make it private, or set RTK_CACHE_TRUST=1");
-  }
-}
-
-bool DiskCache::is_usable(const Settings& settings) {
-  return !settings.cache_dir.empty() && (settings.cache_trust || why_untrusted(settings.cache_dir).empty());
+  struct stat status{};
+  if (trusted_ || stat(folder_.c_str(), &status) != 0) return;
+  if (status.st_uid != geteuid() && status.st_uid != 0) distrust(folder_, "belongs to another user");
+  if ((status.st_mode & S_IWOTH) != 0) distrust(folder_, "can be written by any user");
 }
 
 std::optional<CacheEntry> DiskCache::find(const Hash& key) const {
@@ -59,18 +59,20 @@ std::optional<CacheEntry> DiskCache::find(const Hash& key) const {
 
 void DiskCache::store(const CacheEntry& entry) const {
   const Readers readers = trusted_ ? Readers::shared : Readers::owner;
+  const std::string path = CacheEntry::path(folder_, entry.key.hex());
+  const std::string bytes = entry.encode();
+  check_fits(path, bytes, CacheEntry::max_bytes);
   make_folders(folder_, readers);
-  replace_file(CacheEntry::path(folder_, entry.key.hex()), entry.encode(), readers);
+  check_trust();  // Another user may have made it first.
+  replace_file(path, bytes, readers);
   prune();
 }
 
 std::vector<DiskCache::Item> DiskCache::list() const {
   std::vector<Item> items;
   for (const FileInfo& file : list_files(folder_)) {
-    std::string_view rest = file.name;
-    if (!take(rest, 32, CacheEntry::suffix)) continue;
-    const bool is_entry = rest.empty();
-    if (is_entry || (take(rest, 0, ".") && take(rest, 16, temporary_suffix) && rest.empty())) {
+    const bool is_entry = CacheEntry::is_file_name(file.name);
+    if (is_entry || CacheEntry::is_file_name(target_of_temporary(file.name))) {
       items.push_back({file.name, file.bytes, file.modified_ns, is_entry});
     }
   }

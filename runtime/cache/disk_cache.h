@@ -22,11 +22,9 @@ class DiskCache {
     std::string key_digits() const { return file.substr(0, 32); }
   };
 
-  /// Refuses a folder that another user could put code in, unless the settings trust it. It need not exist.
+  /// Unless the settings trust it, a folder that any user may write gives way to a private one inside it, and one that
+  /// another user owns is refused. It need not exist.
   explicit DiskCache(const Settings& settings);
-
-  /// Whether the constructor would take it.
-  static bool is_usable(const Settings& settings);
 
   /// A hit counts as a use.
   std::optional<CacheEntry> find(const Hash& key) const;
@@ -42,6 +40,7 @@ class DiskCache {
 
   bool remove(const Item& item) const;
 
+  /// For opening files. Show it to people through `display_path`.
   const std::string& folder() const { return folder_; }
 
  private:

@@ -61,4 +61,9 @@ std::string CacheEntry::path(const std::string& folder, std::string_view key_dig
   return cat(folder, '/', key_digits, suffix);
 }
 
+bool CacheEntry::is_file_name(std::string_view name) {
+  constexpr std::size_t digits = 2 * sizeof(Hash);
+  return name.find_first_not_of("0123456789abcdef") == digits && name.substr(digits) == suffix;
+}
+
 }  // namespace rtk

@@ -27,6 +27,9 @@ struct CacheEntry {
   static std::optional<CacheEntry> read(const std::string& folder, std::string_view key_digits);
 
   static std::string path(const std::string& folder, std::string_view key_digits);
+
+  /// Whether a file has the name of an entry.
+  static bool is_file_name(std::string_view name);
 };
 
 }  // namespace rtk

@@ -91,15 +91,23 @@ std::vector<TuningRecord> parse_tuning(std::string_view bytes, std::string_view 
 }
 
 std::vector<TuningRecord> read_tuning(const std::string& path, OpTable ops) {
-  return size_of_file(path) > 0 ? parse_tuning(read_file(path, max_table_bytes), path, ops)
+  return size_of_file(path) > 0 ? parse_tuning(read_file(path, max_table_bytes), display_path(path), ops)
                                 : std::vector<TuningRecord>{};
 }
 
 void merge_tuning(const std::string& path, const std::vector<TuningRecord>& records, OpTable ops) {
   const std::string file = resolve_links(path);
   const FileLock lock(file);
+  replace_file(file, merged_tuning(file, records, ops), Readers::shared);
+}
+
+std::string merged_tuning(const std::string& path, const std::vector<TuningRecord>& records, OpTable ops) {
+  // One record that the reader refuses would cost the file all its others.
+  for (const TuningRecord& record : records) {
+    parse_tuning(print_table({to_row(record)}, format), "a new tuning record", ops);
+  }
   std::map<std::string, TableRow> rows;  // Sorted, so that the same results always make the same file.
-  for (const auto& list : {read_tuning(file, ops), records}) {
+  for (const auto& list : {read_tuning(path, ops), records}) {
     for (const TuningRecord& record : list) {
       // A model's name is not enough: cards of several architectures call themselves "AMD Radeon Graphics".
       rows[cat(lowercase(record.model), '\n', record.arch, '\n', record.problem_text, '\n', record.revision)] =
@@ -109,11 +117,9 @@ void merge_tuning(const std::string& path, const std::vector<TuningRecord>& reco
   std::vector<TableRow> sorted;
   sorted.reserve(rows.size());
   for (auto& [key, row] : rows) sorted.push_back(std::move(row));
-  const std::string text = print_table(sorted, format);
-  if (std::ssize(text) > max_table_bytes) {
-    fail(ErrorKind::io, "cannot add to ", path, ": it would pass the limit of ", max_table_bytes >> 20, " MiB");
-  }
-  replace_file(file, text, Readers::shared);
+  std::string text = print_table(sorted, format);
+  check_fits(path, text, max_table_bytes);
+  return text;
 }
 
 }  // namespace rtk

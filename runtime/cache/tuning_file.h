@@ -32,4 +32,7 @@ std::vector<TuningRecord> read_tuning(const std::string& path, OpTable ops);
 /// file that does not parse is left as it is, and the error says why.
 void merge_tuning(const std::string& path, const std::vector<TuningRecord>& records, OpTable ops);
 
+/// What `merge_tuning` would write, for a caller that holds the file's lock. Throws if it could not be read back.
+std::string merged_tuning(const std::string& path, const std::vector<TuningRecord>& records, OpTable ops);
+
 }  // namespace rtk

@@ -26,7 +26,11 @@ bool same_layout(const Problem& a, const Problem& b) {
 
 std::string tuning_path(const Settings& settings) {
   if (!settings.tuning_file.empty()) return settings.tuning_file;
-  return DiskCache::is_usable(settings) ? settings.cache_dir + "/tuning.json" : "";
+  try {
+    return DiskCache(settings).folder() + "/tuning.json";
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 std::vector<TuningRecord> load_tunings(OpTable ops) {

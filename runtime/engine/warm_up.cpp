@@ -28,6 +28,34 @@ class Tally {
   rt::Stats before_;
 };
 
+// These hold a pass for as long as they touch the disk or open a compiler. Their callers cannot keep one, because they
+// wait for other threads and for a callback that may freeze.
+
+std::vector<TuningRecord> tunings_to_warm(Engine& engine, Compiler& compiler) {
+  const Gate::Pass pass(engine.gate());
+  Engine::require(pass, "warm up");
+  if (const std::string file = settings().tuning_file; !file.empty() && !exists(file))
+    log(LogLevel::warn, "the tuning file ", file, " does not exist");
+  return within_reach(engine.refresh_tunings(), compiler);
+}
+
+/// Finds what would keep a bundle from being written before anything compiles. Returns its records and the process's.
+std::vector<TuningRecord> open_bundle(Engine& engine, const std::string& folder, const std::vector<Problem>& problems) {
+  const Gate::Pass pass(engine.gate());
+  Engine::require(pass, "precompile");
+  Bundle::check_intact(folder);
+  Bundle::check_room(folder, problems, engine.ops());
+  std::vector<TuningRecord> tunings = read_tuning(Bundle::tuning_path(folder), engine.ops());
+  for (TuningRecord& record : engine.refresh_tunings()) tunings.push_back(std::move(record));
+  return tunings;
+}
+
+void write_bundle(Engine& engine, const std::string& folder, const Bundle::Additions& additions) {
+  const Gate::Pass pass(engine.gate());
+  Engine::require(pass, "write a bundle");
+  Bundle::add(folder, additions, engine.ops());
+}
+
 }  // namespace
 
 WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Device device, const Progress& progress) {
@@ -35,10 +63,7 @@ WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Devic
   const TraceRange range("warm up");
   Executor& executor = engine.executor(device);
   const Target& target = executor.target();
-  if (const std::string file = settings().tuning_file; !file.empty() && !exists(file))
-    log(LogLevel::warn, "the tuning file ", file, " does not exist");
-  const std::vector<Need> needs =
-      needs_of(problems, target, within_reach(engine.refresh_tunings(), executor.compiler()));
+  const std::vector<Need> needs = needs_of(problems, target, tunings_to_warm(engine, executor.compiler()));
   const Tally tally(engine, needs.size());
   const ContextScope context(executor);
   run_ahead(
@@ -68,13 +93,9 @@ Destination::Destination(Engine& engine, std::string_view name) {
 
 WarmUpCounts precompile(Engine& engine, const std::vector<Problem>& problems, const std::vector<std::string>& targets,
                         const std::string& folder, const Progress& progress) {
-  Engine::require(Gate::Pass(engine.gate()), "precompile");
   if (targets.empty()) refuse("precompile: no target is given");
   if (folder.empty()) refuse("precompile: no folder is given");
-  const std::vector<const Op*> ops = engine.ops();
-  Bundle::check_intact(folder);
-  std::vector<TuningRecord> tunings = read_tuning(Bundle::tuning_path(folder), ops);
-  for (TuningRecord& record : engine.refresh_tunings()) tunings.push_back(std::move(record));
+  std::vector<TuningRecord> tunings = open_bundle(engine, folder, problems);
 
   struct Job {
     Instance instance;
@@ -114,12 +135,7 @@ WarmUpCounts precompile(Engine& engine, const std::vector<Problem>& problems, co
     return std::ranges::none_of(
         jobs, [&](const Job& job) { return job.destination == &*destination && job.instance.source == tuned.source; });
   });
-  std::vector<std::string> lines;
-  lines.reserve(problems.size());
-  for (const Problem& problem : problems) lines.push_back(cat(problem));
-  make_folders(folder, Readers::shared);
-  Bundle::add(folder, entries, lines);
-  merge_tuning(Bundle::tuning_path(folder), tunings, ops);
+  write_bundle(engine, folder, {problems, std::move(entries), std::move(tunings)});
   return tally.counts();
 }
 

@@ -28,7 +28,7 @@ struct Destination {
   Compiler* compiler = nullptr;
 };
 
-/// Writes a bundle, or adds to one. Nothing is written unless everything compiles.
+/// Writes a bundle, or adds to one. Nothing is written unless everything compiles and fits, or after a freeze.
 WarmUpCounts precompile(Engine& engine, const std::vector<Problem>& problems, const std::vector<std::string>& targets,
                         const std::string& folder, const Progress& progress = {});
 

@@ -61,6 +61,7 @@ class Cache : public testing::Test {
 
   TemporaryFolder scratch;
   std::string folder = scratch / "cache";
+  std::string own = cat(folder, "/user-", geteuid());
   ScopedSettings scoped{[this](Settings& settings) {
     settings.cache_dir = folder;
     settings.cache_trust = false;
@@ -228,14 +229,55 @@ TEST_F(Cache, IsPrivateWhateverTheUmask) {
   EXPECT_EQ(fs::status(only_entry()).permissions(), fs::perms::owner_read | fs::perms::owner_write);
 }
 
-TEST_F(Cache, AFolderThatAnyoneMayWriteIsUsedOnlyIfTrusted) {
+TEST_F(Cache, AFolderThatAnyoneMayWriteGetsAPrivateOneUnlessTrusted) {
   fetch();
   fs::permissions(folder, fs::perms::all);
   EXPECT_EQ(fetch(), "binary 2");
+  EXPECT_EQ(fetch(), "binary 2");
+  EXPECT_EQ(fs::status(own).permissions(), fs::perms::owner_all);
+  EXPECT_EQ(list_files(own).size(), 1);
+
+  write(own + "/tuning.json", "damaged");
+  EXPECT_TRUE(fails_with([] { make_engine()->refresh_tunings(); }, {cat("user-", geteuid(), "/tuning.json:1")}));
   edit_settings([](Settings& settings) { settings.cache_trust = true; });
   EXPECT_EQ(fetch(), "binary 1");
-  edit_settings([](Settings& settings) { settings.cache_trust = false; });
-  expect_work_from_memory("RTK_CACHE_TRUST");
+}
+
+TEST_F(Cache, APrivateFolderIsNotUsedIfItIsALinkOrOpenToOthers) {
+  fs::create_directory(folder);
+  fs::permissions(folder, fs::perms::all);
+  fs::create_directory(scratch / "elsewhere");
+  fs::create_directory_symlink(scratch / "elsewhere", own);
+  expect_work_from_memory("is a link");
+  EXPECT_TRUE(fs::is_empty(scratch / "elsewhere"));
+
+  fs::remove(own);
+  fs::create_directory(own);
+  fs::permissions(own, fs::perms::all);
+  expect_work_from_memory(own + " can be written by any user");
+  EXPECT_EQ(tuning_path(settings()), "");
+
+  fs::permissions(own, fs::perms::owner_all);
+  if (chown(own.c_str(), geteuid() + 1, -1) != 0) GTEST_SKIP() << "only root can give a folder away";
+  expect_work_from_memory(own + " belongs to another user");
+}
+
+TEST_F(Cache, APrivateFolderThatIsSwappedAfterItsCheckIsStillTheOneUsed) {
+  fs::create_directory(folder);
+  fs::permissions(folder, fs::perms::all);
+  const DiskCache cache(settings());
+  const std::string tuning_file = tuning_path(settings());
+  const std::string checked = folder + "/renamed";
+  fs::rename(own, checked);
+  fs::create_directory(own);
+  const CacheEntry stranger{{1, 2}, "kernel", "stranger"};
+  write(CacheEntry::path(own, stranger.key.hex()), stranger.encode());
+
+  EXPECT_FALSE(cache.find(stranger.key));
+  cache.store({{3, 4}, "kernel", "binary"});
+  merge_tuning(tuning_file, {}, {});
+  EXPECT_EQ(list_files(own).size(), 1);
+  EXPECT_TRUE(exists(checked + "/tuning.json") && CacheEntry::read(checked, Hash{3, 4}.hex()));
 }
 
 TEST_F(Cache, AFolderOfAnotherUserIsNotTrusted) {
