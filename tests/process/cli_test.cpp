@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "support/child.h"
@@ -81,6 +82,26 @@ TEST_F(Cli, WarmFillsTheCacheThatCacheLooksAfter) {
   EXPECT_EQ(json_of({"cache", "prune"}).at("removed"), 1);
   EXPECT_EQ(json_of({"cache", "clear"}).at("removed"), kernels - 1);
   EXPECT_TRUE(json_of({"cache", "list"}).at("entries").empty());
+}
+
+TEST_F(Cli, AVolumeThatAnyoneMayWriteKeepsKernelsOrInfoAndWarmSayWhyNot) {
+  namespace fs = std::filesystem;
+  write(manifest, "copy dtype=u8 m=8 n=64");
+  fs::create_directory(scratch / "cache");
+  fs::permissions(scratch / "cache", fs::perms::all);
+  const std::string own = cat(fs::canonical(scratch / "cache").string(), "/user-", geteuid());
+  EXPECT_FALSE(json_of({"warm", manifest}).contains("cache_problem"));
+  EXPECT_EQ(json_of({"warm", manifest}).at("compiled"), 0);
+  const Json info = json_of({"info"});
+  EXPECT_EQ(info.at("cache_dir"), own);
+  EXPECT_EQ(info.at("tuning_file"), own + "/tuning.json");
+
+  fs::permissions(own, fs::perms::all);
+  const std::string why = "/user-" + cat(geteuid(), " can be written by any user");
+  EXPECT_PRED2(has, run_rtk({"info"}).out, why);
+  EXPECT_PRED2(has, run_rtk({"warm", manifest, "--device", "cpu"}).out, why);
+  const Json warmed = Json::parse(run_rtk({"warm", manifest, "--device", "cpu", "--json"}).out);
+  EXPECT_PRED2(has, warmed.value("cache_problem", ""), why);
 }
 
 TEST_F(Cli, TuneRecordsWhatExplainBenchAndPrecompileUse) {

@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "upgrade.h"
+
 namespace cli {
 namespace {
 
@@ -17,7 +19,7 @@ rt::Device device_of(const Arguments& arguments) {
 
 std::string text(const Json& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
 
-void print(const Json& json) { std::puts(json.dump(2).c_str()); }
+void print(const Json& json) { std::puts(json.dump(2, ' ', false, Json::error_handler_t::replace).c_str()); }
 
 void print_field(const char* name, const std::string& value) { std::printf("%-14s %s\n", name, value.c_str()); }
 
@@ -33,13 +35,19 @@ rt::WarmUpOptions progress_bar() {
   }};
 }
 
-int print_counts(const Arguments& arguments, const rt::WarmUpResult& result) {
+/// `templates` are the problems of a bundle that only the user's own program can rebuild.
+int print_counts(const Arguments& arguments, const rt::WarmUpResult& result,
+                 const std::vector<std::string>& templates = {}) {
   if (arguments.json) {
-    print({{"problems", result.problems}, {"compiled", result.compiled}, {"cached", result.cached}});
-  } else {
-    std::printf("%d problems: %d kernels compiled, %d already cached\n", result.problems, result.compiled,
-                result.cached);
+    Json json{{"problems", result.problems}, {"compiled", result.compiled}, {"cached", result.cached}};
+    if (!result.cache_problem.empty()) json["cache_problem"] = result.cache_problem;
+    if (!templates.empty()) json.update({{"not_rebuilt", templates}, {"to_rebuild", how_to_rebuild(arguments)}});
+    return print(json), 0;
   }
+  std::printf("%d problems: %d kernels compiled, %d already cached\n", result.problems, result.compiled, result.cached);
+  if (!result.cache_problem.empty()) std::printf("not kept in the cache: %s\n", result.cache_problem.c_str());
+  for (const std::string& problem : templates) std::printf("not rebuilt: %s\n", problem.c_str());
+  if (!templates.empty()) std::puts(how_to_rebuild(arguments).c_str());
   return 0;
 }
 
@@ -135,8 +143,8 @@ int warm(const Arguments& arguments) {
 }
 
 int precompile(const Arguments& arguments) {
-  const std::vector<rt::Problem> problems = rt::read_manifest(arguments.manifest);
-  return print_counts(arguments, rt::precompile(problems, arguments.targets, arguments.out, progress_bar()));
+  const auto [problems, templates] = read_to_precompile(arguments);
+  return print_counts(arguments, rt::precompile(problems, arguments.targets, arguments.out, progress_bar()), templates);
 }
 
 int tune(const Arguments& arguments) {
