@@ -105,6 +105,10 @@ def quantize() -> Iterator[str]:
     yield from (f"quantize dtype=f16 out=e4m3 m=11 n={n}" for n in [1, 77, 4099])
     yield "hadamard_quantize dtype=f16 out=e4m3 m=3 n=8192 width=4096 group=128"
     yield "hadamard_quantize dtype=bf16 out=e5m2 m=2 n=32768 width=32768"
+    # A multiplier's last bit shows only where a product is at a tie, which takes short mantissas and many maxima.
+    for dtype, shape in product(["f16", "bf16"], ["m=3000 n=32", "m=200 n=512 group=32"]):
+        yield f"quantize dtype={dtype} out=e4m3 {shape}"
+        yield f"hadamard_quantize dtype={dtype} out=e4m3 width=4 {shape}"
 
 
 def collectives() -> Iterator[str]:
