@@ -37,7 +37,7 @@ struct CommunicatorOptions {
   NcclUse nccl = NcclUse::on_demand;
 };
 
-/// One rank. Every rank makes the same calls in the same order, one at a time.
+/// One rank. Every rank makes the same calls in the same order, one at a time. Ranks may be destroyed in any order.
 class Communicator {
  public:
   /// Collective. If it fails on one rank, it throws on all.
@@ -75,8 +75,12 @@ class Communicator {
     return static_cast<Path>(way);
   }
 
-  /// Throws ErrorKind::timeout if a call has waited in vain for a rank. It does not wait for the device.
+  /// Throws ErrorKind::timeout if a call has waited in vain for a rank, `invalid_argument` if the ranks have made
+  /// different calls, and `cancelled` after an abort. Each lasts until a reset. It does not wait for the device.
   void check() const { detail::check(rt_communicator_check(handle())); }
+
+  /// Ends this rank's waits for its peers' calls. Any thread may call it, and so may a signal handler.
+  void abort() noexcept { rt_communicator_abort(handle()); }
 
   /// Collective. It makes the communicator usable again, with the same addresses, so captured graphs stay valid.
   /// docs/collectives.md has one exception, for NCCL.

@@ -56,6 +56,10 @@ rt_status rt_communicator_check(const rt_communicator* communicator) {
   return guarded([&] { from_handle(communicator).check(); });
 }
 
+void rt_communicator_abort(rt_communicator* communicator) {
+  if (communicator != nullptr) reinterpret_cast<Communicator*>(communicator)->abort();
+}
+
 rt_status rt_communicator_reset(rt_communicator* communicator) {
   return guarded([&] { from_handle(communicator).reset(); });
 }

@@ -59,20 +59,20 @@ void Communicator::run(Call& call, const Launch& options) {
     op.refuse("x is on ", x.device, ", but the communicator is on ", executor_->device());
   check_launch(op, options);
   check();
-  if (problem.is_empty()) return;
+  if (problem.is_empty() && !unreachable_.empty()) return;
 
   const Exclusive exclusive(busy_);
   const ContextScope context(*executor_);
   if (context.id() != context_) op.refuse("the current context is not the one that the communicator was made in");
-  const Path way = path(element_count(x) * size_of(x.dtype), payload_vectors(problem),
-                        static_cast<Algorithm>(problem[collective_algorithm]));
+  extra_.path = problem.is_empty() ? Path::one_shot
+                                   : path(element_count(x) * size_of(x.dtype), payload_vectors(problem),
+                                          static_cast<Algorithm>(problem[collective_algorithm]));
+  call.extra = &extra_;
   Fabric::Turn turn = fabric_->begin(options.stream);
-  if (way == Path::nccl) {
+  if (extra_.path == Path::nccl) {
     turn.lock = {};
     run_through_nccl(call, problem, options, turn.capturing);
   } else {
-    extra_.two_shot = way == Path::two_shot;
-    call.extra = &extra_;
     engine_.launch(call, kernel_for(problem), *executor_, options);
   }
   fabric_->end(options.stream);
@@ -103,23 +103,34 @@ void Communicator::run_through_nccl(Call& call, const Problem& problem, const La
   if (!is_contiguous(x) || !is_contiguous(out))
     op.refuse("this call goes through NCCL, which needs x and out contiguous");
   nccl_->all_reduce(x.data, out.data, element_count(x), x.dtype, options.stream, capturing);
-  // The kernel, run alone on the sum, does what is left: clearing -0.0, and any norm.
+  // The kernel, run on the sum, does what is left: checking that the ranks agree, clearing -0.0, and any norm.
   x = out;
-  call.extra = nullptr;
   engine_.launch(call, kernel_for(problem), *executor_, options);
+}
+
+void Communicator::abort() noexcept {
+  u32 all_is_well = 0;
+  std::atomic_ref(*extra_.view.status).compare_exchange_strong(all_is_well, rt::device::aborted);
 }
 
 Communicator::~Communicator() {
   if (nccl_ && status_of(view()) != 0) nccl_->abandon();
+  nccl_.reset();
+  fabric_->finish();
 }
 
 void Communicator::refill() {
-  std::atomic_ref(*extra_.view.status).store(0);
+  using rt::device::LamportFlags;
+  using rt::device::sentinel;
+  auto& status = *static_cast<rt::device::LamportStatus*>(status_.get());
+  status.ours = {{sentinel, sentinel, sentinel, sentinel}};
+  std::ranges::fill(status.theirs, status.ours);
+  std::atomic_ref(status.failure).store(0);
   if (!unreachable_.empty()) return;
-  rt::device::LamportFlags* const flags = extra_.view.memory[group_.rank()];
-  fabric_->fill(flags, 0, sizeof(*flags));
-  fabric_->fill(flags + 1, rt::device::sentinel,
-                static_cast<i64>(extra_.view.buffer_vectors) * rt::device::lamport_buffers * vector_bytes);
+  auto* const memory = reinterpret_cast<char*>(extra_.view.memory[group_.rank()]);
+  constexpr i64 zeros = offsetof(LamportFlags, terms);
+  fabric_->fill(memory, 0, zeros);
+  fabric_->fill(memory + zeros, sentinel, memory_bytes(group_.world(), capacity_) - zeros);
 }
 
 void Communicator::reset() {
@@ -128,6 +139,7 @@ void Communicator::reset() {
   const std::vector<u64> calls = group_.gather(nccl_ ? nccl_->calls() : 0);
   const bool unmatched = std::ranges::count(calls, calls.front()) < std::ssize(calls);
   if (unmatched && nccl_) {
+    abort();  // The kernel that follows an unmatched call would wait for its peers too.
     nccl_->abandon();
     nccl_.reset();
   }

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <atomic>
+#include <list>
 #include <optional>
 
 #include "comm/group.h"
+#include "comm/loan.h"
 #include "comm/nccl.h"
 #include "core/collective.h"
 #include "engine/engine.h"
@@ -13,7 +15,6 @@
 namespace rtk {
 
 using rt::NcclUse;
-using rt::Path;
 
 struct CommunicatorSetup {
   int rank = 0;
@@ -32,6 +33,8 @@ class Communicator {
   Communicator(Engine& engine, const CommunicatorSetup& setup);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
+
+  /// Not collective. It waits for this rank's last call, and for no peer.
   ~Communicator();
 
   /// The memory that each rank needs.
@@ -41,8 +44,11 @@ class Communicator {
 
   void run(Call& call, const Launch& options);
 
-  /// Throws ErrorKind::timeout if a poll has timed out. It does not wait for the device.
+  /// Throws if this rank has timed out, disagreed with a peer or been aborted. It does not wait for the device.
   void check() const { check_status(view()); }
+
+  /// Ends this rank's waits, and refuses its calls until a reset. Any thread or a signal handler may call it.
+  void abort() noexcept;
 
   /// Collective, and ends with a barrier.
   void reset();
@@ -60,6 +66,8 @@ class Communicator {
   void agree(const CommunicatorSetup& setup) const;
   void prepare(const CommunicatorSetup& setup);
   void connect(const CommunicatorSetup& setup);
+  void check_links(const std::vector<Hello>& all, bool mapped_by_caller) const;
+  std::optional<Error> map_peers(Hello mine, std::vector<Hello> all);
   void refill();
   Path path(i64 bytes, i64 vectors, Algorithm algorithm) const;
   void run_through_nccl(Call& call, const Problem& problem, const Launch& options, bool capturing);
@@ -75,6 +83,8 @@ class Communicator {
   std::unique_ptr<Fabric> fabric_;
   SharedMemory status_;
   SharedMemory own_;
+  std::optional<Loan> loan_;
+  std::list<Claim> claims_;          // Declared before `peers_`, so that they end once the memory is unmapped.
   std::vector<SharedMemory> peers_;  // Held so that a slow rank never writes to memory that is gone.
   CollectiveExtra extra_;
   std::string unreachable_;  // Why the Lamport protocol cannot be used; empty if it can.

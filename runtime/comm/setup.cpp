@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <random>
 
 #include "all_reduce/params.h"
@@ -41,10 +42,14 @@ u64 this_host() {
   return hash_bytes(exists(boot) ? read_file(boot, 1 << 20) : identity).low;
 }
 
-/// A process ID alone is not enough: containers share a host.
+/// A process ID alone is not enough: containers share a host, and each may have a PID namespace of its own. Nor is a
+/// random number, which a fork inherits.
 u64 this_process() {
-  static const u64 salt = u64{std::random_device()()} << 32;
-  return salt | static_cast<u32>(getpid());
+  static const u32 salt = std::random_device()();
+  std::error_code without_proc;
+  return hash_bytes(
+             cat(salt, ' ', getpid(), ' ', std::filesystem::read_symlink("/proc/self/ns/pid", without_proc).string()))
+      .low;
 }
 
 i64 buffer_vectors(int world, i64 capacity) {
@@ -65,10 +70,11 @@ void check_terms(int world, i64 capacity) {
 struct Communicator::Hello {
   u64 host;
   u64 process;
-  u64 card;
+  Fabric::Card card;
   u64 context;
   const SharedMemory* memory;
   Fabric::Ticket ticket;
+  AnonymousFile::Address loan;
   int multiprocessors;
 };
 
@@ -173,7 +179,8 @@ void Communicator::prepare(const CommunicatorSetup& setup) {
         {problem.op, problem.dtype(collective_dtype), &engine_.kernel_for(problem, *executor_, context_)});
   }
   fabric_ = executor_->fabric();
-  status_ = fabric_->allocate_status();
+  Loan::collect(*executor_, context_);
+  status_ = fabric_->allocate_on_host(sizeof(rt::device::LamportStatus));
   const double seconds = setup.timeout_seconds > 0 ? setup.timeout_seconds : default_timeout_seconds;
   extra_.view.timeout_ns = std::llround(seconds * 1e9);
   extra_.view.status = static_cast<u32*>(status_.get());
@@ -187,13 +194,14 @@ void Communicator::connect(const CommunicatorSetup& setup) {
     if (setup.buffers.empty()) own_ = fabric_->allocate(bytes);
     mine = {this_host(),
             this_process(),
-            hash_bytes(fabric_->card()).low,
+            fabric_->card(),
             fabric_->context(),
             &own_,
             {},
+            {},
             executor_->target().multiprocessors};
   });
-  std::vector<Hello> all = group_.gather(mine);
+  const std::vector<Hello> all = group_.gather(mine);
 
   // The grids of all the ranks on a card must fit on it together.
   extra_.view.max_blocks = INT32_MAX;
@@ -202,34 +210,61 @@ void Communicator::connect(const CommunicatorSetup& setup) {
         all, [&](const Hello& other) { return other.host == one.host && other.card == one.card; });
     extra_.view.max_blocks = std::clamp(static_cast<int>(one.multiprocessors / sharers), 1, extra_.view.max_blocks);
   }
-  std::vector<void*> buffers = setup.buffers;
-  if (buffers.empty()) {
-    std::optional<Error> error = group_.attempt([&] {
-      if (std::ranges::count(all, mine.host, &Hello::host) < setup.world)
-        fail(ErrorKind::unavailable, "the ranks are on several hosts");
-      if (std::ranges::count(all, mine.process, &Hello::process) < setup.world)
-        mine.ticket = fabric_->share(own_.get());
-    });
-    all = group_.gather(mine);
-    if (!error) {
-      error = group_.attempt([&] {
-        for (const Hello& peer : all) {
-          if (peer.process == mine.process) fabric_->reach(peer.context);
-          peers_.push_back(peer.process == mine.process ? *peer.memory : fabric_->open(peer.ticket, bytes));
-          buffers.push_back(peers_.back().get());
-        }
-      });
-    }
-    if (error) {
-      unreachable_ = cat("the ranks cannot write one another's memory (", error->what(), ')');
-      peers_.clear();
-      own_.reset();
-      return;
-    }
+  const bool mapped_by_caller = !setup.buffers.empty();
+  std::optional<Error> error = group_.attempt([&] { check_links(all, mapped_by_caller); });
+  if (!error && !mapped_by_caller) error = map_peers(mine, all);
+  if (error) {
+    unreachable_ = cat("the ranks cannot write one another's memory (", error->what(), ')');
+    peers_.clear();
+    claims_.clear();
+    group_.together([] {});  // Every claim ends before any loan does, so the memory is freed at once.
+    loan_.reset();
+    own_.reset();
+    return;
   }
-  for (int rank = 0; rank < setup.world; ++rank) extra_.view.memory[rank] = static_cast<LamportFlags*>(buffers[rank]);
+  for (int rank = 0; rank < setup.world; ++rank)
+    extra_.view.memory[rank] = static_cast<LamportFlags*>(mapped_by_caller ? setup.buffers[rank] : peers_[rank].get());
   extra_.view.buffer_vectors = buffer_vectors(setup.world, capacity_);
   extra_.view.world = setup.world;
+}
+
+/// A caller that has mapped the memory is trusted for the links that this rank cannot ask about.
+void Communicator::check_links(const std::vector<Hello>& all, bool mapped_by_caller) const {
+  const Hello& mine = all[group_.rank()];
+  for (const Hello& peer : all) {
+    if (peer.host != mine.host) {
+      if (!mapped_by_caller) fail(ErrorKind::unavailable, "the ranks are on several hosts");
+    } else if (peer.card != mine.card && !fabric_->check_link(peer.card) && !mapped_by_caller) {
+      fail(ErrorKind::unavailable, "the GPU at ", peer.card.data(), " is not visible to this process");
+    }
+  }
+}
+
+/// Collective. It fills `peers_`, or returns the same error on every rank.
+std::optional<Error> Communicator::map_peers(Hello mine, std::vector<Hello> all) {
+  std::optional<Error> error = group_.attempt([&] {
+    if (std::ranges::count(all, mine.process, &Hello::process) == group_.world()) return;
+    mine.ticket = fabric_->share(own_.get());
+    // The system itself keeps host memory for as long as any process maps it.
+    if (executor_->target().is_gpu()) mine.loan = loan_.emplace(own_, *executor_, context_).address();
+  });
+  if (error) return error;
+  all = group_.gather(mine);
+  error = group_.attempt([&] {
+    for (const Hello& peer : all) {
+      if (peer.process == mine.process) {
+        fabric_->reach(peer.context);
+        peers_.push_back(*peer.memory);
+        continue;
+      }
+      if (loan_) claims_.emplace_back(peer.loan);
+      peers_.push_back(fabric_->open(peer.ticket, memory_bytes(group_.world(), capacity_)));
+    }
+  });
+  if (error) return error;
+  const std::vector<u8> held = group_.gather(static_cast<u8>(std::ranges::all_of(claims_, &Claim::is_held)));
+  if (loan_ && std::ranges::count(held, 0) > 0) loan_->never_end();
+  return std::nullopt;
 }
 
 }  // namespace rtk

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "common/lamport_layout.h"
 #include "core/call.h"
+#include "rt/communicator.h"
 
 namespace rtk {
 
@@ -14,28 +15,26 @@ namespace rtk {
 enum : u8 { collective_dtype, collective_m, collective_n, collective_world, collective_algorithm };
 
 using rt::Algorithm;
+using rt::Path;
 
 inline constexpr int max_world = 1 << 16;
 
 /// A collective call's `extra`. A call with none runs alone, as if x were already the sum.
 struct CollectiveExtra {
   rt::device::LamportView view{};
-  bool two_shot = false;
+  Path path = Path::one_shot;         // After NCCL, x is already the sum.
   std::span<const Tensor> every_x{};  // For the reference: each rank's input, in host memory.
 };
+
+/// What the ranks of a call must agree on, as a kernel sends it. `fused` is whether a norm follows the sum.
+rt::device::Vector terms_of(bool fused, DType dtype, i64 m, i64 n, Path path);
 
 inline u32 status_of(const rt::device::LamportView& view) {
   return std::atomic_ref(*view.status).load(std::memory_order_relaxed);
 }
 
-/// Throws ErrorKind::timeout if a poll has timed out.
-inline void check_status(const rt::device::LamportView& view) {
-  if (const u32 missing = status_of(view); missing != 0) {
-    fail(ErrorKind::timeout, "communicator: rank ", view.rank, " waited ",
-         static_cast<float>(static_cast<double>(view.timeout_ns) / 1e9), " s for rank ", missing - 1,
-         "; results since then are NaN, and every rank must call reset");
-  }
-}
+/// Throws if the rank has stopped: it has timed out, disagreed with a peer, or been aborted.
+void check_status(const rt::device::LamportView& view);
 
 /// What a rank sends: its rows, each padded to whole Vectors.
 inline i64 payload_vectors(const Problem& problem) {

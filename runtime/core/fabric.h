@@ -4,7 +4,6 @@
 #include <array>
 #include <memory>
 #include <mutex>
-#include <string>
 
 #include "base/types.h"
 
@@ -21,10 +20,16 @@ class Fabric {
     std::array<char, 64> bytes;
   };
 
+  /// A GPU's PCI address as text, which is the same in every process. It is empty for the CPU.
+  using Card = std::array<char, 32>;
+
   virtual ~Fabric() = default;
 
-  /// The same for ranks on one card, in any process. Empty for the CPU.
-  virtual std::string card() = 0;
+  virtual Card card() = 0;
+
+  /// Throws if the protocol is not safe between this card and another of the host. Returns false if there is no way to
+  /// ask, because this process does not see that card.
+  virtual bool check_link(const Card& peer) = 0;
 
   virtual SharedMemory allocate(i64 bytes) = 0;
   virtual Ticket share(void* memory) = 0;
@@ -34,8 +39,8 @@ class Fabric {
   virtual u64 context() = 0;
   virtual void reach(u64 peer_context) = 0;
 
-  /// A word of host memory that kernels can write.
-  virtual SharedMemory allocate_status() = 0;
+  /// Host memory that kernels can read and write.
+  virtual SharedMemory allocate_on_host(i64 bytes) = 0;
 
   /// These two wait.
   virtual void fill(void* memory, u32 word, i64 bytes) = 0;
@@ -49,6 +54,9 @@ class Fabric {
   /// Around each launch. Work on `stream` is made to follow the previous launch, if that was on another.
   virtual Turn begin(void* stream) = 0;
   virtual void end(void* stream) = 0;
+
+  /// Waits for the last of those launches, with no regard to the current context, and without disturbing a capture.
+  virtual void finish() noexcept = 0;
 };
 
 }  // namespace rtk

@@ -14,6 +14,7 @@ namespace rtk {
 namespace {
 
 using device::norm_lanes;
+using device::spare_waves;
 using Kind = Field::Kind;
 using Role = Operand::Role;
 
@@ -123,7 +124,19 @@ class AllReduce final : public Op {
     params.q = tensors[q_operand].data;
     params.scales = static_cast<float*>(tensors[scales_operand].data);
     params.m = normalises() ? x.shape[0] : 1;
-    params.n = element_count(x) / params.m;
+    params.n = normalises() ? x.shape[1] : is_empty(x) ? 0 : element_count(x);
+    const auto* const extra = static_cast<const CollectiveExtra*>(call.extra);
+    if (extra != nullptr) {
+      params.view = extra->view;
+      params.terms = terms_of(normalises(), x.dtype, params.m, params.n, extra->path);
+      params.exchanges = extra->view.world != 0 && extra->path != Path::nccl && !is_empty(x);
+    }
+    if (is_empty(x)) {
+      // One block has nothing to do but check that the peers' calls are empty too.
+      params.m = 0;
+      plan.blocks = params.view.world != 0 ? 1 : 0;
+      return;
+    }
     params.x_stride = row_stride(x_operand);
     params.out_stride = row_stride(out_operand);
     params.residual_stride = row_stride(residual_operand);
@@ -138,22 +151,19 @@ class AllReduce final : public Op {
     starts |= (params.x_stride | params.out_stride | params.residual_stride) * size_of(x.dtype);
     params.aligned = starts % vector_bytes == 0 && (address_of(params.q) | params.q_stride) % sizeof(u32) == 0;
 
-    const auto* const extra = static_cast<const CollectiveExtra*>(call.extra);
-    const bool exchanges = extra != nullptr && extra->view.world != 0;
     i64 work = params.m;
     if (!normalises() && target.is_gpu()) {
       // One multiprocessor stores only so fast, so a small payload is spread thinly over many.
       const auto vectors = static_cast<i64>(params.row_vectors);
-      const i64 each =
-          round_up(ceil_div(vectors, exchanges ? std::min(extra->view.max_blocks, ample_blocks) : 1), least_workers);
-      plan.block.threads = static_cast<int>(std::min<i64>(each, norm_lanes)) + target.wave_size;
+      const i64 each = round_up(
+          ceil_div(vectors, params.exchanges ? std::min(params.view.max_blocks, ample_blocks) : 1), least_workers);
+      plan.block.threads = static_cast<int>(std::min<i64>(each, norm_lanes)) + spare_waves * target.wave_size;
       work = ceil_div(vectors, std::min<i64>(each, norm_lanes));
     }
     plan.blocks = target.is_gpu() ? blocks_for(work, target, max_sms) : 1;
-    if (exchanges) {
-      params.view = extra->view;
+    if (extra != nullptr && params.exchanges) {
       const i64 runs = ceil_div(params.m * static_cast<i64>(params.row_vectors), device::shard_run);
-      params.shard_vectors = extra->two_shot ? ceil_div(runs, extra->view.world) * device::shard_run : 0;
+      params.shard_vectors = extra->path == Path::two_shot ? ceil_div(runs, extra->view.world) * device::shard_run : 0;
       plan.blocks = std::min<i64>(plan.blocks, extra->view.max_blocks);
       if (target.has_clusters && plan.blocks >= least_clustered_blocks) plan.block.cluster = arrival_cluster;
       plan.blocks -= plan.blocks % plan.block.cluster;
@@ -183,7 +193,7 @@ class AllReduce final : public Op {
     return {{},
             entry_point,
             spec.instantiate("all_reduce/gpu.cuh", "AllReduce", entry_point),
-            {norm_lanes + target.wave_size, partial_bytes}};
+            {norm_lanes + spare_waves * target.wave_size, partial_bytes}};
   }
 
   Call arrange(const Problem& problem) const override {

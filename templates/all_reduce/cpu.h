@@ -33,15 +33,28 @@ struct AllReduce {
     for (u32 lane = 0; lane < used && params.q != nullptr; ++lane) lanes[lane].quantize(params, row, lane, largest);
   }
 
+  /// `meanwhile` runs while the terms are on their way.
+  template <typename Work>
+  RT_FN static void agree(const Params& params, Lamport& lamport, const Work& meanwhile) {
+    for (u32 peer = 0; peer < params.view.world; ++peer) lamport.announce(peer, params.terms);
+    meanwhile();
+    for (u32 peer = 0; peer < params.view.world; ++peer) lamport.confirm(peer, params.terms);
+  }
+
   static void run(const Params& params, i64 /*task*/) {
     // On a GPU the end of one kernel and the start of the next order memory like this.
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     Exchange<T> exchange(params);
-    if (params.view.world != 0) {
-      for_each_vector(params, [&](i64 row, u64 index) { exchange.send(row, index, exchange.input(row, index)); });
-      exchange.lamport.refill(0, 1);
+    if (params.exchanges) {
+      agree(params, exchange.lamport, [&] {
+        for_each_vector(params, [&](i64 row, u64 index) { exchange.send(row, index, exchange.input(row, index)); });
+        exchange.lamport.refill(0, 1);
+      });
       if (params.shard_vectors != 0)
         for_each_vector(params, [&](i64 row, u64 index) { exchange.sum_if_owned(row, index); });
+    } else {
+      Lamport lamport(params.view, 1);
+      agree(params, lamport, [] {});
     }
     if constexpr (Spec::norm) {
       for (i64 row = 0; row < params.m; ++row) norm_row(params, exchange, row);
@@ -50,7 +63,7 @@ struct AllReduce {
         write_part(params, static_cast<T*>(params.out), index, exchange.sum(0, index));
       });
     }
-    if (params.view.world != 0) exchange.rotate();
+    if (params.exchanges) exchange.rotate();
   }
 };
 

@@ -1,7 +1,8 @@
 // The all-reduce, with or without the residual and RMS norm after it. Latency is all that counts.
 //
 // Threads:  up to `norm_lanes` workers move data. One more wave does the block's arrival, so that no worker waits for
-//           an atomic.
+//           an atomic. In the first block, a last wave trades the call's terms with the peers, a lane for each. It
+//           sends and polls while the workers do, so the check adds no round trip.
 // Order:    a worker sends all that it has before it waits for anything. Its first load goes out with the flags'.
 // Rows:     with the norm, a block takes whole rows, and the order of a row's sum never depends on the grid.
 // Barriers: one before the arrival. With the norm, one for each reduction, whose two buffers are used in turn.
@@ -17,27 +18,40 @@ template <typename Spec>
 class AllReduce {
  public:
   using Params = AllReduceParams;
-  static constexpr u32 threads = norm_lanes + wave_size;
+  static constexpr u32 threads = norm_lanes + spare_waves * wave_size;
   static constexpr bool polls = true;
 
   RT_FN static void run(const Params& params) {
+    // Making the Exchange waits for the flags, so the first load of x goes out before it.
+    const T* const first_x = static_cast<const T*>(params.x) + first_row() * params.x_stride;
+    const Vector first =
+        params.exchanges && first_index() < params.row_vectors ? read_part(params, first_x, first_index()) : Vector{};
     Exchange<T> exchange(params);
     bool rotates = false;
-    if (params.view.world != 0) {
-      const Vector first = first_index() < params.row_vectors ? exchange.input(first_row(), first_index()) : Vector{};
-      for_each_vector(params, [&](i64 row, u64 index) {
-        exchange.send(row, index, row == first_row() && index == first_index() ? first : exchange.input(row, index));
-      });
+    if (params.exchanges) {
+      if (is_worker()) {
+        for_each_vector(params, [&](i64 row, u64 index) {
+          const bool is_first = row == first_row() && index == first_index();
+          exchange.send(row, index, is_first ? without_negative_zero<T>(first) : exchange.input(row, index));
+        });
+      } else if (checks_peer(params)) {
+        exchange.lamport.announce(checked_peer(), params.terms);
+      }
       block_barrier();
       if constexpr (Spec::has_clusters) {
         if (params.cluster > 1) cluster_barrier();
       }
-      if (thread_index() == workers() && block_index() % params.cluster == 0)
-        rotates = exchange.lamport.arrive(block_count() / params.cluster);
-      if (is_worker())
+      if (is_worker()) {
         exchange.lamport.refill(u64{block_index()} * workers() + thread_index(), u64{block_count()} * workers());
+      } else if (thread_index() == workers()) {
+        if (block_index() % params.cluster == 0) rotates = exchange.lamport.arrive(block_count() / params.cluster);
+      } else if (checks_peer(params)) {
+        exchange.lamport.confirm(checked_peer(), params.terms);
+      }
       if (params.shard_vectors != 0)
         for_each_vector(params, [&](i64 row, u64 index) { exchange.sum_if_owned(row, index); });
+    } else if (block_index() == 0 && checked_peer() < wave_size) {
+      only_agree(params);
     }
     if (rotates) exchange.rotate();
     if constexpr (Spec::norm) {
@@ -53,11 +67,25 @@ class AllReduce {
   using T = typename Spec::T;
   static constexpr u32 waves = norm_lanes / wave_size;
 
-  RT_FN static u32 workers() { return Spec::norm ? norm_lanes : block_threads() - wave_size; }
+  RT_FN static u32 workers() { return Spec::norm ? norm_lanes : block_threads() - spare_waves * wave_size; }
   RT_FN static bool is_worker() { return thread_index() < workers(); }
   RT_FN static i64 first_row() { return Spec::norm ? block_index() : 0; }
   RT_FN static u64 first_index() {
     return is_worker() ? (Spec::norm ? 0 : u64{block_index()} * workers()) + thread_index() : ~u64{0};
+  }
+
+  /// The lane, for a thread of the last wave. For any other it wraps round to a large number.
+  RT_FN static u32 checked_peer() { return thread_index() - workers() - wave_size; }
+  RT_FN static bool checks_peer(const Params& params) {
+    return block_index() == 0 && checked_peer() < params.view.world;
+  }
+
+  /// For a call with nothing to exchange: an empty one, or one that NCCL has summed.
+  RT_FN static void only_agree(const Params& params) {
+    Lamport lamport(params.view, 1);
+    if (checks_peer(params)) lamport.announce(checked_peer(), params.terms);
+    wave_barrier();
+    if (checks_peer(params)) lamport.confirm(checked_peer(), params.terms);
   }
 
   template <typename Visit>

@@ -11,9 +11,12 @@ constexpr int norm_lanes = 512;
 /// In a two-shot exchange, ranks own the Vectors in turn, this many at a time.
 constexpr int shard_run = 64;
 
+/// A GPU's block has these waves beside its workers: one for the arrival, and one to check that the ranks agree.
+constexpr int spare_waves = 2;
+
 /// Rows are sent as whole Vectors. all_reduce has one row.
 struct AllReduceParams {
-  LamportView view;  // With a world of 0 nothing is exchanged: x is already the sum.
+  LamportView view;  // Its world is 0 if there are no peers to agree with.
   const void* x;
   void* out;
   i64 m;
@@ -23,7 +26,9 @@ struct AllReduceParams {
   u64 row_vectors;
   u64 shard_vectors;  // What a rank owns in a two-shot exchange; 0 in a one-shot.
   u32 cluster;
-  bool aligned;  // Every row of every tensor starts on a Vector.
+  bool aligned;    // Every row of every tensor starts on a Vector.
+  bool exchanges;  // If not, x is already the sum.
+  Vector terms;    // What the ranks must agree on.
 
   void* residual;
   const void* weight;

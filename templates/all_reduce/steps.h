@@ -38,7 +38,10 @@ template <typename T>
 class Exchange {
  public:
   RT_FN explicit Exchange(const AllReduceParams& params)
-      : lamport(params.view, params.shard_vectors != 0 ? 2 : 1), params_(params) {}
+      : lamport(params.view, !params.exchanges           ? 0
+                             : params.shard_vectors != 0 ? 2
+                                                         : 1),
+        params_(params) {}
 
   RT_FN Vector input(i64 row, u64 index) const {
     return without_negative_zero<T>(
@@ -62,7 +65,7 @@ class Exchange {
   /// NaNs once the exchange has failed.
   RT_FN Vector sum(i64 row, u64 index) {
     const u64 at = row * params_.row_vectors + index;
-    if (params_.view.world == 0) return input(row, index);
+    if (!params_.exchanges) return input(row, index);
     if (params_.shard_vectors == 0) return gather(at, total());
     Vector result[1];
     return lamport.receive(1, at, 0, 1, owner(at), result) ? result[0] : not_numbers();

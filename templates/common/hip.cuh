@@ -104,9 +104,11 @@ RT_FN void store_relaxed(Vector* to, const Vector& v) {
 
 RT_FN u32 count_arrival(u32* counter) { return __hip_atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL, device_scope); }
 
-/// The constant clock runs at 100 MHz. Where it is slower, a timeout is only longer.
+/// The constant clock runs at 25 MHz up to gfx90a, and at 100 MHz from gfx942 and gfx10 on.
 RT_FN u64 nanoseconds() {
-#if defined(__GFX9__) || defined(__GFX10__)
+#if defined(__gfx900__) || defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__)
+  return __builtin_amdgcn_s_memrealtime() * 40;
+#elif defined(__GFX9__) || defined(__GFX10__)
   return __builtin_amdgcn_s_memrealtime() * 10;
 #else
   constexpr int get_realtime = 0x83;

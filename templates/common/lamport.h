@@ -33,13 +33,14 @@ RT_FN bool has_arrived(const Vector& vector) {
 
 class Lamport {
  public:
-  /// Reads the flags. This call cuts its buffer into `stages` equal stages.
+  /// Reads the flags. This call cuts its buffer into `stages` equal stages; with none, it takes no part.
   RT_FN Lamport(const LamportView& view, u32 stages) : view_(view), stages_(stages) {
-    if (view.world == 0) return;
+    if (view.world == 0 || stages == 0) return;
     const auto head = load_fresh(reinterpret_cast<const Vector*>(flags()));
     current_ = head.word[0];
     dirty_stages_ = head.word[1];
     failed_ = head.word[2] != 0;
+    terms_turn_ = head.word[3];
 #pragma unroll
     for (int pair = 0; pair < max_stages; pair += 2) {
       const Vector two = load_fresh(reinterpret_cast<const Vector*>(flags()->dirty_vectors + pair));
@@ -58,8 +59,7 @@ class Lamport {
     for (u32 stage = 0; stage < max_stages; ++stage) {
       if (stage >= dirty_stages_) break;
       Vector* const dirty = place(view_.rank, (current_ + lamport_buffers - 1) % lamport_buffers, stage, dirty_stages_);
-      for (u64 at = thread; at < dirty_vectors_[stage]; at += threads)
-        store_to_peer(dirty + at, {{sentinel, sentinel, sentinel, sentinel}});
+      for (u64 at = thread; at < dirty_vectors_[stage]; at += threads) store_to_peer(dirty + at, sentinels());
     }
   }
 
@@ -72,25 +72,35 @@ class Lamport {
   /// raises the error, if they do not come in time.
   template <int most>
   RT_FN bool receive(u32 stage, u64 index, u64 step, u32 count, u32 first_sender, Vector (&vectors)[most]) {
-    const Vector* const first = place(view_.rank, current_, stage, stages_) + index;
-    u64 deadline = 0;
-    for (u32 polls = 1; !failed_; ++polls) {
-      u32 missing = 0;
-#pragma unroll
-      for (u32 k = 0; k < most; ++k) {
-        if (k < count) vectors[k] = load_fresh(first + k * step);
-      }
-#pragma unroll
-      for (u32 k = 0; k < most; ++k) missing = k < count && !has_arrived(vectors[k]) ? 1 + first_sender + k : missing;
-      if (missing == 0) return true;
-      platform::pause(polls);
-      if (polls % 64 != 0) continue;
-      const u64 now = platform::nanoseconds();
-      if (deadline == 0) deadline = now + view_.timeout_ns;
-      failed_ = load_fresh(reinterpret_cast<const Vector*>(flags())).word[2] != 0;
-      if (now > deadline && !failed_) give_up(missing);
+    return poll(place(view_.rank, current_, stage, stages_) + index, step, count, first_sender, vectors);
+  }
+
+  /// Tells a peer which call this rank is making. `terms` has no sentinel, and the last byte of its first word is 0.
+  /// For each peer and for this rank itself, one thread does this, passes a barrier with the others, and confirms.
+  RT_FN void announce(u32 peer, const Vector& terms) const {
+    if (!failed_ && peer != view_.rank)
+      store_to_peer(&view_.memory[peer]->terms[terms_turn_][view_.rank], dated(terms));
+  }
+
+  /// Waits for the peer's terms, and raises the error if they are not this rank's.
+  RT_FN void confirm(u32 peer, const Vector& terms) {
+    if (peer == view_.rank) {
+      flags()->terms_turn = terms_turn_ ^ 1;
+      return;
     }
-    return false;
+    Vector* const slot = &flags()->terms[terms_turn_][peer];
+    Vector theirs[1];
+    if (!poll(slot, 0, 1, peer, theirs)) return;
+    store_to_peer(slot, sentinels());
+    const Vector ours = dated(terms);
+    u32 difference = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) difference |= ours.word[i] ^ theirs[0].word[i];
+    if (difference == 0) return;
+    LamportStatus* const status = reinterpret_cast<LamportStatus*>(view_.status);
+    store_to_peer(&status->ours, ours);
+    store_to_peer(&status->theirs[peer], theirs[0]);
+    give_up(disagreed + peer);
   }
 
   /// By one thread for each of `parties` blocks or clusters, after a barrier that follows the making of all their
@@ -111,6 +121,10 @@ class Lamport {
   }
 
  private:
+  /// A GPU takes a microsecond or two to read host memory, so only a wait that is this long looks there for an abort.
+  static constexpr u64 long_wait_ns = 1000000;
+
+  RT_FN static Vector sentinels() { return {{sentinel, sentinel, sentinel, sentinel}}; }
   RT_FN static Vector load_fresh(const Vector* from) { return platform::load_relaxed(from); }
   RT_FN static void store_to_peer(Vector* to, const Vector& vector) { platform::store_relaxed(to, vector); }
 
@@ -121,9 +135,45 @@ class Lamport {
     return reinterpret_cast<Vector*>(view_.memory[rank] + 1) + buffer * view_.buffer_vectors + stage * stage_vectors;
   }
 
-  RT_FN void give_up(u32 missing) {
+  /// Ranks that make the same call must also be at the same buffer, so its number goes with the terms.
+  RT_FN Vector dated(Vector terms) const {
+    terms.word[0] |= current_ << 24;
+    return terms;
+  }
+
+  template <int most>
+  RT_FN bool poll(const Vector* from, u64 step, u32 count, u32 first_sender, Vector (&vectors)[most]) {
+    u64 start = 0;
+    for (u32 polls = 1; !failed_; ++polls) {
+      u32 missing = 0;
+      // One pointer walks there and back. An address for each sender would take 16 registers, and the norm would spill.
+#pragma unroll
+      for (u32 k = 0; k < most; ++k, from += step) {
+        if (k < count) vectors[k] = load_fresh(from);
+      }
+      from -= most * step;
+      // The tests leave by a branch. With a predicate on each, ptxas waits for one load before it issues the next.
+#pragma unroll
+      for (u32 k = 0; k < most; ++k) {
+        if (k >= count) break;
+        if (!has_arrived(vectors[k])) missing = timed_out + first_sender + k;
+      }
+      if (missing == 0) return true;
+      platform::pause(polls);
+      if (polls % 64 != 0) continue;
+      const u64 now = platform::nanoseconds();
+      if (start == 0) start = now;
+      failed_ = load_fresh(reinterpret_cast<const Vector*>(flags())).word[2] != 0;
+      u32 failure = now - start > long_wait_ns ? *static_cast<volatile u32*>(view_.status) : 0;
+      if (failure == 0 && now - start > view_.timeout_ns) failure = missing;
+      if (failure != 0 && !failed_) give_up(failure);
+    }
+    return false;
+  }
+
+  RT_FN void give_up(u32 failure) {
     failed_ = true;
-    *static_cast<volatile u32*>(view_.status) = missing;
+    *static_cast<volatile u32*>(view_.status) = failure;
     *static_cast<volatile u32*>(&flags()->failed) = 1;
   }
 
@@ -131,6 +181,7 @@ class Lamport {
   u32 stages_;
   u32 current_ = 0;
   u32 dirty_stages_ = 0;
+  u32 terms_turn_ = 0;
   u64 dirty_vectors_[max_stages] = {};
   bool failed_ = false;
 };

@@ -12,14 +12,26 @@ constexpr int max_ranks = 8;
 constexpr int max_stages = 4;
 constexpr int lamport_buffers = 3;
 
-/// At the start of a rank's memory, where only that rank touches it. All zeros is the first state.
+/// At the start of a rank's memory. At first `terms` is all sentinels, and the rest, which only that rank touches,
+/// zeros.
 struct alignas(256) LamportFlags {
-  u32 current;       // The buffer for the next call. The one before it is dirty.
-  u32 dirty_stages;  // How the previous call cut its buffer up,
-  u32 failed;        // Sticky: a poll has timed out.
-  u32 unused;
-  u64 dirty_vectors[max_stages];  // and how much of each stage it used.
+  u32 current;                    // The buffer for the next call. The one before it is dirty.
+  u32 dirty_stages;               // How the previous call cut its buffer up.
+  u32 failed;                     // Sticky: the status has a failure.
+  u32 terms_turn;                 // The row of `terms` for the next call.
+  u64 dirty_vectors[max_stages];  // How much of each stage the previous call used.
   alignas(128) u32 arrivals;
+  alignas(256) Vector terms[2][max_ranks];  // Each peer writes here which call it is making.
+};
+
+/// Why a rank has stopped. The first two are added to the number of the peer that caused it.
+enum Failure : u32 { timed_out = 1, disagreed = 0x100, aborted = 0x200 };
+
+/// In host memory, so that the host reads it without waiting for the device.
+struct LamportStatus {
+  u32 failure;  // 0 while all is well.
+  Vector ours;  // After a disagreement: this rank's terms, and those of each peer that differs. Until then, sentinels.
+  Vector theirs[max_ranks];
 };
 
 /// What a kernel needs of a communicator. Each rank's memory is its flags, and then three buffers.
@@ -27,7 +39,7 @@ struct LamportView {
   LamportFlags* memory[max_ranks];
   u64 buffer_vectors;
   u64 timeout_ns;
-  u32* status;  // In host memory: set to 1 + the rank that was waited for in vain.
+  u32* status;  // The `failure` of a LamportStatus.
   u32 rank;
   u32 world;
   i32 max_blocks;  // So many of every rank on a card fit on it together.

@@ -24,10 +24,8 @@ void sleep_ms(double milliseconds) {
 
 class Collective : public OnSite {
  protected:
-  LocalRanks ranks_of(int world, i64 bytes = capacity, double timeout = 0) {
-    return {
-        engine(),
-        {.world = world, .capacity = bytes, .device = device(), .timeout_seconds = timeout, .nccl = NcclUse::never}};
+  LocalRanks ranks_of(int world, i64 bytes = capacity) {
+    return {engine(), {.world = world, .capacity = bytes, .device = device(), .nccl = NcclUse::never}};
   }
 
   std::deque<Array> arrays(int world, DType dtype, i64 count, u64 seed = 1) {
@@ -56,7 +54,7 @@ class Collective : public OnSite {
 
   /// Each call sums a random slice into a place of its own, so that a whole batch is checked after one wait.
   void soak(int world, int calls) {
-    LocalRanks ranks = ranks_of(world, capacity, device().kind == DeviceKind::cpu || is_emulated() ? 0 : 5);
+    LocalRanks ranks = ranks_of(world);
     const DType dtype = world == 4 ? DType::f32 : world == 8 ? DType::f16 : DType::bf16;
     const i64 size = size_of(dtype), most = capacity / size, batch = std::min(calls, 200);
     const std::deque<Array> inputs = arrays(world, dtype, 2 * most);
@@ -152,7 +150,11 @@ TEST_P(Collective, ValuesThatLookLikeTheSentinelNeitherHangNorChange) {
 
 TEST_P(Collective, ARankThatComesLateWithCallsQueuedReportsNoWrongSumAsRight) {
   if (is_emulated()) GTEST_SKIP() << "emulated threads take too long over a timeout each";
-  LocalRanks ranks = ranks_of(3, capacity, 0.05);
+  LocalRanks ranks = ranks_of(3);
+  // Only calls that can never complete have the short timeout, so a busy machine makes no difference.
+  const auto set_timeout = [&](int rank, u64 milliseconds) {
+    const_cast<rt::device::LamportView&>(ranks[rank].view()).timeout_ns = milliseconds * 1'000'000;
+  };
   constexpr i64 count = 4000, calls = 10;
   const std::deque<Array> inputs = arrays(3, DType::f32, calls * count);
   const std::vector<u8> sums = sum_of(inputs);
@@ -163,18 +165,21 @@ TEST_P(Collective, ARankThatComesLateWithCallsQueuedReportsNoWrongSumAsRight) {
                  {.stream = outputs[rank].launch().stream, .algorithm = algorithm});
     };
     ranks.each([&](int rank) {
-      if (rank == 2) sleep_ms(400);
+      set_timeout(rank, 50);
+      if (rank == 2) ranks.barrier();  // It comes once the others have given up.
       i64 accepted = 0;
       error_of([&] {
         for (; accepted < calls; ++accepted) call(rank, accepted);
       });
       const Array& out = outputs[rank].download();
+      if (rank != 2) ranks.barrier();
       for (i64 at = 0; at < accepted * count; ++at)
         ASSERT_TRUE(std::isnan(out[at]) || std::memcmp(&out.bytes[4 * at], &sums[4 * at], 4) == 0);
       EXPECT_TRUE(fails_with([&] { ranks[rank].check(); }, {"timeout", "waited 0.05 s for rank", "reset"}));
       EXPECT_TRUE(fails_with([&] { call(rank, 0); }, {"timeout"}));
     });
     ranks.each([&](int rank) {
+      set_timeout(rank, 30'000);
       ranks[rank].reset();
       for (i64 at = 0; at < calls; ++at) call(rank, at);
       EXPECT_TRUE(outputs[rank].download().bytes == sums);
@@ -322,7 +327,7 @@ TEST_P(CudaCollective, WithDependentLaunchTheInputIsReadOnlyOnceItIsThere) {
 }
 
 TEST_P(CudaCollective, CallsOnTwoStreamsAreSerialised) {
-  LocalRanks ranks = ranks_of(2, capacity, 5);
+  LocalRanks ranks = ranks_of(2);
   const std::deque<Array> inputs = arrays(2, DType::f32, 200 * 1000);
   std::deque<Array> outputs = arrays(2, DType::f32, 200 * 1000);
   ranks.each([&](int rank) {
@@ -336,7 +341,7 @@ TEST_P(CudaCollective, CallsOnTwoStreamsAreSerialised) {
 }
 
 TEST_P(CudaCollective, RanksMayMakeTheirFirstCallsOnNewStreamsAtTheSameMoment) {
-  LocalRanks ranks = ranks_of(8, capacity, 1);
+  LocalRanks ranks = ranks_of(8);
   const std::deque<Array> inputs = arrays(8, DType::f32, 100);
   for (int round = 0; round < 50; ++round) {
     std::deque<Array> outputs = arrays(8, DType::f32, 100);

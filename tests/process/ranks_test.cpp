@@ -1,67 +1,25 @@
 // Communicators whose ranks are separate processes, through the public API.
 #include <rt/rtkernels.h>
+#include <sched.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
-#include <cstring>
 #include <thread>
 
 #include "comm/local_ranks.h"
 #include "ops/ops.h"
 #include "support/array.h"
+#include "support/board.h"
+#include "support/child.h"
 #include "support/rig.h"
 
 namespace test {
 namespace {
-
-/// An all-gather through memory that forked processes, or threads, share.
-class Board {
- public:
-  explicit Board(int world)
-      : world_(world),
-        memory_(static_cast<Memory*>(
-            mmap(nullptr, sizeof(Memory), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))) {}
-
-  rt::CommunicatorOptions options(int rank, Device device = Device::cpu()) const {
-    const auto all_gather = [*this, rank](const void* mine, void* all, std::size_t bytes) {
-      std::memcpy(memory_->bytes.data() + rank * bytes, mine, bytes);
-      meet();
-      std::memcpy(all, memory_->bytes.data(), world_ * bytes);
-      meet();
-    };
-    return {.rank = rank, .world = world_, .capacity = 40'000, .device = device, .all_gather = all_gather};
-  }
-
-  void meet() const {
-    for (const int goal = (memory_->arrivals++ / world_ + 1) * world_; memory_->arrivals < goal;)
-      std::this_thread::yield();
-  }
-
-  /// Runs `body(rank)` in a process for each rank, and returns how many failed.
-  int in_processes(const std::function<void(int)>& body) const {
-    for (int rank = 0; rank < world_; ++rank) {
-      if (fork() != 0) continue;
-      alarm(100);
-      EXPECT_EQ(error_of([&] { body(rank); }), "no error");
-      std::fflush(nullptr);
-      _exit(testing::Test::HasFailure() ? 1 : 0);
-    }
-    int failed = 0;
-    for (int status = 0; wait(&status) > 0;) failed += status != 0 ? 1 : 0;
-    return failed;
-  }
-
- private:
-  struct Memory {
-    std::atomic<int> arrivals;
-    std::array<char, 16384> bytes;
-  };
-
-  int world_;
-  Memory* memory_;
-};
 
 /// Rank r sends (r + 1) * (i % 50), which every type holds exactly, and so any order of summing agrees.
 void expect_sums(rt::Communicator& communicator, int rank, int world, Device device, i64 count) {
@@ -108,6 +66,82 @@ void expect_processes_agree(Device device, int world) {
 
 TEST(Ranks, AsProcessesOnTheCpu) { expect_processes_agree(Device::cpu(), 3); }
 
+/// Goes on as process 1 of a new PID namespace, as in a container. With `own_proc`, /proc shows only that namespace.
+/// The calling process waits, and ends with its status. Returns false if the system does not allow it.
+bool enter_container(bool own_proc) {
+  if (unshare(CLONE_NEWPID | CLONE_NEWNS) != 0) return false;
+  if (const pid_t inner = fork(); inner != 0) _exit(status_of(inner));
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  return !own_proc || mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr) == 0;
+}
+
+TEST(Ranks, InPidNamespacesOfTheirOwnWorkOrAreRefused) {
+  const pid_t probe = fork();
+  if (probe == 0) _exit(unshare(CLONE_NEWUSER) == 0 && enter_container(true) ? 0 : 1);
+  if (status_of(probe) != 0) GTEST_SKIP() << "this process may not make namespaces";
+  // So the ranks inherit the kernels, and whatever the library has noted to tell this process from others.
+  const rt::Communicator earlier(Board(1).options(0));
+  const auto run = [](const Board& board, int rank, bool own_proc) {
+    ASSERT_TRUE(enter_container(own_proc));
+    if (own_proc) {
+      EXPECT_TRUE(fails_with([&] { rt::Communicator{board.options(rank)}; }, {"unavailable", "PID namespace"}));
+      return;
+    }
+    rt::Communicator communicator(board.options(rank));
+    expect_sums(communicator, rank, 2, Device::cpu(), 777);
+  };
+  // The ranks share a user namespace, which gives them the right to make the others.
+  const int failed = Board(1).in_processes([&](int) {
+    ASSERT_EQ(unshare(CLONE_NEWUSER), 0);
+    for (const bool own_proc : {false, true}) {
+      const Board board(2);
+      EXPECT_EQ(board.in_processes([&](int rank) { run(board, rank, own_proc); }), 0) << own_proc;
+    }
+  });
+  EXPECT_EQ(failed, 0);
+}
+
+TEST(Ranks, ASignalHandlerCanEndAWaitForAPeer) {
+  const Board board(2);
+  EXPECT_EQ(board.in_processes([&](int rank) {
+    static rt::Communicator communicator(board.options(rank));
+    if (rank == 0) {
+      std::signal(SIGALRM, [](int) { communicator.abort(); });
+      ualarm(50'000, 0);
+      EXPECT_TRUE(fails_with([&] { expect_sums(communicator, 0, 2, Device::cpu(), 8); }, {"cancelled", "aborted"}));
+    }
+    communicator.reset();
+    expect_sums(communicator, rank, 2, Device::cpu(), 8);
+  }),
+            0);
+}
+
+/// The first rank goes while the second still maps its memory, and then sends to it.
+void expect_any_order_of_destruction(Device device) {
+  const Board board(2);
+  EXPECT_EQ(board.in_processes([&](int rank) {
+    for (int first = 0; first < 2; ++first) {
+      rt::CommunicatorOptions options = board.options(rank, device);
+      options.timeout_seconds = 0.05;
+      std::optional<rt::Communicator> communicator(options);
+      if (rank == first) communicator.reset();
+      board.meet();
+      if (!communicator) continue;
+      EXPECT_TRUE(fails_with([&] { expect_sums(*communicator, rank, 2, device, 4096); }, {"timeout"}));
+    }
+    rt::Communicator next(board.options(rank, device));
+    expect_sums(next, rank, 2, device, 4096);
+  }),
+            0);
+}
+
+TEST(Ranks, AreDestroyedInAnyOrderOnTheCpu) { expect_any_order_of_destruction(Device::cpu()); }
+
+TEST(Ranks, AreDestroyedInAnyOrderOverIpc_cuda) {
+  if (!has_cuda()) GTEST_SKIP() << "there is no NVIDIA card, or this process has already used it";
+  expect_any_order_of_destruction(Device::cuda());
+}
+
 TEST(Ranks, AsProcessesOverIpc_cuda) {
   if (!has_cuda()) GTEST_SKIP() << "there is no NVIDIA card, or this process has already used it";
   expect_processes_agree(Device::cuda(), 2);
@@ -125,6 +159,13 @@ TEST(Ranks, BeyondTheCapacityGoThroughNccl_cuda) {
     rt::Communicator communicator(board.options(rank, Device::cuda()));
     EXPECT_EQ(communicator.path(40'002), Path::nccl);
     for (const i64 count : {100, 20'001, 300'000, 100}) expect_sums(communicator, rank, 2, Device::cuda(), count);
+    // NCCL itself does not notice two types of one size.
+    const auto engine = make_engine();
+    const ContextScope context(engine->executor(Device::cuda()));
+    Array x(engine->executor(Device::cuda()), rank == 0 ? DType::f16 : DType::bf16, {30'000});
+    rt::all_reduce(communicator, x, x, x.launch());
+    x.download();
+    EXPECT_TRUE(fails_with([&] { communicator.check(); }, {"disagree", " f16[30000] by NCCL", " bf16[30000] by NCCL"}));
     board.meet();
   }),
             0);

@@ -4,6 +4,7 @@
 
 #include <elf.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <cstdio>
@@ -17,6 +18,7 @@ using namespace stand_in;
 namespace {
 
 constexpr int invalid_value = 1;
+constexpr int no_device = 100;
 constexpr int invalid_context = 201;
 constexpr int not_found = 500;
 constexpr int not_supported = 801;
@@ -27,6 +29,8 @@ State state;
 std::mutex mutex;
 std::atomic<int> aborts = 0;
 thread_local int hip_device = 0;
+thread_local int hip_error = 0;
+thread_local bool is_running = false;
 thread_local int capture_mode = 0;
 thread_local std::vector<int*> contexts;  // A context is the address of its number.
 int primary_context = 1;
@@ -35,6 +39,18 @@ template <typename Value>
 int give(Value* place, const Value& value) {
   *place = value;
   return 0;
+}
+
+/// As ROCm 7 does, it keeps an error until hipGetLastError takes it.
+int keep(int status) { return status != 0 ? hip_error = status : 0; }
+
+/// A test says in STAND_IN_QUEUES how many hardware queues it needs. A card has four unless it is told otherwise.
+bool has_queues() {
+  const auto number = [](const char* name, int otherwise) {
+    const char* const text = std::getenv(name);
+    return text != nullptr ? std::stoi(text) : otherwise;
+  };
+  return number("GPU_MAX_HW_QUEUES", 4) >= number("STAND_IN_QUEUES", 0);
 }
 
 int load(void** module, const void* image, int place) {
@@ -110,7 +126,8 @@ BOTH(cuOccupancyMaxActiveBlocksPerMultiprocessor, hipModuleOccupancyMaxActiveBlo
 BOTH(cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, (int* mode),
      give(mode, std::exchange(capture_mode, *mode)))
 
-int hipGetDeviceCount(int* count) { return give(count, 2); }
+int hipGetLastError() { return std::exchange(hip_error, 0); }
+int hipGetDeviceCount(int* count) { return has_queues() ? give(count, 2) : no_device; }
 int hipGetDevice(int* device) { return give(device, hip_device); }
 int hipSetDevice(int device) { return give(&hip_device, device); }
 int hipModuleLoadData(void** module, const void* image) { return load(module, image, hip_device); }
@@ -124,7 +141,7 @@ int hipDeviceGetAttribute(int* value, int which, int /*device*/) {
 
 int hipGetDevicePropertiesR0600(char* properties, int device) {
   std::memset(properties, 0, 1472);
-  std::snprintf(properties + 1160, 256, "%s", device == 0 ? "gfx942:sramecc+:xnack-" : "gfx1100");
+  std::snprintf(properties + 1160, 256, "%s", device == 0 ? state.first_arch : state.second_arch);
   return 0;
 }
 
@@ -134,14 +151,19 @@ int hipModuleLaunchKernel(const Module* function, unsigned grid_x, unsigned grid
   const auto marker = [&](int at) { return reinterpret_cast<std::uintptr_t>(extra[at]); };
   if (parameters != nullptr || marker(0) != 1 || marker(2) != 2 || marker(4) != 3) return invalid_value;
   const std::string arguments(static_cast<char*>(extra[1]), *static_cast<std::size_t*>(extra[3]));
-  return note(
-      {hip_device, function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream, arguments});
+  is_running = true;
+  return keep(note(
+      {hip_device, function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream, arguments}));
 }
 
 // Memory, streams, events and graphs: enough for the library to time a kernel.
 int hipMalloc(void** memory, std::size_t bytes) { return give(memory, std::calloc(bytes, 1)); }
 int hipHostMalloc(void** memory, std::size_t bytes, unsigned /*flags*/) { return hipMalloc(memory, bytes); }
-int hipFree(void* memory) { return std::free(memory), 0; }
+int hipFree(void* memory) {
+  const std::scoped_lock lock(mutex);
+  state.uncached.erase(memory);
+  return std::free(memory), 0;
+}
 int hipHostFree(void* memory) { return hipFree(memory); }
 int hipMemcpyHtoDAsync(void* to, const void* from, std::size_t bytes, Object* /*stream*/) {
   return copy(to, from, bytes);
@@ -178,6 +200,38 @@ int hipGraphLaunch(const Object* instance, Object* stream) {
 }
 int hipGraphDestroy(Object* graph) { return close(graph); }
 int hipGraphExecDestroy(Object* instance) { return close(instance); }
+
+// Peers. A handle for IPC holds an address, and what it names is never touched from another process.
+struct IpcHandle {
+  void* memory;
+  std::array<char, 56> rest;
+};
+
+int hipDeviceGetPCIBusId(char* address, int size, int device) {
+  return std::snprintf(address, size, "0000:0%d:00.0", device) < 0;
+}
+int hipDeviceGetByPCIBusId(int* device, const char* address) {
+  return address[6] - '0' < state.visible_devices ? give(device, address[6] - '0') : keep(invalid_value);
+}
+int hipDeviceGetP2PAttribute(int* value, int which, int from, int to) {
+  return which == 2 && from != to ? give(value, state.native_atomics ? 1 : 0) : keep(invalid_value);
+}
+int hipExtGetLinkTypeAndHopCount(int /*from*/, int /*to*/, unsigned* type, unsigned* hops) {
+  return give(type, state.xgmi ? 4U : 2U) + give(hops, 1U);
+}
+int hipDeviceEnablePeerAccess(int /*peer*/, unsigned /*flags*/) { return keep(state.peer_status); }
+int hipExtMallocWithFlags(void** memory, std::size_t bytes, unsigned flags) {
+  if (flags != 3) return keep(invalid_value);
+  const std::scoped_lock lock(mutex);
+  return give(memory, *state.uncached.insert(std::calloc(bytes, 1)).first);
+}
+int hipMemsetD32Async(unsigned* memory, unsigned word, std::size_t count, Object* /*stream*/) {
+  return std::fill_n(memory, count, word), 0;
+}
+int hipIpcGetMemHandle(IpcHandle* handle, void* memory) { return give(handle, {memory, {}}); }
+int hipIpcOpenMemHandle(void** memory, IpcHandle handle, unsigned /*flags*/) { return give(memory, handle.memory); }
+int hipIpcCloseMemHandle(void* /*memory*/) { return state.unmapped_while_running += is_running ? 1 : 0, 0; }
+int hipEventSynchronize(Object* /*event*/) { return give(&is_running, false); }
 
 // RCCL.
 int ncclGetUniqueId(void* /*id*/) { return 0; }
@@ -243,11 +297,14 @@ int cuDeviceGetAttribute(int* value, int which, int /*device*/) {
 
 UNUSED(cuCtxEnablePeerAccess)
 UNUSED(cuCtxSynchronize)
+UNUSED(cuDeviceGetByPCIBusId)
+UNUSED(cuDeviceGetP2PAttribute)
 UNUSED(cuDeviceGetPCIBusId)
 UNUSED(cuEventCreate)
 UNUSED(cuEventDestroy_v2)
 UNUSED(cuEventElapsedTime)
 UNUSED(cuEventRecord)
+UNUSED(cuEventSynchronize)
 UNUSED(cuGetErrorName)
 UNUSED(cuGetErrorString)
 UNUSED(cuGraphDestroy)
@@ -275,13 +332,6 @@ UNUSED(cuStreamSynchronize)
 UNUSED(cuStreamGetId)
 UNUSED(cuStreamWaitEvent)
 UNUSED(cuTensorMapEncodeTiled)
-UNUSED(hipDeviceEnablePeerAccess)
-UNUSED(hipDeviceGetPCIBusId)
-UNUSED(hipExtMallocWithFlags)
-UNUSED(hipIpcCloseMemHandle)
-UNUSED(hipIpcGetMemHandle)
-UNUSED(hipIpcOpenMemHandle)
-UNUSED(hipMemsetD32Async)
 UNUSED(hipStreamWaitEvent)
 UNUSED(ncclGetErrorString)
 

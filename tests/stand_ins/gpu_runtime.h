@@ -3,6 +3,7 @@
 
 #include <array>
 #include <list>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,14 @@ struct State {
   int open_handles = 0;
   int max_cluster = 8;          // The most blocks of a cluster that the context holds.
   int static_shared_bytes = 0;  // Of every function.
+  const char* first_arch = "gfx942:sramecc+:xnack-";
+  const char* second_arch = "gfx1100";
+  bool native_atomics = true;  // These three are of the link between the two HIP devices.
+  bool xgmi = true;
+  int peer_status = 0;             // What enabling peer access returns.
+  int visible_devices = 2;         // Only so many can be found by their PCI addresses.
+  std::set<void*> uncached;        // Allocations that have not been freed.
+  int unmapped_while_running = 0;  // IPC mappings that were closed with a launch not waited for.
   std::list<Module> modules;
   std::vector<Launch> launches;
 };

@@ -78,6 +78,7 @@ testing::AssertionResult Site::matches(const Placement& placement, Launch launch
 int main(int argc, char** argv) {
   // Ranks that are streams of one card must not share a hardware queue, or one waits behind another that polls.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  setenv("GPU_MAX_HW_QUEUES", "16", 0);
   testing::InitGoogleTest(&argc, argv);
   rtk::edit_settings([](rtk::Settings& settings) {
     settings.cache_dir = test::build_path("test-cache");

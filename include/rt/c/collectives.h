@@ -32,6 +32,8 @@ typedef struct rt_communicator_options {
 
 /* Collective. If it fails on one rank, it fails on all. */
 RT_API rt_status rt_communicator_create(const rt_communicator_options* options, rt_communicator** communicator);
+
+/* Not collective: ranks may be destroyed in any order. It waits for this rank's last call. */
 RT_API void rt_communicator_destroy(rt_communicator* communicator);
 
 /* The size of each of `buffers`, which are aligned to 256. */
@@ -40,8 +42,12 @@ RT_API rt_status rt_communicator_buffer_bytes(int32_t world, int64_t capacity, i
 /* RT_ONE_SHOT, RT_TWO_SHOT or RT_THROUGH_NCCL */
 RT_API rt_status rt_communicator_path(const rt_communicator* communicator, int64_t bytes, int32_t* path);
 
-/* RT_TIMEOUT if a call has waited in vain for a rank. It does not wait for the device. */
+/* RT_TIMEOUT if a call has waited in vain for a rank, RT_INVALID_ARGUMENT if the ranks have made different calls, and
+   RT_CANCELLED after an abort. Each lasts until a reset. It does not wait for the device. */
 RT_API rt_status rt_communicator_check(const rt_communicator* communicator);
+
+/* Ends this rank's waits for its peers' calls. Any thread may call it, and so may a signal handler. */
+RT_API void rt_communicator_abort(rt_communicator* communicator);
 
 /* Collective. It makes the communicator usable again, with the same addresses. */
 RT_API rt_status rt_communicator_reset(rt_communicator* communicator);

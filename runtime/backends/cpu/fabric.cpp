@@ -1,61 +1,66 @@
 #include "backends/cpu/fabric.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 
-#include "base/files.h"
+#include "base/anonymous_file.h"
 #include "base/text.h"
 
 namespace rtk {
 namespace {
 
-SharedMemory map(const Descriptor& file, i64 bytes, const std::string& name) {
-  void* const memory =
-      file.number() < 0 ? MAP_FAILED : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.number(), 0);
-  if (memory == MAP_FAILED) fail_on_file("map", name);
+SharedMemory map(const AnonymousFile& file, i64 bytes) {
+  void* const memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.number(), 0);
+  if (memory == MAP_FAILED) fail_on_file("map", "shared memory");
   return {memory, [bytes](void* mapped) { munmap(mapped, bytes); }};
 }
 
-/// The memory is a file with no name, which peers open through /proc. So nothing is left behind, however a rank ends.
 class CpuFabric final : public Fabric {
  public:
-  std::string card() override { return {}; }
+  Card card() override { return {}; }
+  bool check_link(const Card& /*peer*/) override { return true; }
 
   SharedMemory allocate(i64 bytes) override {
-    file_.emplace(memfd_create("rtkernels", MFD_CLOEXEC));
-    if (bytes / sysconf(_SC_PAGESIZE) > sysconf(_SC_PHYS_PAGES) || ftruncate(file_->number(), bytes) != 0) {
+    const AnonymousFile& file = file_.emplace();
+    if (bytes / sysconf(_SC_PAGESIZE) > sysconf(_SC_PHYS_PAGES) || ftruncate(file.number(), bytes) != 0) {
       fail(ErrorKind::out_of_memory, "cannot allocate ", bytes, " bytes of shared memory");
     }
-    return map(*file_, bytes, "shared memory");
+    return map(file, bytes);
   }
 
   Ticket share(void* /*memory*/) override {
     Ticket ticket{};
-    if (file_) cat("/proc/", getpid(), "/fd/", file_->number()).copy(ticket.bytes.data(), ticket.bytes.size() - 1);
+    const AnonymousFile::Address address = file_ ? file_->address() : AnonymousFile::Address{};
+    static_assert(sizeof(address) <= sizeof(ticket));
+    std::memcpy(&ticket, &address, sizeof(address));
     return ticket;
   }
 
   SharedMemory open(const Ticket& ticket, i64 bytes) override {
-    const std::string path(ticket.bytes.begin(), std::ranges::find(ticket.bytes, '\0'));
-    return map(Descriptor(::open(path.c_str(), O_RDWR | O_CLOEXEC)), bytes, path);
+    AnonymousFile::Address address{};
+    std::memcpy(&address, &ticket, sizeof(address));
+    return map(AnonymousFile(address), bytes);
   }
 
   u64 context() override { return 0; }
   void reach(u64 /*peer_context*/) override {}
-  SharedMemory allocate_status() override { return std::make_shared<u32>(); }
+  SharedMemory allocate_on_host(i64 bytes) override {
+    return {operator new(bytes), [](void* memory) { operator delete(memory); }};
+  }
   void fill(void* memory, u32 word, i64 bytes) override {
     std::fill_n(static_cast<u32*>(memory), bytes / sizeof(word), word);
   }
   void wait_until_idle() override {}
   Turn begin(void* /*stream*/) override { return {}; }
   void end(void* /*stream*/) override {}
+  void finish() noexcept override {}
 
  private:
-  std::optional<Descriptor> file_;
+  std::optional<AnonymousFile> file_;
 };
 
 }  // namespace

@@ -10,6 +10,12 @@ std::string GpuDriver::model(int device) const {
   return name.data();
 }
 
+bool GpuDriver::has_native_atomics(int device, int peer) const {
+  int answer = 0;
+  link_attribute(&answer, is_cuda_ ? cuda_link_native_atomics : hip_link_native_atomics, device, peer);
+  return answer != 0;
+}
+
 int GpuDriver::count_devices() const {
   int count = 0;
   try {

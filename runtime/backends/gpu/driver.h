@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <type_traits>
 
 #include "base/entry.h"
 #include "core/fabric.h"
@@ -20,6 +21,8 @@ class GpuDriver : public Vendor {
   static constexpr int status_peer_already_enabled = 704;
   static constexpr unsigned stream_non_blocking = 1;
   static constexpr int capture_relaxed = 2;
+  static constexpr int cuda_link_native_atomics = 3;
+  static constexpr int hip_link_native_atomics = 2;
 
   GpuDriver(const SharedLibrary::Search& search, DeviceKind kind)
       : Vendor(search), is_cuda_(kind == DeviceKind::cuda) {}
@@ -64,6 +67,9 @@ class GpuDriver : public Vendor {
 
   // For communicators.
   Entry<char*, int, int> bus_address{this, either("cuDeviceGetPCIBusId", "hipDeviceGetPCIBusId")};
+  Entry<int*, const char*> device_at{this, either("cuDeviceGetByPCIBusId", "hipDeviceGetByPCIBusId")};
+  Entry<int*, int, int, int> link_attribute{this, either("cuDeviceGetP2PAttribute", "hipDeviceGetP2PAttribute")};
+  Entry<Handle> wait_on_host{this, either("cuEventSynchronize", "hipEventSynchronize")};
   Entry<Fabric::Ticket*, void*> share_memory{this, either("cuIpcGetMemHandle", "hipIpcGetMemHandle")};
   Entry<void**, Fabric::Ticket, unsigned> open_memory{this, either("cuIpcOpenMemHandle_v2", "hipIpcOpenMemHandle")};
   Entry<void*> close_memory{this, either("cuIpcCloseMemHandle", "hipIpcCloseMemHandle")};
@@ -74,6 +80,21 @@ class GpuDriver : public Vendor {
   Entry<Handle, Handle, unsigned> wait_for_event{this, either("cuStreamWaitEvent", "hipStreamWaitEvent")};
   Entry<Handle, int*, unsigned long long*> capture_info{this,
                                                         either("cuStreamGetCaptureInfo", "hipStreamGetCaptureInfo")};
+
+  /// HIP keeps a thread's last error, from ROCm 7 on even through calls that succeed, and a framework's next check
+  /// would raise it as its own. So it is cleared after every call of ours that fails.
+  virtual void clear_error() const noexcept {}
+
+  /// Makes a call that may fail, and returns its status.
+  template <typename... Arguments>
+  int attempt(const Entry<Arguments...>& entry, std::type_identity_t<Arguments>... arguments) const noexcept {
+    const int status = entry.unchecked(arguments...);
+    if (status != 0) clear_error();
+    return status;
+  }
+
+  /// Whether atomics of one device are atomic on the memory of another.
+  bool has_native_atomics(int device, int peer) const;
 
   int attribute(int which, int device) const {
     int value = 0;
@@ -96,7 +117,7 @@ class RelaxedCapture {
   explicit RelaxedCapture(const GpuDriver& driver) : driver_(driver) { driver.exchange_capture_mode(&mode_); }
   RelaxedCapture(const RelaxedCapture&) = delete;
   RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() { driver_.exchange_capture_mode.unchecked(&mode_); }
+  ~RelaxedCapture() { driver_.attempt(driver_.exchange_capture_mode, &mode_); }
 
  private:
   const GpuDriver& driver_;

@@ -16,6 +16,16 @@ constexpr int capture_active = 1;
 std::array<std::timed_mutex, max_devices> first_launches;
 constexpr std::chrono::milliseconds first_launch_patience{20};
 
+/// Makes a destructor's call, which may come on any thread, during a capture, or at exit.
+void in_the_end(Executor& executor, const GpuDriver& driver, const Entry<Handle>& call, Handle handle) noexcept {
+  try {
+    const ContextScope context(executor);
+    const RelaxedCapture relaxed(driver);
+    call(handle);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the driver has shut down, and taken the handle along.
+  }
+}
+
 class GpuFabric final : public Fabric {
  public:
   GpuFabric(const GpuDriver& driver, Executor& executor, PeerAccess access)
@@ -27,10 +37,22 @@ class GpuFabric final : public Fabric {
     }
   }
 
-  std::string card() override {
-    std::array<char, 32> address{};
+  Card card() override {
+    Card address{};
     driver_.bus_address(address.data(), address.size() - 1, executor_.device().index);
-    return address.data();
+    return address;
+  }
+
+  /// The protocol's stores and polls are atomics at system scope, which two GPUs honour only with native atomics.
+  bool check_link(const Card& peer) override {
+    int device = 0;
+    if (driver_.attempt(driver_.device_at, &device, peer.data()) != 0) return false;
+    if (!driver_.has_native_atomics(executor_.device().index, device)) {
+      fail(ErrorKind::unavailable, executor_.device(), " has no native atomics to ",
+           Device{executor_.device().kind, device});
+    }
+    if (access_.check_link) access_.check_link(device);
+    return true;
   }
 
   SharedMemory allocate(i64 bytes) override { return own(access_.allocate(bytes), driver_.free); }
@@ -53,9 +75,9 @@ class GpuFabric final : public Fabric {
     if (peer_context != access_.context) access_.enable(peer_context);
   }
 
-  SharedMemory allocate_status() override {
+  SharedMemory allocate_on_host(i64 bytes) override {
     void* memory = nullptr;
-    driver_.allocate_host(&memory, sizeof(u32), portable_and_mapped);
+    driver_.allocate_host(&memory, bytes, portable_and_mapped);
     return own(memory, driver_.free_host);
   }
 
@@ -92,6 +114,10 @@ class GpuFabric final : public Fabric {
     latest.recorded = true;
   }
 
+  void finish() noexcept override {
+    if (latest_[0].recorded) in_the_end(executor_, driver_, driver_.wait_on_host, latest_[0].event.get());
+  }
+
  private:
   static constexpr std::uintptr_t per_thread_stream = 2;  // One handle for a different stream on each thread.
 
@@ -104,12 +130,7 @@ class GpuFabric final : public Fabric {
 
   SharedMemory own(void* handle, const Entry<void*>& release) {
     return {handle, [&executor = executor_, &driver = driver_, &release](void* owned) {
-              try {
-                const ContextScope context(executor);
-                const RelaxedCapture relaxed(driver);
-                release(owned);
-              } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the driver has shut down, and taken it along.
-              }
+              in_the_end(executor, driver, release, owned);
             }};
   }
 

@@ -14,6 +14,7 @@ struct PeerAccess {
   std::function<void(u64 peer_context)> enable;
   std::function<void*(i64 bytes)> allocate;
   std::function<u64(void* stream)> stream_id;  // Not during a capture. A handle may be used again; this should not.
+  std::function<void(int peer_device)> check_link{};  // Throws for what rules a link out, beside a lack of atomics.
 };
 
 std::unique_ptr<Fabric> make_gpu_fabric(const GpuDriver& driver, Executor& executor, PeerAccess access);

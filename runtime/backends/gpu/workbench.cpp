@@ -5,15 +5,14 @@
 namespace rtk {
 namespace {
 
-using Owned = std::unique_ptr<void, int (*)(Handle)>;
+struct Release {
+  const GpuDriver* driver;
+  const Entry<Handle>* destroy;
 
-/// Calls `create(&handle, arguments...)`, and hands the result to `destroy` in the end.
-template <typename Create, typename... Arguments>
-Owned own(const Entry<Handle>& destroy, const Create& create, Arguments... arguments) {
-  Handle handle = nullptr;
-  create(&handle, arguments...);
-  return {handle, destroy.unchecked};
-}
+  void operator()(Handle handle) const { driver->attempt(*destroy, handle); }
+};
+
+using Owned = std::unique_ptr<void, Release>;
 
 class GpuWorkbench final : public Workbench {
  public:
@@ -23,7 +22,7 @@ class GpuWorkbench final : public Workbench {
         stream_(own(driver.destroy_stream, driver.create_stream, GpuDriver::stream_non_blocking)) {}
   GpuWorkbench(const GpuWorkbench&) = delete;
   GpuWorkbench& operator=(const GpuWorkbench&) = delete;
-  ~GpuWorkbench() override { driver_.wait_for_stream.unchecked(stream_.get()); }
+  ~GpuWorkbench() override { driver_.attempt(driver_.wait_for_stream, stream_.get()); }
 
   void* stream() override { return stream_.get(); }
 
@@ -72,17 +71,25 @@ class GpuWorkbench final : public Workbench {
   }
 
  private:
+  /// Calls `create(&handle, arguments...)`, and hands the result to `destroy` in the end.
+  template <typename Create, typename... Arguments>
+  Owned own(const Entry<Handle>& destroy, const Create& create, Arguments... arguments) const {
+    Handle handle = nullptr;
+    create(&handle, arguments...);
+    return {handle, {&driver_, &destroy}};
+  }
+
   Owned capture(const std::function<void()>& enqueue) {
     Handle graph = nullptr;
     driver_.begin_capture(stream(), GpuDriver::capture_relaxed);
     try {
       enqueue();
     } catch (...) {
-      if (driver_.end_capture.unchecked(stream(), &graph) == 0) driver_.destroy_graph.unchecked(graph);
+      if (driver_.attempt(driver_.end_capture, stream(), &graph) == 0) driver_.attempt(driver_.destroy_graph, graph);
       throw;
     }
     driver_.end_capture(stream(), &graph);
-    return {graph, driver_.destroy_graph.unchecked};
+    return {graph, {&driver_, &driver_.destroy_graph}};
   }
 
   const GpuDriver& driver_;

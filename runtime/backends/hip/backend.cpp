@@ -36,7 +36,7 @@ class HipExecutor final : public Executor {
   }
 
   void leave(const Context& context) noexcept override {
-    if (context.to_restore >= 0) runtime_.set_device.unchecked(context.to_restore);
+    if (context.to_restore >= 0) runtime_.attempt(runtime_.set_device, context.to_restore);
   }
 
   Function load(const std::string& binary, const Instance& instance) override {
@@ -59,7 +59,7 @@ class HipExecutor final : public Executor {
 
   std::unique_ptr<Fabric> fabric() override {
     const auto enable = [this](u64 peer) {
-      const int status = runtime_.enable_peer.unchecked(static_cast<int>(peer), 0);
+      const int status = runtime_.attempt(runtime_.enable_peer, static_cast<int>(peer), 0);
       if (status != 0 && status != GpuDriver::status_peer_already_enabled)
         runtime_.fail_in("hipDeviceEnablePeerAccess", status);
     };
@@ -69,7 +69,17 @@ class HipExecutor final : public Executor {
       runtime_.allocate_with_flags(&memory, bytes, HipRuntime::memory_uncached);
       return memory;
     };
-    return make_gpu_fabric(runtime_, *this, {static_cast<u64>(index_), enable, allocate, address_of});
+    // On gfx12 a request for uncached memory can succeed and give cached memory, where a poll would never see what a
+    // peer wrote over PCIe.
+    const auto check_link = [this](int peer) {
+      if (!target_.arch.starts_with("gfx12")) return;
+      u32 type = 0;
+      u32 hops = 0;
+      runtime_.link_type(index_, peer, &type, &hops);
+      if (type != HipRuntime::link_xgmi)
+        fail(ErrorKind::unavailable, device(), " is a ", target_.arch, ", whose memory is not uncached over PCIe");
+    };
+    return make_gpu_fabric(runtime_, *this, {static_cast<u64>(index_), enable, allocate, address_of, check_link});
   }
 
  private:

@@ -40,6 +40,7 @@ HipRuntime::HipRuntime()
 }
 
 void HipRuntime::fail_in(const char* name, int status) const {
+  clear_error();
   fail(status == status_out_of_memory ? ErrorKind::out_of_memory : ErrorKind::device, name,
        " failed: ", status_name_(status), " (", status_text_(status), ')');
 }

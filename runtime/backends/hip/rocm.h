@@ -21,6 +21,7 @@ class HipRuntime final : public GpuDriver {
   static constexpr int attribute_shared_bytes = 74;
 
   static constexpr unsigned memory_uncached = 3;
+  static constexpr u32 link_xgmi = 4;  // From hsa_ext_amd.h.
 
   // The markers in the `extra` argument of a launch.
   static constexpr std::uintptr_t launch_buffer = 1;
@@ -30,9 +31,11 @@ class HipRuntime final : public GpuDriver {
   HipRuntime();
 
   [[noreturn]] void fail_in(const char* name, int status) const override;
+  void clear_error() const noexcept override { take_error_.unchecked(); }
 
   Entry<int*> get_device{this, "hipGetDevice"};
   Entry<int, unsigned> enable_peer{this, "hipDeviceEnablePeerAccess"};
+  Entry<int, int, u32*, u32*> link_type{this, "hipExtGetLinkTypeAndHopCount"};
   Entry<void**, std::size_t, unsigned> allocate_with_flags{this, "hipExtMallocWithFlags"};
   Entry<int> set_device{this, "hipSetDevice"};
   Entry<HipDeviceProperties*, int> properties{this, "hipGetDevicePropertiesR0600"};
@@ -40,6 +43,7 @@ class HipRuntime final : public GpuDriver {
       this, "hipModuleLaunchKernel"};
 
  private:
+  Entry<> take_error_{this, "hipGetLastError"};
   const char* (*status_name_)(int) = nullptr;
   const char* (*status_text_)(int) = nullptr;
 };
