@@ -111,6 +111,22 @@ TEST_F(ExitDeathTest, IsCleanDuringAGpuCompile) {
   }
 }
 
+TEST_F(ExitDeathTest, IsCleanWhileAThreadRunsCpuKernels) {
+  const auto run = [] {
+    alarm(120);
+    std::ignore = std::atexit([] { wait_for_steps(steps + 10); });  // Calls go on after the library's statics are gone.
+    std::thread([] {
+      std::vector<float> memory(2 << 16);
+      const Tensor src{memory.data(), DType::f32, {256, 256}, Device::cpu()};
+      const Tensor dst{&memory[1 << 16], DType::f32, {256, 256}, Device::cpu()};
+      for (;; ++steps) rt::transpose_copy(src, dst);
+    }).detach();
+    wait_for_steps(1);
+    std::exit(0);
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(0), "");
+}
+
 TEST_F(ExitDeathTest, AHandlerThatCompilesOrJoinsACompilingThreadGetsAnError) {
   static std::thread* worker = nullptr;
   static constexpr auto report = [](const std::function<void()>& work) {

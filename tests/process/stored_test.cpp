@@ -54,7 +54,7 @@ void register_scale() {
 void expect_applies(const Json& record, const Json& about) {
   EXPECT_EQ(about.at("origin"), "exact") << record;
   EXPECT_EQ(about.value("tuned_problem", Json()), record.at("problem")) << record;
-  if (record.at("config") != "") {
+  if (!record.at("config").get<std::string>().empty()) {
     EXPECT_EQ(about.at("config"), record.at("config")) << record;
   }
 }
