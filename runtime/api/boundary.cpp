@@ -1,6 +1,7 @@
 #include "api/boundary.h"
 
-#include <array>
+#include <pthread.h>
+
 #include <cstdlib>
 #include <new>
 
@@ -12,7 +13,15 @@ namespace {
 
 constexpr std::size_t largest_struct = 4096;
 
-thread_local std::string last_error;
+/// Each thread's last message. A thread_local string would be gone by the time that an exit handler called in.
+pthread_key_t last_error() {
+  static const pthread_key_t key = [] {
+    pthread_key_t made{};
+    pthread_key_create(&made, std::free);
+    return made;
+  }();
+  return key;
+}
 
 }  // namespace
 
@@ -31,11 +40,8 @@ Engine& engine() {
 
 rt_status report_exception() noexcept {
   const auto keep = [](rt_status status, const char* message) noexcept {
-    try {
-      last_error = message;
-    } catch (const std::bad_alloc&) {
-      last_error = "out of memory";  // Short enough to need no allocation.
-    }
+    std::free(pthread_getspecific(last_error()));
+    pthread_setspecific(last_error(), strdup(message));
     return status;
   };
   try {
@@ -96,6 +102,9 @@ void give_text(char** out, const std::string& text) {
 
 }  // namespace rtk
 
-const char* rt_last_error() { return rtk::last_error.c_str(); }
+const char* rt_last_error() {
+  const void* const message = pthread_getspecific(rtk::last_error());
+  return message != nullptr ? static_cast<const char*>(message) : "";
+}
 
 void rt_free(char* text) { std::free(text); }

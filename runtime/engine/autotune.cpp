@@ -38,7 +38,8 @@ bool is_clearly_faster(const std::vector<double>& times, const std::vector<doubl
 
 TuneOutcome autotune(Engine& engine, const Problem& problem, Device device, const TuneRequest& request) {
   const Stopwatch stopwatch;
-  Engine::require(Gate::Pass(engine.gate()), "tune");
+  std::optional<Gate::Pass> early_pass(engine.gate());
+  Engine::require(*early_pass, "tune");
   const Op& op = *problem.op;
   Problem closed = problem.closed();
   if (op.is_collective) return {};  // It has one config, so that ranks cannot disagree.
@@ -55,6 +56,7 @@ TuneOutcome autotune(Engine& engine, const Problem& problem, Device device, cons
   const std::vector<TuningRecord> records = engine.refresh_tunings();
   make_folders(folder_of(path), now.tuning_file.empty() && !now.cache_trust ? Readers::owner : Readers::shared);
   std::ignore = FileLock(resolve_links(path));
+  early_pass.reset();  // The search waits for threads that need their own.
 
   const TraceRange range(cat("tune ", closed));
   Executor& executor = engine.executor(device);

@@ -273,15 +273,15 @@ class AllReduce final : public Op {
 }  // namespace
 
 const Op& all_reduce_op() {
-  static const AllReduce op({.name = "all_reduce",
-                             .fields = std::span(problem_fields).first(eps_field),
-                             .operands = plain_operands,
-                             .is_collective = true});
+  static const auto& op = *new AllReduce({.name = "all_reduce",
+                                          .fields = std::span(problem_fields).first(eps_field),
+                                          .operands = plain_operands,
+                                          .is_collective = true});
   return op;
 }
 
 const Op& all_reduce_rmsnorm_op() {
-  static const AllReduce op(
+  static const auto& op = *new AllReduce(
       {.name = "all_reduce_rmsnorm", .fields = problem_fields, .operands = norm_operands, .is_collective = true});
   return op;
 }

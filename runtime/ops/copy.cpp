@@ -314,12 +314,12 @@ class Copy final : public Op {
 }  // namespace
 
 const Op& copy_op() {
-  static const Copy op({"copy", 1, std::span(problem_fields).first(op_field), copy_operands, true});
+  static const auto& op = *new Copy({"copy", 1, std::span(problem_fields).first(op_field), copy_operands, true});
   return op;
 }
 
 const Op& reduce_into_op() {
-  static const Copy op({"reduce_into", 1, problem_fields, reduce_operands});
+  static const auto& op = *new Copy({"reduce_into", 1, problem_fields, reduce_operands});
   return op;
 }
 

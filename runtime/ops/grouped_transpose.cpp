@@ -192,7 +192,7 @@ class GroupedTranspose final : public Op {
 }  // namespace
 
 const Op& grouped_transpose_op() {
-  static const GroupedTranspose op;
+  static const auto& op = *new GroupedTranspose;
   return op;
 }
 

@@ -281,7 +281,7 @@ void set_arguments(Problem& problem, const HadamardArguments& arguments) {
 }
 
 const Op& hadamard_op() {
-  static const Hadamard op(
+  static const auto& op = *new Hadamard(
       {"hadamard", 1, rotate_fields, rotate_operands},
       {"dtype=bf16 m=8192 n=5120 width=128 post=f16,f32",
        "dtype=f16 out=f32 m=8192 n=4096 width=1024 pre=bf16 scale=0.5", "dtype=bf16 m=4096 n=8192 width=8192"});
@@ -289,15 +289,17 @@ const Op& hadamard_op() {
 }
 
 const Op& hadamard_quantize_op() {
-  static const Hadamard op({"hadamard_quantize", 1, both_fields, both_operands},
-                           {"dtype=bf16 m=8192 n=5120 width=128 pre=f32,f16",
-                            "dtype=f16 out=e5m2fnuz m=8192 n=4096 width=64 group=32 amax_floor=0.0001 pow2=true"});
+  static const auto& op =
+      *new Hadamard({"hadamard_quantize", 1, both_fields, both_operands},
+                    {"dtype=bf16 m=8192 n=5120 width=128 pre=f32,f16",
+                     "dtype=f16 out=e5m2fnuz m=8192 n=4096 width=64 group=32 amax_floor=0.0001 pow2=true"});
   return op;
 }
 
 const Op& quantize_op() {
-  static const Hadamard op({"quantize", 1, quantize_fields, std::span(both_operands).first(3)},
-                           {"dtype=bf16 out=e4m3fnuz m=8192 n=7168 group=128", "dtype=f32 out=e5m2 m=8192 n=2880"});
+  static const auto& op =
+      *new Hadamard({"quantize", 1, quantize_fields, std::span(both_operands).first(3)},
+                    {"dtype=bf16 out=e4m3fnuz m=8192 n=7168 group=128", "dtype=f32 out=e5m2 m=8192 n=2880"});
   return op;
 }
 

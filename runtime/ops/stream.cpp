@@ -70,7 +70,7 @@ class Stream final : public Op {
 }  // namespace
 
 const Op& stream_op() {
-  static const Stream op;
+  static const auto& op = *new Stream;
   return op;
 }
 

@@ -168,7 +168,7 @@ class TransposeQuantize final : public Op {
 }  // namespace
 
 const Op& transpose_quantize_op() {
-  static const TransposeQuantize op;
+  static const auto& op = *new TransposeQuantize;
   return op;
 }
 

@@ -191,6 +191,7 @@ TEST_P(Tuning, AFileInACacheFolderThatIsNotTrustedIsNotRead) {
   EXPECT_EQ(block_m_of(small), 16);
   fs::permissions(scratch.path(), fs::perms::all);
   EXPECT_NE(block_m_of(small), 16);
+  fs::permissions(scratch / cat("user-", geteuid()), fs::perms::all);
   EXPECT_TRUE(fails_with([&] { autotune(engine(), parse(small), device(), {1}); }, {"io: ", "private folder"}));
 }
 
