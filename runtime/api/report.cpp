@@ -9,9 +9,9 @@
 #include "cache/disk_cache.h"
 #include "comm/local_ranks.h"
 #include "core/extent.h"
-#include "engine/timer.h"
-#include "engine/trial.h"
 #include "engine/warm_up.h"
+#include "measure/timer.h"
+#include "measure/trial.h"
 #include "ops/ops.h"
 
 namespace rtk {
@@ -85,7 +85,7 @@ void note_verdict(Json& json, const std::optional<std::string>& mismatch) {
 }
 
 void note_speed(Json& json, double us, Timer& timer, u64 context, int repeats) {
-  const double copy_us = timer.ceiling(stream_op(), context, repeats);
+  const double copy_us = timer.ceiling(baseline_op(), context, repeats);
   json.update({{"us", rounded(us)},
                {"gb_per_s", rounded(static_cast<double>(timer.bytes()) / us / 1e3)},
                {"copy_us", rounded(copy_us)},
@@ -152,19 +152,20 @@ Json explain(const Problem& problem, std::string_view where) {
   if (problem.is_empty()) problem.op->refuse("an empty problem launches nothing");
   const Destination destination(engine(), where);
   const Target& target = destination.target;
-  Need need{problem.op, problem.op->classify(problem, target), problem.config};
-  Json json{
-      {"problem", cat(problem)}, {"target", target.arch}, {"origin", need.config == Config{} ? "default" : "explicit"}};
-  const std::vector<TuningRecord> records =
-      within_reach(tunings_for(engine().refresh_tunings(), *need.op, need.variant, target), *destination.compiler);
-  if (const TuningRecord* record = need.config == Config{} ? nearest(records, problem) : nullptr) {
-    need.config = record->config;
+  Request request{problem.op, problem.op->classify(problem, target), problem.config};
+  Json json{{"problem", cat(problem)},
+            {"target", target.arch},
+            {"origin", request.config == Config{} ? "default" : "explicit"}};
+  const std::vector<TuningRecord> records = within_reach(
+      tunings_for(engine().refresh_tunings(), *request.op, request.variant, target), *destination.compiler);
+  if (const TuningRecord* record = request.config == Config{} ? nearest(records, problem) : nullptr) {
+    request.config = record->config;
     json["origin"] = same_buckets(record->problem, problem) ? "exact" : "nearest";
     json["tuned_problem"] = record->problem_text;
     json["tuned_on"] = record->model;
   }
 
-  const Instance instance = instantiate(need, target);
+  const Instance instance = instantiate(request, target);
   json.update({{"config", to_text(instance.config)}, {"kernel", instance.name}});
   if (target.is_gpu())
     json.update({{"threads", instance.block.threads}, {"shared_bytes", instance.block.shared_bytes}});
@@ -172,7 +173,7 @@ Json explain(const Problem& problem, std::string_view where) {
   if (json["compiler"].is_null()) return json;
   const CompilerRun run(target.kind);
   const Inspection inspection =
-      destination.compiler->inspect(Unit(instance, target, *destination.compiler).source, target);
+      destination.compiler->inspect(TranslationUnit(instance, target, *destination.compiler).source, target);
   if (target.is_gpu()) json.update({{"registers", inspection.registers}, {"scratch_bytes", inspection.scratch_bytes}});
   json.update({{"source", instance.source}, {"assembly", inspection.assembly}});
   return json;

@@ -1,6 +1,6 @@
 // The entry point of the tuner.
 #include "api/boundary.h"
-#include "engine/autotune.h"
+#include "measure/autotune.h"
 
 namespace rtk {
 namespace {

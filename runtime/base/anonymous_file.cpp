@@ -14,7 +14,7 @@ namespace {
 int open_checked(const AnonymousFile::Address& address) {
   // O_PATH pins the file without opening it, which for a device or a pipe could have effects of its own.
   const std::string path = cat("/proc/", address.process, "/fd/", address.descriptor);
-  const Descriptor found(open(path.c_str(), O_PATH | O_CLOEXEC));
+  const FileDescriptor found(open(path.c_str(), O_PATH | O_CLOEXEC));
   struct stat about{};
   if (found.number() < 0 || fstat(found.number(), &about) != 0) fail_on_file("open a peer's memory at", path);
   if (about.st_dev != address.device || about.st_ino != address.inode)

@@ -26,7 +26,7 @@ class AnonymousFile {
   int number() const { return file_.number(); }
 
  private:
-  Descriptor file_;
+  FileDescriptor file_;
 };
 
 }  // namespace rtk

@@ -47,7 +47,7 @@ std::string_view elf_section(std::string_view file, std::string_view name) {
 }
 
 std::vector<std::string> needed_libraries(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   const off_t size = file.number() < 0 ? 0 : lseek(file.number(), 0, SEEK_END);
   void* const mapping = size > 0 ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0) : MAP_FAILED;
   if (mapping == MAP_FAILED) return {};

@@ -57,7 +57,7 @@ bool write_all(int file, std::string_view bytes) {
 /// where locks do not reach from host to host.
 bool write_and_rename(const std::string& path, std::string_view bytes, mode_t mode, std::optional<mode_t> exact_mode) {
   const std::string temporary = cat(path, '.', random_digits(), temporary_suffix);
-  const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  const FileDescriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (file.number() < 0) fail_on_file("write", path);
   flock(file.number(), LOCK_EX | LOCK_NB);  // It shows that the writer is alive.
   if (exact_mode) fchmod(file.number(), *exact_mode);
@@ -75,7 +75,7 @@ bool write_and_rename(const std::string& path, std::string_view bytes, mode_t mo
 
 }  // namespace
 
-Descriptor::~Descriptor() {
+FileDescriptor::~FileDescriptor() {
   if (number_ >= 0) close(number_);
 }
 
@@ -94,7 +94,7 @@ void fail_on_file(std::string_view action, const std::string& path) {
 
 std::string read_file(const std::string& path, i64 max_bytes) {
   // O_NONBLOCK keeps the open from waiting for ever on a named pipe that has no writer.
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (file.number() < 0 || fcntl(file.number(), F_SETFL, 0) != 0) fail_on_file("read", path);
   std::string bytes;
   std::array<char, 16384> chunk{};
@@ -150,7 +150,7 @@ void remove_abandoned(const std::string& folder, const std::function<bool(std::s
   while (const dirent* entry = readdir(listing.get())) {
     const std::string_view target = target_of_temporary(entry->d_name);
     if (target.empty() || !is_ours(target)) continue;
-    const Descriptor file(openat(parent, entry->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    const FileDescriptor file(openat(parent, entry->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
     if (file.number() >= 0 && flock(file.number(), LOCK_SH | LOCK_NB) == 0) unlinkat(parent, entry->d_name, 0);
   }
 }

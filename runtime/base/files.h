@@ -15,12 +15,12 @@ namespace rtk {
 enum class Readers : u8 { owner, shared };
 
 /// Closes a file descriptor on the way out.
-class Descriptor {
+class FileDescriptor {
  public:
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor();
+  explicit FileDescriptor(int number) : number_(number) {}
+  FileDescriptor(const FileDescriptor&) = delete;
+  FileDescriptor& operator=(const FileDescriptor&) = delete;
+  ~FileDescriptor();
 
   int number() const { return number_; }
 
@@ -60,7 +60,7 @@ class FileLock {
 
  private:
   NoFork no_fork_;  // A child would keep the lock for as long as it lived.
-  Descriptor file_;
+  FileDescriptor file_;
 };
 
 bool exists(const std::string& path);

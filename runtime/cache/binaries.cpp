@@ -31,14 +31,14 @@ std::string cache_problem() {
   return problem != nullptr ? *problem : "";
 }
 
-Unit::Unit(const Instance& instance, const Target& target, Compiler& compiler)
+TranslationUnit::TranslationUnit(const Instance& instance, const Target& target, Compiler& compiler)
     : description(cat(instance.name, ' ', target.arch)),
       source(gather(instance.source, {&instance.header, instance.header.path.empty() ? 0U : 1U})),
       target(target),
       compiler(compiler),
       key(hash_parts({cat(CacheEntry::format_version), source.hash().hex(), join(compiler.flags(target), "\n")})) {}
 
-const std::string& Binaries::get(const Unit& unit, OnDamage on_damage) {
+const std::string& Binaries::get(const TranslationUnit& unit, OnDamage on_damage) {
   return memory_.get(unit.key, [&] {
     const Settings now = settings();
     if (now.bundle.empty()) return from_cache_or_compiler(unit, now);
@@ -54,7 +54,8 @@ const std::string& Binaries::get(const Unit& unit, OnDamage on_damage) {
   });
 }
 
-std::optional<std::string> Binaries::from_bundle(const Unit& unit, const std::string& folder, OnDamage on_damage) {
+std::optional<std::string> Binaries::from_bundle(const TranslationUnit& unit, const std::string& folder,
+                                                 OnDamage on_damage) {
   try {
     std::optional<std::string> binary = bundles_.get(folder, [&] { return Bundle(folder); }).find(unit.key);
     if (binary) ++disk_hits_;
@@ -66,7 +67,7 @@ std::optional<std::string> Binaries::from_bundle(const Unit& unit, const std::st
   }
 }
 
-std::string Binaries::from_cache_or_compiler(const Unit& unit, const Settings& settings) {
+std::string Binaries::from_cache_or_compiler(const TranslationUnit& unit, const Settings& settings) {
   const auto with_disk = [&](const auto& use) {
     try {
       use(DiskCache(settings));

@@ -12,8 +12,8 @@
 namespace rtk {
 
 /// All that a compiler is given.
-struct Unit {
-  Unit(const Instance& instance, const Target& target, Compiler& compiler);
+struct TranslationUnit {
+  TranslationUnit(const Instance& instance, const Target& target, Compiler& compiler);
 
   std::string description;
   Program source;
@@ -34,14 +34,14 @@ std::string cache_problem();
 class Binaries {
  public:
   /// The result lives as long as this object. Any number of threads may ask for a unit; one of them compiles it.
-  const std::string& get(const Unit& unit, OnDamage on_damage);
+  const std::string& get(const TranslationUnit& unit, OnDamage on_damage);
 
   u64 compiles() const { return compiles_; }
   u64 disk_hits() const { return disk_hits_; }
 
  private:
-  std::optional<std::string> from_bundle(const Unit& unit, const std::string& folder, OnDamage on_damage);
-  std::string from_cache_or_compiler(const Unit& unit, const Settings& settings);
+  std::optional<std::string> from_bundle(const TranslationUnit& unit, const std::string& folder, OnDamage on_damage);
+  std::string from_cache_or_compiler(const TranslationUnit& unit, const Settings& settings);
   void warn_once(const std::string& subject, const std::string& message);
 
   OncePerKey<Hash, std::string> memory_;

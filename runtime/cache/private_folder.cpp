@@ -19,7 +19,7 @@ using Identity = std::pair<dev_t, ino_t>;
 Identity identity_of(const struct stat& status) { return {status.st_dev, status.st_ino}; }
 
 /// One descriptor for each folder, which is never closed.
-int keep_open(const Descriptor& folder, Identity identity, const std::string& path) {
+int keep_open(const FileDescriptor& folder, Identity identity, const std::string& path) {
   static auto& descriptors = *new OncePerKey<Identity, int>;
   return descriptors.get(identity, [&] {
     const int copy = fcntl(folder.number(), F_DUPFD_CLOEXEC, 0);
@@ -33,7 +33,7 @@ int keep_open(const Descriptor& folder, Identity identity, const std::string& pa
 std::string open_private_folder(const std::string& parent) {
   const std::string path = cat(parent, "/user-", geteuid());
   if (mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) fail_on_file("create", path);
-  const Descriptor folder(open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+  const FileDescriptor folder(open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
   struct stat status{};
   if (folder.number() < 0 || fstat(folder.number(), &status) != 0) fail_on_file("open", path);
   if (!S_ISDIR(status.st_mode)) fail(ErrorKind::io, path, " is a link or a file, not a folder");

@@ -68,14 +68,14 @@ void Communicator::run(Call& call, const Launch& options) {
                                    : path(element_count(x) * size_of(x.dtype), payload_vectors(problem),
                                           static_cast<Algorithm>(problem[collective_algorithm]));
   call.extra = &extra_;
-  Fabric::Turn turn = fabric_->begin(options.stream);
+  Transport::Turn turn = transport_->begin(options.stream);
   if (extra_.path == Path::nccl) {
     turn.lock = {};
     run_through_nccl(call, problem, options, turn.capturing);
   } else {
     engine_.launch(call, kernel_for(problem), *executor_, options);
   }
-  fabric_->end(options.stream);
+  transport_->end(options.stream);
   if (!executor_->target().is_gpu()) check();
 }
 
@@ -116,7 +116,7 @@ void Communicator::abort() noexcept {
 Communicator::~Communicator() {
   if (nccl_ && status_of(view()) != 0) nccl_->abandon();
   nccl_.reset();
-  fabric_->finish();
+  transport_->finish();
 }
 
 void Communicator::refill() {
@@ -129,8 +129,8 @@ void Communicator::refill() {
   if (!unreachable_.empty()) return;
   auto* const memory = reinterpret_cast<char*>(extra_.view.memory[group_.rank()]);
   constexpr i64 zeros = offsetof(LamportFlags, terms);
-  fabric_->fill(memory, 0, zeros);
-  fabric_->fill(memory + zeros, sentinel, memory_bytes(group_.world(), capacity_) - zeros);
+  transport_->fill(memory, 0, zeros);
+  transport_->fill(memory + zeros, sentinel, memory_bytes(group_.world(), capacity_) - zeros);
 }
 
 void Communicator::reset() {
@@ -143,7 +143,7 @@ void Communicator::reset() {
     nccl_->abandon();
     nccl_.reset();
   }
-  group_.together([&] { fabric_->wait_until_idle(); });
+  group_.together([&] { transport_->wait_until_idle(); });
   if (unmatched) nccl_.emplace(group_, executor_->device().kind);
   group_.together([&] { refill(); });
 }

@@ -80,7 +80,7 @@ class Communicator {
   Executor* executor_ = nullptr;
   u64 context_ = 0;
   std::vector<Loaded> kernels_;
-  std::unique_ptr<Fabric> fabric_;
+  std::unique_ptr<Transport> transport_;
   SharedMemory status_;
   SharedMemory own_;
   std::optional<Loan> loan_;

@@ -3,8 +3,8 @@
 #include <thread>
 
 #include "core/extent.h"
-#include "engine/timer.h"
-#include "engine/trial.h"
+#include "measure/timer.h"
+#include "measure/trial.h"
 
 namespace rtk {
 namespace {
@@ -96,7 +96,7 @@ double LocalRanks::time(const Problem& problem, int repeats, const Body& body) {
         body ? body(rank, call, {.stream = trial.stream()}) : ranks_[rank]->run(call, {.stream = trial.stream()});
       }
     };
-    times[rank] = median(trial.workbench().time(enqueue, repeats, [&] { barrier(); })) / calls_in_a_run;
+    times[rank] = median(trial.harness().time(enqueue, repeats, [&] { barrier(); })) / calls_in_a_run;
     ranks_[rank]->check();
   });
   return *std::ranges::max_element(times);

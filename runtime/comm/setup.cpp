@@ -70,10 +70,10 @@ void check_terms(int world, i64 capacity) {
 struct Communicator::Hello {
   u64 host;
   u64 process;
-  Fabric::Card card;
+  Transport::Card card;
   u64 context;
   const SharedMemory* memory;
-  Fabric::Ticket ticket;
+  Transport::Ticket ticket;
   AnonymousFile::Address loan;
   int multiprocessors;
 };
@@ -178,9 +178,9 @@ void Communicator::prepare(const CommunicatorSetup& setup) {
     kernels_.push_back(
         {problem.op, problem.dtype(collective_dtype), &engine_.kernel_for(problem, *executor_, context_)});
   }
-  fabric_ = executor_->fabric();
+  transport_ = executor_->transport();
   Loan::collect(*executor_, context_);
-  status_ = fabric_->allocate_on_host(sizeof(rt::device::LamportStatus));
+  status_ = transport_->allocate_on_host(sizeof(rt::device::LamportStatus));
   const double seconds = setup.timeout_seconds > 0 ? setup.timeout_seconds : default_timeout_seconds;
   extra_.view.timeout_ns = std::llround(seconds * 1e9);
   extra_.view.status = static_cast<u32*>(status_.get());
@@ -191,11 +191,11 @@ void Communicator::connect(const CommunicatorSetup& setup) {
   const i64 bytes = memory_bytes(setup.world, capacity_);
   Hello mine{};
   group_.together([&] {
-    if (setup.buffers.empty()) own_ = fabric_->allocate(bytes);
+    if (setup.buffers.empty()) own_ = transport_->allocate(bytes);
     mine = {this_host(),
             this_process(),
-            fabric_->card(),
-            fabric_->context(),
+            transport_->card(),
+            transport_->context(),
             &own_,
             {},
             {},
@@ -234,7 +234,7 @@ void Communicator::check_links(const std::vector<Hello>& all, bool mapped_by_cal
   for (const Hello& peer : all) {
     if (peer.host != mine.host) {
       if (!mapped_by_caller) fail(ErrorKind::unavailable, "the ranks are on several hosts");
-    } else if (peer.card != mine.card && !fabric_->check_link(peer.card) && !mapped_by_caller) {
+    } else if (peer.card != mine.card && !transport_->check_link(peer.card) && !mapped_by_caller) {
       fail(ErrorKind::unavailable, "the GPU at ", peer.card.data(), " is not visible to this process");
     }
   }
@@ -244,7 +244,7 @@ void Communicator::check_links(const std::vector<Hello>& all, bool mapped_by_cal
 std::optional<Error> Communicator::map_peers(Hello mine, std::vector<Hello> all) {
   std::optional<Error> error = group_.attempt([&] {
     if (std::ranges::count(all, mine.process, &Hello::process) == group_.world()) return;
-    mine.ticket = fabric_->share(own_.get());
+    mine.ticket = transport_->share(own_.get());
     // The system itself keeps host memory for as long as any process maps it.
     if (executor_->target().is_gpu()) mine.loan = loan_.emplace(own_, *executor_, context_).address();
   });
@@ -253,12 +253,12 @@ std::optional<Error> Communicator::map_peers(Hello mine, std::vector<Hello> all)
   error = group_.attempt([&] {
     for (const Hello& peer : all) {
       if (peer.process == mine.process) {
-        fabric_->reach(peer.context);
+        transport_->reach(peer.context);
         peers_.push_back(*peer.memory);
         continue;
       }
       if (loan_) claims_.emplace_back(peer.loan);
-      peers_.push_back(fabric_->open(peer.ticket, memory_bytes(group_.world(), capacity_)));
+      peers_.push_back(transport_->open(peer.ticket, memory_bytes(group_.world(), capacity_)));
     }
   });
   if (error) return error;

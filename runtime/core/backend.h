@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "core/fabric.h"
 #include "core/kernel.h"
 #include "core/target.h"
+#include "core/transport.h"
 
 namespace rtk {
 
@@ -38,10 +38,10 @@ class Compiler {
 };
 
 /// Memory and a stream of the library's own, for measuring and checking. No op's call uses one.
-class Workbench {
+class Harness {
  public:
   /// Frees all that was allocated.
-  virtual ~Workbench() = default;
+  virtual ~Harness() = default;
 
   virtual void* stream() = 0;
 
@@ -85,8 +85,8 @@ class Executor {
   /// Neither allocates nor waits for a GPU.
   virtual void launch(const Function& function, const Plan& plan, const Launch& options) = 0;
 
-  virtual std::unique_ptr<Workbench> workbench() = 0;
-  virtual std::unique_ptr<Fabric> fabric() = 0;
+  virtual std::unique_ptr<Harness> harness() = 0;
+  virtual std::unique_ptr<Transport> transport() = 0;
 };
 
 /// Leaves the thread's current context as it found it.

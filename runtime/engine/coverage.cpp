@@ -81,16 +81,16 @@ std::vector<Problem> witnesses(const Problem& problem, const Target& target) {
   return problems;
 }
 
-std::vector<Need> needs_of(const std::vector<Problem>& problems, const Target& target,
-                           const std::vector<TuningRecord>& tunings) {
+std::vector<Request> requests_of(const std::vector<Problem>& problems, const Target& target,
+                                 const std::vector<TuningRecord>& tunings) {
   const TunedConfigs tuned(tunings, target);
-  std::vector<Need> needs;
-  std::map<Variant, std::vector<Need>> seen;
-  const auto add = [&](const Need& need) {
-    std::vector<Need>& alike = seen[need.variant];
-    if (std::ranges::find(alike, need) != alike.end()) return;
-    alike.push_back(need);
-    needs.push_back(need);
+  std::vector<Request> requests;
+  std::map<Variant, std::vector<Request>> seen;
+  const auto add = [&](const Request& request) {
+    std::vector<Request>& alike = seen[request.variant];
+    if (std::ranges::find(alike, request) != alike.end()) return;
+    alike.push_back(request);
+    requests.push_back(request);
   };
   std::set<const Config*> lists_added;  // Many lines of a manifest may share one list of tuned configs.
   for (const Problem& problem : problems) {
@@ -105,7 +105,7 @@ std::vector<Need> needs_of(const std::vector<Problem>& problems, const Target& t
     add({&op, op.general(problem, target), problem.config});
     for (const Problem& other : op.companions()) add({other.op, other.op->general(other, target), {}});
   }
-  return needs;
+  return requests;
 }
 
 }  // namespace rtk

@@ -12,7 +12,7 @@ namespace rtk {
 std::vector<Problem> witnesses(const Problem& problem, const Target& target);
 
 /// Those variants and the general one, each with its default and its tuned configs, or with the problem's own config.
-std::vector<Need> needs_of(const std::vector<Problem>& problems, const Target& target,
-                           const std::vector<TuningRecord>& tunings);
+std::vector<Request> requests_of(const std::vector<Problem>& problems, const Target& target,
+                                 const std::vector<TuningRecord>& tunings);
 
 }  // namespace rtk

@@ -36,9 +36,9 @@ bool is_known_kind(Device device) { return device.kind >= DeviceKind::cpu && dev
 
 }  // namespace
 
-Instance instantiate(const Need& need, const Target& target) {
-  const Config guess = need.op->candidates(need.variant, target).front();
-  return need.op->instantiate(need.variant, overlay(need.config, guess), target);
+Instance instantiate(const Request& request, const Target& target) {
+  const Config guess = request.op->candidates(request.variant, target).front();
+  return request.op->instantiate(request.variant, overlay(request.config, guess), target);
 }
 
 void Engine::run(const Call& call, const Launch& options) {
@@ -87,7 +87,7 @@ Slot& Engine::miss(const Problem& problem, const Slot::Key& key) {
   if (!gate_.is_closed()) {
     if (const Gate::Pass pass(gate_); pass) {
       Slot& chosen = choose(slot(key), problem);
-      load(chosen.key.need, *key.executor, key.context, OnDamage::warn);
+      load(chosen.key.request, *key.executor, key.context, OnDamage::warn);
       chosen.note_use(problem);
       return chosen;
     }
@@ -107,7 +107,7 @@ void Engine::note_unserved(const Problem& problem, const Slot::Key& key) {
 Slot& Engine::stand_in(const Problem& problem, const Slot::Key& key) {
   note_unserved(problem, key);
   Slot::Key general = key;
-  general.need.variant = problem.op->general(problem, key.executor->target());
+  general.request.variant = problem.op->general(problem, key.executor->target());
   for (const Slot::Key& other : {key, general}) {
     if (Slot* const found = table_.find(other); found != nullptr && found->kernel.peek() != nullptr) {
       fallbacks_.fetch_add(1, std::memory_order_relaxed);
@@ -122,25 +122,25 @@ Slot& Engine::stand_in(const Problem& problem, const Slot::Key& key) {
 Slot& Engine::within_cluster(const Problem& problem, const Slot& wide, int most_blocks) {
   Problem line = problem;
   if (Slot* const lowered = lower_cluster(wide.key, most_blocks, OnDamage::warn)) {
-    line.config = lowered->key.need.config;
+    line.config = lowered->key.request.config;
     lowered->note_use(line);
     return *lowered;
   }
   Slot::Key key = wide.key;
-  if (int& ctas = key.need.config.num_ctas = lowered_ctas(*problem.op, most_blocks); ctas > 0 && gate_.is_closed()) {
+  if (int& ctas = key.request.config.num_ctas = lowered_ctas(*problem.op, most_blocks); ctas > 0 && gate_.is_closed()) {
     fallbacks_.fetch_add(1, std::memory_order_relaxed);
     for (; ctas > 0; ctas /= 2) {
-      line.config = key.need.config;
+      line.config = key.request.config;
       note_unserved(line, key);
     }
   }
-  key.need = {problem.op, problem.op->general(problem, key.executor->target()), problem.config};
+  key.request = {problem.op, problem.op->general(problem, key.executor->target()), problem.config};
   return find(problem, key);
 }
 
-/// The same need with the largest num_ctas that fits, or null. While frozen, only kernels that are loaded count.
+/// The same request with the largest num_ctas that fits, or null. While frozen, only kernels that are loaded count.
 Slot* Engine::lower_cluster(Slot::Key key, int most_blocks, OnDamage on_damage) {
-  for (int& ctas = key.need.config.num_ctas = lowered_ctas(*key.need.op, most_blocks); ctas > 0; ctas /= 2) {
+  for (int& ctas = key.request.config.num_ctas = lowered_ctas(*key.request.op, most_blocks); ctas > 0; ctas /= 2) {
     const Slot* const known = table_.find(key);
     const bool settled = known != nullptr && (known->is_dead_end || known->kernel.peek() != nullptr);
     if (!settled && !gate_.is_closed()) load_lowered(key, on_damage);
@@ -151,13 +151,13 @@ Slot* Engine::lower_cluster(Slot::Key key, int most_blocks, OnDamage on_damage) 
   return nullptr;
 }
 
-/// Loads a need whose num_ctas was lowered, or marks it as a dead end, so that no later call tries again.
+/// Loads a request whose num_ctas was lowered, or marks it as a dead end, so that no later call tries again.
 void Engine::load_lowered(const Slot::Key& key, OnDamage on_damage) {
   const Gate::Pass pass(gate_);
   if (!pass) return;
   try {
-    if (instantiate(key.need, key.executor->target()).block.cluster <= key.need.config.num_ctas) {
-      load(key.need, *key.executor, key.context, on_damage);
+    if (instantiate(key.request, key.executor->target()).block.cluster <= key.request.config.num_ctas) {
+      load(key.request, *key.executor, key.context, on_damage);
       return;
     }
   } catch (const Error& error) {
@@ -167,11 +167,11 @@ void Engine::load_lowered(const Slot::Key& key, OnDamage on_damage) {
   slot(key).is_dead_end = true;
 }
 
-const Kernel& Engine::load(const Need& need, Executor& executor, u64 context, OnDamage on_damage) {
+const Kernel& Engine::load(const Request& request, Executor& executor, u64 context, OnDamage on_damage) {
   const Gate::Pass pass(gate_);
   require(pass, "load a kernel");
-  return slot({need, &executor, context}).kernel.get([&] {
-    const Instance instance = instantiate(need, executor.target());
+  return slot({request, &executor, context}).kernel.get([&] {
+    const Instance instance = instantiate(request, executor.target());
     const std::string& code = binary(instance, executor.target(), executor.compiler(), on_damage);
     const Function& function = functions_.get({&executor, context, &code}, [&] {
       const Function loaded = executor.load(code, instance);
@@ -180,10 +180,10 @@ const Kernel& Engine::load(const Need& need, Executor& executor, u64 context, On
       return loaded;
     });
     if (instance.block.cluster > function.max_cluster) {
-      if (const Slot* const lowered = lower_cluster({need, &executor, context}, function.max_cluster, on_damage))
+      if (const Slot* const lowered = lower_cluster({request, &executor, context}, function.max_cluster, on_damage))
         return std::make_unique<Kernel>(*lowered->kernel.peek());
     }
-    return std::make_unique<Kernel>(Kernel{need.variant, instance.config, instance.block, function});
+    return std::make_unique<Kernel>(Kernel{request.variant, instance.config, instance.block, function});
   });
 }
 
@@ -191,7 +191,7 @@ const std::string& Engine::binary(const Instance& instance, const Target& target
                                   OnDamage on_damage) {
   const Gate::Pass pass(gate_);
   require(pass, "compile");
-  return binaries_.get(Unit(instance, target, compiler), on_damage);
+  return binaries_.get(TranslationUnit(instance, target, compiler), on_damage);
 }
 
 Slot& Engine::slot(const Slot::Key& key) {
@@ -204,15 +204,15 @@ Slot& Engine::slot(const Slot::Key& key) {
 }
 
 void Engine::attach_tunings(Slot& slot) {
-  const Need& need = slot.key.need;
-  if (need.config != Config{} || !tunings_) return;
+  const Request& request = slot.key.request;
+  if (request.config != Config{} || !tunings_) return;
   std::vector<Problem> problems;
   std::vector<Slot*> winners;
   Executor& executor = *slot.key.executor;
   for (const TuningRecord& record :
-       within_reach(tunings_for(*tunings_, *need.op, need.variant, executor.target()), executor.compiler())) {
+       within_reach(tunings_for(*tunings_, *request.op, request.variant, executor.target()), executor.compiler())) {
     Slot::Key key = slot.key;
-    key.need.config = record.config;
+    key.request.config = record.config;
     problems.push_back(record.problem);
     winners.push_back(record.config == Config{} ? &slot : &this->slot(key));
   }
@@ -269,8 +269,8 @@ void Engine::require(const Gate::Pass& pass, std::string_view action) {
 
 std::vector<Problem> Engine::used() const {
   std::vector<Problem> problems;
-  const auto take = [&](const Sighting& sighting) {
-    if (const Problem* const problem = sighting.problem()) problems.push_back(*problem);
+  const auto take = [&](const FirstProblem& first) {
+    if (const Problem* const problem = first.problem()) problems.push_back(*problem);
   };
   for (const Slot* present : table_.slots()) std::ranges::for_each(present->used, take);
   std::ranges::for_each(unserved_, take);

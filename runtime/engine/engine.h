@@ -14,8 +14,8 @@
 
 namespace rtk {
 
-/// The template instantiation for a need. The op's best guess fills in the zeros of its config.
-Instance instantiate(const Need& need, const Target& target);
+/// The template instantiation for a request. The op's best guess fills in the zeros of its config.
+Instance instantiate(const Request& request, const Target& target);
 
 class Engine {
  public:
@@ -35,7 +35,7 @@ class Engine {
   const Kernel& kernel_for(const Problem& problem, Executor& executor, u64 context);
 
   /// Compiles and loads as needed. If the context cannot hold the kernel's cluster, the kernel has a smaller one.
-  const Kernel& load(const Need& need, Executor& executor, u64 context, OnDamage on_damage = OnDamage::fail);
+  const Kernel& load(const Request& request, Executor& executor, u64 context, OnDamage on_damage = OnDamage::fail);
   const std::string& binary(const Instance& instance, const Target& target, Compiler& compiler,
                             OnDamage on_damage = OnDamage::fail);
 
@@ -100,7 +100,7 @@ class Engine {
   std::optional<std::vector<TuningRecord>> tunings_;
   std::list<Slot::Tuned> tuned_lists_;  // Old ones stay, as a call may still be reading one.
 
-  std::array<Sighting, 256> unserved_;  // What a frozen engine lacked.
+  std::array<FirstProblem, 256> unserved_;  // What a frozen engine lacked.
   std::array<Counter, 32> launches_;
   std::atomic<bool> tunings_are_stale_ = false;
   std::atomic<u64> loads_ = 0;

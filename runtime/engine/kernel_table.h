@@ -14,16 +14,16 @@
 namespace rtk {
 
 /// A kernel as it is asked for, before the zeros of its config are filled in.
-struct Need {
+struct Request {
   const Op* op = nullptr;
   Variant variant;
   Config config;
 
-  friend bool operator==(const Need&, const Need&) = default;
+  friend bool operator==(const Request&, const Request&) = default;
 };
 
 /// Remembers the first problem that it is shown, with no lock and no allocation.
-class Sighting {
+class FirstProblem {
  public:
   /// Whether this now holds a problem with that `tag`, which is not 0.
   bool note(const Problem& problem, u64 tag = 1) {
@@ -44,7 +44,7 @@ class Sighting {
 
 struct Slot {
   struct Key {
-    Need need;
+    Request request;
     Executor* executor = nullptr;
     u64 context = 0;
 
@@ -71,7 +71,7 @@ struct Slot {
   std::atomic<const Tuned*> tuned = nullptr;  // Only in a slot with no config. Null if there are none.
   /// Its num_ctas is no way to a smaller cluster: the op raises it again, or it needs a compiler and there is none.
   std::atomic<bool> is_dead_end = false;
-  std::array<Sighting, 2> used;  // A call that names this config needs another manifest line than one tuned to it.
+  std::array<FirstProblem, 2> used;  // A call that names this config needs another manifest line than one tuned to it.
 };
 
 class KernelTable {
@@ -97,9 +97,9 @@ class KernelTable {
 };
 
 inline u64 Slot::Key::hash() const {
-  const Config& config = need.config;
-  u64 mixed = address_of(need.op) + address_of(executor) * 3 + context * 5;
-  for (const u64 word : need.variant.words()) mixed = (mixed ^ word) * 0x9e3779b97f4a7c15;
+  const Config& config = request.config;
+  u64 mixed = address_of(request.op) + address_of(executor) * 3 + context * 5;
+  for (const u64 word : request.variant.words()) mixed = (mixed ^ word) * 0x9e3779b97f4a7c15;
   for (const auto& [name, member] : config_fields) mixed = mixed * 31 + static_cast<u32>(config.*member);
   return mixed ^ mixed >> 29 ^ mixed >> 47;
 }

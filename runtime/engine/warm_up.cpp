@@ -63,15 +63,16 @@ WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Devic
   const TraceRange range("warm up");
   Executor& executor = engine.executor(device);
   const Target& target = executor.target();
-  const std::vector<Need> needs = needs_of(problems, target, tunings_to_warm(engine, executor.compiler()));
-  const Tally tally(engine, needs.size());
+  const std::vector<Request> requests = requests_of(problems, target, tunings_to_warm(engine, executor.compiler()));
+  const Tally tally(engine, requests.size());
   const ContextScope context(executor);
   run_ahead(
-      needs.size(), [&](std::size_t at) { engine.binary(instantiate(needs[at], target), target, executor.compiler()); },
+      requests.size(),
+      [&](std::size_t at) { engine.binary(instantiate(requests[at], target), target, executor.compiler()); },
       [&](std::size_t at) {
-        engine.load(needs[at], executor, context.id());
+        engine.load(requests[at], executor, context.id());
         if (progress)
-          progress(static_cast<int>(at + 1), static_cast<int>(needs.size()), instantiate(needs[at], target).name);
+          progress(static_cast<int>(at + 1), static_cast<int>(requests.size()), instantiate(requests[at], target).name);
       });
   return tally.counts();
 }
@@ -106,8 +107,8 @@ WarmUpCounts precompile(Engine& engine, const std::vector<Problem>& problems, co
   for (const std::string& name : targets) {
     Destination& destination = destinations.emplace_back(engine, name);
     destination.target.model.clear();  // A bundle serves every card of the architecture.
-    for (const Need& need : needs_of(problems, destination.target, tunings)) {
-      jobs.push_back({instantiate(need, destination.target), &destination});
+    for (const Request& request : requests_of(problems, destination.target, tunings)) {
+      jobs.push_back({instantiate(request, destination.target), &destination});
     }
   }
 
@@ -119,7 +120,7 @@ WarmUpCounts precompile(Engine& engine, const std::vector<Problem>& problems, co
   };
   std::vector<CacheEntry> entries;
   run_ahead(jobs.size(), compile, [&](std::size_t at) {
-    const Unit unit(jobs[at].instance, jobs[at].destination->target, *jobs[at].destination->compiler);
+    const TranslationUnit unit(jobs[at].instance, jobs[at].destination->target, *jobs[at].destination->compiler);
     entries.push_back({unit.key, unit.description, compile(at)});
     if (progress) progress(static_cast<int>(at + 1), static_cast<int>(jobs.size()), unit.description);
   });

@@ -23,6 +23,6 @@ Problem grouped_transpose_options(DType dtype);
 Problem collective_options(const Op& op, int algorithm, float eps);
 
 /// Not public: the plain kernel that the others are timed against.
-const Op& stream_op();
+const Op& baseline_op();
 
 }  // namespace rtk

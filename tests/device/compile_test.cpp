@@ -31,13 +31,13 @@ TEST_P(Architecture, CompilesEverySampleWithoutScratchMemory) {
   for (const Op* op : builtin_ops()) {
     for (const std::string& sample : op->samples()) problems.push_back(parse(cat(op->name, ' ', sample)));
   }
-  const std::vector<Need> needs = needs_of(problems, target, {});
-  for (const Need& need : needs) {
-    const Instance instance = instantiate(need, target);
+  const std::vector<Request> requests = requests_of(problems, target, {});
+  for (const Request& request : requests) {
+    const Instance instance = instantiate(request, target);
     EXPECT_LE(instance.block.shared_bytes, target.shared_bytes) << instance.name;
     // The HIP compiler itself refuses a code object whose wave size is not the target's.
     const Inspection about =
-        destination.compiler->inspect(Unit(instance, target, *destination.compiler).source, target);
+        destination.compiler->inspect(TranslationUnit(instance, target, *destination.compiler).source, target);
     EXPECT_EQ(about.scratch_bytes, 0) << instance.name;
     EXPECT_GT(about.registers, 0) << instance.name;
     EXPECT_NE(about.assembly.find(target.kind == DeviceKind::cuda ? ".entry" : "s_endpgm"), std::string::npos);
@@ -62,7 +62,7 @@ TEST(Nvrtc, CompilesEveryTmaCandidateToBulkCopies) {
         const Variant variant = op->classify(parse(cat(op->name, ' ', sample)).closed(), target);
         for (const Config& config : op->candidates(variant, target)) {
           if (config.tma <= 0 || !ops.insert(op->name).second) continue;
-          const Unit unit(instantiate({op, variant, config}, target), target, *destination.compiler);
+          const TranslationUnit unit(instantiate({op, variant, config}, target), target, *destination.compiler);
           EXPECT_PRED2(has, destination.compiler->inspect(unit.source, target).assembly, "async.bulk.tensor")
               << unit.description;
         }
@@ -101,7 +101,8 @@ TEST(Nvrtc, ABlackwellFamilySharesItsFirstMembersKernels) {
     const Destination destination(*engine, arch);
     const Problem problem = parse("transpose_copy dtype=bf16 m=256 n=256").closed();
     const Variant variant = problem.op->classify(problem, destination.target);
-    return Unit(instantiate({problem.op, variant, {}}, destination.target), destination.target, *destination.compiler)
+    return TranslationUnit(instantiate({problem.op, variant, {}}, destination.target), destination.target,
+                           *destination.compiler)
         .key;
   };
   for (const char* arch : {"sm_100a", "sm_100f", "sm_103", "sm_103a"})
@@ -117,7 +118,7 @@ std::string compile_for(const std::string& arch) {
   const Problem problem = parse("transpose_copy dtype=bf16 m=256 n=256").closed();
   const Instance instance =
       instantiate({problem.op, problem.op->classify(problem, destination.target), {}}, destination.target);
-  return destination.compiler->compile(Unit(instance, destination.target, *destination.compiler).source,
+  return destination.compiler->compile(TranslationUnit(instance, destination.target, *destination.compiler).source,
                                        destination.target);
 }
 

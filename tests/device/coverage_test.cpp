@@ -83,7 +83,7 @@ TEST(Coverage, ATemplateWithSixOpenSizesHasOneProbeForEachLayout) {
                           .geometry = [](const rt::Choice&) { return rt::Geometry{1}; }});
   const Problem open = parse("user.six_sizes");
   for (int field = 0; field < 6; ++field) ASSERT_EQ(open.op->sizes_to_try(open, field).size(), 1);
-  EXPECT_EQ(needs_of({open}, Target{}, {}).size(), 2) << "the aligned kernel and the general one";
+  EXPECT_EQ(requests_of({open}, Target{}, {}).size(), 2) << "the aligned kernel and the general one";
 }
 
 }  // namespace

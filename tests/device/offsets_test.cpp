@@ -26,8 +26,8 @@ class Offsets : public OnSite {
     slice.shape[0] = 1;
     const auto copy = [&](const Tensor& from, const Tensor& to) {
       for (i64 at = 0; at < compact.shape[0]; ++at) {
-        trial.workbench().copy(static_cast<u8*>(to.data) + at * to.strides[0] * size,
-                               static_cast<u8*>(from.data) + at * from.strides[0] * size, span_bytes(slice));
+        trial.harness().copy(static_cast<u8*>(to.data) + at * to.strides[0] * size,
+                             static_cast<u8*>(from.data) + at * from.strides[0] * size, span_bytes(slice));
       }
     };
     copy(compact, spread);
@@ -38,7 +38,7 @@ class Offsets : public OnSite {
 };
 
 TEST_P(Offsets, StridesCross2To31And2To32) {
-  const auto bench = executor().workbench();
+  const auto bench = executor().harness();
   auto* const huge = static_cast<u8*>(bench->allocate(huge_bytes));
   for (const char* text :
        {"transpose_copy dtype=e4m3 m=144 n=160", "transpose_copy dtype=e4m3 m=145 n=161",
@@ -58,7 +58,7 @@ TEST_P(Offsets, StridesCross2To31And2To32) {
 }
 
 TEST_P(Offsets, SoDoThoseInATableOfMatrices) {
-  const auto bench = executor().workbench();
+  const auto bench = executor().harness();
   void* const huge = bench->allocate(huge_bytes);
   constexpr i64 side = 48;
   for (const i64 stride : {huge_bytes / 2 / side / 16 * 16, huge_bytes / 2 / side / 16 * 16 + 1}) {

@@ -8,9 +8,9 @@
 #include "api/boundary.h"
 #include "backends/cuda/compiler.h"
 #include "backends/hip/compiler.h"
-#include "engine/autotune.h"
 #include "engine/coverage.h"
 #include "engine/warm_up.h"
+#include "measure/autotune.h"
 #include "rt/rtkernels.h"
 #include "support/array.h"
 #include "support/child.h"
@@ -291,7 +291,7 @@ TEST_P(Capture, StaysValidThroughAColdCallAWarmUpAndTuning) {
     EXPECT_EQ(error_of([&] { autotune(engine(), parse(small), device(), {0.05}); }), "no error");
     EXPECT_EQ(read_tuning(tuning_path(settings()), builtin_ops()).size(), 1);
   };
-  // On another thread, because the trial's workbench has relaxed this one's capture mode.
+  // On another thread, because the trial's harness has relaxed this one's capture mode.
   const Graph graph(trial.stream(), [&] { std::thread(cold_work).join(); });
   EXPECT_TRUE(trial.mismatch()) << "the call ran instead of being captured";
   for (int round = 0; round < 2; ++round) {

@@ -37,7 +37,7 @@ TEST_P(Shapes, AnFp8MatrixOfMoreThan2To31Elements) {
   GTEST_SKIP() << "it takes 5 GB, and all the work is in a kernel";
 #endif
   constexpr i64 m = 49152, n = 50304;
-  const auto bench = executor().workbench();
+  const auto bench = executor().harness();
   auto* const src = static_cast<u8*>(bench->allocate(m * n));
   auto* const dst = static_cast<u8*>(bench->allocate(m * n));
   // A prime period, so that no wrong offset lands on the same bytes.

@@ -1,7 +1,7 @@
 // The search itself: its contenders, its budget, cancelling it, and configs that cannot be used.
 #include "api/boundary.h"
 #include "base/files.h"
-#include "engine/autotune.h"
+#include "measure/autotune.h"
 #include "ops/ops.h"
 #include "rt/rtkernels.h"
 #include "support/child.h"

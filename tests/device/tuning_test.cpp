@@ -5,9 +5,9 @@
 
 #include "api/boundary.h"
 #include "base/files.h"
-#include "engine/autotune.h"
-#include "engine/timer.h"
 #include "engine/warm_up.h"
+#include "measure/autotune.h"
+#include "measure/timer.h"
 #include "ops/ops.h"
 #include "rt/rtkernels.h"
 #include "support/child.h"
@@ -101,8 +101,8 @@ struct NoCompiler final : Executor {
   Compiler& compiler() override { return missing; }
   Function load(const std::string& /*binary*/, const Instance& /*instance*/) override { return {}; }
   void launch(const Function& /*function*/, const Plan& /*plan*/, const Launch& /*options*/) override { FAIL(); }
-  std::unique_ptr<Workbench> workbench() override { return real.workbench(); }
-  std::unique_ptr<Fabric> fabric() override { return real.fabric(); }
+  std::unique_ptr<Harness> harness() override { return real.harness(); }
+  std::unique_ptr<Transport> transport() override { return real.transport(); }
 
   Executor& real;
   Compiler& missing;
@@ -112,7 +112,7 @@ TEST(Ceiling, IsMeasuredWithNoCompiler) {
   const ScopedSettings scoped([](Settings& settings) { settings.nvrtc_path = "/absent"; });
   const std::unique_ptr<Engine> engine = make_engine();
   NoCompiler bare(engine->executor(Device::cpu()), *Destination(*engine, "sm_90a").compiler);
-  EXPECT_GT(Timer(*engine, bare, parse(small).closed()).ceiling(stream_op(), 0, 1), 0);
+  EXPECT_GT(Timer(*engine, bare, parse(small).closed()).ceiling(baseline_op(), 0, 1), 0);
 }
 
 class Tuning : public OnSite {

@@ -42,12 +42,12 @@ class Memory {
   std::vector<Range> ranges_;
 };
 
-class CheckedWorkbench final : public Workbench {
+class CheckedHarness final : public Harness {
  public:
-  CheckedWorkbench(std::unique_ptr<Workbench> host, Memory& memory) : host_(std::move(host)), memory_(memory) {}
-  CheckedWorkbench(const CheckedWorkbench&) = delete;
-  CheckedWorkbench& operator=(const CheckedWorkbench&) = delete;
-  ~CheckedWorkbench() override {
+  CheckedHarness(std::unique_ptr<Harness> host, Memory& memory) : host_(std::move(host)), memory_(memory) {}
+  CheckedHarness(const CheckedHarness&) = delete;
+  CheckedHarness& operator=(const CheckedHarness&) = delete;
+  ~CheckedHarness() override {
     for (const auto& [address, bytes] : allocations_) memory_.forget(address, bytes);
   }
 
@@ -71,7 +71,7 @@ class CheckedWorkbench final : public Workbench {
   }
 
  private:
-  std::unique_ptr<Workbench> host_;
+  std::unique_ptr<Harness> host_;
   Memory& memory_;
   std::vector<std::pair<void*, i64>> allocations_;
 };
@@ -152,11 +152,9 @@ class Emulator final : public Backend, public Executor, public Compiler {
     run_grid(entry, plan, target_.wave_size, memory_.ranges(), ++schedule_);
   }
 
-  std::unique_ptr<Workbench> workbench() override {
-    return std::make_unique<CheckedWorkbench>(cpu().workbench(), memory_);
-  }
+  std::unique_ptr<Harness> harness() override { return std::make_unique<CheckedHarness>(cpu().harness(), memory_); }
 
-  std::unique_ptr<Fabric> fabric() override { return cpu().fabric(); }
+  std::unique_ptr<Transport> transport() override { return cpu().transport(); }
 
  private:
   using Loaded = std::pair<Entry, BlockShape>;

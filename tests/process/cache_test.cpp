@@ -38,7 +38,7 @@ struct CountingCompiler final : Compiler {
 class Cache : public testing::Test {
  protected:
   /// As a process that has just started would.
-  std::string fetch() { return Binaries().get(Unit(instance, target, compiler), OnDamage::fail); }
+  std::string fetch() { return Binaries().get(TranslationUnit(instance, target, compiler), OnDamage::fail); }
 
   std::string only_entry() const {
     const std::vector<DiskCache::Item> items = DiskCache(settings()).list();
@@ -52,7 +52,7 @@ class Cache : public testing::Test {
     Binaries binaries;
     for (const char* source : {"a", "b", "a", "b"}) {
       instance.source = source;
-      EXPECT_TRUE(binaries.get(Unit(instance, target, compiler), OnDamage::fail).starts_with("binary"));
+      EXPECT_TRUE(binaries.get(TranslationUnit(instance, target, compiler), OnDamage::fail).starts_with("binary"));
     }
     EXPECT_EQ(binaries.compiles(), 2);
     ASSERT_EQ(warnings.lines.size(), 1);
@@ -90,8 +90,8 @@ TEST_F(Cache, ThreadsThatWantOneKernelCompileItOnce) {
   Binaries binaries;
   std::vector<std::jthread> threads(8);
   for (std::jthread& thread : threads) {
-    thread =
-        std::jthread([&] { EXPECT_EQ(binaries.get(Unit(instance, target, compiler), OnDamage::fail), "binary 1"); });
+    thread = std::jthread(
+        [&] { EXPECT_EQ(binaries.get(TranslationUnit(instance, target, compiler), OnDamage::fail), "binary 1"); });
   }
   threads.clear();
   EXPECT_EQ(compiler.runs, 1);

@@ -52,7 +52,7 @@ TEST(Declarations, AgreeWithNvidiasHeader) {
                 D::status_peer_already_enabled == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
   static_assert(D::stream_non_blocking == CU_STREAM_NON_BLOCKING &&
                 D::capture_relaxed == CU_STREAM_CAPTURE_MODE_RELAXED &&
-                sizeof(Fabric::Ticket) == sizeof(CUipcMemHandle));
+                sizeof(Transport::Ticket) == sizeof(CUipcMemHandle));
   using A = CudaLaunchAttribute;
   static_assert(A::cluster_dimension == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION &&
                 A::programmatic_serialization == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&

@@ -60,7 +60,7 @@ TEST_F(Writing, AFreezeWaitsForABundleThatIsBeingWritten) {
   std::optional<FileLock> lock(std::in_place, bundle + "/tuning.json");
   std::jthread writer([&] { add(second); });
   // The writer takes the index's lock, and later stops at the one that is held here.
-  const Descriptor index_lock(open((bundle + "/index.json.lock").c_str(), O_RDWR));
+  const FileDescriptor index_lock(open((bundle + "/index.json.lock").c_str(), O_RDWR));
   while (!has(contents(bundle + "/manifest.txt"), second) && flock(index_lock.number(), LOCK_EX | LOCK_NB) == 0) {
     flock(index_lock.number(), LOCK_UN);
     std::this_thread::sleep_for(1ms);
@@ -166,7 +166,7 @@ TEST_F(Writing, TheNextWriterOfAFileRemovesWhatAKilledOneLeft) {
 
 TEST_F(Writing, ALivingWritersTemporaryFileIsLeftAlone) {
   const std::string path = scratch / "kernels.txt";
-  const Descriptor living(open((path + temporary_ending).c_str(), O_WRONLY | O_CREAT, 0600));
+  const FileDescriptor living(open((path + temporary_ending).c_str(), O_WRONLY | O_CREAT, 0600));
   ASSERT_EQ(flock(living.number(), LOCK_EX), 0);
   std::vector<std::jthread> crowd(4);
   for (std::jthread& thread : crowd) {

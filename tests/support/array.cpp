@@ -7,10 +7,10 @@ namespace test {
 Array::Array(Executor& executor, DType dtype, const Dims& shape, u64 seed)
     : tensor(nullptr, dtype, shape, executor.device()),
       bytes(element_count(tensor) * size_of(dtype)),
-      workbench_(executor.workbench()) {
+      harness_(executor.harness()) {
   Random random(seed);
   fill_random(bytes, dtype, Fill::ordinary, random);
-  tensor.data = workbench_->allocate(std::ssize(bytes));
+  tensor.data = harness_->allocate(std::ssize(bytes));
   upload();
 }
 
@@ -18,10 +18,10 @@ Tensor Array::view(const Dims& shape, const Dims& strides, i64 offset) const {
   return {static_cast<u8*>(tensor.data) + offset * size_of(tensor.dtype), tensor.dtype, shape, strides, tensor.device};
 }
 
-void Array::upload() { workbench_->upload(tensor.data, bytes.data(), std::ssize(bytes)); }
+void Array::upload() { harness_->upload(tensor.data, bytes.data(), std::ssize(bytes)); }
 
 Array& Array::download() {
-  workbench_->download(bytes.data(), tensor.data, std::ssize(bytes));
+  harness_->download(bytes.data(), tensor.data, std::ssize(bytes));
   return *this;
 }
 

@@ -6,7 +6,7 @@
 
 #include "core/backend.h"
 #include "core/floats.h"
-#include "engine/placement.h"
+#include "measure/placement.h"
 
 namespace test {
 
@@ -36,13 +36,13 @@ class Array {
   Tensor host() const;
 
   /// Launches on this stream are waited for by `download`.
-  Launch launch() const { return {.stream = workbench_->stream()}; }
+  Launch launch() const { return {.stream = harness_->stream()}; }
 
   Tensor tensor;
   std::vector<u8> bytes;
 
  private:
-  std::unique_ptr<Workbench> workbench_;
+  std::unique_ptr<Harness> harness_;
 };
 
 }  // namespace test

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/op.h"
-#include "engine/placement.h"
+#include "measure/placement.h"
 
 namespace test {
 

@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "engine/engine.h"
-#include "engine/trial.h"
+#include "measure/trial.h"
 #include "support/paths.h"
 
 namespace test {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/random.h"
-#include "engine/placement.h"
+#include "measure/placement.h"
 #include "support/random_calls.h"
 
 namespace test {

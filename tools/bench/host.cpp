@@ -10,7 +10,7 @@
 #include "backends/cuda/driver.h"
 #include "base/stopwatch.h"
 #include "comm/local_ranks.h"
-#include "engine/timer.h"
+#include "measure/timer.h"
 #include "ops/ops.h"
 
 namespace {
@@ -24,7 +24,7 @@ void report(std::string_view name, double value) {
 }
 
 /// The two take turns, in batches short enough that the driver's queue never fills.
-void host_time(Executor& executor, Workbench& bench, const Tensor& src, const Tensor& dst) {
+void host_time(Executor& executor, Harness& bench, const Tensor& src, const Tensor& dst) {
   constexpr int batch = 200;
   const CudaDriver driver;
   const ContextScope context(executor);
@@ -54,7 +54,7 @@ void host_time(Executor& executor, Workbench& bench, const Tensor& src, const Te
   report("warm_call_us", median(ours));
 }
 
-void heap_growth(Workbench& bench, Device device, void* from, void* to) {
+void heap_growth(Harness& bench, Device device, void* from, void* to) {
   rt::warm_up({rt::Problem::parse("transpose_copy dtype=u8")}, device);
   i64 before = 0;
   for (i64 shape = -10'000; shape < 1'000'000; ++shape) {
@@ -133,7 +133,7 @@ int main(int argc, char** argv) {
     const Device device = argc > 1 ? Device::parse(argv[argc - 1]) : Device::best();
     Executor& executor = engine().executor(device);
     const ContextScope context(executor);
-    const auto bench = executor.workbench();
+    const auto bench = executor.harness();
     void* const from = bench->allocate(2 << 20);
     void* const to = bench->allocate(2 << 20);
     if (device.kind == DeviceKind::cuda) {

@@ -3,10 +3,10 @@
 
 #include "backends/backends.h"
 #include "backends/compiling.h"
-#include "backends/cpu/fabric.h"
+#include "backends/cpu/harness.h"
 #include "backends/cpu/plugin.h"
 #include "backends/cpu/thread_pool.h"
-#include "backends/cpu/workbench.h"
+#include "backends/cpu/transport.h"
 #include "backends/llvm_clash.h"
 #include "base/elf.h"
 #include "base/once.h"
@@ -124,8 +124,8 @@ class CpuExecutor final : public Executor {
     run_tasks(reinterpret_cast<Task>(function.handle), plan.params(), plan.blocks, threads);
   }
 
-  std::unique_ptr<Workbench> workbench() override { return make_cpu_workbench(); }
-  std::unique_ptr<Fabric> fabric() override { return make_cpu_fabric(); }
+  std::unique_ptr<Harness> harness() override { return make_cpu_harness(); }
+  std::unique_ptr<Transport> transport() override { return make_cpu_transport(); }
 
  private:
   CpuCompiler& compiler_;

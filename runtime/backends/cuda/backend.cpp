@@ -5,8 +5,8 @@
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/driver.h"
 #include "backends/gpu/executors.h"
-#include "backends/gpu/fabric.h"
-#include "backends/gpu/workbench.h"
+#include "backends/gpu/harness.h"
+#include "backends/gpu/transport.h"
 
 namespace rtk {
 namespace {
@@ -97,9 +97,9 @@ class CudaExecutor final : public Executor {
     driver_.launch(&config, function.handle, &params, nullptr);
   }
 
-  std::unique_ptr<Workbench> workbench() override { return make_gpu_workbench(driver_); }
+  std::unique_ptr<Harness> harness() override { return make_gpu_harness(driver_); }
 
-  std::unique_ptr<Fabric> fabric() override {
+  std::unique_ptr<Transport> transport() override {
     Handle context = nullptr;
     driver_.current_context(&context);
     const auto enable = [this](u64 peer) {
@@ -117,7 +117,7 @@ class CudaExecutor final : public Executor {
       driver_.stream_id(stream, &id);
       return id;
     };
-    return make_gpu_fabric(driver_, *this, {address_of(context), enable, allocate, stream_id});
+    return make_gpu_transport(driver_, *this, {address_of(context), enable, allocate, stream_id});
   }
 
  private:

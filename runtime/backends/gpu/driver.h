@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "base/entry.h"
-#include "core/fabric.h"
+#include "core/transport.h"
 
 namespace rtk {
 
@@ -70,8 +70,8 @@ class GpuDriver : public Vendor {
   Entry<int*, const char*> device_at{this, either("cuDeviceGetByPCIBusId", "hipDeviceGetByPCIBusId")};
   Entry<int*, int, int, int> link_attribute{this, either("cuDeviceGetP2PAttribute", "hipDeviceGetP2PAttribute")};
   Entry<Handle> wait_on_host{this, either("cuEventSynchronize", "hipEventSynchronize")};
-  Entry<Fabric::Ticket*, void*> share_memory{this, either("cuIpcGetMemHandle", "hipIpcGetMemHandle")};
-  Entry<void**, Fabric::Ticket, unsigned> open_memory{this, either("cuIpcOpenMemHandle_v2", "hipIpcOpenMemHandle")};
+  Entry<Transport::Ticket*, void*> share_memory{this, either("cuIpcGetMemHandle", "hipIpcGetMemHandle")};
+  Entry<void**, Transport::Ticket, unsigned> open_memory{this, either("cuIpcOpenMemHandle_v2", "hipIpcOpenMemHandle")};
   Entry<void*> close_memory{this, either("cuIpcCloseMemHandle", "hipIpcCloseMemHandle")};
   Entry<void**, std::size_t, unsigned> allocate_host{this, either("cuMemHostAlloc", "hipHostMalloc")};
   Entry<void*> free_host{this, either("cuMemFreeHost", "hipHostFree")};

@@ -1,8 +1,8 @@
 // AMD devices, through the HIP runtime. HIP has one context for each device, so a device's index stands for it.
 #include "backends/backends.h"
 #include "backends/gpu/executors.h"
-#include "backends/gpu/fabric.h"
-#include "backends/gpu/workbench.h"
+#include "backends/gpu/harness.h"
+#include "backends/gpu/transport.h"
 #include "backends/hip/compiler.h"
 
 namespace rtk {
@@ -55,9 +55,9 @@ class HipExecutor final : public Executor {
                     options.stream, nullptr, reinterpret_cast<void**>(extra.data()));
   }
 
-  std::unique_ptr<Workbench> workbench() override { return make_gpu_workbench(runtime_); }
+  std::unique_ptr<Harness> harness() override { return make_gpu_harness(runtime_); }
 
-  std::unique_ptr<Fabric> fabric() override {
+  std::unique_ptr<Transport> transport() override {
     const auto enable = [this](u64 peer) {
       const int status = runtime_.attempt(runtime_.enable_peer, static_cast<int>(peer), 0);
       if (status != 0 && status != GpuDriver::status_peer_already_enabled)
@@ -79,7 +79,7 @@ class HipExecutor final : public Executor {
       if (type != HipRuntime::link_xgmi)
         fail(ErrorKind::unavailable, device(), " is a ", target_.arch, ", whose memory is not uncached over PCIe");
     };
-    return make_gpu_fabric(runtime_, *this, {static_cast<u64>(index_), enable, allocate, address_of, check_link});
+    return make_gpu_transport(runtime_, *this, {static_cast<u64>(index_), enable, allocate, address_of, check_link});
   }
 
  private:

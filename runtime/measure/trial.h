@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/backend.h"
-#include "engine/placement.h"
+#include "measure/placement.h"
 
 namespace rtk {
 
@@ -21,8 +21,8 @@ class Trial {
   Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill, const Edit& edit = {});
 
   const Call& call() const { return on_device_; }
-  Workbench& workbench() { return *workbench_; }
-  void* stream() { return workbench_->stream(); }
+  Harness& harness() { return *harness_; }
+  void* stream() { return harness_->stream(); }
 
   /// Puts the outputs back as they were at the start.
   void reset();
@@ -45,7 +45,7 @@ class Trial {
 
   std::optional<std::string> compare(const Buffer& buffer, std::vector<u8>& actual) const;
 
-  std::unique_ptr<Workbench> workbench_;
+  std::unique_ptr<Harness> harness_;
   Call on_device_;
   std::vector<Buffer> outputs_;
 };

@@ -1,14 +1,14 @@
 // dst = src, or dst += src, one aligned Vector a thread.
 #pragma once
 
+#include "baseline/params.h"
 #include "common/gpu.cuh"
-#include "stream/params.h"
 
 namespace rt::device {
 
 template <typename Spec>
-struct Stream {
-  using Params = StreamParams;
+struct Baseline {
+  using Params = BaselineParams;
   static constexpr u32 threads = Spec::num_warps * wave_size;
 
   RT_FN static void run(const Params& params) {

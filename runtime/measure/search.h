@@ -5,9 +5,9 @@
 #include <set>
 
 #include "base/stopwatch.h"
-#include "engine/autotune.h"
-#include "engine/timer.h"
-#include "engine/trial.h"
+#include "measure/autotune.h"
+#include "measure/timer.h"
+#include "measure/trial.h"
 
 namespace rtk {
 

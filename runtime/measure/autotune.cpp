@@ -1,4 +1,4 @@
-#include "engine/autotune.h"
+#include "measure/autotune.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 #include "base/shared_library.h"
 #include "base/stopwatch.h"
 #include "base/trace.h"
-#include "engine/search.h"
+#include "measure/search.h"
 
 namespace rtk {
 namespace {

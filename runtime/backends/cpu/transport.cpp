@@ -1,4 +1,4 @@
-#include "backends/cpu/fabric.h"
+#include "backends/cpu/transport.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -19,7 +19,7 @@ SharedMemory map(const AnonymousFile& file, i64 bytes) {
   return {memory, [bytes](void* mapped) { munmap(mapped, bytes); }};
 }
 
-class CpuFabric final : public Fabric {
+class CpuTransport final : public Transport {
  public:
   Card card() override { return {}; }
   bool check_link(const Card& /*peer*/) override { return true; }
@@ -65,6 +65,6 @@ class CpuFabric final : public Fabric {
 
 }  // namespace
 
-std::unique_ptr<Fabric> make_cpu_fabric() { return std::make_unique<CpuFabric>(); }
+std::unique_ptr<Transport> make_cpu_transport() { return std::make_unique<CpuTransport>(); }
 
 }  // namespace rtk

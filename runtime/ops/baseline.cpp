@@ -1,9 +1,9 @@
 // The plain streaming copy or add. Its operands are f32 vectors of a whole number of 16-byte Vectors.
+#include "baseline/params.h"
 #include "core/floats.h"
 #include "core/source.h"
 #include "ops/common.h"
 #include "ops/ops.h"
-#include "stream/params.h"
 
 namespace rtk {
 namespace {
@@ -14,9 +14,9 @@ constexpr Operand stream_operands[] = {{"src"}, {"dst", Operand::Role::updated}}
 
 constexpr int floats_in_vector = 4;
 
-class Stream final : public Op {
+class Baseline final : public Op {
  public:
-  Stream() : Op({"stream", 1, problem_fields, stream_operands}) {}
+  Baseline() : Op({"baseline", 1, problem_fields, stream_operands}) {}
 
   Problem describe(const Call& call) const override { return call.options; }
   void check(const Problem& /*problem*/) const override {}
@@ -27,9 +27,9 @@ class Stream final : public Op {
 
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
     const i64 vectors = call.options[vectors_field];
-    plan.emplace<device::StreamParams>() = {static_cast<const device::Vector*>(call.tensors[0].data),
-                                            static_cast<device::Vector*>(call.tensors[1].data),
-                                            static_cast<u64>(vectors)};
+    plan.emplace<device::BaselineParams>() = {static_cast<const device::Vector*>(call.tensors[0].data),
+                                              static_cast<device::Vector*>(call.tensors[1].data),
+                                              static_cast<u64>(vectors)};
     plan.blocks =
         blocks_for(ceil_div(vectors, target.is_gpu() ? plan.block.threads : kernel.config.block_n), target, max_sms);
   }
@@ -39,14 +39,14 @@ class Stream final : public Op {
   }
 
   Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
-    const std::string entry_point = variant.as<bool>() ? "stream_add" : "stream_copy";
+    const std::string entry_point = variant.as<bool>() ? "baseline_add" : "baseline_copy";
     Spec spec;
     spec.flag("accumulate", variant.as<bool>())
         .constant("block_n", config.block_n)
         .constant("num_warps", config.num_warps);
     return {config,
             entry_point,
-            spec.instantiate(target.is_gpu() ? "stream/gpu.cuh" : "stream/cpu.h", "Stream", entry_point),
+            spec.instantiate(target.is_gpu() ? "baseline/gpu.cuh" : "baseline/cpu.h", "Baseline", entry_point),
             {std::max(config.num_warps * target.wave_size, 1)}};
   }
 
@@ -69,8 +69,8 @@ class Stream final : public Op {
 
 }  // namespace
 
-const Op& stream_op() {
-  static const auto& op = *new Stream;
+const Op& baseline_op() {
+  static const auto& op = *new Baseline;
   return op;
 }
 

@@ -1,4 +1,4 @@
-#include "backends/cpu/workbench.h"
+#include "backends/cpu/harness.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -15,7 +15,7 @@ namespace {
 constexpr i64 alignment = 256;
 constexpr i64 least_share = 256 << 10;
 
-class CpuWorkbench final : public Workbench {
+class CpuHarness final : public Harness {
  public:
   void* stream() override { return nullptr; }
 
@@ -65,6 +65,6 @@ class CpuWorkbench final : public Workbench {
 
 }  // namespace
 
-std::unique_ptr<Workbench> make_cpu_workbench() { return std::make_unique<CpuWorkbench>(); }
+std::unique_ptr<Harness> make_cpu_harness() { return std::make_unique<CpuHarness>(); }
 
 }  // namespace rtk

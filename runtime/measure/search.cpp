@@ -1,4 +1,4 @@
-#include "engine/search.h"
+#include "measure/search.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,9 +1,9 @@
-#include "engine/timer.h"
+#include "measure/timer.h"
 
 #include <algorithm>
 
 #include "core/extent.h"
-#include "engine/placement.h"
+#include "measure/placement.h"
 
 namespace rtk {
 namespace {
@@ -22,7 +22,7 @@ double median(std::vector<double> values) {
 }
 
 Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
-    : engine_(engine), executor_(executor), workbench_(executor.workbench()) {
+    : engine_(engine), executor_(executor), harness_(executor.harness()) {
   const Op& op = *closed.op;
   const Placement placement(closed);
   std::array<i64, Call::max_operands + 1> starts{};
@@ -38,7 +38,7 @@ Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
   }
   set_bytes_ = round_up(starts[op.operands.size()], 2 * alignment);
   sets_.assign(std::min(ceil_div(rotation_bytes, set_bytes_), most_sets), placement.call);
-  memory_ = static_cast<u8*>(workbench_->allocate(set_bytes_ * std::ssize(sets_)));
+  memory_ = static_cast<u8*>(harness_->allocate(set_bytes_ * std::ssize(sets_)));
 
   Random random(1);
   Call on_host = placement.call;
@@ -56,15 +56,15 @@ Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
   }
   for (u8* set = memory_; const Call& call : sets_) {
     const int fixed = op.fix_inputs(on_host, call);
-    if (set != memory_) workbench_->copy(set, memory_, set_bytes_);
+    if (set != memory_) harness_->copy(set, memory_, set_bytes_);
     for (int at = 0; at < std::ssize(op.operands); ++at) {
       if (patterns[at].empty() || (set != memory_ && at != fixed)) continue;
       // A pattern is uploaded once, and then doubled until it fills its tensor.
       u8* const first = set + starts[at];
       const i64 size = starts[at + 1] - starts[at];
-      workbench_->upload(first, patterns[at].data(), std::ssize(patterns[at]));
+      harness_->upload(first, patterns[at].data(), std::ssize(patterns[at]));
       for (i64 done = std::ssize(patterns[at]); done < size; done *= 2) {
-        workbench_->copy(first + done, first, std::min(done, size - done));
+        harness_->copy(first + done, first, std::min(done, size - done));
       }
     }
     set += set_bytes_;
@@ -74,7 +74,7 @@ Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
 std::vector<double> Timer::time_each(const std::function<void(std::size_t)>& call, int repeats, i64 most_calls) {
   const i64 calls =
       std::min(round_up(executor_.target().is_gpu() ? least_gpu_calls : 1, std::ssize(sets_)), most_calls);
-  std::vector<double> times = workbench_->time(
+  std::vector<double> times = harness_->time(
       [&] {
         for (i64 at = 0; at < calls; ++at) call(next_set_++ % sets_.size());
       },
@@ -85,21 +85,21 @@ std::vector<double> Timer::time_each(const std::function<void(std::size_t)>& cal
 
 std::vector<double> Timer::time(const Kernel& kernel, int repeats, const Launch& options) {
   Launch launch = options;
-  launch.stream = workbench_->stream();
+  launch.stream = harness_->stream();
   return time_each([&](std::size_t set) { engine_.launch(sets_[set], kernel, executor_, launch); }, repeats);
 }
 
 std::vector<double> Timer::time_briefly(const Kernel& kernel, int repeats, i64 most_calls) {
-  const Launch launch{.stream = workbench_->stream()};
+  const Launch launch{.stream = harness_->stream()};
   return time_each([&](std::size_t set) { engine_.launch(sets_[set], kernel, executor_, launch); }, repeats,
                    most_calls);
 }
 
-double Timer::ceiling(const Op& stream, u64 context, int repeats) {
+double Timer::ceiling(const Op& baseline, u64 context, int repeats) {
   const i64 vectors = std::max<i64>(std::min(bytes_ / (updates_ ? 3 : 2), set_bytes_ / 2) / vector_bytes, 1);
   const Problem problem =
-      parse_problem(cat(stream.name, " vectors=", vectors, " accumulate=", updates_), {{&stream}}).closed();
-  Call call = stream.arrange(problem);
+      parse_problem(cat(baseline.name, " vectors=", vectors, " accumulate=", updates_), {{&baseline}}).closed();
+  Call call = baseline.arrange(problem);
   const auto time_of = [&](const auto& enqueue) {
     const auto on_set = [&](std::size_t set) {
       call.tensors[0].data = memory_ + set * set_bytes_;
@@ -108,17 +108,17 @@ double Timer::ceiling(const Op& stream, u64 context, int repeats) {
     };
     return median(time_each(on_set, repeats));
   };
-  const auto copy = [&] { workbench_->copy(call.tensors[1].data, call.tensors[0].data, vectors * vector_bytes); };
+  const auto copy = [&] { harness_->copy(call.tensors[1].data, call.tensors[0].data, vectors * vector_bytes); };
 
   const Kernel* kernel = nullptr;
   try {
-    kernel = &engine_.load({&stream, stream.classify(problem, executor_.target()), {}}, executor_, context);
+    kernel = &engine_.load({&baseline, baseline.classify(problem, executor_.target()), {}}, executor_, context);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unavailable) throw;
     // A machine that is served from a bundle has no compiler. An update moves three bytes where a copy moves two.
     return time_of(copy) * (updates_ ? 1.5 : 1);
   }
-  const double streamed = time_of([&] { engine_.launch(call, *kernel, executor_, {.stream = workbench_->stream()}); });
+  const double streamed = time_of([&] { engine_.launch(call, *kernel, executor_, {.stream = harness_->stream()}); });
   return updates_ ? streamed : std::min(streamed, time_of(copy));
 }
 

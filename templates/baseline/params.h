@@ -5,7 +5,7 @@
 
 namespace rt::device {
 
-struct StreamParams {
+struct BaselineParams {
   const Vector* src;
   Vector* dst;
   u64 vectors;

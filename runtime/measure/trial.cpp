@@ -1,4 +1,4 @@
-#include "engine/trial.h"
+#include "measure/trial.h"
 
 #include <algorithm>
 #include <cmath>
@@ -18,7 +18,7 @@ std::string hex(u64 bits, int size) { return "0x" + Hash{0, bits}.hex().substr(3
 }  // namespace
 
 Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill, const Edit& edit)
-    : workbench_(executor.workbench()), on_device_(placement.call) {
+    : harness_(executor.harness()), on_device_(placement.call) {
   const Op& op = *on_device_.options.op;
   Random random(seed);
   Call on_host = placement.call;
@@ -35,7 +35,7 @@ Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill
     buffer.operand = at;
     buffer.first = guard + placement.offsets[at];
     const i64 bytes = buffer.first + (is_empty(tensor) ? 0 : span_bytes(tensor)) + guard;
-    buffer.device = static_cast<u8*>(workbench_->allocate(bytes));
+    buffer.device = static_cast<u8*>(harness_->allocate(bytes));
     buffer.expected.resize(bytes);
     fill_random(buffer.expected, tensor.dtype,
                 operand.role == Operand::Role::output && !in_place ? Fill::any_bits : fill, random);
@@ -51,8 +51,8 @@ Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill
 
   op.fix_inputs(on_host, on_device_);
   for (const Buffer& input : inputs) {
-    workbench_->upload(input.device + input.first, input.expected.data() + input.first,
-                       std::ssize(input.expected) - input.first);
+    harness_->upload(input.device + input.first, input.expected.data() + input.first,
+                     std::ssize(input.expected) - input.first);
   }
   for (Buffer& output : outputs_) output.start = output.expected;
   op.fix_inputs(on_host, on_host);
@@ -61,19 +61,18 @@ Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill
 }
 
 void Trial::reset() {
-  for (const Buffer& output : outputs_)
-    workbench_->upload(output.device, output.start.data(), std::ssize(output.start));
+  for (const Buffer& output : outputs_) harness_->upload(output.device, output.start.data(), std::ssize(output.start));
 }
 
 void Trial::expect_present_outputs() {
   for (Buffer& output : outputs_)
-    workbench_->download(output.expected.data(), output.device, std::ssize(output.expected));
+    harness_->download(output.expected.data(), output.device, std::ssize(output.expected));
 }
 
 std::optional<std::string> Trial::mismatch() {
   for (const Buffer& output : outputs_) {
     std::vector<u8> actual(output.expected.size());
-    workbench_->download(actual.data(), output.device, std::ssize(actual));
+    harness_->download(actual.data(), output.device, std::ssize(actual));
     if (actual == output.expected || on_device_.options.op->operands[output.operand].role == Operand::Role::scratch)
       continue;
     if (auto difference = compare(output, actual)) return difference;

@@ -13,7 +13,7 @@ namespace rtk {
 using SharedMemory = std::shared_ptr<void>;
 
 /// One for each communicator. All of it needs the executor's context entered.
-class Fabric {
+class Transport {
  public:
   /// Names memory to another process on the same host.
   struct Ticket {
@@ -23,7 +23,7 @@ class Fabric {
   /// A GPU's PCI address as text, which is the same in every process. It is empty for the CPU.
   using Card = std::array<char, 32>;
 
-  virtual ~Fabric() = default;
+  virtual ~Transport() = default;
 
   virtual Card card() = 0;
 

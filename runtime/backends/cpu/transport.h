@@ -1,10 +1,10 @@
 // Ranks on the CPU: threads share memory as it is, and processes map one another's.
 #pragma once
 
-#include "core/fabric.h"
+#include "core/transport.h"
 
 namespace rtk {
 
-std::unique_ptr<Fabric> make_cpu_fabric();
+std::unique_ptr<Transport> make_cpu_transport();
 
 }  // namespace rtk

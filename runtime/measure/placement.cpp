@@ -1,4 +1,4 @@
-#include "engine/placement.h"
+#include "measure/placement.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,14 +1,14 @@
 // dst = src, or dst += src, `block_n` Vectors a task.
 #pragma once
 
+#include "baseline/params.h"
 #include "common/cpu.h"
-#include "stream/params.h"
 
 namespace rt::device {
 
 template <typename Spec>
-struct Stream {
-  using Params = StreamParams;
+struct Baseline {
+  using Params = BaselineParams;
 
   static void run(const Params& params, i64 task) {
     const i64 first = task * Spec::block_n;

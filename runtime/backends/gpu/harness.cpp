@@ -1,4 +1,4 @@
-#include "backends/gpu/workbench.h"
+#include "backends/gpu/harness.h"
 
 #include <algorithm>
 
@@ -14,15 +14,15 @@ struct Release {
 
 using Owned = std::unique_ptr<void, Release>;
 
-class GpuWorkbench final : public Workbench {
+class GpuHarness final : public Harness {
  public:
-  explicit GpuWorkbench(const GpuDriver& driver)
+  explicit GpuHarness(const GpuDriver& driver)
       : driver_(driver),
         relaxed_(driver),
         stream_(own(driver.destroy_stream, driver.create_stream, GpuDriver::stream_non_blocking)) {}
-  GpuWorkbench(const GpuWorkbench&) = delete;
-  GpuWorkbench& operator=(const GpuWorkbench&) = delete;
-  ~GpuWorkbench() override { driver_.attempt(driver_.wait_for_stream, stream_.get()); }
+  GpuHarness(const GpuHarness&) = delete;
+  GpuHarness& operator=(const GpuHarness&) = delete;
+  ~GpuHarness() override { driver_.attempt(driver_.wait_for_stream, stream_.get()); }
 
   void* stream() override { return stream_.get(); }
 
@@ -100,8 +100,6 @@ class GpuWorkbench final : public Workbench {
 
 }  // namespace
 
-std::unique_ptr<Workbench> make_gpu_workbench(const GpuDriver& driver) {
-  return std::make_unique<GpuWorkbench>(driver);
-}
+std::unique_ptr<Harness> make_gpu_harness(const GpuDriver& driver) { return std::make_unique<GpuHarness>(driver); }
 
 }  // namespace rtk

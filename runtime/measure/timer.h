@@ -24,9 +24,9 @@ class Timer {
   /// What a call must read and write, at the least.
   i64 bytes() const { return bytes_; }
 
-  /// The time of the platform's memcpy or of the plain kernel `stream`, whichever is faster, moving as many bytes. For
-  /// an op that updates its output it is that of a contiguous add. This overwrites the inputs.
-  double ceiling(const Op& stream, u64 context, int repeats);
+  /// The time of the platform's memcpy or of the plain kernel `baseline`, whichever is faster, moving as many bytes.
+  /// For an op that updates its output it is that of a contiguous add. This overwrites the inputs.
+  double ceiling(const Op& baseline, u64 context, int repeats);
 
  private:
   std::vector<double> time_each(const std::function<void(std::size_t set)>& call, int repeats,
@@ -34,7 +34,7 @@ class Timer {
 
   Engine& engine_;
   Executor& executor_;
-  std::unique_ptr<Workbench> workbench_;
+  std::unique_ptr<Harness> harness_;
   std::vector<Call> sets_;
   std::size_t next_set_ = 0;
   u8* memory_ = nullptr;

@@ -1,4 +1,4 @@
-#include "backends/gpu/fabric.h"
+#include "backends/gpu/transport.h"
 
 #include <chrono>
 
@@ -26,9 +26,9 @@ void in_the_end(Executor& executor, const GpuDriver& driver, const Entry<Handle>
   }
 }
 
-class GpuFabric final : public Fabric {
+class GpuTransport final : public Transport {
  public:
-  GpuFabric(const GpuDriver& driver, Executor& executor, PeerAccess access)
+  GpuTransport(const GpuDriver& driver, Executor& executor, PeerAccess access)
       : driver_(driver), executor_(executor), access_(std::move(access)) {
     for (Latest& latest : latest_) {
       Handle event = nullptr;
@@ -82,7 +82,7 @@ class GpuFabric final : public Fabric {
   }
 
   void fill(void* memory, u32 word, i64 bytes) override {
-    const std::unique_ptr<Workbench> bench = executor_.workbench();
+    const std::unique_ptr<Harness> bench = executor_.harness();
     driver_.fill_words(memory, word, bytes / sizeof(word), bench->stream());
     driver_.wait_for_stream(bench->stream());
   }
@@ -144,8 +144,8 @@ class GpuFabric final : public Fabric {
 
 }  // namespace
 
-std::unique_ptr<Fabric> make_gpu_fabric(const GpuDriver& driver, Executor& executor, PeerAccess access) {
-  return std::make_unique<GpuFabric>(driver, executor, std::move(access));
+std::unique_ptr<Transport> make_gpu_transport(const GpuDriver& driver, Executor& executor, PeerAccess access) {
+  return std::make_unique<GpuTransport>(driver, executor, std::move(access));
 }
 
 }  // namespace rtk

@@ -17,6 +17,6 @@ struct PeerAccess {
   std::function<void(int peer_device)> check_link{};  // Throws for what rules a link out, beside a lack of atomics.
 };
 
-std::unique_ptr<Fabric> make_gpu_fabric(const GpuDriver& driver, Executor& executor, PeerAccess access);
+std::unique_ptr<Transport> make_gpu_transport(const GpuDriver& driver, Executor& executor, PeerAccess access);
 
 }  // namespace rtk

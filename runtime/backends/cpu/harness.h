@@ -1,0 +1,12 @@
+// The Harness of the CPU: host memory and the wall clock.
+#pragma once
+
+#include <memory>
+
+#include "core/backend.h"
+
+namespace rtk {
+
+std::unique_ptr<Harness> make_cpu_harness();
+
+}  // namespace rtk
