@@ -74,8 +74,12 @@ class Argument {
         number_{.i64 = static_cast<std::int64_t>(value)} {}
 
   rt_argument to_c() const noexcept {
-    return {sizeof(rt_argument), type_, view_ != nullptr ? static_cast<const void*>(view_) : &number_,
-            tensor_ ? static_cast<const rt_tensor*>(*tensor_) : nullptr, map_ ? &*map_ : nullptr};
+    return {sizeof(rt_argument),
+            type_,
+            view_ != nullptr ? static_cast<const void*>(view_) : &number_,
+            tensor_ ? static_cast<const rt_tensor*>(*tensor_) : nullptr,
+            map_ ? &*map_ : nullptr,
+            nullptr};
   }
 
  private:

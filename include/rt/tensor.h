@@ -1,4 +1,4 @@
-// Views of the caller's memory: element types, devices, shapes and strides.
+// Views of the caller's memory: devices, shapes and strides.
 #pragma once
 
 #include <array>
@@ -9,46 +9,11 @@
 #include <string>
 #include <type_traits>
 
+#include "rt/dtype.h"
 #include "rt/error.h"
 #include "rt/rtkernels_c.h"
 
 namespace rt {
-
-enum class DType : std::int32_t {
-  u8 = RT_U8,
-  i8 = RT_I8,
-  i16 = RT_I16,
-  i32 = RT_I32,
-  i64 = RT_I64,
-  e4m3 = RT_E4M3,
-  e5m2 = RT_E5M2,
-  e4m3fnuz = RT_E4M3FNUZ,
-  e5m2fnuz = RT_E5M2FNUZ,
-  f16 = RT_F16,
-  bf16 = RT_BF16,
-  f32 = RT_F32,
-  f64 = RT_F64,
-};
-
-/// Bytes in one element; 0 for a value that is no DType.
-constexpr int size_of(DType dtype) noexcept {
-  switch (dtype) {
-    case DType::u8:
-    case DType::i8:
-    case DType::e4m3:
-    case DType::e5m2:
-    case DType::e4m3fnuz:
-    case DType::e5m2fnuz: return 1;
-    case DType::i16:
-    case DType::f16:
-    case DType::bf16: return 2;
-    case DType::i32:
-    case DType::f32: return 4;
-    case DType::i64:
-    case DType::f64: return 8;
-  }
-  return 0;
-}
 
 enum class DeviceKind : std::int32_t { cpu = RT_DEVICE_CPU, cuda = RT_DEVICE_CUDA, hip = RT_DEVICE_HIP };
 

@@ -1,24 +1,10 @@
 // The entry points for communicators and their ops.
-#include "api/boundary.h"
+#include "api/arguments.h"
+#include "api/process.h"
+#include "api/status.h"
+#include "api/structs.h"
 #include "comm/communicator.h"
 #include "ops/ops.h"
-
-namespace rtk {
-namespace {
-
-Communicator& from_handle(const rt_communicator* handle) {
-  return *reinterpret_cast<Communicator*>(const_cast<rt_communicator*>(non_null(handle, "the communicator")));
-}
-
-void run(const rt_communicator* handle, const Op& op, float eps, std::initializer_list<const rt_tensor*> tensors,
-         const rt_launch* given) {
-  const Launch launch = read_launch(given);
-  Call call = read_call(collective_options(op, static_cast<int>(launch.algorithm), eps), tensors, launch);
-  from_handle(handle).run(call, launch);
-}
-
-}  // namespace
-}  // namespace rtk
 
 using namespace rtk;
 
@@ -77,7 +63,7 @@ rt_status rt_communicator_view(const rt_communicator* communicator, rt_lamport_v
 
 rt_status rt_all_reduce(rt_communicator* communicator, const rt_tensor* x, const rt_tensor* out,
                         const rt_launch* launch) {
-  return guarded([&] { run(communicator, all_reduce_op(), 0, {x, out}, launch); });
+  return guarded([&] { call_op(all_reduce_op(), launch, communicator, x, out); });
 }
 
 rt_status rt_all_reduce_rmsnorm(rt_communicator* communicator, const rt_tensor* x, const rt_tensor* residual,
@@ -85,7 +71,7 @@ rt_status rt_all_reduce_rmsnorm(rt_communicator* communicator, const rt_tensor* 
                                 const rt_launch* launch) {
   return guarded([&] {
     const auto c = read_struct(options, "options");
-    run(communicator, all_reduce_rmsnorm_op(), options != nullptr ? c.eps : RT_DEFAULT_EPS,
-        {x, out, residual, weight, c.q, c.scales}, launch);
+    const float eps = options != nullptr ? c.eps : RT_DEFAULT_EPS;
+    call_op(all_reduce_rmsnorm_op(), launch, communicator, x, residual, weight, out, eps, c.q, c.scales);
   });
 }

@@ -2,7 +2,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "api/boundary.h"
+#include "api/process.h"
+#include "api/status.h"
+#include "api/structs.h"
 #include "base/exit_gate.h"
 #include "base/files.h"
 #include "base/stopwatch.h"

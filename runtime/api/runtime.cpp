@@ -1,5 +1,7 @@
 // The entry points for devices, options, the log and the counters.
-#include "api/boundary.h"
+#include "api/process.h"
+#include "api/status.h"
+#include "api/structs.h"
 #include "base/log.h"
 
 using namespace rtk;

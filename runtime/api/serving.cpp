@@ -1,7 +1,9 @@
 // The entry points for problems, manifests and a server's life cycle.
 #include <set>
 
-#include "api/boundary.h"
+#include "api/process.h"
+#include "api/status.h"
+#include "api/structs.h"
 #include "base/files.h"
 #include "core/manifest.h"
 #include "engine/warm_up.h"

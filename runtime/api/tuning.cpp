@@ -1,5 +1,7 @@
 // The entry point of the tuner.
-#include "api/boundary.h"
+#include "api/process.h"
+#include "api/status.h"
+#include "api/structs.h"
 #include "measure/autotune.h"
 
 namespace rtk {

@@ -10,13 +10,8 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// Both in the order of DType, which starts at 1.
-constexpr std::array dtype_names{"u8"sv,       "i8"sv,       "i16"sv, "i32"sv,  "i64"sv, "e4m3"sv, "e5m2"sv,
-                                 "e4m3fnuz"sv, "e5m2fnuz"sv, "f16"sv, "bf16"sv, "f32"sv, "f64"sv};
-constexpr std::array pytorch_names{"uint8"sv,           "int8"sv,          "int16"sv,       "int32"sv,
-                                   "int64"sv,           "float8_e4m3fn"sv, "float8_e5m2"sv, "float8_e4m3fnuz"sv,
-                                   "float8_e5m2fnuz"sv, "float16"sv,       "bfloat16"sv,    "float32"sv,
-                                   "float64"sv};
+using rt::detail::dtypes;
+
 constexpr std::array<std::pair<std::string_view, DType>, 6> pytorch_aliases{{{"short", DType::i16},
                                                                              {"int", DType::i32},
                                                                              {"long", DType::i64},
@@ -50,7 +45,7 @@ void append(std::string& out, float value) {
 
 void append(std::string& out, DType dtype) {
   const int code = static_cast<int>(dtype);
-  out += size_of(dtype) != 0 ? std::string(dtype_names[code - 1]) : cat("type code ", code);
+  out += size_of(dtype) != 0 ? std::string(dtypes[code - 1].name) : cat("type code ", code);
 }
 
 void append(std::string& out, Device device) { out += device.text(); }
@@ -119,7 +114,10 @@ DType parse_dtype(std::string_view text) {
   }
   if (text == "fp8") refuse("unknown type 'fp8'; did you mean 'e4m3' or 'e5m2'?");
   const bool as_pytorch = text.find("float") != std::string_view::npos || text.find("int") != std::string_view::npos;
-  return static_cast<DType>(1 + index_of("type", text, as_pytorch ? pytorch_names : dtype_names));
+  std::array<std::string_view, dtypes.size()> names;
+  std::ranges::transform(dtypes, names.begin(),
+                         [&](const auto& type) { return as_pytorch ? type.torch_name : type.name; });
+  return dtypes[index_of("type", text, names)].dtype;
 }
 
 Device parse_device(std::string_view text) {

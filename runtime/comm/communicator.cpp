@@ -52,6 +52,8 @@ const Kernel& Communicator::kernel_for(const Problem& problem) const {
 
 void Communicator::run(Call& call, const Launch& options) {
   call.options[collective_world] = group_.world();
+  if (options.algorithm != Algorithm::automatic)
+    call.options[collective_algorithm] = static_cast<i64>(options.algorithm);
   const Problem problem = validate(call);
   const Op& op = *problem.op;
   const Tensor& x = call.tensors[0];

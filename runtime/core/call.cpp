@@ -1,5 +1,7 @@
 #include "core/call.h"
 
+#include <array>
+
 #include "core/extent.h"
 #include "core/op.h"
 

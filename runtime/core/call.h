@@ -1,35 +1,64 @@
 // One call of an op, and the checks that every op's arguments go through.
 #pragma once
 
-#include <array>
+#include <algorithm>
+#include <memory>
 #include <string_view>
 
 #include "base/types.h"
 #include "core/problem.h"
+#include "rt/c/generic.h"
 
 namespace rtk {
 
 /// A tensor argument of an op.
 struct Operand {
-  enum class Role : u8 { input, output, updated, scratch };
+  enum class Role : u8 { input = RT_READ, output = RT_WRITTEN, updated = RT_UPDATED, scratch = RT_SCRATCH };
 
   std::string_view name;
   Role role = Role::input;
   bool optional = false;
-  bool any_strides = false;  // Otherwise the last stride must be 1.
-  int in_place_with = -1;    // An input that this output may be exactly the same view as.
-  bool as_arranged = false;  // Tests must keep the strides that Op::arrange gives it.
+  bool any_strides = false;        // Otherwise the last stride must be 1.
+  int in_place_with = -1;          // An input that this output may be exactly the same view as.
+  bool as_arranged = false;        // Tests must keep the strides that Op::arrange gives it.
+  bool defaults_to_input = false;  // If it is left out, it is the input that it may be in place with.
 
   bool is_written() const { return role != Role::input; }
 };
 
+/// A call's tensors, in the order of its op's operands. Making one clears only as many as the op has, which counts on
+/// the warm path. Reading any other position gives a tensor that was left out.
+class Operands {
+ public:
+  static constexpr std::size_t capacity = 12;
+
+  explicit Operands(std::size_t count) : count_(count) { std::uninitialized_default_construct_n(+tensors_, count); }
+  Operands(std::initializer_list<Tensor> tensors = {}) : Operands(capacity) { std::ranges::copy(tensors, +tensors_); }
+
+  const Tensor& operator[](std::size_t at) const { return at < count_ ? tensors_[at] : left_out; }
+  Tensor& operator[](std::size_t at) { return tensors_[at]; }
+
+  Tensor* begin() { return tensors_; }
+  Tensor* end() { return begin() + count_; }
+  const Tensor* begin() const { return tensors_; }
+  const Tensor* end() const { return begin() + count_; }
+
+ private:
+  static constexpr Tensor left_out{};
+
+  std::size_t count_;
+  union {
+    Tensor tensors_[capacity];
+  };
+};
+
 struct Call {
-  static constexpr int max_operands = 8;
+  static constexpr int max_operands = Operands::capacity;
 
   /// The op, its options and the config. The other fields follow from the tensors.
   Problem options;
-  std::array<Tensor, max_operands> tensors{};  // In the order of the op's operands.
-  const void* extra = nullptr;                 // Arguments that are neither, in a struct of the op's own.
+  Operands tensors{};
+  const void* extra = nullptr;  // Arguments that are neither, in a struct of the op's own.
 };
 
 /// Checks a call whole and describes it. It allocates nothing unless it throws.

@@ -5,6 +5,11 @@
 
 namespace rtk {
 
+Op::Op(const Signature& signature, std::vector<Parameter> parameters)
+    : Signature(signature), parameters_(std::move(parameters)) {
+  for (int at = 0; const Field& field : fields) defaults_[at++] = field.fallback != Field::unset ? field.fallback : 0;
+}
+
 Variant Op::general(const Problem& problem, const Target& target) const {
   Problem any = problem;
   any.layout = Layout::strided;

@@ -12,6 +12,7 @@
 #include "core/call.h"
 #include "core/kernel.h"
 #include "core/problem.h"
+#include "core/signature.h"
 #include "core/target.h"
 
 namespace rtk {
@@ -19,23 +20,18 @@ namespace rtk {
 /// Begins the name of every op that a user registers, so that no later built-in op can take it.
 inline constexpr std::string_view user_op_prefix = "user.";
 
-struct Signature {
-  std::string_view name;
-  int revision = 1;  // Raise it when a config comes to mean something else, to retire the op's tuning records.
-  std::span<const Field> fields;
-  std::span<const Operand> operands;
-  bool moves_bytes = false;    // Even NaN payloads are part of the result.
-  bool has_reference = true;   // Otherwise the default config's result stands in for it.
-  bool is_collective = false;  // It is called through a communicator.
-  bool runs_empty = false;     // A size of 0 may leave outputs to write, as in a sum over no columns.
-};
-
 class Op : public Signature {
  public:
-  explicit Op(const Signature& signature) : Signature(signature) {}
+  explicit Op(const Signature& signature) : Op(signature, parameters_of(signature)) {}
+  Op(const Signature& signature, std::vector<Parameter> parameters);
   Op(const Op&) = delete;
   Op& operator=(const Op&) = delete;
   virtual ~Op() = default;
+
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+
+  /// The options of a call that sets none.
+  const Problem& defaults() const { return defaults_; }
 
   // ---- On every call. These allocate nothing unless they throw.
 
@@ -104,6 +100,10 @@ class Op : public Signature {
   [[noreturn]] void refuse(const Parts&... parts) const {
     rtk::refuse(name, ": ", parts...);
   }
+
+ private:
+  std::vector<Parameter> parameters_;
+  Problem defaults_{this};
 };
 
 /// Where a variant may change as one size grows.

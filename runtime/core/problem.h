@@ -49,7 +49,7 @@ enum class Layout : u8 {
 inline constexpr std::array all_layouts{Layout::dense, Layout::unaligned, Layout::strided};
 
 struct Problem {
-  static constexpr int max_fields = 12;
+  static constexpr int max_fields = 28;
 
   const Op* op = nullptr;
   std::array<i64, max_fields> values{};  // In the order of the op's fields.

@@ -212,7 +212,7 @@ class AllReduce final : public Op {
     const auto* const extra = static_cast<const CollectiveExtra*>(call.extra);
     const Tensor& out = call.tensors[out_operand];
     std::vector<float> sums(element_count(out));
-    for (const Tensor& x : extra != nullptr ? extra->every_x : std::span(call.tensors).first(1)) {
+    for (const Tensor& x : extra != nullptr ? extra->every_x : std::span(&call.tensors[x_operand], 1)) {
       auto sum = sums.begin();
       for_each_offset(x, [&](i64 at) { *sum++ += load_float(x, at); });
     }
@@ -276,21 +276,18 @@ const Op& all_reduce_op() {
   static const auto& op = *new AllReduce({.name = "all_reduce",
                                           .fields = std::span(problem_fields).first(eps_field),
                                           .operands = plain_operands,
+                                          .call = "communicator, x, out",
                                           .is_collective = true});
   return op;
 }
 
 const Op& all_reduce_rmsnorm_op() {
-  static const auto& op = *new AllReduce(
-      {.name = "all_reduce_rmsnorm", .fields = problem_fields, .operands = norm_operands, .is_collective = true});
+  static const auto& op = *new AllReduce({.name = "all_reduce_rmsnorm",
+                                          .fields = problem_fields,
+                                          .operands = norm_operands,
+                                          .call = "communicator, x, residual, weight, out, *, eps, q, scales",
+                                          .is_collective = true});
   return op;
-}
-
-Problem collective_options(const Op& op, int algorithm, float eps) {
-  Problem problem{&op};
-  problem[collective_algorithm] = algorithm;
-  problem[eps_field] = as_field(eps);
-  return problem;
 }
 
 }  // namespace rtk

@@ -314,19 +314,14 @@ class Copy final : public Op {
 }  // namespace
 
 const Op& copy_op() {
-  static const auto& op = *new Copy({"copy", 1, std::span(problem_fields).first(op_field), copy_operands, true});
+  static const auto& op =
+      *new Copy({"copy", 1, std::span(problem_fields).first(op_field), copy_operands, "src, dst", true});
   return op;
 }
 
 const Op& reduce_into_op() {
-  static const auto& op = *new Copy({"reduce_into", 1, problem_fields, reduce_operands});
+  static const auto& op = *new Copy({"reduce_into", 1, problem_fields, reduce_operands, "src, dst, op"});
   return op;
-}
-
-Problem reduce_into_options(int op) {
-  Problem problem{&reduce_into_op()};
-  problem[op_field] = op;
-  return problem;
 }
 
 }  // namespace rtk

@@ -48,7 +48,7 @@ bool can_use_tma(const Traits& traits, const Target& target) {
 
 class GroupedTranspose final : public Op {
  public:
-  GroupedTranspose() : Op({"grouped_transpose", 1, problem_fields, op_operands, true}) {}
+  GroupedTranspose() : Op({"grouped_transpose", 1, problem_fields, op_operands, "table, *, dtype, workspace", true}) {}
 
   Problem describe(const Call& call) const override {
     const Tensor& table = call.tensors[table_operand];
@@ -194,10 +194,6 @@ class GroupedTranspose final : public Op {
 const Op& grouped_transpose_op() {
   static const auto& op = *new GroupedTranspose;
   return op;
-}
-
-Problem grouped_transpose_options(DType dtype) {
-  return {&grouped_transpose_op(), {as_field(dtype), 0, typical_side, typical_side}};
 }
 
 }  // namespace rtk

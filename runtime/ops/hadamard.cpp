@@ -1,6 +1,4 @@
 // hadamard, hadamard_quantize and quantize: one op with parts left out.
-#include "ops/hadamard.h"
-
 #include <cmath>
 
 #include "core/floats.h"
@@ -51,15 +49,6 @@ class Hadamard final : public Op {
  public:
   Hadamard(const Signature& signature, std::vector<std::string> samples)
       : Op(signature), samples_(std::move(samples)) {}
-
-  void set(Problem& problem, const HadamardArguments& arguments) const {
-    problem[width_] = arguments.width;
-    problem[scale_] = as_field(arguments.scale);
-    problem[group_] = arguments.group;
-    problem[floor_] = as_field(arguments.amax_floor);
-    problem[pow2_] = arguments.pow2 ? 1 : 0;
-    problem[absent] = 0;
-  }
 
   Problem describe(const Call& call) const override {
     const Tensor& x = call.tensors[0];
@@ -258,7 +247,7 @@ class Hadamard final : public Op {
   /// Of the two vectors from operand `first` on.
   static std::vector<float> product(const Call& call, int first) {
     std::vector<float> factors(call.tensors[0].shape[1], 1);
-    for (const Tensor& tensor : std::span(call.tensors).subspan(first, 2)) {
+    for (const Tensor& tensor : {call.tensors[first], call.tensors[first + 1]}) {
       for (i64 c = 0; tensor.given() && c < tensor.shape[0]; ++c) factors[c] *= load_float(tensor, c);
     }
     return factors;
@@ -276,13 +265,9 @@ class Hadamard final : public Op {
 
 }  // namespace
 
-void set_arguments(Problem& problem, const HadamardArguments& arguments) {
-  static_cast<const Hadamard*>(problem.op)->set(problem, arguments);
-}
-
 const Op& hadamard_op() {
   static const auto& op = *new Hadamard(
-      {"hadamard", 1, rotate_fields, rotate_operands},
+      {"hadamard", 1, rotate_fields, rotate_operands, "x, out, *, width, pre, post, scale"},
       {"dtype=bf16 m=8192 n=5120 width=128 post=f16,f32",
        "dtype=f16 out=f32 m=8192 n=4096 width=1024 pre=bf16 scale=0.5", "dtype=bf16 m=4096 n=8192 width=8192"});
   return op;
@@ -290,16 +275,17 @@ const Op& hadamard_op() {
 
 const Op& hadamard_quantize_op() {
   static const auto& op =
-      *new Hadamard({"hadamard_quantize", 1, both_fields, both_operands},
+      *new Hadamard({"hadamard_quantize", 1, both_fields, both_operands,
+                     "x, q, scales, *, width, pre, scale, group, amax_floor, pow2"},
                     {"dtype=bf16 m=8192 n=5120 width=128 pre=f32,f16",
                      "dtype=f16 out=e5m2fnuz m=8192 n=4096 width=64 group=32 amax_floor=0.0001 pow2=true"});
   return op;
 }
 
 const Op& quantize_op() {
-  static const auto& op =
-      *new Hadamard({"quantize", 1, quantize_fields, std::span(both_operands).first(3)},
-                    {"dtype=bf16 out=e4m3fnuz m=8192 n=7168 group=128", "dtype=f32 out=e5m2 m=8192 n=2880"});
+  static const auto& op = *new Hadamard(
+      {"quantize", 1, quantize_fields, std::span(both_operands).first(3), "x, q, scales, *, group, amax_floor, pow2"},
+      {"dtype=bf16 out=e4m3fnuz m=8192 n=7168 group=128", "dtype=f32 out=e5m2 m=8192 n=2880"});
   return op;
 }
 

@@ -17,11 +17,6 @@ const Op& grouped_transpose_op();
 const Op& all_reduce_op();
 const Op& all_reduce_rmsnorm_op();
 
-/// The options of a call. `op` is one of RT_REDUCE_*.
-Problem reduce_into_options(int op);
-Problem grouped_transpose_options(DType dtype);
-Problem collective_options(const Op& op, int algorithm, float eps);
-
 /// Not public: the plain kernel that the others are timed against.
 const Op& baseline_op();
 

@@ -214,12 +214,12 @@ class Transpose final : public Op {
 }  // namespace
 
 const Op& transpose_copy_op() {
-  static const auto& op = *new Transpose({"transpose_copy", 1, problem_fields, copy_operands, true});
+  static const auto& op = *new Transpose({"transpose_copy", 1, problem_fields, copy_operands, "src, dst", true});
   return op;
 }
 
 const Op& transpose_add_op() {
-  static const auto& op = *new Transpose({"transpose_add", 1, problem_fields, add_operands, false});
+  static const auto& op = *new Transpose({"transpose_add", 1, problem_fields, add_operands, "src, dst"});
   return op;
 }
 

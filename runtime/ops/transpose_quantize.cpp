@@ -39,7 +39,7 @@ struct Traits {
 
 class TransposeQuantize final : public Op {
  public:
-  TransposeQuantize() : Op({"transpose_quantize", 1, problem_fields, op_operands}) {}
+  TransposeQuantize() : Op({"transpose_quantize", 1, problem_fields, op_operands, "src, q, q_t, *, inv_scale, amax"}) {}
 
   Problem describe(const Call& call) const override {
     const auto& [src, q, q_t] = std::tie(call.tensors[src_operand], call.tensors[q_operand], call.tensors[q_t_operand]);

@@ -10,6 +10,9 @@ namespace {
 
 using Kind = UserArgument::Kind;
 
+constexpr int max_tensors = 8;  // Each may be a tensor map, and a Plan has room for so many.
+constexpr int max_fields = 12;
+
 // The last four are in the order of TensorMapUse.
 constexpr std::string_view roles[] = {"in", "out", "inout", "load", "multicast_load", "store", "reduce"};
 constexpr int first_map_role = 3;
@@ -160,6 +163,21 @@ void check_identifier(std::string_view what, std::string_view name) {
   }
 }
 
+std::vector<Parameter> UserSignature::parameters() const {
+  using Takes = Parameter::Kind;
+  // In the order of UserArgument::Kind.
+  constexpr Takes kinds[] = {Takes::tensor, Takes::tensor_map, Takes::scalar, Takes::integer, Takes::lamport};
+  std::vector<Parameter> list;
+  list.reserve(arguments.size());
+  for (const UserArgument& argument : arguments) {
+    list.push_back({.name = argument.name,
+                    .kind = kinds[static_cast<int>(argument.kind)],
+                    .position = argument.kind == Kind::constant ? argument.type.field : argument.operand,
+                    .scalar_type = argument.kind == Kind::scalar ? static_cast<DType>(argument.type.number) : DType{}});
+  }
+  return list;
+}
+
 UserSignature::UserSignature(std::string_view text) {
   Parser parser(*this);
   for (const std::string_view line : split(text, '\n')) {
@@ -171,10 +189,10 @@ UserSignature::UserSignature(std::string_view text) {
   }
   const auto compiled =
       std::ranges::count_if(fields, [](const Field& field) { return field.kind != Field::Kind::size; });
-  if (operands.empty() || operands.size() > Call::max_operands || arguments.size() > RT_MAX_ARGUMENTS ||
-      fields.size() > Problem::max_fields || compiled > max_compiled_fields) {
-    refuse("a template has 1 to ", Call::max_operands, " tensors among at most ", +RT_MAX_ARGUMENTS,
-           " arguments, and at most ", Problem::max_fields, " sizes, types and constants, of which at most ",
+  if (operands.empty() || operands.size() > max_tensors || arguments.size() > RT_MAX_ARGUMENTS ||
+      fields.size() > max_fields || compiled > max_compiled_fields) {
+    refuse("a template has 1 to ", max_tensors, " tensors among at most ", +RT_MAX_ARGUMENTS,
+           " arguments, and at most ", max_fields, " sizes, types and constants, of which at most ",
            max_compiled_fields, " are types and constants");
   }
 }

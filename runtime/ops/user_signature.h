@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "core/call.h"
+#include "core/signature.h"
 #include "core/tensor_map.h"
 
 namespace rtk {
@@ -46,6 +46,8 @@ struct UserSignature {
   explicit UserSignature(std::string_view text);
   UserSignature(const UserSignature&) = delete;
   UserSignature& operator=(const UserSignature&) = delete;
+
+  std::vector<Parameter> parameters() const;
 
   std::deque<std::string> names;
   std::vector<Field> fields;

@@ -91,7 +91,7 @@ TEST_P(Agreement, WhatIsARanksOwnMayDiffer) {
 TEST_P(Agreement, ARefusedCallIsNotACall) {
   LocalRanks ranks = make_ranks();
   const Array integers(executor(), DType::i32, {64});
-  Call call{collective_options(all_reduce_op(), 0, 0), {integers, integers}};
+  Call call{all_reduce_op().defaults(), {integers, integers}};
   EXPECT_TRUE(fails_with([&] { ranks[odd_rank].run(call, {}); }, {"invalid_argument", "i32"}));
   EXPECT_EQ(ranks.mismatch(parse("all_reduce dtype=f32 n=64").closed(), 1).value_or(""), "");
 }
@@ -114,7 +114,7 @@ TEST_P(Agreement, TheKernelThatFollowsNcclChecksItToo) {
 TEST_P(Agreement, AnotherThreadCanAbortAWaitForAPeer) {
   LocalRanks ranks = make_ranks();
   Array x(executor(), DType::f32, {64});
-  Call call{collective_options(all_reduce_op(), 0, 0), {x, x}};
+  Call call{all_reduce_op().defaults(), {x, x}};
   const Stopwatch waited;
   const std::jthread aborter([&] {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));

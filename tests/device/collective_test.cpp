@@ -35,7 +35,7 @@ class Collective : public OnSite {
   }
 
   static void all_reduce(Communicator& rank, const Tensor& x, const Tensor& out, const Launch& launch) {
-    Call call{collective_options(all_reduce_op(), static_cast<int>(launch.algorithm), 0), {x, out}};
+    Call call{all_reduce_op().defaults(), {x, out}};
     rank.run(call, launch);
   }
 
@@ -210,7 +210,7 @@ TEST_P(Collective, NothingCompilesOrLoadsAfterCreationWhateverTheConfig) {
     std::deque<Array> values = arrays(2, dtype, 20'000);
     const std::vector<u8> sums = sum_of(values);
     ranks.each([&](int rank) {
-      Call call{collective_options(all_reduce_op(), 0, 0), {values[rank], values[rank]}};
+      Call call{all_reduce_op().defaults(), {values[rank], values[rank]}};
       call.options.config = {.block_n = 64 << rank, .num_warps = 1 << rank};
       ranks[rank].run(call, values[rank].launch());
       EXPECT_TRUE(values[rank].download().bytes == sums);

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "backends/cuda/compiler.h"
 #include "backends/hip/compiler.h"
 #include "base/parallel.h"

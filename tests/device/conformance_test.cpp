@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <set>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "base/parallel.h"
 #include "engine/coverage.h"
 #include "support/random_calls.h"

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "backends/cuda/compiler.h"
 #include "backends/hip/compiler.h"
 #include "rt/rtkernels.h"

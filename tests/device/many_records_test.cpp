@@ -1,7 +1,7 @@
 // Thousands of tuning records: the same choice as among a few, at much the same cost.
 #include <ctime>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "engine/warm_up.h"
 #include "ops/ops.h"
 #include "support/child.h"

@@ -3,9 +3,9 @@
 
 #include <cmath>
 #include <cstring>
+#include <map>
 
 #include "base/parallel.h"
-#include "ops/hadamard.h"
 #include "ops/ops.h"
 #include "support/array.h"
 #include "support/rig.h"
@@ -13,12 +13,27 @@
 namespace test {
 namespace {
 
+struct HadamardArguments {
+  i64 width = 1;
+  float scale = 0;
+  i64 group = 0;
+  float amax_floor = 0;
+  bool pow2 = false;
+};
+
 class Numbers : public OnSite {
  protected:
   void run(const Op& op, const HadamardArguments& arguments, std::initializer_list<Tensor> tensors,
            const Launch& launch) {
-    Call call{{&op}};
-    set_arguments(call.options, arguments);
+    Call call{op.defaults()};
+    const std::map<std::string_view, i64> options{{"width", arguments.width},
+                                                  {"scale", as_field(arguments.scale)},
+                                                  {"group", arguments.group},
+                                                  {"amax_floor", as_field(arguments.amax_floor)},
+                                                  {"pow2", arguments.pow2}};
+    for (const Parameter& parameter : op.parameters()) {
+      if (parameter.is_field()) call.options[parameter.position] = options.at(parameter.name);
+    }
     std::ranges::copy(tensors, call.tensors.begin());
     engine().run(call, launch);
   }

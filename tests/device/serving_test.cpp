@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "backends/cuda/compiler.h"
 #include "backends/hip/compiler.h"
 #include "engine/coverage.h"

@@ -1,7 +1,7 @@
 // What a user's source may hold: it reaches the compiler as it is, and means what it would in a file of its own.
 #include <rt/rtkernels.h>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "support/array.h"
 #include "support/rig.h"
 

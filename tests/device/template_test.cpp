@@ -1,7 +1,7 @@
 // Users' templates, and through them the emulator's own checks: planted faults must be caught.
 #include <rt/rtkernels.h>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "engine/warm_up.h"
 #include "ops/user_op.h"
 #include "support/array.h"

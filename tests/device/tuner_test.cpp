@@ -1,5 +1,5 @@
 // The search itself: its contenders, its budget, cancelling it, and configs that cannot be used.
-#include "api/boundary.h"
+#include "api/process.h"
 #include "base/files.h"
 #include "measure/autotune.h"
 #include "ops/ops.h"
@@ -32,7 +32,7 @@ class EveryOp : public testing::TestWithParam<std::tuple<std::string, const Op*>
   Config config_of_a_call(const Problem& problem) const {
     const Trial trial(executor(), Placement(problem), 1, Fill::ordinary);
     Call call = trial.call();
-    if (problem.op == &grouped_transpose_op()) call.options = grouped_transpose_options(problem.dtype(0));
+    if (problem.op == &grouped_transpose_op()) (call.options = problem.op->defaults())[0] = problem[0];
     const std::unique_ptr<Engine> fresh = make_engine();
     Executor& own = fresh->executor(device());
     const ContextScope context(own);

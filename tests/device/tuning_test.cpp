@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "base/files.h"
 #include "engine/warm_up.h"
 #include "measure/autotune.h"

@@ -2,7 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "base/hash.h"
 #include "cache/bundle.h"
 #include "cache/tuning_file.h"

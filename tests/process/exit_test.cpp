@@ -6,7 +6,7 @@
 #include <ctime>
 #include <thread>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "support/child.h"
 #include "support/rig.h"
 

@@ -122,7 +122,7 @@ TEST_F(Peers, MemoryIsFreedOnlyOnceNoOtherProcessMapsIt) {
     std::unique_ptr<Communicator> communicator = join(board, rank);
     float value = 0;
     const Tensor x{&value, DType::f32, {1}, Device::hip(rank)};
-    Call call{collective_options(all_reduce_op(), 0, 0), {x, x}};
+    Call call{all_reduce_op().defaults(), {x, x}};
     communicator->run(call, {});
     if (rank == 0) communicator.reset();
     EXPECT_EQ(buffers_left(), 1);

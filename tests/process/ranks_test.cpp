@@ -213,7 +213,7 @@ TEST(Ranks, ASecondThreadIsRefusedWhileOneIsInACall) {
   const auto call = [&](int rank) {
     float value = 1;
     const Tensor x{&value, DType::f32, {1}, Device::cpu()};
-    Call made{collective_options(all_reduce_op(), 0, 0), {x, x}};
+    Call made{all_reduce_op().defaults(), {x, x}};
     return error_of([&] { ranks[rank].run(made, {}); });
   };
   // Whichever is first waits for rank 1, which comes only once the other has been refused.

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "support/rig.h"
 
 namespace test {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "base/files.h"
 #include "engine/warm_up.h"
 #include "support/child.h"

@@ -128,7 +128,7 @@ TEST_F(StandIn, AResetEndsRcclCallsThatSomeRankNeverMade) {
   for (const int callers : {2, 1}) {
     ranks.each([&](int rank) {
       const Tensor x{src.data(), DType::f16, {8}, Device::hip()};
-      Call call{collective_options(all_reduce_op(), 0, 0), {x, x}};
+      Call call{all_reduce_op().defaults(), {x, x}};
       if (rank < callers) ranks[rank].run(call, {});
       ranks[rank].reset();
     });

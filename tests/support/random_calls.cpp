@@ -4,7 +4,7 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "api/boundary.h"
+#include "api/process.h"
 
 namespace test {
 namespace {

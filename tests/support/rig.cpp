@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "backends/backends.h"
 #include "emulator/backend.h"
 

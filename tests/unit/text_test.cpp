@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "cache/table_file.h"
 #include "core/manifest.h"
 #include "rt/problem.h"

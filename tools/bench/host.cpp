@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "api/boundary.h"
+#include "api/process.h"
 #include "backends/cuda/driver.h"
 #include "base/stopwatch.h"
 #include "comm/local_ranks.h"
@@ -107,7 +107,7 @@ void all_reduce(Device device) {
     report(cat("fused_norm_world", world, "_us"), ranks.time(norm, 9));
     report(cat("separate_norm_world", world, "_us"),
            ranks.time(norm, 9, [&](int rank, Call& call, const Launch& launch) {
-             Call sum{collective_options(all_reduce_op(), 0, 0), {call.tensors[0], call.tensors[1]}};
+             Call sum{all_reduce_op().defaults(), {call.tensors[0], call.tensors[1]}};
              ranks[rank].run(sum, launch);
              call.tensors[0] = call.tensors[1];
              engine().run(call, launch);  // With no communicator, only the norm.

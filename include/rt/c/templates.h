@@ -85,6 +85,7 @@ typedef struct rt_argument {
   const void* number;
   const rt_tensor* tensor;
   const rt_tensor_map_options* map;
+  const rt_tensor* second_tensor; /* only for rt_op_call */
 } rt_argument;
 
 RT_API rt_status rt_template_launch(const rt_template* handle, const rt_argument* arguments, int32_t count,

@@ -1,31 +1,16 @@
-// What every C entry point needs: the process's engine, the C structs read safely, and a wall against exceptions.
+// Reading and writing the C ABI's structs and text, for a caller that may be older or newer than the library.
 #pragma once
 
 #include <algorithm>
 #include <cstring>
 #include <string>
 
-#include "engine/engine.h"
+#include "base/text.h"
+#include "rt/tensor_map.h"
 
 namespace rtk {
 
-/// Made on first use, and never destroyed: the host may call in while it exits.
-Engine& engine();
-
-std::vector<const Op*> builtin_ops();
-
-/// Keeps the message of the exception in flight for rt_last_error, and returns its status.
-rt_status report_exception() noexcept;
-
-template <typename Body>
-rt_status guarded(const Body& body) noexcept {
-  try {
-    body();
-    return RT_OK;
-  } catch (...) {
-    return report_exception();
-  }
-}
+class Communicator;
 
 template <typename T>
 T* non_null(T* pointer, std::string_view name) {
@@ -47,6 +32,13 @@ Struct read_struct(const Struct* given, std::string_view name) {
   return known;
 }
 
+/// The caller's structs may have another size than ours, and say so in the first.
+template <typename Struct>
+Struct read_element(const Struct* array, int index, std::string_view name) {
+  const std::size_t size = non_null(array, name)->struct_size;
+  return read_struct(reinterpret_cast<const Struct*>(reinterpret_cast<const char*>(array) + index * size), name);
+}
+
 /// Fills in as much as the caller's struct has room for, if it is not null.
 template <typename Struct>
 void write_struct(Struct* given, Struct value, std::string_view name) {
@@ -65,18 +57,11 @@ inline Config to_config(const rt_config& c) {
 /// A null pointer gives a tensor that was left out.
 void read_tensor(const rt_tensor* given, std::string_view name, Tensor& tensor);
 Launch read_launch(const rt_launch* given);
+rt::TensorMapOptions read_map_options(const rt_tensor_map_options* given);
 
-inline Call read_call(const Problem& options, std::initializer_list<const rt_tensor*> tensors, const Launch& launch) {
-  Call call{options};
-  call.options.config = launch.config;
-  for (int at = 0; const rt_tensor* tensor : tensors) {
-    read_tensor(tensor, options.op->operands[at].name, call.tensors[at]);
-    ++at;
-  }
-  return call;
+inline Communicator& from_handle(const rt_communicator* handle) {
+  return *reinterpret_cast<Communicator*>(const_cast<rt_communicator*>(non_null(handle, "the communicator")));
 }
-
-Problem read_problem(const char* text);
 
 /// For the caller to release with rt_free.
 void give_text(char** out, const std::string& text);

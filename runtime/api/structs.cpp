@@ -1,61 +1,11 @@
-#include "api/boundary.h"
-
-#include <pthread.h>
+#include "api/structs.h"
 
 #include <cstdlib>
 #include <new>
 
-#include "backends/backends.h"
-#include "ops/ops.h"
-
 namespace rtk {
-namespace {
 
 constexpr std::size_t largest_struct = 4096;
-
-/// Each thread's last message. A thread_local string would be gone by the time that an exit handler called in.
-pthread_key_t last_error() {
-  static const pthread_key_t key = [] {
-    pthread_key_t made{};
-    pthread_key_create(&made, std::free);
-    return made;
-  }();
-  return key;
-}
-
-}  // namespace
-
-std::vector<const Op*> builtin_ops() {
-  return {&transpose_copy_op(), &transpose_add_op(),     &transpose_quantize_op(),
-          &hadamard_op(),       &hadamard_quantize_op(), &quantize_op(),
-          &copy_op(),           &reduce_into_op(),       &grouped_transpose_op(),
-          &all_reduce_op(),     &all_reduce_rmsnorm_op()};
-}
-
-Engine& engine() {
-  static auto* const instance =
-      new Engine({make_cpu_backend(), make_cuda_backend(), make_hip_backend()}, builtin_ops());
-  return *instance;
-}
-
-rt_status report_exception() noexcept {
-  const auto keep = [](rt_status status, const char* message) noexcept {
-    std::free(pthread_getspecific(last_error()));
-    pthread_setspecific(last_error(), strdup(message));
-    return status;
-  };
-  try {
-    throw;
-  } catch (const Error& error) {
-    return keep(static_cast<rt_status>(error.kind()), error.what());
-  } catch (const std::bad_alloc&) {
-    return keep(RT_OUT_OF_MEMORY, "out of memory");
-  } catch (const std::exception& error) {
-    return keep(RT_INTERNAL_ERROR, error.what());
-  } catch (...) {
-    return keep(RT_INTERNAL_ERROR, "an exception of unknown type");
-  }
-}
 
 void check_struct_size(const void* given, std::size_t size, std::size_t known, std::string_view name) {
   if (size <= sizeof(u32) || size > largest_struct) {
@@ -92,7 +42,18 @@ Launch read_launch(const rt_launch* given) {
           static_cast<rt::Algorithm>(c.algorithm)};
 }
 
-Problem read_problem(const char* text) { return parse_problem(non_null(text, "problem"), engine().ops()); }
+rt::TensorMapOptions read_map_options(const rt_tensor_map_options* given) {
+  const auto c = read_struct(non_null(given, "options"), "options");
+  if (c.rank < 0 || c.rank > Dims::max_rank)
+    refuse("tensor map: the tile has rank ", c.rank, "; it should be from 1 to ", Dims::max_rank);
+  return {c.rank > 0 ? Dims(std::span(non_null(c.tile, "tile"), c.rank)) : Dims(),
+          static_cast<rt::TensorMapUse>(c.use),
+          c.swizzle,
+          c.multicast == 0 ? 1 : c.multicast,
+          c.fill_nan != 0,
+          c.rewritable != 0,
+          static_cast<DType>(c.internal_type)};
+}
 
 void give_text(char** out, const std::string& text) {
   non_null(out, "the place for the result");
@@ -101,10 +62,5 @@ void give_text(char** out, const std::string& text) {
 }
 
 }  // namespace rtk
-
-const char* rt_last_error() {
-  const void* const message = pthread_getspecific(rtk::last_error());
-  return message != nullptr ? static_cast<const char*>(message) : "";
-}
 
 void rt_free(char* text) { std::free(text); }

@@ -1,0 +1,50 @@
+// Puts a caller's arguments into a Call, by the op's description, and runs it. Every entry point of an op goes through
+// this, the generic one too.
+#pragma once
+
+#include "api/structs.h"
+#include "core/op.h"
+
+namespace rtk {
+
+class Arguments {
+ public:
+  Arguments(const Op& op, const rt_launch* launch);
+
+  // Each of these takes the next parameter's value. A null tensor is one that was left out, and an integer of 0 stands
+  // for the default, as everywhere in the C ABI.
+  void add(const rt_tensor* tensor);
+  void add(const rt_tensor* const (&vectors)[2]);
+  void add(i64 integer);
+  void add(int integer) { add(i64{integer}); }
+  void add(float real) { call_.options[take().position] = as_field(real); }
+  void add(const rt_communicator* communicator);
+
+  /// Gives the next parameter its default, or refuses to if it has none.
+  void leave_out();
+
+  /// For a parameter that only a user's template has, and whose value goes into `extra`.
+  void pass_over() { take(); }
+
+  /// Leaves out the parameters that remain.
+  void run(const void* extra = nullptr);
+
+ private:
+  const Parameter& take() { return *next_++; }
+
+  const Op& op_;
+  Launch launch_;
+  Call call_;
+  std::vector<Parameter>::const_iterator next_;
+  const rt_communicator* communicator_ = nullptr;
+};
+
+/// `values` are in the order of the op's parameters.
+template <typename... Values>
+void call_op(const Op& op, const rt_launch* launch, const Values&... values) {
+  Arguments arguments(op, launch);
+  (arguments.add(values), ...);
+  arguments.run();
+}
+
+}  // namespace rtk
