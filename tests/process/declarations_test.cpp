@@ -92,6 +92,10 @@ TEST(Declarations, AgreeWithNvidiasHeader) {
   SAME_CALL(destroy_graph_instance, cuGraphExecDestroy);
   SAME_CALL(upload_graph, cuGraphUpload);
   SAME_CALL(bus_address, cuDeviceGetPCIBusId);
+  static_assert(D::cuda_link_native_atomics == CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED);
+  SAME_CALL(device_at, cuDeviceGetByPCIBusId);
+  SAME_CALL(link_attribute, cuDeviceGetP2PAttribute);
+  SAME_CALL(wait_on_host, cuEventSynchronize);
   SAME_CALL(share_memory, cuIpcGetMemHandle);
   SAME_CALL(open_memory, cuIpcOpenMemHandle_v2);
   SAME_CALL(close_memory, cuIpcCloseMemHandle);

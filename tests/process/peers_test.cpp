@@ -155,6 +155,15 @@ TEST_F(Peers, APeerThatDiesHoldsNothingUp) {
   EXPECT_EQ(buffers_left(), 0);
 }
 
+TEST_F(Peers, OnOneAmdCardGetAQueueEachFromRtk) {
+  const auto finds_enough = [&](const std::string& queues) {
+    const Environment changes{{"RTK_HIP_RUNTIME_PATH", path}, {"STAND_IN_QUEUES", "8"}, {"GPU_MAX_HW_QUEUES", queues}};
+    return has(run_rtk({"info"}, changes).out, "Stand-in 0");
+  };
+  EXPECT_TRUE(finds_enough(""));
+  EXPECT_FALSE(finds_enough("4")) << "a user's own setting is kept";
+}
+
 TEST_F(Peers, TimeoutsCountEachAmdClockAtItsOwnRate) {
   Compiler& compiler = engine->backends()[static_cast<int>(DeviceKind::hip)]->compiler();
   const Program source = gather(R"(#include "common/gpu.cuh"

@@ -128,6 +128,7 @@ void all_reduce(Device device) {
 
 int main(int argc, char** argv) {
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  setenv("GPU_MAX_HW_QUEUES", "16", 0);
   int status = 0;
   try {
     const Device device = argc > 1 ? Device::parse(argv[argc - 1]) : Device::best();

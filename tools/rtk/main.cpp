@@ -101,6 +101,7 @@ int complain(std::string message, int status) {
 int main(int argc, char** argv) {
   // Ranks that are streams of one card must not share a hardware queue, or one waits behind another that polls.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  setenv("GPU_MAX_HW_QUEUES", "16", 0);
   try {
     const int status = CommandLine().run(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw std::runtime_error("cannot write the output");
