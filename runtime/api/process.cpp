@@ -7,10 +7,9 @@
 namespace rtk {
 
 std::vector<const Op*> builtin_ops() {
-  return {&transpose_copy_op(), &transpose_add_op(),     &transpose_quantize_op(),
-          &hadamard_op(),       &hadamard_quantize_op(), &quantize_op(),
-          &copy_op(),           &reduce_into_op(),       &grouped_transpose_op(),
-          &all_reduce_op(),     &all_reduce_rmsnorm_op()};
+  std::vector<const Op*> ops(builtin_op_table.size());
+  std::ranges::transform(builtin_op_table, ops.begin(), [](const auto& op) { return &op(); });
+  return ops;
 }
 
 Engine& engine() {

@@ -17,6 +17,12 @@ const Op& grouped_transpose_op();
 const Op& all_reduce_op();
 const Op& all_reduce_rmsnorm_op();
 
+/// The op table, in the order that `rtk` and rt_op_at give it.
+inline constexpr std::array builtin_op_table{
+    transpose_copy_op, transpose_add_op, transpose_quantize_op, hadamard_op,   hadamard_quantize_op,  quantize_op,
+    copy_op,           reduce_into_op,   grouped_transpose_op,  all_reduce_op, all_reduce_rmsnorm_op,
+};
+
 /// Not public: the plain kernel that the others are timed against.
 const Op& baseline_op();
 
