@@ -4,8 +4,16 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
+# DLPack's makers publish its header on PyPI within apache-tvm-ffi. Nothing else of that package is used or imported.
+execute_process(COMMAND "${Python_EXECUTABLE}" -c
+                        "import importlib.util as u; print(*u.find_spec('tvm_ffi').submodule_search_locations, sep=';')"
+                OUTPUT_VARIABLE tvm_ffi_folder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+# An isolated build has it in a new folder each time, so the result is not cached.
+find_path(dlpack_include dlpack/dlpack.h PATHS ${tvm_ffi_folder} PATH_SUFFIXES include NO_DEFAULT_PATH NO_CACHE REQUIRED)
+
 file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.cpp)
 nanobind_add_module(_native NB_DOMAIN rtkernels NB_SUPPRESS_WARNINGS ${native_sources})
+target_include_directories(_native SYSTEM PRIVATE ${dlpack_include})
 target_link_libraries(_native PRIVATE rtkernels rtk_warnings)
 # With a RUNPATH the loader would ignore the interpreter's RPATH. In a conda environment that loads the system's older
 # libstdc++, and a later `import torch` fails.

@@ -29,7 +29,9 @@ device -x cuda -nogpuinc -nogpulib --cuda-device-only --offload-arch=sm_90a
 
 nanobind=$($python -c 'import nanobind; print(nanobind.include_dir())')
 headers=$($python -c 'import sysconfig; print(sysconfig.get_path("include"))')
+dlpack=$($python -c 'import importlib.util as u; print(*u.find_spec("tvm_ffi").submodule_search_locations)')/include
 git ls-files 'python/*.cpp' |
-  xargs -P "$(nproc)" -I{} "${tidy[@]}" {} -- -std=c++20 -Iinclude -isystem "$nanobind" -isystem "$headers"
+  xargs -P "$(nproc)" -I{} "${tidy[@]}" {} -- -std=c++20 -Iinclude -isystem "$nanobind" -isystem "$headers" \
+    -isystem "$dlpack"
 "${tidy[@]}" tests/fuzz/*.cpp -- -std=c++20 -Iinclude -Iruntime -Itemplates
 git ls-files '*.c' '*.cpp' ':!python' ':!tests/fuzz' | xargs -P "$(nproc)" -n 4 "${tidy[@]}" -p build

@@ -84,17 +84,19 @@ if [ "$level" != build ] && ! compgen -G "${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.
   fi
 fi
 
-if [[ $level =~ python|lint ]] && [ ! -e "$deps/python/complete" ]; then
-  wheels=(numpy pytest ruff mypy nanobind scikit-build-core)
-  if [ -n "$conda" ]; then
-    echo "Installing from conda-forge into .deps/: python pytorch-cpu"
-    "$conda" create -y -q -p "$deps/python" -c conda-forge python=3.12 pip pytorch-cpu >/dev/null
-  else
-    install python3-venv python3-dev
-    python3 -m venv "$deps/python"
-    wheels+=(torch)
+# The file `complete` lists the wheels, so that an environment gains one that is added here.
+wheels=(numpy pytest ruff mypy nanobind scikit-build-core apache-tvm-ffi)
+if [[ $level =~ python|lint ]] && ! grep -qsxF "${wheels[*]}" "$deps/python/complete"; then
+  if [ ! -e "$deps/python/complete" ]; then
+    if [ -n "$conda" ]; then
+      echo "Installing from conda-forge into .deps/: python pytorch-cpu"
+      "$conda" create -y -q -p "$deps/python" -c conda-forge python=3.12 pip pytorch-cpu >/dev/null
+    else
+      install python3-venv python3-dev
+      python3 -m venv "$deps/python"
+    fi
   fi
-  echo "Installing with pip into .deps/: ${wheels[*]}"
-  "$deps/python/bin/python" -m pip install -q --root-user-action=ignore "${wheels[@]}"
-  touch "$deps/python/complete"
+  echo "Installing with pip into .deps/, where missing: ${wheels[*]} torch"
+  "$deps/python/bin/python" -m pip install -q --root-user-action=ignore "${wheels[@]}" torch
+  echo "${wheels[*]}" >"$deps/python/complete"
 fi

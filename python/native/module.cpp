@@ -6,25 +6,28 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstring>
-
+#include "interpreter.h"
 #include "rt/rtkernels.h"
 
 namespace rtpy {
 namespace {
 
-namespace nb = nanobind;
 using std::string;
 using Texts = std::vector<string>;
+
+/// A message quotes paths and compilers, and may have been cut to a length, so it need not be valid UTF-8.
+nb::object to_message(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const rt::Error& error) {
     const nb::object types = nb::module_::import_("rtkernels._types");
-    const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
-    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace"));
-    const nb::object raised = types.attr("Error")(types.attr("ErrorKind")(static_cast<int>(error.kind())), message);
+    const nb::object message = to_message(error.what());
+    const nb::object kind = call_python(types.attr("ErrorKind"), nb::int_(static_cast<int>(error.kind())));
+    const nb::object raised = call_python(types.attr("Error"), kind, message);
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
@@ -41,15 +44,31 @@ Texts spell(const std::vector<rt::Problem>& problems) {
   return texts;
 }
 
-rt::WarmUpOptions relay(nb::handle progress) {
-  return {[progress](const rt::Progress& step) {
-    const nb::gil_scoped_acquire held;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    progress(step.done, step.total, step.kernel);
-  }};
+auto relay(nb::handle progress) {
+  return [progress](const rt::Progress& step) {
+    const WithGil held;
+    check_signals();
+    call_python(progress, nb::int_(step.done), nb::int_(step.total), nb::str(step.kernel));
+  };
 }
 
-auto fields(const rt::WarmUpResult& result) { return std::tuple(result.problems, result.compiled, result.cached); }
+nb::tuple fields(const rt::WarmUpResult& result) {
+  return nb::make_tuple(result.problems, result.compiled, result.cached, to_message(result.cache_problem));
+}
+
+nb::tuple fields(const rt::TuneResult& result) {
+  return nb::make_tuple(result.config, result.default_us, result.best_us, result.tried, result.skipped,
+                        to_message(result.skip_reasons));
+}
+
+/// Runs `work` without the GIL, and gives its result's fields.
+template <typename Work>
+nb::tuple fields_from(const Work& work) {
+  return fields([&] {
+    const WithoutGil released;
+    return work();
+  }());
+}
 
 rt::Device device_of(const string& text) { return text.empty() ? rt::Device::best() : rt::Device::parse(text); }
 
@@ -64,7 +83,7 @@ void configure(const string& cache_dir, std::int64_t cache_max_mb, std::optional
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
-  const nb::call_guard<nb::gil_scoped_release> released;
+  const nb::call_guard<WithoutGil> released;
   const nb::arg any;
   nb::register_exception_translator(translate);
 
@@ -76,25 +95,16 @@ void bind_runtime(nb::module_& module) {
     return std::tuple(now.compiles, now.disk_hits, now.loads, now.launches, now.fallbacks);
   });
 
-  module.def(
-      "warm_up",
-      [](const Texts& problems, const string& device, nb::handle progress) {
-        return fields(rt::warm_up(parse(problems), device_of(device), relay(progress)));
-      },
-      released);
-  module.def(
-      "precompile",
-      [](const Texts& problems, const Texts& targets, const string& folder, nb::handle progress) {
-        return fields(rt::precompile(parse(problems), targets, folder, relay(progress)));
-      },
-      released);
-  module.def(
-      "autotune",
-      [](const string& problem, const string& device, double seconds) {
-        const rt::TuneResult result = rt::autotune(rt::Problem::parse(problem), device_of(device), {seconds});
-        return std::tuple(result.config, result.default_us, result.best_us, result.tried);
-      },
-      released);
+  module.def("warm_up", [](const Texts& problems, const string& device, nb::handle progress) {
+    return fields_from([&] { return rt::warm_up(parse(problems), device_of(device), {relay(progress)}); });
+  });
+  module.def("precompile", [](const Texts& problems, const Texts& targets, const string& folder, nb::handle progress) {
+    return fields_from([&] { return rt::precompile(parse(problems), targets, folder, {relay(progress)}); });
+  });
+  module.def("autotune", [](const string& problem, const string& device, double seconds, nb::handle progress) {
+    return fields_from(
+        [&] { return rt::autotune(rt::Problem::parse(problem), device_of(device), {seconds, relay(progress)}); });
+  });
   module.def("freeze", rt::freeze, released);
   module.def("unfreeze", rt::unfreeze, released);
   module.def("is_frozen", [] { return rt::is_frozen(); });
@@ -128,5 +138,7 @@ NB_MODULE(_native, module) {
   // A communicator that a global still holds at exit is no leak worth a warning.
   nanobind::set_leak_warnings(false);
   rtpy::bind_runtime(module);
-  rtpy::bind_ops(module);
+  rtpy::bind_descriptions(module);
+  rtpy::bind_rank(module);
+  rtpy::bind_call(module);
 }

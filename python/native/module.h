@@ -5,7 +5,9 @@
 
 namespace rtpy {
 
-void bind_ops(nanobind::module_& module);
+void bind_call(nanobind::module_& module);
+void bind_descriptions(nanobind::module_& module);
+void bind_rank(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
 
 }  // namespace rtpy

@@ -13,7 +13,8 @@ Algorithm = Literal["automatic", "one_shot", "two_shot"]
 NcclUse = Literal["on_demand", "at_creation", "always", "never"]
 
 DEFAULT_EPS = 1e-6
-_ALGORITHMS = {"automatic": 0, "one_shot": 1, "two_shot": 2}
+_ALL_REDUCE = _native.find("all_reduce")
+_ALL_REDUCE_RMSNORM = _native.find("all_reduce_rmsnorm")
 _NCCL_USES = {"on_demand": 0, "at_creation": 1, "always": 2, "never": 3}
 _PATHS = {1: "one_shot", 2: "two_shot", 3: "nccl"}
 
@@ -61,8 +62,15 @@ class Communicator:
         return _PATHS[self._open().path(payload_bytes)]
 
     def check(self) -> None:
-        """Raises a timeout if a call has waited in vain for a rank. It does not wait for the device."""
+        """Raises if a call has timed out, the ranks' calls have differed, or this rank was aborted, until a `reset`.
+
+        It does not wait for the device.
+        """
         self._open().check()
+
+    def abort(self) -> None:
+        """Ends this rank's waits for its peers, with an error of kind `cancelled`. Any thread may call it."""
+        self._open().abort()
 
     def reset(self) -> None:
         """Collective. Makes the communicator usable again, with the same addresses.
@@ -98,7 +106,7 @@ def all_reduce(
     communicator: Communicator, x: Tensor, out: Tensor, *, algorithm: Algorithm = "automatic", **launch: Unpack[Launch]
 ) -> None:
     """out = the sum of every rank's x, in f32 in rank order and rounded once. `out` may be `x`."""
-    _native.all_reduce(communicator._open(), x, out, choose("all_reduce: algorithm", algorithm, _ALGORITHMS), launch)
+    _native.call(_ALL_REDUCE, (communicator._open(), x, out), launch, algorithm)
 
 
 def all_reduce_rmsnorm(
@@ -115,5 +123,5 @@ def all_reduce_rmsnorm(
     **launch: Unpack[Launch],
 ) -> None:
     """residual += the sum of every rank's x; out = RMSNorm(residual) * weight, also quantised per row into `q`."""
-    way = choose("all_reduce_rmsnorm: algorithm", algorithm, _ALGORITHMS)
-    _native.all_reduce_rmsnorm(communicator._open(), x, residual, weight, out, eps, q, scales, way, launch)
+    arguments = (communicator._open(), x, residual, weight, out, eps, q, scales)
+    _native.call(_ALL_REDUCE_RMSNORM, arguments, launch, algorithm)

@@ -1,8 +1,12 @@
-"""What the extension asks about PyTorch and CuPy. Neither is imported here: whoever has a tensor has done that."""
+"""What the extension asks about frameworks. None is imported here: whoever has a tensor has done that."""
 
+import _signal  # type: ignore[import-not-found]  # `signal.getsignal` adds microseconds, looking for an enum.
+import signal
 import sys
+import threading
 from typing import Any
 
+from rtkernels import _native
 from rtkernels._types import Error, ErrorKind
 
 _CUDA_DEVICES = (2, 13)
@@ -10,16 +14,42 @@ _ROCM_DEVICE = 10
 _NO_SYNCHRONISATION = -1
 _LEGACY_CUDA_STREAM = 1
 
+# Their DLPack capsules do not always say that they are read-only.
+_IMMUTABLE_TYPES = (("jax", "Array"), ("tensorflow", "Tensor"), ("pyarrow", "Array"))
 
-def current_stream(tensor: Any, device_index: int) -> int:
-    """The handle of the current stream of a GPU tensor's framework; the default stream for an unknown framework."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(tensor, torch.Tensor):
-        return int(torch._C._cuda_getCurrentRawStream(device_index))
-    cupy = sys.modules.get("cupy")
-    if cupy is not None and isinstance(tensor, cupy.ndarray):
-        return int(cupy.cuda.get_current_stream(device_index).ptr)
+_BYTE_TYPES = {f"torch.{torch_name}": code for code, _, torch_name, size in _native.dtypes() if size == 1}
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
+
+
+def is_immutable(tensor: object) -> bool:
+    return any(_is_a(tensor, module, name) for module, name in _IMMUTABLE_TYPES)
+
+
+def has_memory(tensor: Any) -> bool:
+    """False for a PyTorch tensor that wraps others, is fake or has had its storage freed, and for any view of one."""
+    with sys.modules["torch"]._C.DisableTorchFunction():
+        return bool(tensor.numel() == 0 or tensor.data_ptr() > tensor.storage_offset() * tensor.element_size())
+
+
+def current_stream(tensor: object, device_index: int) -> int:
+    """For a GPU tensor whose type has no C exchange API: its framework's current stream, or else the default one."""
+    if _is_a(tensor, "cupy", "ndarray"):
+        return int(sys.modules["cupy"].cuda.get_current_stream(device_index).ptr)
     return 0
+
+
+def interrupt_raises() -> bool:
+    """Whether Ctrl-C would raise KeyboardInterrupt in this thread."""
+    is_default = _signal.getsignal(_signal.SIGINT) is signal.default_int_handler
+    return is_default and threading.get_ident() == threading.main_thread().ident
+
+
+def dtype_name(dtype: object) -> str:
+    """The name of a type of PyTorch, NumPy, CuPy or JAX. A name is left as it is."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
 def device_text(device: object) -> str:
@@ -28,9 +58,11 @@ def device_text(device: object) -> str:
     torch = sys.modules.get("torch")
     if torch is None:
         return name
-    if name in ("", "cuda", "hip") and torch.cuda.is_initialized():
-        name = f"cuda:{torch.cuda.current_device()}"
-    return name.replace("cuda", "hip") if torch.version.hip else name  # PyTorch calls AMD's cards "cuda" too.
+    kind = "hip" if torch.version.hip else "cuda"
+    name = name.replace("cuda", kind)  # PyTorch calls AMD's cards "cuda" too.
+    if name in ("", kind) and torch.cuda.is_initialized():
+        return f"{kind}:{torch.cuda.current_device()}"
+    return name
 
 
 def stream_handle(stream: Any) -> int:
@@ -42,15 +74,22 @@ def stream_handle(stream: Any) -> int:
     raise Error(ErrorKind.invalid_argument, f"stream is {stream!r}; it must be a PyTorch or CuPy stream, or a handle")
 
 
-def to_capsule(tensor: Any, stream: int | None) -> object:
-    """Exports a tensor whose type has no C exchange API."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(tensor, torch.Tensor):
-        return torch._C._to_dlpack(tensor)
+def old_pytorch_capsule(tensor: Any) -> tuple[object, int]:
+    """Exports a tensor of a PyTorch that has no C exchange API, with its rt_dtype, or 0 if the capsule has the type.
 
+    Such a PyTorch's DLPack has no fp8, so those types go as bytes.
+    """
+    torch = sys.modules["torch"]
+    dtype = tensor.dtype
+    if dtype.itemsize == 1 and dtype.is_floating_point and (code := _BYTE_TYPES.get(str(dtype))):
+        return torch._C._to_dlpack(tensor.view(torch.uint8)), code
+    return torch._C._to_dlpack(tensor), 0
+
+
+def to_capsule(tensor: Any, stream: int | None) -> object:
+    """Exports a tensor of any framework but PyTorch."""
     # A framework whose current stream is unknown is told ours, so that it orders its pending work before the launch.
-    cupy = sys.modules.get("cupy")
-    if cupy is not None and isinstance(tensor, cupy.ndarray):
+    if _is_a(tensor, "cupy", "ndarray"):
         stream = _NO_SYNCHRONISATION
     elif (device := tensor.__dlpack_device__()[0]) in _CUDA_DEVICES:
         stream = stream or _LEGACY_CUDA_STREAM

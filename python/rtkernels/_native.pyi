@@ -1,38 +1,53 @@
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
-from rtkernels._types import Launch, Tensor
+from rtkernels._types import Launch
 
-_Vectors: TypeAlias = Sequence[Tensor]
 _Progress: TypeAlias = Callable[[int, int, str], object]
+_WarmedUp: TypeAlias = tuple[int, int, int, str]
 
-def transpose_copy(src: Tensor, dst: Tensor, launch: Launch, /) -> None: ...
-def transpose_add(src: Tensor, dst: Tensor, launch: Launch, /) -> None: ...
-def transpose_quantize(
-    src: Tensor, q: Tensor | None, q_t: Tensor | None, inv_scale: Tensor | None, amax: Tensor | None, launch: Launch, /
-) -> None: ...
-def hadamard(
-    x: Tensor, out: Tensor, width: int, pre: _Vectors, post: _Vectors, scale: float, launch: Launch, /
-) -> None: ...
-def hadamard_quantize(
-    x: Tensor,
-    q: Tensor,
-    scales: Tensor,
-    width: int,
-    pre: _Vectors,
-    scale: float,
-    group: int,
-    amax_floor: float,
-    pow2: bool,
-    launch: Launch,
-    /,
-) -> None: ...
-def quantize(
-    x: Tensor, q: Tensor, scales: Tensor, group: int, amax_floor: float, pow2: bool, launch: Launch, /
-) -> None: ...
-def copy(src: Tensor, dst: Tensor, launch: Launch, /) -> None: ...
-def reduce_into(src: Tensor, dst: Tensor, op: int, launch: Launch, /) -> None: ...
-def grouped_transpose(table: Tensor, dtype: int, workspace: Tensor | None, launch: Launch, /) -> None: ...
+class Parameter:
+    name: str
+    kind: Literal[
+        "tensor",
+        "vectors",
+        "tensor_map",
+        "integer",
+        "flag",
+        "real",
+        "choice",
+        "dtype",
+        "scalar",
+        "lamport",
+        "communicator",
+    ]
+    access: Literal["read", "written", "updated", "scratch"]
+    keyword: bool
+    optional: bool
+    default: int | float | bool | str | tuple[()] | None
+    """None for a tensor, and for what is not optional. A real is the f32 that the library uses."""
+    defaults_to: int | None
+    """The position of the input that is written if this output is left out."""
+    choices: tuple[str, ...]
+
+class Op:
+    name: str
+    parameters: list[Parameter]
+
+def find(name: str, /) -> Op: ...
+def ops() -> list[Op]: ...
+def dtypes() -> list[tuple[int, str, str, int]]:
+    """Each type's rt_dtype, name, name in PyTorch and NumPy, and bytes."""
+
+def call(
+    op: Op, arguments: tuple[object, ...], launch: Launch | Sequence[int], algorithm: str = "automatic", /
+) -> None:
+    """The arguments are in the order of the parameters. None, or a missing tail, leaves optional ones out.
+
+    A choice or a type is its name, and a communicator is its Rank. In place of the keywords, `launch` may be the list
+    [max_sms, pdl, block_m, block_n, num_warps, num_stages, num_ctas, tma]. A collective's `algorithm` is a launch option,
+    as in C, and no parameter. The version of each PyTorch tensor that the op writes goes up.
+    """
 
 class Rank:
     def __init__(
@@ -48,33 +63,20 @@ class Rank:
     ) -> None: ...
     def path(self, payload_bytes: int, /) -> int: ...
     def check(self) -> None: ...
+    def abort(self) -> None: ...
     def reset(self) -> None: ...
 
 def buffer_bytes(world: int, capacity: int, /) -> int: ...
-def all_reduce(rank: Rank, x: Tensor, out: Tensor, algorithm: int, launch: Launch, /) -> None: ...
-def all_reduce_rmsnorm(
-    rank: Rank,
-    x: Tensor,
-    residual: Tensor,
-    weight: Tensor,
-    out: Tensor,
-    eps: float,
-    q: Tensor | None,
-    scales: Tensor | None,
-    algorithm: int,
-    launch: Launch,
-    /,
-) -> None: ...
 def version() -> str: ...
 def configure(
     cache_dir: str, cache_max_mb: int, cache_trust: bool | None, log_level: int, num_threads: int, /, *paths: str
 ) -> None: ...
 def stats() -> tuple[int, int, int, int, int]: ...
-def warm_up(problems: list[str], device: str, progress: _Progress, /) -> tuple[int, int, int]: ...
-def precompile(
-    problems: list[str], targets: list[str], folder: str, progress: _Progress, /
-) -> tuple[int, int, int]: ...
-def autotune(problem: str, device: str, seconds: float, /) -> tuple[str, float, float, int]: ...
+def warm_up(problems: list[str], device: str, progress: _Progress, /) -> _WarmedUp: ...
+def precompile(problems: list[str], targets: list[str], folder: str, progress: _Progress, /) -> _WarmedUp: ...
+def autotune(
+    problem: str, device: str, seconds: float, progress: _Progress, /
+) -> tuple[str, float, float, int, int, str]: ...
 def freeze() -> None: ...
 def unfreeze() -> None: ...
 def is_frozen() -> bool: ...

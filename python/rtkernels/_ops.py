@@ -3,40 +3,31 @@
 from collections.abc import Sequence
 from typing import Literal, Unpack
 
-from rtkernels import _native
-from rtkernels._types import Launch, Tensor, choose
+from rtkernels._frameworks import dtype_name
+from rtkernels._native import call, find
+from rtkernels._types import Launch, Tensor
 
 ReduceOp = Literal["add", "min", "max"]
 
-_REDUCE_OPS = {"add": 0, "min": 1, "max": 2}
-
-# In the order of the C ABI's numbers: the library's spelling, and that of PyTorch and NumPy.
-_SPELLINGS = (
-    ("u8", "uint8"),
-    ("i8", "int8"),
-    ("i16", "int16"),
-    ("i32", "int32"),
-    ("i64", "int64"),
-    ("e4m3", "float8_e4m3fn"),
-    ("e5m2", "float8_e5m2"),
-    ("e4m3fnuz", "float8_e4m3fnuz"),
-    ("e5m2fnuz", "float8_e5m2fnuz"),
-    ("f16", "float16"),
-    ("bf16", "bfloat16"),
-    ("f32", "float32"),
-    ("f64", "float64"),
-)
-_DTYPES = {name: code for code, names in enumerate(_SPELLINGS, 1) for name in names}
+_TRANSPOSE_COPY = find("transpose_copy")
+_TRANSPOSE_ADD = find("transpose_add")
+_TRANSPOSE_QUANTIZE = find("transpose_quantize")
+_HADAMARD = find("hadamard")
+_HADAMARD_QUANTIZE = find("hadamard_quantize")
+_QUANTIZE = find("quantize")
+_COPY = find("copy")
+_REDUCE_INTO = find("reduce_into")
+_GROUPED_TRANSPOSE = find("grouped_transpose")
 
 
 def transpose_copy(src: Tensor, dst: Tensor, **launch: Unpack[Launch]) -> None:
     """dst[j, i] = src[i, j], for any type and any non-negative strides, with an optional leading batch dimension."""
-    _native.transpose_copy(src, dst, launch)
+    call(_TRANSPOSE_COPY, (src, dst), launch)
 
 
 def transpose_add(src: Tensor, dst: Tensor, **launch: Unpack[Launch]) -> None:
     """dst[j, i] += src[i, j], rounded once, for f16, bf16, f32 and f64."""
-    _native.transpose_add(src, dst, launch)
+    call(_TRANSPOSE_ADD, (src, dst), launch)
 
 
 def transpose_quantize(
@@ -49,7 +40,7 @@ def transpose_quantize(
     **launch: Unpack[Launch],
 ) -> None:
     """q = fp8(src * inv_scale), and q_t its transpose, from one read. max |src| is folded into `amax`."""
-    _native.transpose_quantize(src, q, q_t, inv_scale, amax, launch)
+    call(_TRANSPOSE_QUANTIZE, (src, q, q_t, inv_scale, amax), launch)
 
 
 def hadamard(
@@ -66,7 +57,7 @@ def hadamard(
 
     `pre` and `post` each hold up to two vectors, with a factor for every column. A `scale` of 0 is 1 / sqrt(width).
     """
-    _native.hadamard(x, out, width, pre, post, scale, launch)
+    call(_HADAMARD, (x, out, width, pre, post, scale), launch)
 
 
 def hadamard_quantize(
@@ -83,7 +74,7 @@ def hadamard_quantize(
     **launch: Unpack[Launch],
 ) -> None:
     """Rotates as `hadamard` does, and quantises as `quantize` does, in one launch."""
-    _native.hadamard_quantize(x, q, scales, width, pre, scale, group, amax_floor, bool(pow2), launch)
+    call(_HADAMARD_QUANTIZE, (x, q, scales, width, pre, scale, group, amax_floor, pow2), launch)
 
 
 def quantize(
@@ -101,17 +92,17 @@ def quantize(
     `group` columns share a scale (0: the whole row), and their largest magnitude counts as at least `amax_floor`.
     With `pow2`, scales are rounded up to powers of two.
     """
-    _native.quantize(x, q, scales, group, amax_floor, bool(pow2), launch)
+    call(_QUANTIZE, (x, q, scales, group, amax_floor, pow2), launch)
 
 
 def copy(src: Tensor, dst: Tensor, **launch: Unpack[Launch]) -> None:
     """dst = src, for up to five axes with any non-negative strides."""
-    _native.copy(src, dst, launch)
+    call(_COPY, (src, dst), launch)
 
 
 def reduce_into(src: Tensor, dst: Tensor, op: ReduceOp, **launch: Unpack[Launch]) -> None:
     """dst = op(dst, src), for f16, bf16, f32 and i32."""
-    _native.reduce_into(src, dst, choose("reduce_into: op", op, _REDUCE_OPS), launch)
+    call(_REDUCE_INTO, (src, dst, op), launch)
 
 
 def grouped_transpose(
@@ -122,5 +113,4 @@ def grouped_transpose(
     `table` is i64 of shape [count, 6]. A row holds the source's address, the destination's, m, n, and the two row
     strides in elements. `dtype` is that of the matrices: a name such as "bf16", or a type of PyTorch or NumPy.
     """
-    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
-    _native.grouped_transpose(table, choose("grouped_transpose: dtype", name, _DTYPES), workspace, launch)
+    call(_GROUPED_TRANSPOSE, (table, dtype_name(dtype), workspace), launch)

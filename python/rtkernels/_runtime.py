@@ -39,6 +39,8 @@ class WarmUpResult:
     problems: int
     compiled: int
     cached: int
+    cache_problem: str = ""
+    """Why the disk cache could not keep the kernels for the next start; empty if it could."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,10 @@ class TuneResult:
     default_us: float
     best_us: float
     tried: int
+    skipped: int = 0
+    """Configs that did not fit, did not compile or gave a wrong result."""
+    skip_reasons: str = ""
+    """A line for each of those, "<config>: <why>", up to 2 KiB. The log has them in full."""
 
 
 def _listed(texts: str | Iterable[str]) -> list[str]:
@@ -112,12 +118,15 @@ def precompile(
     return WarmUpResult(*_native.precompile(_listed(problems), _listed(targets), os.fspath(folder), _relay(progress)))
 
 
-def autotune(problem: str, device: object = None, *, seconds: float = 0.0) -> TuneResult:
+def autotune(
+    problem: str, device: object = None, *, seconds: float = 0.0, progress: Callable[[Progress], object] | None = None
+) -> TuneResult:
     """Finds the problem's fastest config on buffers of its own and loads it.
 
-    It is recorded for later processes unless the problem has config fields.
+    It is recorded for later processes unless the problem has config fields. `progress` counts milliseconds of the
+    budget. If it raises, the search stops and nothing is recorded.
     """
-    return TuneResult(*_native.autotune(problem, device_text(device), seconds))
+    return TuneResult(*_native.autotune(problem, device_text(device), seconds, _relay(progress)))
 
 
 def freeze() -> None:

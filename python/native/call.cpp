@@ -1,0 +1,129 @@
+// The one call of every op. It converts each argument as the op's description says, and runs the op without the GIL,
+// since any call may compile or wait.
+#include "module.h"
+#include "rank.h"
+#include "tensors.h"
+
+namespace rtpy {
+namespace {
+
+class Call {
+ public:
+  // NOLINTNEXTLINE(*-member-init): `convert` sets the entries that are used.
+  Call(const Op& op, const nb::tuple& values, nb::handle launch)
+      : op_(op), values_(values), count_(static_cast<int>(values.size())), launch_(op.name, launch) {
+    if (count_ > std::ssize(op.parameters)) {
+      throw nb::type_error((std::string(op.name) + " takes " + std::to_string(op.parameters.size()) +
+                            " arguments, but " + std::to_string(count_) + " were given")
+                               .c_str());
+    }
+    for (int at = 0; at < count_; ++at) convert(at);
+  }
+
+  void set_algorithm(nb::handle name) {
+    static const nb::handle codes = [] {
+      nb::dict made;
+      made["automatic"] = 0;
+      made["one_shot"] = int{RT_ONE_SHOT};
+      made["two_shot"] = int{RT_TWO_SHOT};
+      return made.release();
+    }();
+    launch_.set_algorithm(code_of({op_.name, "algorithm"}, name, codes));
+  }
+
+  void run() {
+    if (rank_ != nullptr) {
+      rank_->call(op_.handle, arguments_.data(), count_, launch_.c());
+    } else {
+      const WithoutGil released;
+      rt::detail::check(rt_op_call(op_.handle, arguments_.data(), count_, launch_.c()));
+    }
+    tensors_.mark_written();
+  }
+
+ private:
+  union Number {
+    std::int64_t integer;
+    double real;
+  };
+
+  nb::handle value_at(int at) const { return at < count_ ? PyTuple_GET_ITEM(values_.ptr(), at) : Py_None; }
+
+  bool is_written(const Parameter& parameter) const {
+    return parameter.access != RT_READ || (parameter.stands_in_for >= 0 && value_at(parameter.stands_in_for).is_none());
+  }
+
+  void convert(int at) {
+    const auto index = static_cast<std::size_t>(at);
+    const Parameter& parameter = op_.parameters[index];
+    const ArgumentName name{op_.name, parameter.name};
+    const nb::handle value = value_at(at);
+    rt_argument& argument = arguments_[index] = {};
+    argument.struct_size = sizeof(argument);
+    if (parameter.optional != 0 && value.is_none()) return;
+
+    const auto set = [&](rt_dtype type, Number number) {
+      argument.type = type;
+      argument.number = &(numbers_[index] = number);
+    };
+    switch (parameter.kind) {
+      case RT_PARAMETER_TENSOR: argument.tensor = tensors_.add(name, value, is_written(parameter)); return;
+      case RT_PARAMETER_VECTORS: return convert_vectors(name, value, is_written(parameter), argument);
+      case RT_PARAMETER_INTEGER: return set(RT_I64, {.integer = cast<std::int64_t>(name, value, "an int of 64 bits")});
+      case RT_PARAMETER_FLAG: return set(RT_I64, {.integer = nb::bool_(value) ? 1 : 0});
+      case RT_PARAMETER_REAL: return set(RT_F64, {.real = cast<double>(name, value, "a float")});
+      case RT_PARAMETER_CHOICE:
+      case RT_PARAMETER_DTYPE: return set(RT_I64, {.integer = code_of(name, value, parameter.codes)});
+      case RT_PARAMETER_COMMUNICATOR:
+        rank_ = cast<Rank*>(name, value, "a communicator");
+        argument.type = RT_COMMUNICATOR;
+        argument.number = rank_ != nullptr ? rank_->communicator().handle() : nullptr;
+        return;
+      default: name.refuse("is of a kind that only C and C++ can pass");
+    }
+  }
+
+  void convert_vectors(const ArgumentName& name, nb::handle value, bool written, rt_argument& argument) {
+    if (!nb::isinstance<nb::tuple>(value) && !nb::isinstance<nb::list>(value))
+      name.refuse("is a " + class_of(value) + "; it must be a tuple of up to two vectors");
+    const Py_ssize_t count = PySequence_Fast_GET_SIZE(value.ptr());
+    if (count > 2) name.refuse("has " + std::to_string(count) + " vectors; it takes up to two");
+    if (count > 0) argument.tensor = tensors_.add(name, value[0], written);
+    if (count > 1) argument.second_tensor = tensors_.add(name, value[1], written);
+  }
+
+  template <typename Value>
+  static Value cast(const ArgumentName& name, nb::handle value, const char* wanted) {
+    Value result{};
+    if (!nb::try_cast(value, result))
+      throw nb::type_error(name.says("is " + repr_of(value) + "; it must be " + wanted).c_str());
+    return result;
+  }
+
+  static int code_of(const ArgumentName& name, nb::handle value, nb::handle codes) {
+    if (PyObject* const code = PyDict_GetItem(codes.ptr(), value.ptr())) return nb::cast<int>(nb::handle(code));
+    name.refuse("is " + repr_of(value) + "; it must be one of " + nb::str(nb::str(", ").attr("join")(codes)).c_str());
+  }
+
+  const Op& op_;
+  const nb::tuple& values_;
+  int count_;
+  Launch launch_;
+  Tensors tensors_{launch_};
+  Rank* rank_ = nullptr;
+  std::array<rt_argument, Op::most_parameters> arguments_;
+  std::array<Number, Op::most_parameters> numbers_;
+};
+
+}  // namespace
+
+void bind_call(nb::module_& module) {
+  module.def("call", [](const Op& op, const nb::tuple& values, nb::handle launch) { Call(op, values, launch).run(); });
+  module.def("call", [](const Op& op, const nb::tuple& values, nb::handle launch, nb::handle algorithm) {
+    Call call(op, values, launch);
+    call.set_algorithm(algorithm);
+    call.run();
+  });
+}
+
+}  // namespace rtpy

@@ -1,0 +1,67 @@
+#include "pytorch.h"
+
+#include "launch.h"
+
+namespace rtpy {
+namespace {
+
+constinit Helper has_memory("has_memory");
+
+}  // namespace
+
+const DLPackExchangeAPI* exchange_api(nb::handle type) {
+  static const nb::handle name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  const nb::object capsule = nb::getattr(type, name, nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
+  const auto* api = static_cast<DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  while (api != nullptr && api->version.major != DLPACK_MAJOR_VERSION) api = api->prev_api;
+  return reinterpret_cast<const DLPackExchangeAPI*>(api);
+}
+
+PyTorch::PyTorch(nb::handle torch)
+    : tensor_type_(torch.attr("Tensor")),
+      parameter_type_(torch.attr("nn").attr("Parameter")),
+      lazy_bits_(torch.attr("_C").attr("_get_tensor_metadata")),
+      increment_version_(torch.attr("_C").attr("_increment_version")),
+      current_stream_(nb::getattr(torch.attr("_C"), "_cuda_getCurrentRawStream", nb::none())),
+      api_(exchange_api(tensor_type_)) {}
+
+const PyTorch* PyTorch::owner_of(nb::handle object) {
+  static const PyTorch* loaded = nullptr;  // It is never destroyed, since Python has gone by then.
+  if (loaded == nullptr) {
+    // Every tensor's type derives from this one, and by the time that there is a tensor, PyTorch has been imported.
+    const PyTypeObject* type = Py_TYPE(object.ptr());
+    while (type != nullptr && std::string_view(type->tp_name) != "torch._C.TensorBase") type = type->tp_base;
+    if (type == nullptr) return nullptr;
+    loaded = new PyTorch(nb::module_::import_("torch"));
+  }
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(loaded->tensor_type_.ptr())) ? loaded
+                                                                                                       : nullptr;
+}
+
+bool PyTorch::borrow(nb::handle tensor, DLTensor& view) const {
+  if (api_ == nullptr || api_->dltensor_from_py_object_no_sync == nullptr) return false;
+  if (api_->dltensor_from_py_object_no_sync(tensor.ptr(), &view) != 0) throw nb::python_error();
+  return true;
+}
+
+void PyTorch::check_values(const ArgumentName& name, nb::handle tensor, const void* address) const {
+  // A tensor with no memory gives its offset as its address. No plain tensor's offset reaches 1 TiB, and Linux puts
+  // nearly all memory above that, so the common call does not have to ask.
+  constexpr std::uintptr_t largest_offset = std::uintptr_t{1} << 40;
+  const bool is_plain = tensor.type().is(tensor_type_) || tensor.type().is(parameter_type_);
+  if ((!is_plain || reinterpret_cast<std::uintptr_t>(address) < largest_offset) && !nb::bool_(has_memory(tensor))) {
+    name.refuse(
+        "is a " + class_of(tensor) +
+        " with no memory of its own; pass the tensor that holds its values, such as wait() or to_local() gives");
+  }
+  const nb::object bits = call_python(lazy_bits_, tensor);
+  if (PyDict_GET_SIZE(bits.ptr()) != 0 && nb::borrow<nb::dict>(bits).contains("neg"))
+    name.refuse("is a negated view, whose memory holds the opposite values; resolve_neg() gives a plain tensor");
+}
+
+void* PyTorch::current_stream(int device_index) const {
+  return to_stream(call_python(current_stream_, nb::int_(device_index)));
+}
+
+}  // namespace rtpy

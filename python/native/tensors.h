@@ -1,0 +1,60 @@
+// The one place where a Python object becomes a tensor.
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <array>
+#include <span>
+
+#include "launch.h"
+#include "op.h"
+#include "pytorch.h"
+#include "rt/tensor.h"
+
+namespace rtpy {
+
+/// The tensors of one call. It keeps their memory alive for as long as it lives, and needs the GIL.
+class Tensors {
+ public:
+  /// Unless the launch has a stream, it is given the current one of the first tensor's framework.
+  explicit Tensors(Launch& launch) : launch_(launch) {}  // NOLINT(*-member-init): see `slots_`.
+  Tensors(const Tensors&) = delete;
+  Tensors& operator=(const Tensors&) = delete;
+  ~Tensors();
+
+  /// Refuses an object that is no tensor, one whose memory does not hold its values, and one that may not be written.
+  const rt_tensor* add(const ArgumentName& name, nb::handle object, bool written);
+
+  /// Tells the outputs' frameworks that the op has run.
+  void mark_written() const;
+
+ private:
+  struct Slot {
+    rt_tensor tensor;
+    std::array<std::int64_t, rt::Dims::max_rank> shape;
+    std::array<std::int64_t, rt::Dims::max_rank> strides;
+    PyObject* object;                    // These three are owned, and the last two may be null.
+    PyObject* capsule;                   // From `__dlpack__`.
+    DLManagedTensorVersioned* exported;  // From the C exchange API.
+    bool is_pytorch_output;
+
+    void read(const ArgumentName& name, const DLTensor& from, rt_dtype known_type = 0);
+    void read(const ArgumentName& name, const DLManagedTensorVersioned& from);
+    void read_capsule(const ArgumentName& name, nb::object given, rt_dtype known_type = 0);
+    bool is_on_gpu() const { return tensor.device.kind != RT_DEVICE_CPU; }
+  };
+
+  void from_pytorch(const ArgumentName& name, const PyTorch& pytorch, Slot& slot);
+  void from_exchange_api(const ArgumentName& name, const DLPackExchangeAPI& api, Slot& slot);
+  void from_dlpack_method(const ArgumentName& name, Slot& slot);
+
+  bool chooses_stream(const Slot& slot) const { return used_ == 1 && slot.is_on_gpu() && !launch_.has_stream(); }
+  std::span<const Slot> used() const { return {slots_.data(), used_}; }
+
+  Launch& launch_;
+  const PyTorch* pytorch_ = nullptr;
+  std::size_t used_ = 0;
+  std::array<Slot, std::size_t{2} * Op::most_parameters> slots_;  // Zeroing all 10 KiB would slow every call.
+};
+
+}  // namespace rtpy
