@@ -57,7 +57,7 @@ const rt_tensor* Tensors::add(const ArgumentName& name, nb::handle object, bool 
       slot.is_pytorch_output = written;
       return &slot.tensor;
     }
-    if (written && nb::bool_(is_immutable(object)))
+    if (written && nb::bool_(is_immutable(object.type())))
       name.refuse("is written, but a " + class_of(object) + " is immutable; use an array of PyTorch, CuPy or NumPy");
     if (const DLPackExchangeAPI* api = exchange_api(object.type())) {
       from_exchange_api(name, *api, slot);

@@ -1,6 +1,7 @@
 """What the extension asks about frameworks. None is imported here: whoever has a tensor has done that."""
 
 import _signal  # type: ignore[import-not-found]  # `signal.getsignal` adds microseconds, looking for an enum.
+import functools
 import signal
 import sys
 import threading
@@ -14,18 +15,20 @@ _ROCM_DEVICE = 10
 _NO_SYNCHRONISATION = -1
 _LEGACY_CUDA_STREAM = 1
 
-# Their DLPack capsules do not always say that they are read-only.
-_IMMUTABLE_TYPES = (("jax", "Array"), ("tensorflow", "Tensor"), ("pyarrow", "Array"))
+# Their arrays are immutable, but their DLPack capsules do not always say so.
+_IMMUTABLE_PACKAGES = ("jax", "jaxlib", "tensorflow", "pyarrow")
 
 _BYTE_TYPES = {f"torch.{torch_name}": code for code, _, torch_name, size in _native.dtypes() if size == 1}
 
 
-def _is_a(value: object, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
+def _is_cupy(tensor: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(tensor, cupy.ndarray)
 
 
-def is_immutable(tensor: object) -> bool:
-    return any(_is_a(tensor, module, name) for module, name in _IMMUTABLE_TYPES)
+@functools.lru_cache
+def is_immutable(tensor_type: type) -> bool:
+    return any(base.__module__.partition(".")[0] in _IMMUTABLE_PACKAGES for base in tensor_type.__mro__)
 
 
 def has_memory(tensor: Any) -> bool:
@@ -36,7 +39,7 @@ def has_memory(tensor: Any) -> bool:
 
 def current_stream(tensor: object, device_index: int) -> int:
     """For a GPU tensor whose type has no C exchange API: its framework's current stream, or else the default one."""
-    if _is_a(tensor, "cupy", "ndarray"):
+    if _is_cupy(tensor):
         return int(sys.modules["cupy"].cuda.get_current_stream(device_index).ptr)
     return 0
 
@@ -89,7 +92,7 @@ def old_pytorch_capsule(tensor: Any) -> tuple[object, int]:
 def to_capsule(tensor: Any, stream: int | None) -> object:
     """Exports a tensor of any framework but PyTorch."""
     # A framework whose current stream is unknown is told ours, so that it orders its pending work before the launch.
-    if _is_a(tensor, "cupy", "ndarray"):
+    if _is_cupy(tensor):
         stream = _NO_SYNCHRONISATION
     elif (device := tensor.__dlpack_device__()[0]) in _CUDA_DEVICES:
         stream = stream or _LEGACY_CUDA_STREAM

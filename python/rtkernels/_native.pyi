@@ -45,8 +45,8 @@ def call(
     """The arguments are in the order of the parameters. None, or a missing tail, leaves optional ones out.
 
     A choice or a type is its name, and a communicator is its Rank. In place of the keywords, `launch` may be the list
-    [max_sms, pdl, block_m, block_n, num_warps, num_stages, num_ctas, tma]. A collective's `algorithm` is a launch option,
-    as in C, and no parameter. The version of each PyTorch tensor that the op writes goes up.
+    [max_sms, pdl, block_m, block_n, num_warps, num_stages, num_ctas, tma]. A collective's `algorithm` is a launch
+    option, as in C, and no parameter. The version of each PyTorch tensor that the op writes goes up.
     """
 
 class Rank:

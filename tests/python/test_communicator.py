@@ -2,7 +2,9 @@
 
 import concurrent.futures
 import datetime
+import gc
 import threading
+import weakref
 
 import pytest
 import torch
@@ -49,7 +51,7 @@ def test_two_processes_of_a_gloo_group(device, tmp_path, monkeypatch):
     assert [process.exitcode for process in ranks.processes] == [0] * WORLD
 
 
-def test_two_threads_and_a_timeout(cpu):
+def two_threads(timeout_seconds):
     slots, barrier = [b""] * WORLD, threading.Barrier(WORLD, timeout=60)
 
     def join(rank):
@@ -61,11 +63,15 @@ def test_two_threads_and_a_timeout(cpu):
             return everyone
 
         return rtkernels.Communicator(
-            rank=rank, world=WORLD, capacity=4096, device=cpu, all_gather=all_gather, timeout_seconds=0.05
+            rank=rank, world=WORLD, capacity=4096, device="cpu", all_gather=all_gather, timeout_seconds=timeout_seconds
         )
 
     with concurrent.futures.ThreadPoolExecutor(WORLD) as pool:
-        first, _absent = pool.map(join, range(WORLD))
+        return list(pool.map(join, range(WORLD)))
+
+
+def test_two_threads_and_a_timeout(cpu):
+    first, _absent = two_threads(timeout_seconds=0.05)
     assert first.path(16) == "one_shot"
     with pytest.raises(rtkernels.Error) as raised:
         rtkernels.all_reduce(first, random(64), random(64))
@@ -79,6 +85,44 @@ def test_two_threads_and_a_timeout(cpu):
 def test_a_broken_exchange_is_reported(device, all_gather, message):
     with pytest.raises(rtkernels.Error, match=message):
         rtkernels.Communicator(rank=0, world=WORLD, capacity=4096, device=device, all_gather=all_gather)
+
+
+def test_another_thread_may_abort_a_wait(cpu):
+    first, _absent = two_threads(timeout_seconds=60)
+    threading.Timer(0.1, first.abort).start()
+    with pytest.raises(rtkernels.Error) as raised:
+        rtkernels.all_reduce(first, random(64), random(64))
+    assert raised.value.kind is rtkernels.ErrorKind.cancelled
+
+
+def test_an_unknown_algorithm_is_refused(cpu):
+    alone = rtkernels.Communicator(rank=0, world=1, capacity=4096, device=cpu)
+    with pytest.raises(rtkernels.Error, match=r"algorithm is 'ring'.*automatic, one_shot, two_shot"):
+        rtkernels.all_reduce(alone, random(64), random(64), algorithm="ring")
+
+
+@pytest.mark.parametrize("interruption", [KeyboardInterrupt, SystemExit])
+def test_an_interruption_of_the_exchange_comes_through(device, interruption):
+    def all_gather(mine):
+        raise interruption
+
+    with pytest.raises(interruption):
+        rtkernels.Communicator(rank=0, world=WORLD, capacity=4096, device=device, all_gather=all_gather)
+
+
+def test_a_communicator_whose_exchange_refers_to_it_is_collected(device):
+    class Owner:
+        def __init__(self):
+            self.communicator = rtkernels.Communicator(
+                rank=0, world=1, capacity=4096, device=device, all_gather=self.all_gather
+            )
+
+        def all_gather(self, mine):
+            return [mine]
+
+    communicator = weakref.ref(Owner().communicator)
+    gc.collect()
+    assert communicator() is None
 
 
 def test_a_closed_communicator_is_refused(device):

@@ -21,6 +21,9 @@ BAD_CALLS = [
     ("src cannot be shared", lambda: rt.copy(A.to_sparse(), B)),
     ("stride", lambda: rt.copy(numpy.zeros((4, 4), numpy.float32)[::-1], B)),
     ("width", lambda: rt.hadamard(A, B, width=3)),
+    ("scale is too small for an f32", lambda: rt.hadamard(A, B, width=4, scale=1e-50)),
+    ("scale is too large for an f32", lambda: rt.hadamard(A, B, width=4, scale=1e50)),
+    ("amax_floor is too small for an f32", lambda: rt.quantize(A, B, V, amax_floor=1e-50)),
     ("pre has 3 vectors", lambda: rt.hadamard(A, B, width=4, pre=(V, V, V))),
     ("post is a .*tuple", lambda: rt.hadamard(A, B, width=4, post=V)),
     ("op is 'mean'.*add, min, max", lambda: rt.reduce_into(A, B, "mean")),
@@ -46,6 +49,8 @@ def test_options_are_keywords_and_spelt_right():
         rt.hadamard(A, B, 4)
     with pytest.raises(TypeError, match="unexpected keyword argument 'steam'"):
         rt.copy(A, B, steam=0)
+    with pytest.raises(TypeError, match=r"hadamard: width is 4\.0; it must be an int"):
+        rt.hadamard(A, B, width=4.0)
 
 
 def test_an_error_keeps_its_kind_between_processes(tmp_path):

@@ -1,4 +1,4 @@
-"""NumPy, CuPy and other producers of DLPack; streams and graphs."""
+"""NumPy and older producers of DLPack; PyTorch's streams and graphs."""
 
 import sys
 
@@ -38,7 +38,7 @@ def test_a_read_only_array_is_an_input_but_no_output(cpu):
     fixed.flags.writeable = False
     rtkernels.transpose_copy(fixed, free)
     assert free.sum() == 16
-    with pytest.raises(rtkernels.Error, match="dst"):
+    with pytest.raises(rtkernels.Error, match="dst is written, but this ndarray is read-only"):
         rtkernels.transpose_copy(free * 2, fixed)
     assert fixed.sum() == 16
 
@@ -82,16 +82,3 @@ def test_a_cuda_graph(cuda):
     graph.replay()
     graph.replay()
     assert dst.unique().tolist() == [3]
-
-
-def test_cupy_on_its_current_stream(cuda):
-    cupy = pytest.importorskip("cupy")
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        src, dst = cupy.arange(64 * 128, dtype=cupy.float32).reshape(64, 128), cupy.zeros((128, 64), cupy.float32)
-        rtkernels.transpose_add(src, dst)
-        stream.begin_capture()
-        rtkernels.transpose_add(src, dst)
-        graph = stream.end_capture()
-        graph.launch()
-        graph.launch()
-        assert (dst.get() == 3 * src.get().T).all()

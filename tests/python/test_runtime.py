@@ -48,6 +48,28 @@ def test_a_gpu_with_no_index_is_pytorchs_current_one(monkeypatch):
         assert device_text(torch.device("cpu")) == "cpu"
 
 
+def test_hip_is_not_taken_for_the_gpu_of_a_cuda_pytorch(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 63)
+    monkeypatch.setattr(torch.version, "hip", None)
+    assert [device_text(device) for device in ("hip", "hip:1")] == ["hip", "hip:1"]
+
+
+def test_a_warm_up_says_why_the_cache_kept_nothing(cpu, tmp_path):
+    (tmp_path / "file").touch()
+    program = f"""
+import sys, rtkernels
+rtkernels.configure(cache_dir=sys.argv[1])
+print(rtkernels.warm_up([{PROBLEM!r}], "cpu").cache_problem)"""
+    assert str(tmp_path / "file") in python("-c", program, tmp_path / "file/cache")
+    assert rtkernels.warm_up([PROBLEM], cpu).cache_problem == ""
+
+
+def test_progress_may_stop_a_search(device):
+    with pytest.raises(ZeroDivisionError):
+        rtkernels.autotune(PROBLEM, device, progress=lambda step: 1 / 0)
+
+
 def test_progress_may_stop_a_warm_up(device):
     with pytest.raises(ZeroDivisionError):
         rtkernels.warm_up([PROBLEM], device, progress=lambda step: 1 / 0)
@@ -75,7 +97,10 @@ def test_other_threads_run_during_a_compile(device):
 
 def test_autotune_and_reports(device):
     problem = "transpose_copy dtype=i16 m=512 n=512"
-    tuned = rtkernels.autotune(problem, device, seconds=0.01)
+    steps = []
+    tuned = rtkernels.autotune(problem, device, seconds=0.01, progress=steps.append)
+    assert {step.total for step in steps} == {10}
+    assert len(tuned.skip_reasons.splitlines()) == tuned.skipped
     assert tuned.tried >= 1
     assert tuned.best_us > 0
     assert rtkernels.report.explain(problem, device)["origin"] == "exact"
