@@ -12,7 +12,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -c
 find_path(dlpack_include dlpack/dlpack.h PATHS ${tvm_ffi_folder} PATH_SUFFIXES include NO_DEFAULT_PATH NO_CACHE REQUIRED)
 
 file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.cpp)
-nanobind_add_module(_native NB_DOMAIN rtkernels NB_SUPPRESS_WARNINGS ${native_sources})
+# Optimising for size, as nanobind would, adds about 0.1 us to every call.
+nanobind_add_module(_native NOMINSIZE NB_DOMAIN rtkernels NB_SUPPRESS_WARNINGS ${native_sources})
 target_include_directories(_native SYSTEM PRIVATE ${dlpack_include})
 target_link_libraries(_native PRIVATE rtkernels rtk_warnings)
 # With a RUNPATH the loader would ignore the interpreter's RPATH. In a conda environment that loads the system's older

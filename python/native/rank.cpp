@@ -3,46 +3,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <atomic>
-#include <csignal>
 #include <cstring>
 
+#include "interrupt.h"
 #include "module.h"
 
 namespace rtpy {
-namespace {
-
-constinit Helper interrupt_raises("interrupt_raises");
-
-/// While it lives, SIGINT aborts a communicator before it goes on to Python's handler, which can run only once the call
-/// has returned. Only the main thread makes one.
-class AbortOnInterrupt {
- public:
-  explicit AbortOnInterrupt(rt::Communicator& communicator) {
-    waiting_ = communicator.handle();
-    struct sigaction ours{};
-    ours.sa_handler = handle;
-    sigaction(SIGINT, &ours, &previous_);
-  }
-  AbortOnInterrupt(const AbortOnInterrupt&) = delete;
-  AbortOnInterrupt& operator=(const AbortOnInterrupt&) = delete;
-  ~AbortOnInterrupt() {
-    sigaction(SIGINT, &previous_, nullptr);
-    waiting_ = nullptr;
-  }
-
- private:
-  static void handle(int signal) {
-    // In this order, Python knows of the signal by the time that the call returns.
-    PyErr_SetInterruptEx(signal);
-    if (rt_communicator* communicator = waiting_) rt_communicator_abort(communicator);
-  }
-
-  static inline std::atomic<rt_communicator*> waiting_ = nullptr;
-  struct sigaction previous_{};
-};
-
-}  // namespace
 
 template <typename Body>
 void Rank::run(const Body& body) {
@@ -77,8 +43,8 @@ Rank::Rank(int rank, int world, std::int64_t capacity, const std::string& device
 void Rank::call(const rt_op* op, const rt_argument* arguments, int count, const rt_launch* launch) {
   // On a GPU it is the kernel that waits, and not the call.
   std::optional<AbortOnInterrupt> interruptible;
-  if (is_on_cpu_ && nb::bool_(interrupt_raises())) {
-    interruptible.emplace(communicator());
+  if (is_on_cpu_) {
+    interruptible.emplace(communicator().handle());
     check_signals();
   }
   run([&] { rt::detail::check(rt_op_call(op, arguments, count, launch)); });

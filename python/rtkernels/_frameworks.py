@@ -1,6 +1,5 @@
 """What the extension asks about frameworks. None is imported here: whoever has a tensor has done that."""
 
-import _signal  # type: ignore[import-not-found]  # `signal.getsignal` adds microseconds, looking for an enum.
 import functools
 import signal
 import sys
@@ -46,8 +45,8 @@ def current_stream(tensor: object, device_index: int) -> int:
 
 def interrupt_raises() -> bool:
     """Whether Ctrl-C would raise KeyboardInterrupt in this thread."""
-    is_default = _signal.getsignal(_signal.SIGINT) is signal.default_int_handler
-    return is_default and threading.get_ident() == threading.main_thread().ident
+    is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    return is_default and threading.current_thread() is threading.main_thread()
 
 
 def dtype_name(dtype: object) -> str:

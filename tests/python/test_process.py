@@ -96,7 +96,11 @@ def test_ctrl_c_stops_autotune_and_nothing_is_recorded(cpu):
 
 def test_ctrl_c_ends_the_wait_for_a_rank(cpu):
     program = f"""
-        first, absent = two_ranks({FOR_EVER})
+        first, second = two_ranks({FOR_EVER})
+        threading.Thread(target=rtkernels.all_reduce, args=(second, x, x.copy())).start()
+        rtkernels.all_reduce(first, x, y)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # As asyncio and Jupyter do, time and again.
+        time.sleep(0.01)
         press_ctrl_c_soon()
         try:
             rtkernels.all_reduce(first, x, y)
