@@ -16,7 +16,7 @@ using std::string;
 using Texts = std::vector<string>;
 
 /// A message quotes paths and compilers, and may have been cut to a length, so it need not be valid UTF-8.
-nb::object to_message(std::string_view text) {
+nb::object to_message(const string& text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 

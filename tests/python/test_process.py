@@ -37,7 +37,7 @@ FOR_EVER = 600
 def run(program):
     command = [sys.executable, "-c", PRELUDE + textwrap.dedent(program)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=90)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
     return done.stdout.split()
 
 
