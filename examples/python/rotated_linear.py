@@ -5,16 +5,9 @@ A rotation spreads each outlier over 128 columns, so one fp8 scale serves a whol
 
 import torch
 
-import rtkernels.torch as rt
+from rtkernels.torch import functional
 
 WIDTH = 128
-FP8 = torch.float8_e4m3fn
-
-
-def rotated(matrix: torch.Tensor, *pre: torch.Tensor) -> torch.Tensor:
-    out = matrix.new_empty(matrix.shape)
-    rt.hadamard(matrix.contiguous(), out, width=WIDTH, pre=pre)
-    return out
 
 
 def fp8_product(
@@ -35,19 +28,16 @@ class RotatedLinear(torch.nn.Module):
             # A calibrated model has its own smoothing factors in s. The signs in r randomise the rotation.
             self.register_buffer(f"s_{side}", torch.ones(size, device=weight.device))
             self.register_buffer(f"r_{side}", torch.randint(2, (size,), device=weight.device).half() * 2 - 1)
-        turned = rotated(rotated(weight.float(), self.r_in).T, self.r_out).T.contiguous()
-        self.register_buffer("weight", torch.empty_like(turned, dtype=FP8))
-        self.register_buffer("weight_scales", turned.new_empty(1, outputs))
-        rt.quantize(turned, self.weight, self.weight_scales[0])
+        turned = functional.hadamard(weight.float(), width=WIDTH, pre=[self.r_in])
+        turned = functional.hadamard(turned.T, width=WIDTH, pre=[self.r_out]).T
+        q, scales = functional.quantize(turned)
+        self.register_buffer("weight", q)
+        self.register_buffer("weight_scales", scales.view(1, outputs))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        q = torch.empty_like(x, dtype=FP8)
-        scales = x.new_empty(x.shape[0], 1, dtype=torch.float32)
-        rt.hadamard_quantize(x, q, scales, width=WIDTH, pre=(self.s_in, self.r_in))
+        q, scales = functional.hadamard_quantize(x, width=WIDTH, pre=(self.s_in, self.r_in))
         y = fp8_product(q, scales, self.weight, self.weight_scales)
-        out = torch.empty_like(y)
-        rt.hadamard(y, out, width=WIDTH, post=(self.r_out, self.s_out))
-        return out
+        return functional.hadamard(y, width=WIDTH, post=(self.r_out, self.s_out))
 
 
 def main() -> None:

@@ -1,18 +1,27 @@
-"""rtkernels.torch: the operators' declarations, torch.compile, and the examples."""
+"""rtkernels.torch in eager code: the operators' schemas, what autograd sees of them, and the examples."""
 
+import contextlib
+import inspect
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import oracle
 import rtkernels
 import rtkernels.torch as rt
 from oracle import FP8, assert_same_bytes, random
+from rtkernels import _native
+from rtkernels.torch import _library
 
 EXAMPLES = Path(__file__).parents[2] / "examples/python"
 LAUNCH = [0] * 8
+WRAPPED = set(rt.__all__) - {"communicator", "functional"}
 
 
 def samples(key):
@@ -39,34 +48,154 @@ def comparable_fp8(monkeypatch):
     monkeypatch.setattr(torch, "allclose", lambda a, b, **options: allclose(a.double(), b.double(), **options))
 
 
-@pytest.mark.parametrize("name", sorted(set(rt.__all__) - {"communicator"}))
+@pytest.mark.parametrize("name", sorted(WRAPPED))
 def test_opcheck(device, name, comparable_fp8):
     with rtkernels.Communicator(rank=0, world=1, capacity=4096, device=device) as alone:
         results = torch.library.opcheck(getattr(torch.ops.rtkernels, name), (*samples(alone._key)[name], LAUNCH))
     assert set(results.values()) == {"SUCCESS"}
 
 
-def compiled(function, device, **options):
-    # On a CPU, Inductor spends half a minute in the C++ compiler. aot_eager traces and functionalises all the same.
-    return torch.compile(function, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager", **options)
+class Recorder(TorchDispatchMode):
+    """Keeps the arguments of the last operator, by name, and does not run it."""
+
+    def __torch_dispatch__(self, operator, types, values=(), keywords=None):
+        self.given = {argument.name: value for argument, value in zip(operator._schema.arguments, values, strict=False)}
 
 
-def test_a_compiled_graph_keeps_mutations_views_and_options(device):
-    alone = rtkernels.Communicator(rank=0, world=1, capacity=4096, device=device)
-    config = rtkernels.Config(block_m=64, block_n=128)
+@pytest.mark.parametrize("name", sorted(WRAPPED))
+def test_a_wrapper_has_the_plain_signature_and_passes_each_argument_on(name):
+    def signature(function):
+        return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
 
-    def step(x, merged, total, post):
-        summed = torch.empty_like(x)
-        rt.all_reduce(alone, x, summed)
-        rt.hadamard(summed, merged[:, 128:], width=128, post=(post,))
-        rt.transpose_add(merged, total, config=config, max_sms=1)
+    assert signature(getattr(rt, name)) == signature(getattr(rtkernels, name))
+    parameters = _native.find(name).parameters
+    flags = [parameter.name for parameter in parameters if parameter.kind == "flag"]
+    for true_flag in flags or [None]:
+        given, expected = {}, {"launch": [3, 1, 16, 0, 0, 0, 0, -1]}
+        for at, parameter in enumerate(parameters, 1):
+            tensor = torch.zeros(at)
+            values = {"tensor": tensor, "vectors": [tensor], "flag": parameter.name == true_flag, "choice": str(at)}
+            value = given[parameter.name] = values.get(parameter.kind, at)
+            expected[{"communicator": "key", "op": "reduction"}.get(parameter.name, parameter.name)] = value
+            if parameter.kind == "communicator":
+                given[parameter.name] = SimpleNamespace(_key=at)
+                given["algorithm"] = expected["algorithm"] = "two_shot"
+        with Recorder() as recorder:
+            getattr(rt, name)(**given, max_sms=3, pdl=True, config=rtkernels.Config(block_m=16, tma=-1))
+        assert recorder.given == expected  # Tensors in a container are equal if they are the same object.
 
-    x, merged, total, post = random(8, 128), random(8, 256), random(256, 8), random(128)
-    expected = torch.cat([merged[:, :128].cpu(), oracle.hadamard(x, 128, post=[post]).bfloat16()], 1)
-    expected_total = total.cpu() + expected.T
-    compiled(step, device)(x, merged, total, post)
-    assert_same_bytes(merged, expected)
-    assert_same_bytes(total, expected_total)
+
+def test_every_op_that_takes_only_tensors_and_numbers_is_an_operator():
+    names = {op.name for op in _native.ops() if not op.name.startswith("user.")}
+    assert {name for name in names if not hasattr(torch.ops.rtkernels, name)} == {"grouped_transpose"}
+
+
+def test_options_follow_launch_and_an_input_that_stands_in_for_an_output_is_written(monkeypatch):
+    def parameter(name, kind="tensor", access="read", keyword=True, defaults_to=None):
+        return SimpleNamespace(**locals(), optional=keyword)
+
+    parameters = [
+        parameter("x", keyword=False),
+        parameter("out", access="written", keyword=False),
+        parameter("eps", "real"),
+        parameter("residual"),
+        parameter("residual_out", access="written", defaults_to=3),
+        parameter("pre", "vectors"),
+    ]
+    _library.Operator(SimpleNamespace(name="described", parameters=parameters))
+    operator = torch.ops.rtkernels.described.default
+    assert str(operator._schema) == (
+        "rtkernels::described(Tensor x, Tensor(a1!) out, SymInt[] launch, float? eps=None, Tensor(a4!)? residual=None, "
+        "Tensor(a5!)? residual_out=None, Tensor[]? pre=None) -> ()"
+    )
+    calls = []
+    monkeypatch.setattr(_native, "call", lambda op, values, launch: calls.append((values, launch)))
+    x, out, residual = torch.ones(1), torch.ones(1), torch.ones(1, requires_grad=True) * 1
+    operator(x, out, LAUNCH, residual=residual, residual_out=out)
+    assert calls == [((x, out, None, residual, out), LAUNCH)]
+    residual.backward(retain_graph=True)
+    operator(x, out, LAUNCH, residual=residual)
+    with pytest.raises(rtkernels.Error, match="described: backward has reached"):
+        residual.backward()
+
+
+@pytest.fixture(params=["direct", "dispatched"])
+def either_way(request, cpu):
+    """A default device is a mode, which sends calls through the dispatcher."""
+    with torch.device(cpu) if request.param == "dispatched" else contextlib.nullcontext():
+        yield
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_an_eager_call_passes_the_dispatcher_by(cpu, monkeypatch, mode):
+    monkeypatch.setattr(_library.operators.hadamard.__self__, "_overload", None)
+    x, pre = random(8, 128), torch.nn.Parameter(random(128))
+    with mode():
+        out = torch.empty_like(x)
+        rt.hadamard(x, out, width=64, pre=[pre], max_sms=1)
+    assert_same_bytes(out, oracle.hadamard(x, 64, [pre.detach()]).bfloat16())
+
+
+def test_a_call_that_pytorch_has_a_part_in_is_dispatched(cpu):
+    x, out = torch.ones(1, 4), torch.zeros(1, 4)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        rt.copy(x, out)
+    assert "rtkernels::copy" in [event.name for event in profile.events()]
+    assert "rtkernels.copy" in make_fx(lambda a, b: rt.copy(a, b))(x, out).code
+    rt.copy(torch.full((1, 4), 1j).conj().imag, out)
+    assert out.tolist() == [[-1] * 4]
+    rt.hadamard(x, out, width=1, pre=[TwoTensor(x[0] * 2, x[0] * 2)])
+    assert out.tolist() == [[2] * 4]
+    assert rt.functional.quantize(x.to("meta"))[1].is_meta
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_an_operator_runs_in_any_mode_and_raises_the_librarys_errors(either_way, mode):
+    with mode():
+        x, out = random(8, 128), random(8, 128)
+        rt.hadamard(x, out, width=64)
+        assert_same_bytes(out, oracle.hadamard(x, 64).bfloat16())
+        with pytest.raises(rtkernels.Error, match="max_sms"):
+            rt.hadamard(x, out, width=64, max_sms=-1)
+
+
+@pytest.mark.parametrize(
+    "overwrite",
+    [
+        lambda y: rt.hadamard(y, y, width=4),
+        lambda y: rt.copy(torch.ones(2), y[0, 2:]),
+        lambda y: rt.copy(torch.ones(1, 2), y.chunk(2, 1)[0]),
+        lambda y: rt.transpose_add(torch.ones(4, 1), y),
+        lambda y: rt.quantize(torch.ones(4, 8), torch.empty(4, 8, dtype=FP8), y[0]),
+    ],
+)
+def test_backward_through_an_overwritten_tensor_is_an_error(either_way, overwrite):
+    w = torch.ones(1, 4, requires_grad=True)
+    y = w * 1
+    overwrite(y)
+    with pytest.raises(rtkernels.Error, match="has no gradient"):
+        y.sum().backward()
+    assert w.grad is None
+
+
+def test_a_parameter_can_be_written_and_an_input_keeps_its_gradient(either_way):
+    w = torch.nn.Parameter(torch.zeros(2, 4))
+    rt.copy(torch.ones(2, 4), w)
+    rt.copy(torch.full((4,), 2.0), w[1])
+    y, out = w * w, torch.empty(2, 4)
+    rt.hadamard(y, out, width=4)
+    y.sum().backward()
+    assert w.is_leaf and not out.requires_grad and w.grad.tolist() == [[2] * 4, [4] * 4]
+
+
+@pytest.mark.parametrize("wrap", [lambda tensor: tensor, lambda tensor: TwoTensor(tensor, tensor.clone())])
+def test_overwriting_a_tensor_that_backward_needs_is_pytorchs_usual_error(either_way, wrap):
+    saved = wrap(torch.ones(4))
+    loss = (torch.ones(4, requires_grad=True) * saved).sum()
+    rt.copy(torch.zeros(4), saved)
+    assert not saved.any().item()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 def make_layer():
@@ -76,7 +205,8 @@ def make_layer():
 
 def test_the_layer_is_close_to_exact_and_compiles_for_any_batch(device):
     layer, weight = make_layer()
-    traced = compiled(layer, device, dynamic=True)
+    # For a CPU, Inductor would spend its time on the matrix product. test_torch_compile.py tests the ops under it.
+    traced = torch.compile(layer, fullgraph=True, dynamic=True, backend="inductor" if device == "cuda" else "aot_eager")
     for rows in (16, 48):
         x = random(rows, 512)
         exact = x.float() @ weight.T

@@ -1,4 +1,8 @@
-"""The sections that time the host. As a program, it takes one of the measurements that need a fresh process."""
+"""The sections that time the host.
+
+`overheads.py forms [DEVICE]` prints the host time of the plain functions, the operators and the functional forms.
+`cold` and `disk` are the measurements that need a fresh process.
+"""
 
 import json
 import os
@@ -7,16 +11,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
+import render
 import rtkernels
 
 Row = dict[str, Any]
 
 CALLS = 200  # Few enough that the driver's queue never fills.
 ROUNDS = 15
+OPERATOR_TARGET_US = 8
 COLD_TARGET = 0.7
 DISK_TARGET_MS = 2
 FIRST_PROBLEM = "copy dtype=u8 n=4096"
@@ -38,11 +45,75 @@ def _json_from(command: list[str], **environment: str) -> Row:
     return json.loads(done.stdout)
 
 
+def _host_times(row: Row, calls: dict[str, Callable[[], object]], device: str) -> Row:
+    """Adds the median microseconds of each call. They take turns, so that a busy spell slows all alike."""
+    import torch
+
+    from harness import recorded
+
+    # On a CPU there is no queue to start, and a short round is less often interrupted.
+    count, repeats = (CALLS // 10, ROUNDS * 10) if device == "cpu" else (CALLS, ROUNDS)
+
+    def one_round(call: Callable[[], object]) -> float:
+        if device != "cpu":
+            torch.cuda.synchronize(device)
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        return (time.perf_counter() - start) * 1e6 / count
+
+    rounds: dict[str, list[float]] = {}
+    for name, call in calls.items():
+        with recorded(row, name):
+            call()
+            rounds[name] = []
+    for _ in range(repeats):
+        for name, times in rounds.items():
+            times.append(one_round(calls[name]))
+    return row | {"times": {name: statistics.median(times) for name, times in rounds.items()}}
+
+
+def _forms(device: str) -> Iterator[Row]:
+    """Each op as the plain function, the operator and the functional form, on tensors too small to take any time.
+
+    `torch.ops` is the operator as a compiled graph calls it, through the dispatcher.
+    """
+    import torch
+
+    import rtkernels.torch as rt
+    from rtkernels.torch import functional
+
+    with torch.device(device):
+        x, out, turned = (torch.ones(shape, dtype=torch.bfloat16) for shape in [(4, 128), (4, 128), (128, 4)])
+        q, scales, pre = torch.empty(4, 128, dtype=torch.float8_e4m3fn), torch.empty(4, 1), [torch.ones(128)]
+    cases = [
+        ("transpose_copy", functional.transpose, (turned,), {}, ()),
+        ("hadamard", functional.hadamard, (out,), {"width": 128}, (128, [], [], 0.0)),
+        ("quantize", functional.quantize, (q, scales), {}, (0, 0.0, False)),
+        (
+            "hadamard_quantize",
+            functional.hadamard_quantize,
+            (q, scales),
+            {"width": 128, "pre": pre},
+            (128, pre, 0.0, 0, 0.0, False),
+        ),
+    ]
+    for name, returning, outputs, options, in_schema in cases:
+        calls = {
+            "rtkernels": partial(getattr(rtkernels, name), x, *outputs, **options),
+            "operator": partial(getattr(rt, name), x, *outputs, **options),
+            "torch.ops": partial(getattr(torch.ops.rtkernels, name).default, x, *outputs, *in_schema, [0]),
+            "functional": partial(returning, x, **options),
+        }
+        row = _host_times({"case": f"host time of {name}"}, calls, device)
+        met = row["times"]["operator"] - row["times"]["rtkernels"] <= OPERATOR_TARGET_US
+        yield row | {"target": f"operator {OPERATOR_TARGET_US} us more", "met": met}
+
+
 def python(options: Namespace) -> Iterator[Row]:
     import torch
 
     from cases import transpose
-    from harness import recorded
 
     case = transpose("copy", "bf16", 64, 128)
     with torch.device(options.device):
@@ -50,17 +121,10 @@ def python(options: Namespace) -> Iterator[Row]:
     kernels = {"rtkernels": case.ours, "eager": case.peers["eager"]}
     if src.is_cuda:
         kernels["triton"] = case.peers["triton"]
-
-    def one_round(kernel: Callable[..., object]) -> float:
-        if src.is_cuda:
-            torch.cuda.synchronize()
-        return _elapsed_ms(lambda: [kernel(src, dst) for _ in range(CALLS)]) * 1e3 / CALLS
-
-    row: Row = {"case": "host time of a call", "times": {}}
-    for name, kernel in kernels.items():
-        with recorded(row, name):
-            row["times"][name] = statistics.median(one_round(kernel) for _ in range(ROUNDS))
+    calls = {name: partial(kernel, src, dst) for name, kernel in kernels.items()}
+    row = _host_times({"case": "host time of a call"}, calls, options.device)
     yield row | {"target": "1x eager", "met": row["times"]["rtkernels"] <= row["times"]["eager"]}
+    yield from _forms(options.device)
 
 
 def _cold(device: str) -> Row:
@@ -118,4 +182,11 @@ def host(options: Namespace) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    print(json.dumps({"cold": _cold, "disk": _disk}[sys.argv[1]](sys.argv[2])))
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("measurement", nargs="?", default="forms", choices=["forms", "cold", "disk"])
+    parser.add_argument("device", nargs="?", default="cpu")
+    chosen = parser.parse_args()
+    if chosen.measurement == "forms":
+        print(render.table(list(_forms(chosen.device))))
+    else:
+        print(json.dumps({"cold": _cold, "disk": _disk}[chosen.measurement](chosen.device)))

@@ -1,15 +1,15 @@
 """A communicator from a torch.distributed group, and the all-reduces as operators."""
 
 import contextlib
-from typing import Unpack, cast
+from typing import Unpack
 
 import torch
 import torch.distributed
 from torch import Tensor
 
-import rtkernels
-from rtkernels._communicator import DEFAULT_EPS, Algorithm, Communicator, NcclUse, from_key
-from rtkernels.torch._library import TracedLaunch, operator, pack, unpack
+from rtkernels._communicator import DEFAULT_EPS, Algorithm, Communicator, NcclUse
+from rtkernels.torch._launch import TracedLaunch, pack
+from rtkernels.torch._library import operators
 
 
 def communicator(
@@ -46,11 +46,6 @@ def communicator(
     )
 
 
-@operator(writes=["out"])
-def _all_reduce(key: int, x: Tensor, out: Tensor, algorithm: str, launch: list[int]) -> None:
-    rtkernels.all_reduce(from_key(key), x, out, algorithm=cast(Algorithm, algorithm), **unpack(launch))
-
-
 def all_reduce(
     communicator: Communicator,
     x: Tensor,
@@ -60,26 +55,7 @@ def all_reduce(
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.all_reduce`."""
-    _all_reduce(communicator._key, x, out, algorithm, pack(**launch))
-
-
-@operator(writes=["residual", "out", "q", "scales"])
-def _all_reduce_rmsnorm(
-    key: int,
-    x: Tensor,
-    residual: Tensor,
-    weight: Tensor,
-    out: Tensor,
-    eps: float,
-    q: Tensor | None,
-    scales: Tensor | None,
-    algorithm: str,
-    launch: list[int],
-) -> None:
-    way = cast(Algorithm, algorithm)
-    rtkernels.all_reduce_rmsnorm(
-        from_key(key), x, residual, weight, out, eps=eps, q=q, scales=scales, algorithm=way, **unpack(launch)
-    )
+    operators.all_reduce(communicator._key, x, out, algorithm, pack(**launch))
 
 
 def all_reduce_rmsnorm(
@@ -96,4 +72,4 @@ def all_reduce_rmsnorm(
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.all_reduce_rmsnorm`."""
-    _all_reduce_rmsnorm(communicator._key, x, residual, weight, out, eps, q, scales, algorithm, pack(**launch))
+    operators.all_reduce_rmsnorm(communicator._key, x, residual, weight, out, eps, q, scales, algorithm, pack(**launch))

@@ -1,44 +1,132 @@
-"""Registers operators, and carries launch options through their schemas as a list of integers."""
+"""Registers every op of the library as `torch.ops.rtkernels.<name>`, and calls it by the shortest way.
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypedDict
+A round trip from Python through PyTorch's dispatcher and back costs 3 us with three arguments, and 9 us with ten.
+`torch.library.custom_op` makes three of them for an operator that writes. Here a call through `torch.ops` makes one,
+and an eager call of a typed function makes none, unless something in PyTorch wants to see it.
+"""
+
+from collections.abc import Sequence
+from types import NoneType, SimpleNamespace
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 
-from rtkernels._types import Config, Launch
+from rtkernels import _native
+from rtkernels._communicator import from_key
+from rtkernels._types import Error, ErrorKind
+from rtkernels.torch._gradients import forget_history
+from rtkernels.torch._launch import DEFAULTS
+from rtkernels.torch._schema import ALGORITHM, LAUNCH, arguments_of, schema
+from rtkernels.torch._views import staging_rule
+
+_library = torch.library.Library("rtkernels", "FRAGMENT")
+
+# Layouts are part of the caller's contract with the next kernel, so the compiler may not change them.
+_TAGS = (torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag)
+
+# The keys that a call has left to dispatch on if its tensors are ordinary, and nothing traces or intercepts it.
+_ORDINARY_CALL_KEYS = {
+    DispatchKeySet(DispatchKey.CPU).add(DispatchKey.AutogradCPU).raw_repr(),
+    DispatchKeySet(DispatchKey.CUDA).add(DispatchKey.AutogradCUDA).raw_repr(),
+}
+# Every dispatch mode, tracer and transform adds a key of its own to those of its thread.
+_ORDINARY_THREAD_KEYS = DispatchKeySet(DispatchKey.BackendSelect).add(DispatchKey.ADInplaceOrView).raw_repr()
+_ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter, list, int, float, bool, str, NoneType})
 
 
-class TracedLaunch(TypedDict, total=False):
-    config: Config | None
-    max_sms: int
-    pdl: bool
+def _is_observed() -> bool:
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._dispatch_tls_local_include_set().raw_repr() & ~_ORDINARY_THREAD_KEYS
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._autograd._profiler_enabled()
+    )
 
 
-def pack(*, config: Config | None = None, max_sms: int = 0, pdl: bool = False) -> list[int]:
-    """Exported programs store this list, so it only ever grows at its end."""
-    if config is None:
-        return [max_sms, int(pdl), 0, 0, 0, 0, 0, 0]
-    tile = [config.block_m, config.block_n, config.num_warps, config.num_stages, config.num_ctas, config.tma]
-    return [max_sms, int(pdl), *tile]
+class Operator:
+    """One op's kernels. Each takes the schema's arguments in order, and those at the end may be missing."""
+
+    def __init__(self, op: _native.Op) -> None:
+        arguments = arguments_of(op)
+        at = {argument.name: position for position, argument in enumerate(arguments)}
+        self._op = op
+        self._launch_at = arguments.index(LAUNCH)
+        self._is_collective = ALGORITHM in arguments
+        self._outputs = [(at[a.name], at[a.unless] if a.unless else len(arguments)) for a in arguments if a.written]
+        self._lists = [at[a.name] for a in arguments if a.type == "Tensor[]"]
+
+        name = f"rtkernels::{op.name}"
+        _library.define(schema(op.name, arguments), tags=_TAGS)
+        _library.impl(op.name, lambda *values: self._run(values), "CompositeExplicitAutograd")
+        _library.impl(op.name, self._autograd_kernel, "Autograd", with_keyset=True)
+        torch.library.register_fake(name, lambda *values: None, lib=_library)  # Every result goes into an argument.
+        torch.library.register_torch_dispatch(name, FunctionalTensorMode, staging_rule(arguments), lib=_library)
+        self._overload = getattr(torch.ops.rtkernels, op.name).default
+
+    def call(self, *values: Any) -> None:
+        """Does what `torch.ops.rtkernels.<name>` does, without the dispatcher if that has no part to play."""
+        if _is_observed() or not self._has_ordinary_types(values):
+            self._overload(*values)
+            return
+        try:
+            self._run(values)
+        except Error as error:
+            if error.kind is not ErrorKind.invalid_argument:
+                raise
+        else:
+            self._tell_autograd(values)
+            return
+        # Nothing has been written. PyTorch knows what to do with a meta tensor or a negated view, and for an argument
+        # that is truly bad the error comes again.
+        self._overload(*values)
+
+    def _has_ordinary_types(self, values: Sequence[Any]) -> bool:
+        for at in self._lists:
+            if at < len(values) and values[at] and not _ORDINARY_TYPES.issuperset(map(type, values[at])):
+                return False
+        return _ORDINARY_TYPES.issuperset(map(type, values))
+
+    def _run(self, values: tuple[Any, ...]) -> None:
+        at = self._launch_at
+        launch: Any = {} if values[at] == DEFAULTS else values[at]
+        if self._is_collective:
+            own = (from_key(values[0])._open(), *values[1 : at - 1], *values[at + 1 :])
+            _native.call(self._op, own, launch, values[at - 1])
+        else:
+            _native.call(self._op, values[:at] + values[at + 1 :], launch)
+
+    def _autograd_kernel(self, keys: DispatchKeySet, *values: Any) -> None:
+        """The first kernel that a dispatched call meets, outside inference mode."""
+        if keys.raw_repr() in _ORDINARY_CALL_KEYS:
+            self._run(values)
+        else:
+            # AOTInductor passes None for an empty list, against the schema.
+            mended = [(value or ()) if at in self._lists else value for at, value in enumerate(values)]
+            with torch._C._AutoDispatchBelowAutograd():
+                self._overload.redispatch(keys & torch._C._after_autograd_keyset, *mended)
+            # The library raises the version of the tensor that reaches it, which a subclass may have unwrapped.
+            torch.autograd.graph.increment_version(self._written(values))
+        self._tell_autograd(values)
+
+    def _tell_autograd(self, values: Sequence[Any]) -> None:
+        if torch.is_grad_enabled():
+            for tensor in self._written(values):
+                if tensor.requires_grad:
+                    forget_history(tensor, self._op.name)
+
+    def _written(self, values: Sequence[Any]) -> list[Tensor]:
+        count = len(values)
+        return [
+            values[at]
+            for at, unless in self._outputs
+            if at < count and values[at] is not None and (unless >= count or values[unless] is None)
+        ]
 
 
-def unpack(numbers: Sequence[int]) -> Launch:
-    launch: Launch = {"max_sms": numbers[0], "pdl": bool(numbers[1])}
-    if any(numbers[2:8]):
-        m, n, warps, stages, ctas, tma = numbers[2:8]
-        launch["config"] = Config(block_m=m, block_n=n, num_warps=warps, num_stages=stages, num_ctas=ctas, tma=tma)
-    return launch
-
-
-def operator(*, writes: Sequence[str]) -> Callable[[Callable[..., None]], Any]:
-    """Registers the function `_name` as torch.ops.rtkernels.name."""
-
-    def register(function: Callable[..., None]) -> Any:
-        name = function.__name__.removeprefix("_")
-        # Layouts are part of the caller's contract with the next kernel, so the compiler may not change them.
-        tags = (torch.Tag.needs_exact_strides,)
-        registered = torch.library.custom_op(f"rtkernels::{name}", function, mutates_args=writes, tags=tags)
-        registered.register_fake(lambda *arguments: None)  # Every result goes into an argument.
-        return getattr(torch.ops.rtkernels, name).default
-
-    return register
+# A compiler cannot see writes through a table of addresses. A user's template has a dot in its name.
+operators = SimpleNamespace(
+    **{op.name: Operator(op).call for op in _native.ops() if op.name != "grouped_transpose" and "." not in op.name}
+)

@@ -1,40 +1,23 @@
-"""Each op twice: as an operator with a flat schema, and as the function that callers use."""
+"""The operators behind the typed signatures of `rtkernels`. Each passes its arguments on in the schema's order."""
 
 from collections.abc import Sequence
-from typing import Unpack, cast
+from typing import Unpack
 
 from torch import Tensor
 
-import rtkernels
 from rtkernels._ops import ReduceOp
-from rtkernels.torch._library import TracedLaunch, operator, pack, unpack
-
-
-@operator(writes=["dst"])
-def _transpose_copy(src: Tensor, dst: Tensor, launch: list[int]) -> None:
-    rtkernels.transpose_copy(src, dst, **unpack(launch))
+from rtkernels.torch._launch import TracedLaunch, pack
+from rtkernels.torch._library import operators
 
 
 def transpose_copy(src: Tensor, dst: Tensor, **launch: Unpack[TracedLaunch]) -> None:
     """See `rtkernels.transpose_copy`."""
-    _transpose_copy(src, dst, pack(**launch))
-
-
-@operator(writes=["dst"])
-def _transpose_add(src: Tensor, dst: Tensor, launch: list[int]) -> None:
-    rtkernels.transpose_add(src, dst, **unpack(launch))
+    operators.transpose_copy(src, dst, pack(**launch))
 
 
 def transpose_add(src: Tensor, dst: Tensor, **launch: Unpack[TracedLaunch]) -> None:
     """See `rtkernels.transpose_add`."""
-    _transpose_add(src, dst, pack(**launch))
-
-
-@operator(writes=["q", "q_t", "amax"])
-def _transpose_quantize(
-    src: Tensor, q: Tensor | None, q_t: Tensor | None, inv_scale: Tensor | None, amax: Tensor | None, launch: list[int]
-) -> None:
-    rtkernels.transpose_quantize(src, q, q_t, inv_scale=inv_scale, amax=amax, **unpack(launch))
+    operators.transpose_add(src, dst, pack(**launch))
 
 
 def transpose_quantize(
@@ -47,14 +30,7 @@ def transpose_quantize(
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.transpose_quantize`."""
-    _transpose_quantize(src, q, q_t, inv_scale, amax, pack(**launch))
-
-
-@operator(writes=["out"])
-def _hadamard(
-    x: Tensor, out: Tensor, width: int, pre: list[Tensor], post: list[Tensor], scale: float, launch: list[int]
-) -> None:
-    rtkernels.hadamard(x, out, width=width, pre=pre, post=post, scale=scale, **unpack(launch))
+    operators.transpose_quantize(src, q, q_t, inv_scale, amax, pack(**launch))
 
 
 def hadamard(
@@ -68,25 +44,7 @@ def hadamard(
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.hadamard`."""
-    _hadamard(x, out, width, list(pre), list(post), scale, pack(**launch))
-
-
-@operator(writes=["q", "scales"])
-def _hadamard_quantize(
-    x: Tensor,
-    q: Tensor,
-    scales: Tensor,
-    width: int,
-    pre: list[Tensor],
-    scale: float,
-    group: int,
-    amax_floor: float,
-    pow2: bool,
-    launch: list[int],
-) -> None:
-    rtkernels.hadamard_quantize(
-        x, q, scales, width=width, pre=pre, scale=scale, group=group, amax_floor=amax_floor, pow2=pow2, **unpack(launch)
-    )
+    operators.hadamard(x, out, width, list(pre), list(post), scale, pack(**launch))
 
 
 def hadamard_quantize(
@@ -103,14 +61,7 @@ def hadamard_quantize(
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.hadamard_quantize`."""
-    _hadamard_quantize(x, q, scales, width, list(pre), scale, group, amax_floor, pow2, pack(**launch))
-
-
-@operator(writes=["q", "scales"])
-def _quantize(
-    x: Tensor, q: Tensor, scales: Tensor, group: int, amax_floor: float, pow2: bool, launch: list[int]
-) -> None:
-    rtkernels.quantize(x, q, scales, group=group, amax_floor=amax_floor, pow2=pow2, **unpack(launch))
+    operators.hadamard_quantize(x, q, scales, width, list(pre), scale, group, amax_floor, pow2, pack(**launch))
 
 
 def quantize(
@@ -124,24 +75,14 @@ def quantize(
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.quantize`."""
-    _quantize(x, q, scales, group, amax_floor, pow2, pack(**launch))
-
-
-@operator(writes=["dst"])
-def _copy(src: Tensor, dst: Tensor, launch: list[int]) -> None:
-    rtkernels.copy(src, dst, **unpack(launch))
+    operators.quantize(x, q, scales, group, amax_floor, pow2, pack(**launch))
 
 
 def copy(src: Tensor, dst: Tensor, **launch: Unpack[TracedLaunch]) -> None:
     """See `rtkernels.copy`."""
-    _copy(src, dst, pack(**launch))
-
-
-@operator(writes=["dst"])
-def _reduce_into(src: Tensor, dst: Tensor, reduction: str, launch: list[int]) -> None:
-    rtkernels.reduce_into(src, dst, cast(ReduceOp, reduction), **unpack(launch))
+    operators.copy(src, dst, pack(**launch))
 
 
 def reduce_into(src: Tensor, dst: Tensor, op: ReduceOp, **launch: Unpack[TracedLaunch]) -> None:
     """See `rtkernels.reduce_into`."""
-    _reduce_into(src, dst, op, pack(**launch))
+    operators.reduce_into(src, dst, op, pack(**launch))

@@ -1,0 +1,46 @@
+"""Keeps a compiled write to a view in the right place.
+
+To trace an operator that writes to a view, PyTorch notes where the view lies in its base, and cuts it out again when
+the graph runs. That goes wrong in some cases, for any operator. In those, the operator writes to a tensor of its own,
+which `copy_` then puts in place.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rtkernels.torch._schema import Argument
+
+
+def _would_be_misplaced(tensor: Tensor) -> bool:
+    base = tensor._inference_mode_base if torch.is_inference_mode_enabled() else tensor._base
+    if base is None:
+        return False
+    return (
+        not isinstance(tensor.storage_offset(), int)  # Inductor takes an offset that depends on a dynamic size as 0.
+        or not isinstance(base.storage_offset(), int)
+        or base.storage_offset() != 0  # A slice is cut as though its base began at the start of the storage.
+        or base.dtype != tensor.dtype  # The real view of a complex tensor is cut out as a complex one.
+    )
+
+
+def staging_rule(arguments: Sequence[Argument]) -> Callable[..., None]:
+    """What to do when the operator meets PyTorch's functionalisation, which is a mode."""
+
+    def rule(mode: Any, operator: Any, types: Any, values: Sequence[Any], keywords: dict[str, Any]) -> None:
+        staged = list(values)
+        with mode:
+            for at, (argument, value) in enumerate(zip(arguments, values, strict=False)):
+                if argument.written and value is not None and _would_be_misplaced(value):
+                    staged[at] = value.new_empty(value.shape)
+                    if argument.read:
+                        staged[at].copy_(value)
+        mode.__torch_dispatch__(operator, types, tuple(staged), keywords)
+        with mode:
+            for value, stand_in in zip(values, staged, strict=True):
+                if stand_in is not value:
+                    value.copy_(stand_in)
+
+    return rule

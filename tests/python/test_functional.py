@@ -1,0 +1,200 @@
+"""rtkernels.torch.functional in eager code: results, layouts, gradients, and its use with CUDA's own tools."""
+
+import pytest
+import torch
+
+import oracle
+import rtkernels
+from oracle import assert_same_bytes, random
+from rtkernels.torch import functional
+
+INPUTS = {
+    "matrix": lambda: random(6, 128),
+    "one row": lambda: random(1, 128),
+    "six axes": lambda: random(2, 1, 3, 1, 2, 128),
+    "a slice of heads": lambda: random(3, 6, 128)[:, 2:4],
+    "a slice of columns": lambda: random(6, 256)[:, 128:],
+    "every other column": lambda: random(6, 256)[:, ::2],
+    "transposed": lambda: random(2, 128, 6).mT,
+    "one row repeated": lambda: random(128).expand(6, 128),
+    "no rows": lambda: random(0, 128),
+    "no batch": lambda: random(2, 0, 3, 128),
+}
+
+
+@pytest.fixture(params=INPUTS)
+def x(request, device):
+    x = INPUTS[request.param]()
+    before, version = x.clone(), x._version
+    yield x
+    assert torch.equal(x, before) and x._version == version
+
+
+def assert_same(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.numel() != 0:
+        assert_same_bytes(actual, expected)
+
+
+def assert_quantized(results, rows, like, **options):
+    for result, expected in zip(results, oracle.quantize(rows, **options), strict=True):
+        assert_same(result, expected.reshape(*like.shape[:-1], expected.shape[-1]))
+
+
+def test_transposes(x):
+    turned = functional.transpose(x)
+    assert turned.is_contiguous()
+    assert_same(turned, x.mT)
+    q, q_t, amax = functional.transpose_quantize(x, dtype=torch.float8_e5m2, inv_scale=torch.tensor(0.5))
+    assert_same(q, oracle.to_fp8(x.float() * 0.5, torch.float8_e5m2))
+    assert_same(q_t, q.mT)
+    assert q.is_contiguous() and q_t.is_contiguous()
+    assert amax.tolist() == [max(x.abs().flatten().tolist(), default=0)]
+
+
+def test_hadamard(x):
+    pre, post = [random(256)[::2]], [random(128), random(128, dtype=torch.float32)]
+    out = functional.hadamard(x, width=32, pre=pre, post=post, scale=0.3)
+    assert out.is_contiguous()
+    assert_same(out, oracle.hadamard(x.flatten(0, -2), 32, pre, post, 0.3).bfloat16().view(x.shape))
+
+
+@pytest.mark.parametrize("options", [{}, {"dtype": torch.float8_e5m2, "group": 32, "amax_floor": 15.0, "pow2": True}])
+def test_quantizers(x, options):
+    rows, pre = x.flatten(0, -2), [random(128)]
+    assert_quantized(functional.quantize(x, **options), rows, x, **options)
+    results = functional.hadamard_quantize(x, width=64, pre=pre, scale=0.3, **options)
+    assert_quantized(results, oracle.hadamard(rows, 64, pre, scale=0.3), x, **options)
+
+
+def test_a_vector_is_one_row_and_a_row_may_be_short(device):
+    x = random(128)
+    assert_same(functional.hadamard(x, width=128), oracle.hadamard(x[None], 128)[0].bfloat16())
+    assert_quantized(functional.quantize(x, group=32), x[None], x, group=32)
+    column = random(1, 6).T
+    assert_quantized(functional.quantize(column), column, column)
+    q, scales = functional.quantize(random(3, 0))
+    assert (q.shape, scales.shape) == ((3, 0), (3, 1))
+    assert functional.hadamard(random(3, 0), width=4).shape == (3, 0)
+
+
+@pytest.mark.parametrize("shape", [(8, 512), (6, 512), (2, 3, 512)])
+def test_scales_have_the_strides_that_scaled_mm_asks_for(device, shape):
+    x = random(*shape)
+    rows = x.numel() // 512
+    assert functional.quantize(x)[1].view(rows, 1).stride() == (1, 1)
+    assert functional.quantize(x, group=128)[1].view(rows, 4).stride() == (1, rows)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: functional.transpose(torch.ones(4)), r"transpose: x has shape \[4\]"),
+        (lambda: functional.hadamard(torch.ones(()), width=1), "hadamard: x has no axes"),
+        (lambda: functional.hadamard(torch.ones(2, 4), width=8), "width"),
+        (lambda: functional.quantize(torch.ones(2, 64), group=-32), "group"),
+        (lambda: functional.quantize(torch.ones(2, 64), dtype=torch.float64), "f64"),
+    ],
+)
+def test_a_bad_argument_is_named(device, call, message):
+    with pytest.raises(rtkernels.Error, match=message):
+        call()
+
+
+def test_the_gradients_of_transpose(device):
+    x = torch.randn(2, 1, 3, 4, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(functional.transpose, x)
+    assert torch.autograd.gradgradcheck(functional.transpose, x)
+
+
+@pytest.mark.filterwarnings("ignore:Input #. requires gradient and is not a double")
+@pytest.mark.parametrize(("pre", "post"), [(0, 0), (1, 0), (0, 1), (2, 2)])
+def test_the_gradients_of_hadamard(device, pre, post):
+    def rotate(x, *vectors):
+        return functional.hadamard(x, width=4, pre=vectors[:pre], post=vectors[pre:], scale=0.3)
+
+    inputs = [torch.randn(shape, requires_grad=True) for shape in [(2, 2, 8), *[(8,)] * (pre + post)]]
+    # The op has no f64. It is linear in each element, so a large step is exact, and keeps f32's rounding small.
+    limits = {"eps": 0.5, "atol": 1e-4, "rtol": 1e-4}
+    assert torch.autograd.gradcheck(rotate, inputs, **limits)
+    assert torch.autograd.gradgradcheck(rotate, inputs, **limits)
+
+
+def test_backward_applies_the_transposed_matrix_at_every_width_that_is_accepted(device):
+    accepted = []
+    for width in range(1, 21):
+        identity = torch.eye(width, requires_grad=True)
+        try:
+            matrix = functional.hadamard(identity, width=width)
+        except rtkernels.Error:
+            continue
+        accepted.append(width)
+        assert torch.equal(torch.autograd.grad(matrix, identity, torch.eye(width))[0], matrix.T)
+    assert {1, 2, 4, 8, 16} <= set(accepted)
+
+
+def test_a_vector_alone_gets_its_gradient_in_its_own_type(device):
+    x, post = random(64, 8), torch.ones(8, requires_grad=True)
+    functional.hadamard(x, width=8, post=[post]).sum().backward()
+    torch.testing.assert_close(post.grad.cpu(), oracle.hadamard(x, 8).sum(0), atol=1e-3, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda t: functional.quantize(t),
+        lambda t: functional.hadamard_quantize(t.detach(), width=4, pre=[t[0]]),
+        lambda t: functional.transpose_quantize(t),
+        lambda t: functional.transpose_quantize(t.detach(), inv_scale=t[0, :1]),
+    ],
+)
+def test_backward_through_a_quantizer_is_an_error(device, call):
+    t = torch.ones(2, 4, requires_grad=True)
+    for result in call(t):
+        with pytest.raises(rtkernels.Error, match=r"quantize: backward has reached .* no gradient"):
+            (result.float().sum() + t.sum()).backward()
+    with torch.no_grad():
+        assert not any(result.requires_grad for result in call(t))
+
+
+def every_function(x, pre):
+    return (
+        functional.transpose(x),
+        functional.hadamard(x, width=128, pre=[pre]),
+        *functional.quantize(x, group=128),
+        *functional.hadamard_quantize(x, width=128),
+        *functional.transpose_quantize(x),
+    )
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_cuda_graph_follows_its_input(cuda, compiled):
+    """The first input is the largest, so that an amax which a replay did not clear would show."""
+    x, pre, graph = random(2, 8, 256) * 4, random(256), torch.cuda.CUDAGraph()
+    function = torch.compile(every_function, fullgraph=True) if compiled else every_function
+    function(x, pre)
+    with torch.cuda.graph(graph):
+        results = function(x, pre)
+    for _ in range(2):
+        graph.replay()
+        for result, expected in zip(results, every_function(x, pre), strict=True):
+            assert_same_bytes(result, expected)
+        x.copy_(random(2, 8, 256))
+
+
+def dequantized(q, scales):
+    return q.float() * scales.repeat_interleave(q.shape[1] // scales.shape[1], 1)
+
+
+@pytest.mark.parametrize(("rows", "group"), [(1, 0), (30, 0), (4, 128), (36, 128), (256, 128)])
+def test_scaled_mm_takes_the_results_as_they_are(cuda, rows, group):
+    if torch.version.cuda is None or torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("only on Hopper does torch._scaled_mm take scales of both kinds")
+    if group and (torch.__version__ < "2.9" or tuple(map(int, torch.version.cuda.split("."))) < (12, 9)):
+        pytest.skip("scales of groups need PyTorch 2.9, built for CUDA 12.9")
+    # Every group has a magnitude of its own, so that a scale in the wrong place would show.
+    x, weight = (random(m, 512) * torch.rand(m, 4).repeat_interleave(128, 1) for m in (rows, 256))
+    a, b = functional.quantize(x, group=group), functional.quantize(weight, group=group)
+    product = torch._scaled_mm(a[0], b[0].T, a[1], b[1].T, out_dtype=torch.bfloat16)
+    exact = dequantized(*a) @ dequantized(*b).T
+    assert (product - exact).norm() < 0.01 * exact.norm()  # Rounding to bf16 alone gives 0.002.

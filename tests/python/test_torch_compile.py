@@ -1,0 +1,164 @@
+"""The operators and the functional forms under Inductor, torch.export and AOTInductor.
+
+Compiling is slow, so there are few graphs and each has many calls. Each is compared with the same code run eagerly.
+"""
+
+import io
+
+import pytest
+import torch
+import torch._inductor.config
+from torch._inductor.utils import run_and_get_code
+
+import rtkernels
+import rtkernels.torch as rt
+from oracle import FP8, assert_same_bytes, random
+from rtkernels.torch import functional
+
+# Probing for vector instructions, and precompiling headers, take far longer than compiling these few small kernels.
+QUICK = {
+    "cpp.vec_isa_ok": False,
+    "cpp_cache_precompile_headers": False,
+    "aot_inductor.precompile_headers": False,
+    "aot_inductor.compile_wrapper_opt_level": "O0",
+    "compile_threads": 1,
+    "fx_graph_cache": False,  # Its key leaves out the Python code under test.
+}
+
+
+@pytest.fixture(autouse=True)
+def quick_compiler():
+    torch.compiler.reset()
+    known = torch._inductor.config.get_config_copy()
+    with torch._inductor.config.patch({name: value for name, value in QUICK.items() if name in known}):
+        yield
+
+
+def assert_all_same(actual, expected):
+    for got, wanted in zip(actual, expected, strict=True):
+        assert_same_bytes(got.detach(), wanted.detach())
+        assert got.stride() == wanted.stride()
+
+
+def test_writes_to_views_land_in_those_views(device):
+    alone = rtkernels.Communicator(rank=0, world=1, capacity=4096, device=device)
+
+    def step(x, merged, total, offset, raw, post):
+        summed = torch.empty_like(x)
+        rt.all_reduce(alone, x, summed)
+        rt.hadamard(summed, merged[:, 64:], width=32, post=(post,))
+        rt.transpose_add(merged, total, config=rtkernels.Config(block_m=64, block_n=128), max_sms=1)
+        rt.quantize(x, raw.view(FP8), offset[:, 1:2])
+
+    def run(function):
+        torch.manual_seed(0)
+        x, merged, total, whole, post = map(torch.randn, [(6, 64), (6, 128), (128, 6), (3, 6, 2), (64,)])
+        raw = torch.zeros(6, 64, dtype=torch.uint8)
+        function(x, merged, total, whole[1], raw, post)
+        return merged, total, whole, raw
+
+    assert_all_same(run(torch.compile(step, fullgraph=True)), run(step))
+
+
+def test_writes_to_views_at_dynamic_offsets_land_in_those_views(device):
+    def step(x, stack):
+        rt.copy(x, stack[1])
+        rt.reduce_into(x, stack[2], "max")
+
+    compiled = torch.compile(step, fullgraph=True, dynamic=True)
+    for shape in [(4, 8), (5, 6)]:
+        with torch.inference_mode():
+            x, stack = torch.randn(shape), torch.randn(3, *shape)
+            expected = torch.stack([stack[0], x, stack[2].maximum(x)])
+            compiled(x, stack)
+        assert_same_bytes(stack, expected)
+
+
+def test_a_write_to_the_real_view_of_a_complex_tensor(device):
+    """It is AOTAutograd that notes where a view lies, and Inductor has no kernels for complex numbers."""
+    x, z = torch.randn(4), torch.zeros(4, dtype=torch.complex64)
+    torch.compile(lambda: rt.copy(x, z.imag), fullgraph=True, backend="aot_eager")()
+    assert torch.equal(z, x * 1j)
+
+
+class Functions(torch.nn.Module):
+    def forward(self, x, pre):
+        return (
+            functional.transpose(x),
+            functional.hadamard(x, width=32),
+            functional.hadamard(x, width=32, pre=[pre], post=[pre, pre], scale=0.5),
+            *functional.quantize(x, group=32),
+            *functional.hadamard_quantize(x, width=32, pow2=True),
+        )
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_functional_forms_compile_once_and_to_no_copy(device, dynamic):
+    compiled, inputs = torch.compile(Functions(), fullgraph=True, dynamic=dynamic), (random(2, 3, 64), random(64))
+    results, (code,) = run_and_get_code(compiled, *inputs)
+    assert_all_same(results, Functions()(*inputs))
+    assert "torch.ops.rtkernels.quantize" in code and "_fused_" not in code
+    inputs = (random(5, 7, 96), random(96)) if dynamic else (random(2, 3, 64), random(64))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_all_same(compiled(*inputs), Functions()(*inputs))
+
+
+class Differentiable(torch.nn.Module):
+    def forward(self, x, pre, post):
+        return functional.transpose(functional.hadamard(x, width=4, pre=[pre], post=[post]))
+
+
+@pytest.mark.parametrize("way", ["compile", "export"])
+def test_a_traced_program_has_the_eager_gradients(device, way):
+    inputs = [torch.randn(shape) for shape in [(2, 3, 8), (8,), (8,)]]
+    if way == "compile":
+        traced = torch.compile(Differentiable(), fullgraph=True, dynamic=True)
+    else:
+        traced = torch.export.export(Differentiable(), tuple(inputs)).module()
+    inputs, gradient = [tensor.requires_grad_() for tensor in inputs], torch.randn(2, 8, 3)
+    actual, expected = (torch.autograd.grad(f(*inputs), inputs, gradient) for f in (traced, Differentiable()))
+    torch.testing.assert_close(actual, expected)
+
+
+def overwrite_a_result(y):
+    y = y * 1
+    rt.hadamard(y, y, width=4)
+    return y
+
+
+def overwrite_an_input(y):
+    rt.hadamard(y, y, width=4)
+    return y
+
+
+@pytest.mark.parametrize("function", [overwrite_a_result, overwrite_an_input, lambda y: functional.quantize(y)[1]])
+def test_a_compiled_forward_runs_where_backward_is_an_error(device, function):
+    """It is AOTAutograd that traces backward, whichever backend then compiles it."""
+    w = torch.ones(2, 4, requires_grad=True)
+    result = torch.compile(function, fullgraph=True, backend="aot_eager")(w * 1)
+    assert torch.equal(result, function(w * 1))
+    with pytest.raises(rtkernels.Error, match="has no gradient"):
+        result.sum().backward()
+
+
+class Exported(Functions):
+    def forward(self, x, pre):
+        out = x.new_zeros(2, *x.shape[1:])
+        rt.hadamard(x[0], out[1], width=4)
+        return out, *super().forward(x, pre), *functional.transpose_quantize(x)
+
+
+def test_an_exported_program_is_saved_loaded_and_compiled_ahead_of_time(device, tmp_path):
+    rows = {0: torch.export.Dim("batch", min=2), 1: torch.export.Dim("rows", min=2)}
+    program = torch.export.export(Exported(), (random(2, 3, 64), random(64)), dynamic_shapes=(rows, None))
+    torch.export.save(program, saved := io.BytesIO())
+    saved.seek(0)
+    inputs = (random(5, 7, 64), random(64))
+    with torch.device("cpu"):  # PyTorch's own loading and compiling expect the usual default device.
+        program = torch.export.load(saved)
+        assert_all_same(program.module()(*inputs), Exported()(*inputs))
+        package = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "program.pt2"))
+        compiled = torch._inductor.aoti_load_package(package)
+    for mode in (torch.enable_grad, torch.inference_mode):
+        with mode():
+            assert_all_same(compiled(*inputs), Exported()(*inputs))
