@@ -167,11 +167,17 @@ def every_function(x, pre):
     )
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_cuda_graph_follows_its_input(cuda, compiled):
+def without_the_dispatcher(x, pre):
+    with torch._C.DisableTorchFunction():  # The tests' default device is a mode, which would have the calls dispatched.
+        return every_function(x, pre)
+
+
+@pytest.mark.parametrize("way", ["direct", "dispatched", "compiled"])
+def test_a_cuda_graph_follows_its_input(cuda, way):
     """The first input is the largest, so that an amax which a replay did not clear would show."""
     x, pre, graph = random(2, 8, 256) * 4, random(256), torch.cuda.CUDAGraph()
-    function = torch.compile(every_function, fullgraph=True) if compiled else every_function
+    compiled = torch.compile(every_function, fullgraph=True)
+    function = {"direct": without_the_dispatcher, "dispatched": every_function, "compiled": compiled}[way]
     function(x, pre)
     with torch.cuda.graph(graph):
         results = function(x, pre)

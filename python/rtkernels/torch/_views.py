@@ -17,9 +17,11 @@ from rtkernels.torch._schema import Argument
 def _would_be_misplaced(tensor: Tensor) -> bool:
     base = tensor._inference_mode_base if torch.is_inference_mode_enabled() else tensor._base
     if base is None:
-        return False
+        # Autograd gives the result of `view(dtype)` no base, and the Inductor of PyTorch 2.8 loses its type.
+        return not tensor.is_base_tensor()
     return (
-        not isinstance(tensor.storage_offset(), int)  # Inductor takes an offset that depends on a dynamic size as 0.
+        not base.is_base_tensor()
+        or not isinstance(tensor.storage_offset(), int)  # Inductor takes an offset that depends on a dynamic size as 0.
         or not isinstance(base.storage_offset(), int)
         or base.storage_offset() != 0  # A slice is cut as though its base began at the start of the storage.
         or base.dtype != tensor.dtype  # The real view of a complex tensor is cut out as a complex one.
