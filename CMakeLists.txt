@@ -60,6 +60,17 @@ target_include_directories(rtk_objects PUBLIC include runtime templates)
 target_compile_definitions(rtk_objects PRIVATE RTK_VERSION="${PROJECT_VERSION}" FMT_HEADER_ONLY)
 target_compile_options(rtk_objects PUBLIC -ffp-contract=off)
 target_link_libraries(rtk_objects PUBLIC rtk_host)
+
+# NVTX 3 is a header too, but Debian has no package of it. It comes from NVIDIA's wheel, which tools/setup.sh or pip has
+# installed, or else from a CUDA toolkit. Only one file sees that folder.
+find_path(RTK_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS "${PROJECT_SOURCE_DIR}/.deps/nvtx"
+          PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES nvidia/nvtx/include include)
+if(RTK_NVTX_INCLUDE)
+  set_source_files_properties(runtime/base/trace.cpp PROPERTIES COMPILE_OPTIONS "-idirafter${RTK_NVTX_INCLUDE}"
+                              SKIP_PRECOMPILE_HEADERS ON)
+else()
+  message(WARNING "The header nvtx3/nvToolsExt.h is missing, so profilers will show no ranges; see docs/building.md")
+endif()
 if(RTK_SANITIZE)  # These builds are unoptimised, so most of their time would go on headers.
   target_precompile_headers(rtk_objects PRIVATE runtime/engine/engine.h <chrono> <filesystem> <cmath>)
 endif()

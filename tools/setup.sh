@@ -33,6 +33,13 @@ install() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# install_wheel FOLDER PACKAGE
+install_wheel() {
+  python3 -m pip --version >/dev/null 2>&1 || install python3-pip
+  echo "Installing with pip into .deps/: $2"
+  python3 -m pip install -q --target "$deps/$1" "$2"
+}
+
 if ! command -v apt-get >/dev/null; then
   echo "This is not Debian or Ubuntu. docs/building.md lists what to install." >&2
   exit 1
@@ -58,15 +65,15 @@ fi
 install "${packages[@]}"
 echo "export LLVM_SUFFIX=-$llvm" >"$deps/env"
 
+if [ ! -e "$deps/nvtx/nvidia/nvtx/include/nvtx3/nvToolsExt.h" ]; then
+  install_wheel nvtx nvidia-nvtx-cu12 || echo "There is no NVTX header, so profilers will show no ranges."
+fi
+
 if [ "$level" != build ] || has_library libcuda.so.1; then
   nvrtc=$(tools/find_nvrtc.sh)
   if [ -z "$nvrtc" ]; then
     nvrtc=$deps/nvrtc/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
-    if [ ! -e "$nvrtc" ]; then
-      python3 -m pip --version >/dev/null 2>&1 || install python3-pip
-      echo "Installing with pip into .deps/: nvidia-cuda-nvrtc-cu12"
-      python3 -m pip install -q --target "$deps/nvrtc" nvidia-cuda-nvrtc-cu12 || echo "There is no NVRTC; its tests will be skipped."
-    fi
+    [ -e "$nvrtc" ] || install_wheel nvrtc nvidia-cuda-nvrtc-cu12 || echo "There is no NVRTC; its tests will be skipped."
   fi
   [ ! -e "$nvrtc" ] || echo "export RTK_NVRTC_PATH='$nvrtc'" >>"$deps/env"
 fi

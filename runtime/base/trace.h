@@ -5,7 +5,7 @@
 
 namespace rtk {
 
-/// Does nothing unless the process runs under a profiler.
+/// Does nothing unless the process runs under a profiler, and the build had NVTX's header.
 class TraceRange {
  public:
   explicit TraceRange(const std::string& name);
