@@ -34,12 +34,6 @@ void check_given_config(const Op& op, const Config& config, int element_bytes) {
   }
 }
 
-Config fit_block(Config config, const Target& target) {
-  if (!target.is_gpu()) return {.block_m = config.block_m, .block_n = config.block_n};
-  return {config.block_m, config.block_n, std::min(config.num_warps, max_block_threads / target.wave_size),
-          config.num_stages};
-}
-
 std::string name_suffix(const Config& config) {
   std::string suffix;
   if (config.block_m != 0) suffix += cat('_', config.block_m);

@@ -28,19 +28,8 @@ inline void check_config(const Op& op, const Config& config, int element_bytes) 
   if (config != Config{}) check_given_config(op, config, element_bytes);
 }
 
-/// Keeps the tile and, on a GPU, the stages and as many of the warps as a block can have.
-Config fit_block(Config config, const Target& target);
-
-/// Halves the longer side of the tile until `bytes(config)` is at most `limit`, but neither side below `least`. Then
-/// lowers the stages to as many tiles as fit.
-template <typename Bytes>
-Config fit_tile(Config config, int least, int limit, const Bytes& bytes) {
-  config.block_m = std::max(config.block_m, least);
-  config.block_n = std::max(config.block_n, least);
-  while (bytes(config) > limit) (config.block_m > config.block_n ? config.block_m : config.block_n) /= 2;
-  config.num_stages = std::min(config.num_stages, limit / bytes(config));
-  return config;
-}
+/// As many of the warps as a block can have.
+inline int fit_warps(int warps, const Target& target) { return std::min(warps, max_block_threads / target.wave_size); }
 
 /// Blocks for work that a block loops over: as many as stay resident together, within the caller's cap.
 inline i64 resident_blocks(i64 per_multiprocessor, const Target& target, int max_sms) {

@@ -4,7 +4,7 @@
 #include "copy/params.h"
 #include "core/extent.h"
 #include "core/floats.h"
-#include "ops/common.h"
+#include "ops/copy_kernels.h"
 #include "ops/ops.h"
 
 namespace rtk {
@@ -12,32 +12,22 @@ namespace {
 
 using device::Combine;
 using Kind = Field::Kind;
+using Path = CopyVariant::Path;
 
 constexpr int max_rank = device::max_descriptor_rank;
-constexpr int ring_barrier_bytes = 256;
 constexpr int least_ragged_bytes = 64;  // In a shorter row, most Vectors would stick out.
 
 // A problem's sizes are those of its merged axes: the innermost, the next, and the product of the rest.
 enum : u8 { dtype_field, batch_field, m_field, n_field, op_field };
-constexpr std::string_view op_names[] = {"add", "min", "max"};
 constexpr Field problem_fields[] = {{"dtype", Kind::dtype},
                                     {"batch", Kind::size, 1},
                                     {"m", Kind::size, 1},
                                     {"n", Kind::size},
-                                    {"op", Kind::choice, Field::unset, op_names}};
+                                    {"op", Kind::choice, Field::unset, reduction_names}};
 
 constexpr Operand source{.name = "src", .any_strides = true};
 constexpr Operand copy_operands[] = {source, {.name = "dst", .role = Operand::Role::output, .any_strides = true}};
 constexpr Operand reduce_operands[] = {source, {.name = "dst", .role = Operand::Role::updated, .any_strides = true}};
-
-/// How a GPU moves a row: by elements, or by Vectors that are shifted or that lie as they are needed.
-enum class Rows : int { strided, ragged, aligned };
-
-struct Traits {
-  DType dtype;
-  int combine;
-  Rows rows;
-};
 
 /// Two tensors' axes, by rising stride in the destination, with neighbours merged where both tensors allow it.
 struct Axes {
@@ -84,13 +74,6 @@ struct Axes {
   std::array<Axis, max_rank> along{};
   int rank = 1;
 };
-
-/// TMA's own reduction has no f32 minimum or maximum, and its f32 add flushes subnormals.
-bool can_use_tma(const Traits& traits, const Target& target) {
-  return target.has_bulk_copy && traits.rows == Rows::aligned && traits.dtype != DType::f32;
-}
-
-int unit_length(Rows rows, int size) { return rows == Rows::strided ? 1 : vector_bytes / size; }
 
 i64 plan_tiles(const Call& call, Axes axes, bool assigns, i64 tile_bytes, Plan& plan) {
   const int size = size_of(call.tensors[0].dtype);
@@ -160,7 +143,7 @@ class Copy final : public Op {
   void check(const Problem& problem) const override {
     if (!moves_bytes) {
       check_dtype(*this, "dtype", problem.dtype(dtype_field), {DType::f16, DType::bf16, DType::f32, DType::i32});
-      if (problem[op_field] < 0 || problem[op_field] >= std::ssize(op_names))
+      if (problem[op_field] < 0 || problem[op_field] >= std::ssize(reduction_names))
         refuse("op is ", problem[op_field], "; it should be add, min or max");
     }
     check_config(*this, problem.config, 0);
@@ -169,30 +152,30 @@ class Copy final : public Op {
   Variant classify(const Problem& problem, const Target& target) const override {
     const DType dtype = problem.dtype(dtype_field);
     const i64 row_bytes = problem[n_field] * size_of(dtype);
-    Traits traits{moves_bytes ? bytes_type(size_of(dtype)) : dtype, static_cast<int>(combine_of(problem)),
-                  Rows::strided};
-    if (!target.is_gpu() || problem.layout == Layout::strided) return Variant::of(traits);
+    CopyVariant variant{moves_bytes ? bytes_type(size_of(dtype)) : dtype, static_cast<int>(combine_of(problem)),
+                        Path::strided};
+    if (!target.is_gpu() || problem.layout == Layout::strided) return Variant::of(variant);
     if (problem.layout == Layout::dense && row_bytes % vector_bytes == 0 &&
         (moves_bytes || problem[n_field] <= INT32_MAX)) {
-      traits.rows = Rows::aligned;
+      variant.path = Path::aligned;
     } else if (row_bytes >= least_ragged_bytes) {
-      traits.rows = Rows::ragged;
+      variant.path = Path::ragged;
     }
-    return Variant::of(traits);
+    return Variant::of(variant);
   }
 
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
     const Axes axes(call.tensors[0], call.tensors[1]);
     const int size = size_of(call.tensors[0].dtype);
-    const Config& config = kernel.config;
-    if (config.tma > 0) {
-      const i64 tiles = plan_tiles(call, axes, moves_bytes, i64{config.block_n} * size, plan);
+    const CopyBlock block = CopyBlock::of(kernel.config);
+    if (block.tma) {
+      const i64 tiles = plan_tiles(call, axes, moves_bytes, i64{block.elements} * size, plan);
       plan.blocks = blocks_for(tiles, target, max_sms);
-      if (plan.blocks == tiles) plan.block.shared_bytes = ring_barrier_bytes + config.block_n * size;
+      if (plan.blocks == tiles) plan.block.shared_bytes = ring_barrier_bytes + block.elements * size;
       return;
     }
-    const Rows rows = kernel.variant.as<Traits>().rows;
-    const int length = unit_length(rows, size);
+    const auto variant = kernel.variant.as<CopyVariant>();
+    const int length = variant.unit_length();
     auto& params = plan.emplace<device::CopyParams>();
     params.src = call.tensors[0].data;
     params.dst = call.tensors[1].data;
@@ -200,7 +183,7 @@ class Copy final : public Op {
     params.row_length = axes.along[0].size;
     params.src_span = span_bytes(call.tensors[0]) / size;
     // A ragged row can begin with the last element of its first Vector.
-    const i64 row_units = ceil_div(params.row_length + (rows == Rows::ragged ? length - 1 : 0), length);
+    const i64 row_units = ceil_div(params.row_length + (variant.path == Path::ragged ? length - 1 : 0), length);
     params.units = 1;
     for (int at = 0; at < axes.rank; ++at) {
       const Axes::Axis& axis = axes.along[at];
@@ -209,7 +192,7 @@ class Copy final : public Op {
       params.dst_strides[at] = axis.dst * (at == 0 ? length : 1);
       params.units *= params.sizes[at].value;
     }
-    plan.blocks = blocks_for(ceil_div(static_cast<i64>(params.units), config.block_n / length), target, max_sms);
+    plan.blocks = blocks_for(ceil_div(static_cast<i64>(params.units), block.elements / length), target, max_sms);
   }
 
   std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
@@ -219,56 +202,11 @@ class Copy final : public Op {
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
-    const auto traits = variant.as<Traits>();
-    const int size = size_of(traits.dtype);
-    if (!target.is_gpu()) return {{.block_n = (256 << 10) / size}};
-    const int warps = 256 / target.wave_size;
-    if (traits.rows == Rows::strided) return {{0, 2048, warps, 1}};
-    if (traits.rows == Rows::ragged) return {{0, 8192 / size, warps, 1}};
-    std::vector<Config> configs{{0, 8192 / size, warps, 4, 0, -1}, {0, 4096 / size, warps, 4, 0, -1}};
-    if (can_use_tma(traits, target)) configs.push_back({0, 8192 / size, 1, 4, 0, 1});
-    return configs;
+    return copy_candidates(variant.as<CopyVariant>(), target);
   }
 
-  Instance instantiate(const Variant& variant, const Config& wanted, const Target& target) const override {
-    const auto traits = variant.as<Traits>();
-    const int size = size_of(traits.dtype);
-    const std::string type = moves_bytes ? cat('u', 8 * size) : cat(traits.dtype);
-    std::string entry_point = cat(name, '_', moves_bytes ? "" : cat(op_names[traits.combine - 1], '_'), type);
-    Spec spec;
-    spec.type("T", type).constant("combine", traits.combine);
-    if (!target.is_gpu()) {
-      const Config config{.block_n = wanted.block_n};
-      entry_point += name_suffix(config);
-      return {config, entry_point,
-              spec.constant("block_n", config.block_n).instantiate("copy/cpu.h", "Copy", entry_point)};
-    }
-    if (wanted.tma > 0 && can_use_tma(traits, target)) {
-      const int bytes = std::clamp(wanted.block_n * size, 1024, 64 << 10);
-      const Config config{
-          0, bytes / size, 1, std::min(wanted.num_stages, (target.shared_bytes - ring_barrier_bytes) / bytes), 0, 1};
-      entry_point += "_tma" + name_suffix(config);
-      spec.constant("tile_bytes", bytes).constant("num_stages", config.num_stages);
-      return {config,
-              entry_point,
-              spec.instantiate("copy/tma.cuh", "TiledCopy", entry_point),
-              {target.wave_size, ring_barrier_bytes + bytes * config.num_stages}};
-    }
-    Config config{.num_warps = fit_block(wanted, target).num_warps};
-    const int threads = config.num_warps * target.wave_size;
-    const int per_pass = threads * unit_length(traits.rows, size);
-    constexpr int most_per_thread[] = {8, 2, 4};
-    constexpr std::string_view suffixes[] = {"", "_ragged", "_aligned"};
-    const int per_thread = std::clamp(wanted.block_n / per_pass, 1, most_per_thread[static_cast<int>(traits.rows)]);
-    config.block_n = per_thread * per_pass;
-    entry_point += cat(suffixes[static_cast<int>(traits.rows)], name_suffix(config));
-    spec.flag("aligned", traits.rows == Rows::aligned);
-    spec.constant("num_warps", config.num_warps).constant("per_thread", per_thread);
-    return {config,
-            entry_point,
-            traits.rows == Rows::ragged ? spec.instantiate("copy/ragged.cuh", "RaggedCopy", entry_point)
-                                        : spec.instantiate("copy/gpu.cuh", "Copy", entry_point),
-            {threads}};
+  Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
+    return instantiate_copy(name, variant.as<CopyVariant>(), config, target);
   }
 
   /// Contiguous tensors would have but one axis, so the source has gaps after its rows and its matrices.

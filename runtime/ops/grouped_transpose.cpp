@@ -88,18 +88,19 @@ class GroupedTranspose final : public Op {
     auto& params = plan.emplace<device::GroupedParams>();
     params.table = static_cast<const GroupedEntry*>(call.tensors[table_operand].data);
     params.count = call.tensors[table_operand].shape[0];
-    const i64 rounds = kernel.config.tma > 0 ? 1 : grid_rounds;
+    const Tiling tiling = Tiling::of(kernel.config);
+    const i64 rounds = tiling.tma ? 1 : grid_rounds;
     plan.blocks = params.tasks =
         target.is_gpu() ? resident_blocks(rounds * kernel.function.blocks_per_multiprocessor, target, max_sms)
                         : cpu_tasks;
-    if (kernel.config.tma <= 0) return;
+    if (!tiling.tma) return;
 
     const Tensor& workspace = call.tensors[workspace_operand];
     params.workspace = static_cast<device::Descriptor*>(workspace.data);
     plan.blocks = std::min(plan.blocks, span_bytes(workspace) / block_workspace_bytes);
     // The kernel replaces all of these patterns but their types and boxes.
     const Tensor pattern{workspace.data, kernel.variant.as<Traits>().dtype, {typical_side, typical_side}, Device{}};
-    describe_transpose_maps(pattern, pattern, kernel.config, false, plan, params.src, params.dst);
+    describe_transpose_maps(pattern, pattern, tiling, false, plan, params.src, params.dst);
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
@@ -111,33 +112,32 @@ class GroupedTranspose final : public Op {
     return configs;
   }
 
-  Instance instantiate(const Variant& variant, const Config& wanted, const Target& target) const override {
+  Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
     const auto traits = variant.as<Traits>();
     const int size = size_of(traits.dtype);
-    const bool tma = wanted.tma > 0 && can_use_tma(traits, target);
-    Config config = fit_block(wanted, target);
-    const auto bytes = [&](const Config& tile) {
+    Tiling tiling = Tiling::wanted(config, target, can_use_tma(traits, target));
+    const auto bytes = [&](const Tiling& tile) {
       if (!target.is_gpu()) return cpu_tile_buffer_bytes(tile, size);
-      return device::grouped_tree_offset(tile.block_m, tile.block_n, size, tma) +
-             tile.num_warps * target.wave_size * 16;
+      return device::grouped_tree_offset(tile.rows, tile.cols, size, tile.tma) + tile.threads(target) * 16;
     };
-    config =
-        tma ? fit_tma_tile(config, size)
-            : fit_tile(config, vector_bytes / size, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
-    config.num_stages = std::min(config.num_stages, 1);
+    if (tiling.tma) {
+      fit_tma_tile(tiling, size);
+    } else {
+      tiling.fit(vector_bytes / size, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
+    }
+    tiling.buffers = std::min(tiling.buffers, 1);
 
-    const std::string entry_point = cat(name, "_b", 8 * size, tma ? "_tma" : "", name_suffix(config));
+    const std::string entry_point = cat(name, "_b", 8 * size, tiling.tma ? "_tma" : "", name_suffix(tiling.config()));
     Spec spec;
-    spec.type("T", cat('u', 8 * size)).flag("accumulate", false).flag("streaming", false).flag("tma", tma);
-    spec.constant("block_m", config.block_m)
-        .constant("block_n", config.block_n)
-        .constant("num_warps", config.num_warps);
+    spec.type("T", cat('u', 8 * size)).flag("accumulate", false).flag("streaming", false).flag("tma", tiling.tma);
+    spec.constant("block_m", tiling.rows).constant("block_n", tiling.cols).constant("num_warps", tiling.warps);
     if (!target.is_gpu())
-      return {config, entry_point, spec.instantiate("transpose/grouped_cpu.h", "GroupedTranspose", entry_point)};
-    return {config,
+      return {tiling.config(), entry_point,
+              spec.instantiate("transpose/grouped_cpu.h", "GroupedTranspose", entry_point)};
+    return {tiling.config(),
             entry_point,
             spec.instantiate("transpose/grouped.cuh", "GroupedTranspose", entry_point),
-            {config.num_warps * target.wave_size, bytes(config)}};
+            {tiling.threads(target), bytes(tiling)}};
   }
 
   Call arrange(const Problem& problem) const override {

@@ -13,7 +13,6 @@ namespace {
 
 using Kind = Field::Kind;
 using Role = Operand::Role;
-using Path = TransposeVariant::Path;
 using device::TransposeParams;
 using device::TransposeStrides;
 
@@ -61,8 +60,8 @@ struct Matrices {
 };
 
 /// Shapes the strided kernel's tile: as square as the matrix allows, and no larger than it.
-i64 reshape_tile(const Config& config, TransposeParams& params) {
-  const int log_area = ceil_log2(i64{config.block_m} * config.block_n);
+i64 reshape_tile(const Tiling& tiling, TransposeParams& params) {
+  const int log_area = ceil_log2(tiling.elements());
   const int log_rows = std::min(ceil_log2(params.m), std::max(log_area / 2, log_area - ceil_log2(params.n)));
   const int log_cols = std::min(ceil_log2(params.n), log_area - log_rows);
   params.log_rows = log_rows;
@@ -71,6 +70,7 @@ i64 reshape_tile(const Config& config, TransposeParams& params) {
 }
 
 /// Keeps blocks off a multiprocessor that has enough tiles in flight, by asking for more shared memory than they use.
+/// It asks for no more than all the kernel's buffers, so a kernel with one buffer is not limited.
 void limit_bytes_in_flight(const Kernel& kernel, const Target& target, Plan& plan) {
   if (target.ample_bytes_in_flight == 0) return;
   const int blocks = std::max(target.ample_bytes_in_flight / plan.block.shared_bytes, 1);
@@ -79,15 +79,15 @@ void limit_bytes_in_flight(const Kernel& kernel, const Target& target, Plan& pla
 }
 
 /// Returns the number of tiles.
-i64 plan_tma(const Call& call, const Matrices& matrices, const Config& config, bool accumulate, Plan& plan) {
+i64 plan_tma(const Call& call, const Matrices& matrices, const Tiling& tiling, bool accumulate, Plan& plan) {
   const auto [batches, m, n] = matrices.shape;
   const DType dtype = call.tensors[0].dtype;
   auto& params = plan.emplace<device::TmaTransposeParams>();
   describe_transpose_maps(
       {call.tensors[0].data, dtype, {batches, m, n}, {matrices.src.batch, matrices.src.row, 1}, Device{}},
-      {call.tensors[1].data, dtype, {batches, n, m}, {matrices.dst.batch, matrices.dst.col, 1}, Device{}}, config,
+      {call.tensors[1].data, dtype, {batches, n, m}, {matrices.dst.batch, matrices.dst.col, 1}, Device{}}, tiling,
       accumulate, plan, params.src, params.dst);
-  return set_tiles(params.grid, batches, ceil_div(m, config.block_m), ceil_div(n, config.block_n));
+  return set_tiles(params.grid, batches, ceil_div(m, tiling.rows), ceil_div(n, tiling.cols));
 }
 
 class Transpose final : public Op {
@@ -124,8 +124,10 @@ class Transpose final : public Op {
 
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
     const Matrices matrices(call);
-    if (kernel.config.tma > 0) {
-      plan.blocks = blocks_for(plan_tma(call, matrices, kernel.config, accumulates(), plan), target, max_sms);
+    const Tiling tiling = Tiling::of(kernel.config);
+    const TransposeKernel which = transpose_kernel(kernel.variant.as<TransposeVariant>().path, tiling, target);
+    if (which == TransposeKernel::tma) {
+      plan.blocks = blocks_for(plan_tma(call, matrices, tiling, accumulates(), plan), target, max_sms);
       return;
     }
     const int size = size_of(call.tensors[0].dtype);
@@ -137,25 +139,24 @@ class Transpose final : public Op {
     params.n = matrices.shape.n;
     params.src_strides = matrices.src;
     params.dst_strides = matrices.dst;
-    params.log_rows = ceil_log2(kernel.config.block_m);
-    params.log_cols = ceil_log2(kernel.config.block_n);
+    params.log_rows = ceil_log2(tiling.rows);
+    params.log_cols = ceil_log2(tiling.cols);
 
     i64 rows = params.m;
     i64 batches = params.batches;
-    const Path path = kernel.variant.as<TransposeVariant>().path;
-    if (path == Path::strided) {
-      batches = ceil_div(batches, reshape_tile(kernel.config, params));
-    } else if (path == Path::ragged && !is_elementwise(kernel.config, target)) {
+    if (which == TransposeKernel::strided) {
+      batches = ceil_div(batches, reshape_tile(tiling, params));
+    } else if (which == TransposeKernel::ragged) {
       params.src_span = span_bytes(call.tensors[0]) / size;
       // A column's runs begin up to a grain early, so the last tile may lie wholly below the matrix.
       const u64 starts = address_of(params.dst) | (matrices.dst.batch | matrices.dst.col) * size;
-      const int grain = device::ragged_grain_bytes(kernel.config.block_m, kernel.config.block_n, size, accumulates());
+      const int grain = device::ragged_grain_bytes(tiling.rows, tiling.cols, size, accumulates());
       if (starts % grain != 0) rows += grain / size - 1;
     }
     const i64 down = ((rows - 1) >> params.log_rows) + 1;
     const i64 across = ((params.n - 1) >> params.log_cols) + 1;
     plan_pipeline(set_tiles(params, batches, down, across), kernel, target, max_sms, plan);
-    if (path == Path::aligned && !accumulates()) limit_bytes_in_flight(kernel, target, plan);
+    if (which == TransposeKernel::aligned && !accumulates()) limit_bytes_in_flight(kernel, target, plan);
   }
 
   Variant general(const Problem& problem, const Target& target) const override {

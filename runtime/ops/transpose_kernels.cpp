@@ -13,7 +13,7 @@ constexpr int line_bytes = 128;
 constexpr i64 small_bytes = 16 << 20;
 constexpr i64 tiny_elements = 2 << 20;
 constexpr i64 streaming_bytes = 8 << 20;  // Beyond what a CPU's cache would keep for the next reader.
-constexpr int capped_stages = 4;  // Used only when a block has several tiles, as under a cap on multiprocessors.
+constexpr int capped_buffers = 4;  // Used only when a block has several tiles, as under a cap on multiprocessors.
 
 struct Template {
   std::string_view name;
@@ -21,9 +21,11 @@ struct Template {
   std::string_view kernel;
 };
 
-// In the order of Path.
+// In the order of TransposeKernel.
 constexpr Template templates[] = {{"aligned", "transpose/aligned.cuh", "AlignedTranspose"},
+                                  {"tma", "transpose/tma.cuh", "TmaTranspose"},
                                   {"ragged", "transpose/ragged.cuh", "RaggedTranspose"},
+                                  {"elementwise", "transpose/elementwise.cuh", "ElementwiseTranspose"},
                                   {"strided", "transpose/strided.cuh", "StridedTranspose"},
                                   {"cached", "transpose/cpu.h", "CpuTranspose"},
                                   {"streaming", "transpose/cpu.h", "CpuTranspose"}};
@@ -50,24 +52,22 @@ u8 short_side(i64 bytes) {
   return bytes > line_bytes / 2 ? 0 : static_cast<u8>(std::bit_ceil(static_cast<u64>(bytes)));
 }
 
-int tile_bytes(Path path, const Config& config, int size, bool accumulate) {
+int tile_bytes(Path path, const Tiling& tiling, int size, bool accumulate) {
   switch (path) {
-    case Path::aligned: return device::aligned_tile_bytes(config.block_m, config.block_n, size);
-    case Path::ragged: return device::ragged_tile_bytes(config.block_m, config.block_n, size, accumulate);
-    case Path::strided: return device::strided_tile_bytes(config.block_m, config.block_n, size);
-    default: return cpu_tile_buffer_bytes(config, size);
+    case Path::aligned: return device::aligned_tile_bytes(tiling.rows, tiling.cols, size);
+    case Path::ragged: return device::ragged_tile_bytes(tiling.rows, tiling.cols, size, accumulate);
+    case Path::strided: return device::strided_tile_bytes(tiling.rows, tiling.cols, size);
+    default: return cpu_tile_buffer_bytes(tiling, size);
   }
 }
 
 /// The strided kernel uses only its tile's area, which must give every thread from one element to a few registers'
 /// worth.
-Config fit_strided(Config config, int size, const Target& target) {
-  const int most = config.num_warps * target.wave_size * std::min(32, 64 / size) / (config.num_warps > 8 ? 2 : 1);
-  while (config.block_m * config.block_n > most)
-    (config.block_m > config.block_n ? config.block_m : config.block_n) /= 2;
-  config.num_warps = std::min(config.num_warps, config.block_m * config.block_n / target.wave_size);
-  config.num_stages = 1;
-  return config;
+void fit_strided(Tiling& tiling, int size, const Target& target) {
+  const int most = tiling.threads(target) * std::min(32, 64 / size) / (tiling.warps > 8 ? 2 : 1);
+  while (tiling.elements() > most) tiling.halve();
+  tiling.warps = std::min(tiling.warps, tiling.elements() / target.wave_size);
+  tiling.buffers = 1;
 }
 
 /// TMA adds the 16-bit types with the reference's bits.
@@ -78,19 +78,18 @@ bool can_use_tma(const TransposeVariant& variant, bool accumulate, const Target&
 
 }  // namespace
 
-Config fit_tma_tile(Config config, int size) {
+void fit_tma_tile(Tiling& tiling, int size) {
   constexpr int most_bytes = 32 << 10;
-  config.block_m = std::min(config.block_m, DescriptorFields::max_box_side);
-  config.block_n = std::min(config.block_n, DescriptorFields::max_box_side);
-  config = fit_tile(config, line_bytes / size, most_bytes,
-                    [&](const Config& tile) { return tile.block_m * tile.block_n * size; });
-  return overlay({.num_stages = 1, .tma = 1}, config);
+  tiling.rows = std::min(tiling.rows, DescriptorFields::max_box_side);
+  tiling.cols = std::min(tiling.cols, DescriptorFields::max_box_side);
+  tiling.fit(line_bytes / size, most_bytes, [&](const Tiling& tile) { return tile.elements() * size; });
+  tiling.buffers = 1;
 }
 
-void describe_transpose_maps(const Tensor& src, const Tensor& dst, const Config& config, bool accumulate, Plan& plan,
+void describe_transpose_maps(const Tensor& src, const Tensor& dst, const Tiling& tiling, bool accumulate, Plan& plan,
                              device::TensorMap& src_map, device::TensorMap& dst_map) {
   // Rewritable maps are neither folded nor widened, so the tiles lie in shared memory as the kernel expects.
-  const Dims tile = TransposeShape{1, config.block_m, config.block_n}.dims(src.rank() == 3);
+  const Dims tile = TransposeShape{1, tiling.rows, tiling.cols}.dims(src.rank() == 3);
   plan.describe(src_map, derive_map(src, {.tile = tile, .rewritable = true}));
   const TensorMapUse use = accumulate ? TensorMapUse::reduce : TensorMapUse::store;
   plan.describe(dst_map,
@@ -143,7 +142,8 @@ std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool a
   const int size = size_of(variant.dtype);
   std::vector<Config> configs;
   const auto add = [&](int down, int across, int threads) {
-    configs.push_back({down / size, across / size, std::max(threads / target.wave_size, 1), capped_stages});
+    configs.push_back(
+        Tiling{down / size, across / size, std::max(threads / target.wave_size, 1), capped_buffers}.config());
   };
 
   if (!target.is_gpu()) {
@@ -156,7 +156,8 @@ std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool a
       add(variant.short_m != 0 ? variant.short_m : other, variant.short_m != 0 ? other : variant.short_n, 128);
     }
   } else {
-    if (variant.tiny) configs.push_back({32, 32, 128 / target.wave_size, 1});
+    // Eight elements a thread and one buffer: the elementwise kernel.
+    if (variant.tiny) configs.push_back(Tiling{32, 32, 128 / target.wave_size, 1}.config());
     const Tile best = best_tiles(variant, accumulate)[ceil_log2(size)];
     add(best.down, best.across, best.threads);
     add(accumulate ? 256 : 128, size == 1 ? 256 : 128, accumulate ? 512 : 256);
@@ -165,31 +166,27 @@ std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool a
   return configs;
 }
 
-Instance instantiate_transpose(std::string_view op, const TransposeVariant& variant, bool accumulate, Config config,
-                               const Target& target) {
+Instance instantiate_transpose(std::string_view op, const TransposeVariant& variant, bool accumulate,
+                               const Config& config, const Target& target) {
   const int size = size_of(variant.dtype);
   const Path path = variant.path;
-  const int least = path == Path::strided ? 8 : (path == Path::ragged ? device::sector_bytes : 16) / size;
-  const auto bytes = [&](const Config& tile) { return tile_bytes(path, tile, size, accumulate); };
-  const bool tma = config.tma > 0 && can_use_tma(variant, accumulate, target);
-  config = fit_tile(fit_block(config, target), least, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
-  if (tma) config = fit_tma_tile(config, size);
-  if (path == Path::strided) config = fit_strided(config, size, target);
+  const int least_side = path == Path::strided ? 8 : (path == Path::ragged ? device::sector_bytes : 16) / size;
+  const auto bytes = [&](const Tiling& tile) { return tile_bytes(path, tile, size, accumulate); };
+  Tiling tiling = Tiling::wanted(config, target, can_use_tma(variant, accumulate, target));
+  tiling.fit(least_side, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
+  if (tiling.tma) fit_tma_tile(tiling, size);
+  if (path == Path::strided) fit_strided(tiling, size, target);
 
-  Template source = templates[static_cast<int>(path)];
-  if (tma) source = {"tma", "transpose/tma.cuh", "TmaTranspose"};
-  if (path == Path::ragged && is_elementwise(config, target))
-    source = {"elementwise", "transpose/elementwise.cuh", "ElementwiseTranspose"};
+  const Template& source = templates[static_cast<int>(transpose_kernel(path, tiling, target))];
   const std::string type = accumulate ? cat(variant.dtype) : cat('b', 8 * size);
-  Instance instance{config, cat(op, '_', type, '_', source.name, name_suffix(config)), {}};
+  Instance instance{tiling.config(), cat(op, '_', type, '_', source.name, name_suffix(tiling.config())), {}};
   Spec spec;
   spec.type("T", accumulate ? type : cat('u', 8 * size)).flag("accumulate", accumulate);
-  spec.constant("block_m", config.block_m).constant("block_n", config.block_n);
+  spec.constant("block_m", tiling.rows).constant("block_n", tiling.cols);
   if (target.is_gpu()) {
-    spec.constant("num_warps", config.num_warps).constant("num_stages", config.num_stages);
-    instance.block = {
-        config.num_warps * target.wave_size,
-        tma ? device::tma_tile_bytes(config.block_m, config.block_n, size) : bytes(config) * config.num_stages};
+    spec.constant("num_warps", tiling.warps).constant("num_stages", tiling.buffers);
+    instance.block = {tiling.threads(target), tiling.tma ? device::tma_tile_bytes(tiling.rows, tiling.cols, size)
+                                                         : bytes(tiling) * tiling.buffers};
   } else {
     spec.flag("streaming", path == Path::cpu_streaming);
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/transpose_axes.h"
+#include "ops/transpose_tiling.h"
 
 namespace rtk {
 
@@ -28,25 +29,36 @@ std::vector<i64> transpose_sides(DType dtype, i64 batches, i64 other_side);
 
 std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool accumulate, const Target& target);
 
-Instance instantiate_transpose(std::string_view op, const TransposeVariant& variant, bool accumulate, Config config,
-                               const Target& target);
+Instance instantiate_transpose(std::string_view op, const TransposeVariant& variant, bool accumulate,
+                               const Config& config, const Target& target);
 
-/// On the ragged path, so small a tile with one stage needs no asynchronous copies, and goes by single elements.
-inline bool is_elementwise(const Config& config, const Target& target) {
-  return config.num_stages == 1 && config.block_m * config.block_n <= 16 * config.num_warps * target.wave_size;
+/// A variant's path allows one or two of these, and the tiling decides between them.
+enum class TransposeKernel : u8 { aligned, tma, ragged, elementwise, strided, cpu_cached, cpu_streaming };
+
+inline TransposeKernel transpose_kernel(TransposeVariant::Path path, const Tiling& tiling, const Target& target) {
+  using Path = TransposeVariant::Path;
+  // With one buffer, a thread that has so few elements needs no asynchronous copies, and moves them singly.
+  constexpr int few_elements = 16;
+  switch (path) {
+    case Path::aligned: return tiling.tma ? TransposeKernel::tma : TransposeKernel::aligned;
+    case Path::ragged: {
+      const bool singly = tiling.buffers == 1 && tiling.elements() <= few_elements * tiling.threads(target);
+      return singly ? TransposeKernel::elementwise : TransposeKernel::ragged;
+    }
+    case Path::strided: return TransposeKernel::strided;
+    default: return path == Path::cpu_cached ? TransposeKernel::cpu_cached : TransposeKernel::cpu_streaming;
+  }
 }
 
 /// The buffer that the CPU turns a tile into, and the most that it may take, so that it stays in the cache.
-inline int cpu_tile_buffer_bytes(const Config& config, int size) {
-  return (config.block_m * size + 64) * config.block_n;
-}
+inline int cpu_tile_buffer_bytes(const Tiling& tiling, int size) { return (tiling.rows * size + 64) * tiling.cols; }
 inline constexpr int cpu_buffer_bytes = 96 << 10;
 
 /// A tile for TMA is one box, with sides of at least 128 bytes.
-Config fit_tma_tile(Config config, int size);
+void fit_tma_tile(Tiling& tiling, int size);
 
 /// The last two axes of `src` and `dst` are those of the matrices.
-void describe_transpose_maps(const Tensor& src, const Tensor& dst, const Config& config, bool accumulate, Plan& plan,
+void describe_transpose_maps(const Tensor& src, const Tensor& dst, const Tiling& tiling, bool accumulate, Plan& plan,
                              device::TensorMap& src_map, device::TensorMap& dst_map);
 
 }  // namespace rtk

@@ -8,6 +8,7 @@
 #include "ops/ops.h"
 #include "ops/reference_math.h"
 #include "ops/transpose_axes.h"
+#include "ops/transpose_tiling.h"
 
 namespace rtk {
 namespace {
@@ -88,8 +89,8 @@ class TransposeQuantize final : public Op {
     params.amax = static_cast<int*>(tensors[amax_operand].data);
     params.m = shape.m;
     params.n = shape.n;
-    const i64 tiles = set_tiles(params, shape.batches, ceil_div(shape.m, kernel.config.block_m),
-                                ceil_div(shape.n, kernel.config.block_n));
+    const Tiling tiling = Tiling::of(kernel.config);
+    const i64 tiles = set_tiles(params, shape.batches, ceil_div(shape.m, tiling.rows), ceil_div(shape.n, tiling.cols));
     plan.blocks = blocks_for(tiles, target, max_sms);
   }
 
@@ -109,27 +110,27 @@ class TransposeQuantize final : public Op {
     return {{64, 128, warps, 1}, {128, 128, warps, 1}};
   }
 
-  Instance instantiate(const Variant& variant, const Config& wanted, const Target& target) const override {
+  Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
     const auto traits = variant.as<Traits>();
-    const auto bytes = [&](const Config& tile) { return (tile.block_m + (target.is_gpu() ? 0 : 64)) * tile.block_n; };
-    Config config =
-        fit_tile(fit_block(wanted, target), least_side, target.is_gpu() ? target.shared_bytes : cpu_tile_bytes, bytes);
-    config.num_stages = std::min(config.num_stages, 1);
+    const auto bytes = [&](const Tiling& tile) { return (tile.rows + (target.is_gpu() ? 0 : 64)) * tile.cols; };
+    Tiling tiling = Tiling::wanted(config, target, false);
+    tiling.fit(least_side, target.is_gpu() ? target.shared_bytes : cpu_tile_bytes, bytes);
+    tiling.buffers = std::min(tiling.buffers, 1);
     const std::string entry_point =
-        cat(name, '_', traits.in, '_', traits.out, traits.aligned != 0 ? "_aligned" : "", name_suffix(config));
+        cat(name, '_', traits.in, '_', traits.out, traits.aligned != 0 ? "_aligned" : "", name_suffix(tiling.config()));
     Spec spec;
     spec.type("In", traits.in).type("Out", traits.out).type("T", "u8").flag("accumulate", false);
-    spec.constant("block_m", config.block_m).constant("block_n", config.block_n);
+    spec.constant("block_m", tiling.rows).constant("block_n", tiling.cols);
     if (!target.is_gpu()) {
       return {
-          config, entry_point,
+          tiling.config(), entry_point,
           spec.flag("streaming", false).instantiate("transpose/quantize_cpu.h", "CpuTransposeQuantize", entry_point)};
     }
-    spec.constant("num_warps", config.num_warps).flag("aligned", traits.aligned != 0);
-    return {config,
+    spec.constant("num_warps", tiling.warps).flag("aligned", traits.aligned != 0);
+    return {tiling.config(),
             entry_point,
             spec.instantiate("transpose/quantize.cuh", "TransposeQuantize", entry_point),
-            {config.num_warps * target.wave_size, bytes(config)}};
+            {tiling.threads(target), bytes(tiling)}};
   }
 
   Call arrange(const Problem& problem) const override {

@@ -92,21 +92,21 @@ struct AlignedTranspose {
   using T = typename Spec::T;
   using Tile = TransposeTile<Spec>;
   static constexpr u32 threads = Spec::num_warps * wave_size;
-  using Layout = SwizzledTile<T, Spec::block_m, Spec::block_n>;
+  using Swizzled = SwizzledTile<T, Spec::block_m, Spec::block_n>;
 
   RT_FN static void fetch(const Params& params, const Tile& tile, Shared buffer) {
     // Memory likes reads of 256 bytes. The rest of one is for a tile that follows soon.
     constexpr int reach = Spec::block_n * sizeof(T) == 128 ? 256 : 16;
-    constexpr u32 across = min(Layout::vectors_across, threads);
+    constexpr u32 across = min(Swizzled::vectors_across, threads);
     const u32 thread = thread_index_here() % threads;
     const int top = thread / across;
-    const int left = thread % across * Layout::length;
+    const int left = thread % across * Swizzled::length;
     const T* from = tile.src + top * params.src_strides.row + left;
 #pragma unroll 8
     for (int row = 0; row < Spec::block_m; row += threads / across, from += threads / across * params.src_strides.row) {
 #pragma unroll 4
-      for (int col = 0; col < Spec::block_n; col += across * Layout::length) {
-        (buffer + Layout::place(top + row, left + col))
+      for (int col = 0; col < Spec::block_n; col += across * Swizzled::length) {
+        (buffer + Swizzled::place(top + row, left + col))
             .template copy_async<reach>(from + col, top + row < tile.rows && left + col < tile.cols);
       }
     }
@@ -115,24 +115,24 @@ struct AlignedTranspose {
   template <typename Wait>
   RT_FN static void consume(const Params& params, const Tile& tile, Shared buffer, const Wait& wait) {
     // Up to four Vectors at a time: enough reads of the destination in flight for an add, in few registers.
-    constexpr u32 batch = min(max(Layout::strips / threads, 1U), 4 / Layout::per_word);
+    constexpr u32 batch = min(max(Swizzled::strips / threads, 1U), 4 / Swizzled::per_word);
     const u32 thread = thread_index_here();
-    const bool active = Layout::strips >= threads || thread < Layout::strips;
+    const bool active = Swizzled::strips >= threads || thread < Swizzled::strips;
 #pragma unroll 2
-    for (u32 first = 0; first < Layout::strips; first += batch * threads) {
+    for (u32 first = 0; first < Swizzled::strips; first += batch * threads) {
       const auto strip = [&](u32 k) {
-        return Layout::strip(first + k * threads + thread % min(threads, Layout::strips));
+        return Swizzled::strip(first + k * threads + thread % min(threads, Swizzled::strips));
       };
-      write_results<Spec, Vector, batch * Layout::per_word, 256>(
+      write_results<Spec, Vector, batch * Swizzled::per_word, 256>(
           [&](int i) {
-            const auto at = strip(i / Layout::per_word);
-            return Destination{tile.dst + (at.col + i % Layout::per_word) * params.dst_strides.col + at.row,
+            const auto at = strip(i / Swizzled::per_word);
+            return Destination{tile.dst + (at.col + i % Swizzled::per_word) * params.dst_strides.col + at.row,
                                active && static_cast<int>(at.row) < tile.rows && static_cast<int>(at.col) < tile.cols};
           },
           [&](Vector* columns) {
             if (first == 0) wait();
 #pragma unroll
-            for (u32 k = 0; k < batch; ++k) Layout::read_strip(buffer, strip(k), columns + k * Layout::per_word);
+            for (u32 k = 0; k < batch; ++k) Swizzled::read_strip(buffer, strip(k), columns + k * Swizzled::per_word);
           });
     }
   }

@@ -54,7 +54,7 @@ struct TransposeQuantize {
 #pragma unroll
       for (u32 k = 0; k < batch; ++k) {
         const auto bytes = convert_run(raw[k], inv_scale, largest);
-        (Shared{} + Turn::Layout::place(row(k), col(k))).store(bytes);
+        (Shared{} + Turn::Swizzled::place(row(k), col(k))).store(bytes);
         if (params.q != nullptr && inside(k)) store(static_cast<Out*>(params.q) + element(params.q_strides, k), bytes);
       }
     }
@@ -88,7 +88,7 @@ struct TransposeQuantize {
         const u32 row = index % Spec::block_m, col = index / Spec::block_m;
         if (static_cast<int>(row) >= tile.rows || static_cast<int>(col) >= tile.cols) continue;
         store(static_cast<Out*>(params.dst) + offset(params.dst_strides, at, row, col),
-              (Shared{} + Turn::Layout::place(row, col)).template load<Out>());
+              (Shared{} + Turn::Swizzled::place(row, col)).template load<Out>());
       }
     }
   }
