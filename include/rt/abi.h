@@ -24,11 +24,7 @@ constexpr rt_config to_c(const Config& config) noexcept {
 class CTensor {
  public:
   explicit CTensor(const Tensor& tensor) : given_(tensor.given()) {
-    if (tensor.strides.size() != tensor.rank()) {
-      throw Error(ErrorKind::invalid_argument, "a tensor of rank " + std::to_string(tensor.rank()) + " has " +
-                                                   std::to_string(tensor.strides.size()) +
-                                                   " strides; it needs one for each dimension");
-    }
+    if (tensor.strides.size() != tensor.rank()) refuse_strides(tensor);
     c_.struct_size = sizeof(c_);
     c_.dtype = static_cast<rt_dtype>(tensor.dtype);
     c_.data = tensor.data;
@@ -42,6 +38,13 @@ class CTensor {
   operator const rt_tensor*() const noexcept { return given_ ? &c_ : nullptr; }
 
  private:
+  /// Out of line, so that the constructor is small enough to be inlined.
+  [[noreturn, gnu::cold, gnu::noinline]] static void refuse_strides(const Tensor& tensor) {
+    throw Error(ErrorKind::invalid_argument, "a tensor of rank " + std::to_string(tensor.rank()) + " has " +
+                                                 std::to_string(tensor.strides.size()) +
+                                                 " strides; it needs one for each dimension");
+  }
+
   rt_tensor c_{};
   bool given_;
 };

@@ -35,40 +35,35 @@ i64 check_tensor(const Op& op, const Operand& operand, const Tensor& tensor) {
   return span;
 }
 
-/// 0 for a tensor that is empty or left out.
+/// The bytes that each of an op's tensors spans: 0 if it is empty or left out.
 using Spans = std::array<i64, Call::max_operands>;
 
-Spans check_tensors(const Op& op, const Call& call) {
-  Spans spans{};
-  for (std::size_t at = 0; at < op.operands.size(); ++at) {
-    const Operand& operand = op.operands[at];
-    const Tensor& tensor = call.tensors[at];
-    if (!tensor.given()) {
-      if (!operand.optional) op.refuse(operand.name, " is missing");
-      continue;
-    }
-    spans[at] = check_tensor(op, operand, tensor);
-    if (tensor.device != call.tensors[0].device) {
-      op.refuse(operand.name, " is on ", tensor.device, ", but ", op.operands[0].name, " is on ",
-                call.tensors[0].device, "; they should be on one device");
+void check_tensors(const Op& op, const Tensor* tensors, Spans& spans) {
+  for (std::size_t at = 0; const Operand& operand : op.operands) {
+    const Tensor& tensor = tensors[at];
+    if (!tensor.given() && !operand.optional) op.refuse(operand.name, " is missing");
+    spans[at++] = tensor.given() ? check_tensor(op, operand, tensor) : 0;
+    if (tensor.given() && tensor.device != tensors[0].device) {
+      op.refuse(operand.name, " is on ", tensor.device, ", but ", op.operands[0].name, " is on ", tensors[0].device,
+                "; they should be on one device");
     }
   }
-  return spans;
 }
 
-void check_overlap(const Op& op, const Call& call, const Spans& spans) {
+void check_overlap(const Op& op, const Tensor* tensors, const Spans& spans) {
   const int count = static_cast<int>(op.operands.size());
   for (int out = 0; out < count; ++out) {
     const Operand& operand = op.operands[out];
-    const Tensor& tensor = call.tensors[out];
+    const Tensor& tensor = tensors[out];
     if (!operand.is_written() || spans[out] == 0) continue;
     if (overlaps_itself(tensor)) {
       op.refuse(operand.name, " overlaps itself: shape ", tensor.shape, " with strides ", tensor.strides);
     }
     for (int other = 0; other < count; ++other) {
-      const Tensor& second = call.tensors[other];
+      if (other == out || spans[other] == 0) continue;
+      const Tensor& second = tensors[other];
       const auto distance = static_cast<i64>(address_of(second.data) - address_of(tensor.data));
-      if (other == out || spans[other] == 0 || distance >= spans[out] || distance <= -spans[other]) continue;
+      if (distance >= spans[out] || distance <= -spans[other]) continue;
       const bool may_be_in_place = other == operand.in_place_with;
       if (!(may_be_in_place && is_same_view(tensor, second)) && overlap(tensor, second)) {
         op.refuse(operand.name, " overlaps ", op.operands[other].name, "; they should share no bytes",
@@ -82,10 +77,11 @@ void check_overlap(const Op& op, const Call& call, const Spans& spans) {
 
 Problem validate(const Call& call) {
   const Op& op = *call.options.op;
-  const Spans spans = check_tensors(op, call);
+  Spans spans;  // NOLINT(*-member-init): only as many as the op has are written, and read.
+  check_tensors(op, call.tensors.begin(), spans);
   Problem problem = op.describe(call);
   op.check(problem);
-  check_overlap(op, call, spans);
+  check_overlap(op, call.tensors.begin(), spans);
   op.make_canonical(problem);
   return problem;
 }
