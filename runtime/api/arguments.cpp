@@ -32,13 +32,15 @@ void Arguments::add(const rt_tensor* const (&vectors)[2]) {
 void Arguments::add(i64 integer) {
   const Parameter& parameter = take();
   const Field& field = op_.fields[parameter.position];
-  if (parameter.kind == Kind::choice && (integer < 0 || integer >= std::ssize(field.choices)))
-    op_.refuse(parameter.name, " is ", integer, "; it should be one of: ", join(field.choices));
+  if (parameter.kind == Kind::choice && (integer < 0 || integer >= std::ssize(field.choices))) {
+    op_.refuse(parameter.name, " is ", integer, "; it should be ", join(field.choices.first(field.choices.size() - 1)),
+               " or ", field.choices.back());
+  }
   if (parameter.kind == Kind::dtype && (integer != static_cast<u8>(integer)))
     op_.refuse(parameter.name, " is ", integer, ", which is not an element type");
   if (parameter.kind == Kind::integer && (integer < 0 || integer > INT32_MAX))
     op_.refuse(parameter.name, " is ", integer, "; ", parameter.name, " should be from 0 to ", INT32_MAX);
-  if (parameter.kind == Kind::integer && parameter.optional && integer == 0) return;
+  if ((parameter.kind == Kind::integer || parameter.kind == Kind::dtype) && parameter.optional && integer == 0) return;
   call_.options[parameter.position] = parameter.kind == Kind::flag && integer != 0 ? 1 : integer;
 }
 

@@ -11,8 +11,8 @@ class Arguments {
  public:
   Arguments(const Op& op, const rt_launch* launch);
 
-  // Each of these takes the next parameter's value. A null tensor is one that was left out, and an integer of 0 stands
-  // for the default, as everywhere in the C ABI.
+  // Each of these takes the next parameter's value. A null tensor is one that was left out, and an integer or a type of
+  // 0 stands for the default, as everywhere in the C ABI.
   void add(const rt_tensor* tensor);
   void add(const rt_tensor* const (&vectors)[2]);
   void add(i64 integer);

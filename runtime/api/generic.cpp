@@ -46,8 +46,9 @@ class Given {
 
   /// `value` is null unless the op is a user's.
   void add_to(Arguments& arguments, UserValue* value) const {
-    if (c_.tensor == nullptr && c_.second_tensor == nullptr && c_.number == nullptr) return arguments.leave_out();
-    require(parameter_.is_operand() == (c_.number == nullptr || c_.tensor != nullptr) &&
+    const bool has_tensor = c_.tensor != nullptr || c_.second_tensor != nullptr;
+    if (!has_tensor && c_.type == 0 && c_.number == nullptr && c_.map == nullptr) return arguments.leave_out();
+    require((parameter_.is_operand() ? has_tensor : !has_tensor && c_.number != nullptr) &&
             (c_.map == nullptr || parameter_.kind == Kind::tensor_map) &&
             (c_.second_tensor == nullptr || parameter_.kind == Kind::vectors));
     switch (parameter_.kind) {

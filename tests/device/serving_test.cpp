@@ -1,7 +1,6 @@
 // A server's life cycle: warm up, freeze, capture and serve.
 #include <malloc.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <thread>
 
@@ -12,26 +11,12 @@
 #include "engine/warm_up.h"
 #include "measure/autotune.h"
 #include "rt/rtkernels.h"
+#include "support/allocations.h"
 #include "support/array.h"
 #include "support/child.h"
 #include "support/graph.h"
 #include "support/rig.h"
 #include "support/sample_problems.h"
-
-namespace {
-thread_local long allocations = 0;
-}
-
-#ifndef RTK_SANITIZED  // The sanitizers have their own.
-void* operator new(std::size_t bytes) {
-  ++allocations;
-  void* const memory = std::malloc(bytes);
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
-#endif
 
 namespace test {
 namespace {

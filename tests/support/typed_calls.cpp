@@ -1,0 +1,103 @@
+// A new op gets an entry here, and a new option a place in its op's entry. device/entry_points_test.cpp does the rest.
+#include "support/typed_calls.h"
+
+#include "rt/ops.h"
+
+namespace test {
+
+const std::map<std::string_view, TypedCalls> typed_calls{
+    {"transpose_copy",
+     {[](NamedValues& v) { return rt_transpose_copy(v["src"], v["dst"], v.c_launch); },
+      [](NamedValues& v) { rt::transpose_copy(v["src"], v["dst"], v.launch); }}},
+    {"transpose_add",
+     {[](NamedValues& v) { return rt_transpose_add(v["src"], v["dst"], v.c_launch); },
+      [](NamedValues& v) { rt::transpose_add(v["src"], v["dst"], v.launch); }}},
+    {"transpose_quantize",
+     {[](NamedValues& v) {
+        const rt_transpose_quantize_options options{
+            .struct_size = sizeof(options), .inv_scale = v["inv_scale"], .amax = v["amax"]};
+        return rt_transpose_quantize(v["src"], v["q"], v["q_t"], &options, v.c_launch);
+      },
+      [](NamedValues& v) {
+        rt::transpose_quantize(v["src"], v["q"], v["q_t"], {.inv_scale = v["inv_scale"], .amax = v["amax"]}, v.launch);
+      }}},
+    {"hadamard",
+     {[](NamedValues& v) {
+        const rt_hadamard_options options{.struct_size = sizeof(options),
+                                          .scale = v["scale"],
+                                          .width = v["width"],
+                                          .pre = {v["pre[0]"], v["pre[1]"]},
+                                          .post = {v["post[0]"], v["post[1]"]}};
+        return rt_hadamard(v["x"], v["out"], &options, v.c_launch);
+      },
+      [](NamedValues& v) {
+        rt::hadamard(v["x"], v["out"],
+                     {.width = v["width"],
+                      .pre = {v["pre[0]"], v["pre[1]"]},
+                      .post = {v["post[0]"], v["post[1]"]},
+                      .scale = v["scale"]},
+                     v.launch);
+      }}},
+    {"hadamard_quantize",
+     {[](NamedValues& v) {
+        const rt_hadamard_quantize_options options{.struct_size = sizeof(options),
+                                                   .scale = v["scale"],
+                                                   .width = v["width"],
+                                                   .pre = {v["pre[0]"], v["pre[1]"]},
+                                                   .group = v["group"],
+                                                   .amax_floor = v["amax_floor"],
+                                                   .pow2 = v["pow2"]};
+        return rt_hadamard_quantize(v["x"], v["q"], v["scales"], &options, v.c_launch);
+      },
+      [](NamedValues& v) {
+        rt::hadamard_quantize(v["x"], v["q"], v["scales"],
+                              {.width = v["width"],
+                               .pre = {v["pre[0]"], v["pre[1]"]},
+                               .scale = v["scale"],
+                               .group = v["group"],
+                               .amax_floor = v["amax_floor"],
+                               .pow2 = v["pow2"]},
+                              v.launch);
+      }}},
+    {"quantize",
+     {[](NamedValues& v) {
+        const rt_quantize_options options{
+            .struct_size = sizeof(options), .group = v["group"], .amax_floor = v["amax_floor"], .pow2 = v["pow2"]};
+        return rt_quantize(v["x"], v["q"], v["scales"], &options, v.c_launch);
+      },
+      [](NamedValues& v) {
+        rt::quantize(v["x"], v["q"], v["scales"],
+                     {.group = v["group"], .amax_floor = v["amax_floor"], .pow2 = v["pow2"]}, v.launch);
+      }}},
+    {"copy",
+     {[](NamedValues& v) { return rt_copy(v["src"], v["dst"], v.c_launch); },
+      [](NamedValues& v) { rt::copy(v["src"], v["dst"], v.launch); }}},
+    {"reduce_into",
+     {[](NamedValues& v) { return rt_reduce_into(v["src"], v["dst"], v["op"], v.c_launch); },
+      [](NamedValues& v) { rt::reduce_into(v["src"], v["dst"], v["op"], v.launch); }}},
+    {"grouped_transpose",
+     {[](NamedValues& v) {
+        const rt_grouped_transpose_options options{
+            .struct_size = sizeof(options), .dtype = v["dtype"], .workspace = v["workspace"]};
+        return rt_grouped_transpose(v["table"], &options, v.c_launch);
+      },
+      [](NamedValues& v) {
+        rt::grouped_transpose(v["table"], {.dtype = v["dtype"], .workspace = v["workspace"]}, v.launch);
+      }}},
+    {"all_reduce",
+     {[](NamedValues& v) { return rt_all_reduce(v["communicator"], v["x"], v["out"], v.c_launch); },
+      [](NamedValues& v) { rt::all_reduce(v["communicator"], v["x"], v["out"], v.launch); }}},
+    {"all_reduce_rmsnorm",
+     {[](NamedValues& v) {
+        const rt_rmsnorm_options options{
+            .struct_size = sizeof(options), .eps = v["eps"], .q = v["q"], .scales = v["scales"]};
+        return rt_all_reduce_rmsnorm(v["communicator"], v["x"], v["residual"], v["weight"], v["out"], &options,
+                                     v.c_launch);
+      },
+      [](NamedValues& v) {
+        rt::all_reduce_rmsnorm(v["communicator"], v["x"], v["residual"], v["weight"], v["out"],
+                               {.eps = v["eps"], .q = v["q"], .scales = v["scales"]}, v.launch);
+      }}},
+};
+
+}  // namespace test
