@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "all_reduce/params.h"
 #include "core/extent.h"
 
 namespace rtk {
@@ -44,16 +43,13 @@ Path Communicator::path(i64 bytes, i64 vectors, Algorithm algorithm) const {
   return one_shot_fits && bytes * (world - 2) <= one_shot_excess_bytes ? Path::one_shot : Path::two_shot;
 }
 
-const Kernel& Communicator::kernel_for(const Problem& problem) const {
-  return *std::ranges::find_if(kernels_, [&](const Loaded& loaded) {
-            return loaded.op == problem.op && loaded.dtype == problem.dtype(collective_dtype);
-          })->kernel;
+const Kernel& Communicator::kernel_for(const Op& op, DType dtype) const {
+  const auto serves = [&](const Loaded& loaded) { return loaded.op == &op && loaded.dtype == dtype; };
+  return *std::ranges::find_if(kernels_, serves)->kernel;
 }
 
 void Communicator::run(Call& call, const Launch& options) {
-  call.options[collective_world] = group_.world();
-  if (options.algorithm != Algorithm::automatic)
-    call.options[collective_algorithm] = static_cast<i64>(options.algorithm);
+  CollectiveOp::of(call.options).join_group(call.options, group_.world(), options.algorithm);
   const Problem problem = validate(call);
   const Op& op = *problem.op;
   const Tensor& x = call.tensors[0];
@@ -66,16 +62,18 @@ void Communicator::run(Call& call, const Launch& options) {
   const Exclusive exclusive(busy_);
   const ContextScope context(*executor_);
   if (context.id() != context_) op.refuse("the current context is not the one that the communicator was made in");
-  extra_.path = problem.is_empty() ? Path::one_shot
-                                   : path(element_count(x) * size_of(x.dtype), payload_vectors(problem),
-                                          static_cast<Algorithm>(problem[collective_algorithm]));
+  extra_.path = Path::one_shot;
+  if (!problem.is_empty()) {
+    const Exchange exchange = exchange_of(problem);
+    extra_.path = path(element_count(x) * size_of(x.dtype), exchange.vectors, exchange.algorithm);
+  }
   call.extra = &extra_;
   Transport::Turn turn = transport_->begin(options.stream);
   if (extra_.path == Path::nccl) {
     turn.lock = {};
     run_through_nccl(call, problem, options, turn.capturing);
   } else {
-    engine_.launch(call, kernel_for(problem), *executor_, options);
+    engine_.launch(call, kernel_for(op, x.dtype), *executor_, options);
   }
   transport_->end(options.stream);
   if (!executor_->target().is_gpu()) check();
@@ -88,7 +86,7 @@ void Communicator::run_through_nccl(Call& call, const Problem& problem, const La
   if (!nccl_) {
     const i64 bytes = element_count(x) * size_of(x.dtype);
     const std::string why =
-        cat("a payload of ", bytes > capacity_ ? bytes : payload_vectors(problem) * vector_bytes, " bytes",
+        cat("a payload of ", bytes > capacity_ ? bytes : exchange_of(problem).vectors * vector_bytes, " bytes",
             bytes > capacity_ ? "" : ", with each row padded to 16,", " is above the capacity of ", capacity_);
     if (nccl_use_ == NcclUse::never) op.refuse(why, ", and NCCL is ruled out");
     if (capturing || engine_.gate().is_closed()) {
@@ -107,7 +105,7 @@ void Communicator::run_through_nccl(Call& call, const Problem& problem, const La
   nccl_->all_reduce(x.data, out.data, element_count(x), x.dtype, options.stream, capturing);
   // The kernel, run on the sum, does what is left: checking that the ranks agree, clearing -0.0, and any norm.
   x = out;
-  engine_.launch(call, kernel_for(problem), *executor_, options);
+  engine_.launch(call, kernel_for(op, x.dtype), *executor_, options);
 }
 
 void Communicator::abort() noexcept {

@@ -71,7 +71,7 @@ class Communicator {
   void refill();
   Path path(i64 bytes, i64 vectors, Algorithm algorithm) const;
   void run_through_nccl(Call& call, const Problem& problem, const Launch& options, bool capturing);
-  const Kernel& kernel_for(const Problem& problem) const;
+  const Kernel& kernel_for(const Op& op, DType dtype) const;
 
   Engine& engine_;
   Group group_;

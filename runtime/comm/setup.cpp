@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <random>
 
-#include "all_reduce/params.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/parallel.h"
@@ -175,8 +174,7 @@ void Communicator::prepare(const CommunicatorSetup& setup) {
     run_ahead(problems.size(), compile, compile);
   }
   for (const Problem& problem : problems) {
-    kernels_.push_back(
-        {problem.op, problem.dtype(collective_dtype), &engine_.kernel_for(problem, *executor_, context_)});
+    kernels_.push_back({problem.op, exchange_of(problem).dtype, &engine_.kernel_for(problem, *executor_, context_)});
   }
   transport_ = executor_->transport();
   Loan::collect(*executor_, context_);

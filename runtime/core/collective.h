@@ -6,18 +6,38 @@
 
 #include "base/text.h"
 #include "common/lamport_layout.h"
-#include "core/call.h"
+#include "core/op.h"
 #include "rt/communicator.h"
 
 namespace rtk {
-
-/// The positions that the collective ops share. Their first two operands are x and out.
-enum : u8 { collective_dtype, collective_m, collective_n, collective_world, collective_algorithm };
 
 using rt::Algorithm;
 using rt::Path;
 
 inline constexpr int max_world = 1 << 16;
+
+/// All that a communicator reads of a problem.
+struct Exchange {
+  DType dtype;
+  i64 vectors;  // What a rank sends: its rows, each padded to whole Vectors.
+  i64 world;
+  Algorithm algorithm;
+};
+
+/// An op that `is_collective`. Its first two operands are what a rank sends and where the sum goes.
+class CollectiveOp : public Op {
+ public:
+  using Op::Op;
+
+  static const CollectiveOp& of(const Problem& problem) { return static_cast<const CollectiveOp&>(*problem.op); }
+
+  virtual Exchange exchange(const Problem& problem) const = 0;
+
+  /// Sets the options that come from the communicator and the launch. `automatic` keeps the problem's algorithm.
+  virtual void join_group(Problem& options, int world, Algorithm algorithm) const = 0;
+};
+
+inline Exchange exchange_of(const Problem& problem) { return CollectiveOp::of(problem).exchange(problem); }
 
 /// A collective call's `extra`. A call with none runs alone, as if x were already the sum.
 struct CollectiveExtra {
@@ -35,11 +55,5 @@ inline u32 status_of(const rt::device::LamportView& view) {
 
 /// Throws if the rank has stopped: it has timed out, disagreed with a peer, or been aborted.
 void check_status(const rt::device::LamportView& view);
-
-/// What a rank sends: its rows, each padded to whole Vectors.
-inline i64 payload_vectors(const Problem& problem) {
-  return problem[collective_m] *
-         ceil_div(problem[collective_n] * size_of(problem.dtype(collective_dtype)), vector_bytes);
-}
 
 }  // namespace rtk

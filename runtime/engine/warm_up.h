@@ -1,4 +1,4 @@
-// Finishing all compiling before the first request: into a running process, or into a bundle for other machines.
+// Finishing all compiling before a server takes traffic: into a running process, or into a bundle for other machines.
 #pragma once
 
 #include <functional>

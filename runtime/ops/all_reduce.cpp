@@ -23,7 +23,7 @@ constexpr int ample_blocks = 24;
 constexpr int arrival_cluster = 4;
 constexpr int least_clustered_blocks = 32;  // Fewer arrive faster by themselves.
 
-enum : u8 { eps_field = collective_algorithm + 1, weight_field, q_field };
+enum : u8 { dtype_field, m_field, n_field, world_field, algorithm_field, eps_field, weight_field, q_field };
 constexpr std::string_view algorithms[] = {"auto", "one_shot", "two_shot"};
 constexpr Field problem_fields[] = {{"dtype", Kind::dtype},
                                     {"m", Kind::size, 1},
@@ -54,9 +54,20 @@ float sum_of_squares(std::span<const float> row, i64 vector_length) {
   return partial[0];
 }
 
-class AllReduce final : public Op {
+class AllReduce final : public CollectiveOp {
  public:
-  using Op::Op;
+  using CollectiveOp::CollectiveOp;
+
+  Exchange exchange(const Problem& problem) const override {
+    const DType dtype = problem.dtype(dtype_field);
+    return {dtype, problem[m_field] * ceil_div(problem[n_field] * size_of(dtype), vector_bytes), problem[world_field],
+            static_cast<Algorithm>(problem[algorithm_field])};
+  }
+
+  void join_group(Problem& options, int world, Algorithm algorithm) const override {
+    options[world_field] = world;
+    if (algorithm != Algorithm::automatic) options[algorithm_field] = static_cast<i64>(algorithm);
+  }
 
   Problem describe(const Call& call) const override {
     const Tensor& x = call.tensors[x_operand];
@@ -69,9 +80,9 @@ class AllReduce final : public Op {
       }
     }
     Problem problem = call.options;
-    problem[collective_dtype] = as_field(x.dtype);
-    problem[collective_m] = normalises() ? x.shape[0] : 1;
-    problem[collective_n] = normalises() ? x.shape[1] : is_empty(x) ? 0 : element_count(x);
+    problem[dtype_field] = as_field(x.dtype);
+    problem[m_field] = normalises() ? x.shape[0] : 1;
+    problem[n_field] = normalises() ? x.shape[1] : is_empty(x) ? 0 : element_count(x);
     problem.layout = Layout::dense;
     if (normalises()) {
       describe_norm(call, problem);
@@ -86,12 +97,12 @@ class AllReduce final : public Op {
   }
 
   void check(const Problem& problem) const override {
-    const DType dtype = problem.dtype(collective_dtype);
+    const DType dtype = problem.dtype(dtype_field);
     check_dtype(*this, "x", dtype, wide_floats);
-    if (problem[collective_world] < 1 || problem[collective_world] > max_world)
-      refuse("world is ", problem[collective_world], "; it should be from 1 to ", max_world);
-    if (problem[collective_algorithm] < 0 || problem[collective_algorithm] >= std::ssize(algorithms)) {
-      refuse("algorithm is ", problem[collective_algorithm], "; it should be one of: ", join(algorithms));
+    if (problem[world_field] < 1 || problem[world_field] > max_world)
+      refuse("world is ", problem[world_field], "; it should be from 1 to ", max_world);
+    if (problem[algorithm_field] < 0 || problem[algorithm_field] >= std::ssize(algorithms)) {
+      refuse("algorithm is ", problem[algorithm_field], "; it should be one of: ", join(algorithms));
     }
     check_config(*this, problem.config, 0);
     if (!normalises()) return;
@@ -102,12 +113,12 @@ class AllReduce final : public Op {
   }
 
   void make_canonical(Problem& plain) const override {
-    if (plain[weight_field] == plain[collective_dtype]) plain[weight_field] = 0;
+    if (plain[weight_field] == plain[dtype_field]) plain[weight_field] = 0;
   }
 
   /// One kernel serves every size, layout and world, so that a communicator can load them all beforehand.
   Variant classify(const Problem& problem, const Target& /*target*/) const override {
-    return Variant::of(problem.dtype(collective_dtype));
+    return Variant::of(problem.dtype(dtype_field));
   }
 
   void plan(const Call& call, const Kernel& /*kernel*/, const Target& target, int max_sms, Plan& plan) const override {
@@ -197,7 +208,7 @@ class AllReduce final : public Op {
   }
 
   Call arrange(const Problem& problem) const override {
-    const Tensor x = unplaced(problem.dtype(collective_dtype), {problem[collective_m], problem[collective_n]});
+    const Tensor x = unplaced(problem.dtype(dtype_field), {problem[m_field], problem[n_field]});
     if (!normalises()) return {problem, {x, x}};
     Call call{problem,
               {x, x, x, unplaced(problem[weight_field] != 0 ? problem.dtype(weight_field) : x.dtype, {x.shape[1]})}};
@@ -239,9 +250,9 @@ class AllReduce final : public Op {
   void describe_norm(const Call& call, Problem& problem) const {
     const auto& [weight, q, scales] =
         std::tie(call.tensors[weight_operand], call.tensors[q_operand], call.tensors[scales_operand]);
-    const i64 m = problem[collective_m];
-    if (weight.shape != Dims{problem[collective_n]})
-      refuse("weight has shape ", weight.shape, "; it should be [", problem[collective_n], ']');
+    const i64 m = problem[m_field];
+    if (weight.shape != Dims{problem[n_field]})
+      refuse("weight has shape ", weight.shape, "; it should be [", problem[n_field], ']');
     if (q.given() != scales.given()) refuse("q and scales go together; give both or neither");
     if (scales.given() && (scales.dtype != DType::f32 || (scales.shape != Dims{m} && scales.shape != Dims{m, 1}))) {
       refuse("scales is ", scales.dtype, " of shape ", scales.shape, "; it should be f32 of shape ", Dims{m}, " or ",

@@ -10,13 +10,13 @@ namespace {
 
 enum : u8 { vectors_field, accumulate_field };
 constexpr Field problem_fields[] = {{"vectors", Field::Kind::size}, {"accumulate", Field::Kind::flag, 0}};
-constexpr Operand stream_operands[] = {{"src"}, {"dst", Operand::Role::updated}};
+constexpr Operand op_operands[] = {{"src"}, {"dst", Operand::Role::updated}};
 
 constexpr int floats_in_vector = 4;
 
 class Baseline final : public Op {
  public:
-  Baseline() : Op({"baseline", 1, problem_fields, stream_operands}) {}
+  Baseline() : Op({"baseline", 1, problem_fields, op_operands}) {}
 
   Problem describe(const Call& call) const override { return call.options; }
   void check(const Problem& /*problem*/) const override {}

@@ -8,9 +8,6 @@ namespace rt::device {
 /// A row's sum of squares is made in this many partial sums, on every backend.
 constexpr int norm_lanes = 512;
 
-/// In a two-shot exchange, ranks own the Vectors in turn, this many at a time.
-constexpr int shard_run = 64;
-
 /// A GPU's block has these waves beside its workers: one for the arrival, and one to check that the ranks agree.
 constexpr int spare_waves = 2;
 

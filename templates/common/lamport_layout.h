@@ -12,6 +12,9 @@ constexpr int max_ranks = 8;
 constexpr int max_stages = 4;
 constexpr int lamport_buffers = 3;
 
+/// In a two-shot exchange, ranks own the Vectors in turn, this many at a time.
+constexpr int shard_run = 64;
+
 /// At the start of a rank's memory. At first `terms` is all sentinels, and the rest, which only that rank touches,
 /// zeros.
 struct alignas(256) LamportFlags {

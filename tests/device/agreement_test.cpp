@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "base/stopwatch.h"
-#include "comm/local_ranks.h"
+#include "measure/local_ranks.h"
 #include "ops/ops.h"
 #include "support/array.h"
 #include "support/rig.h"

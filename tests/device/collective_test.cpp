@@ -5,8 +5,8 @@
 #include <deque>
 #include <thread>
 
-#include "comm/local_ranks.h"
 #include "engine/warm_up.h"
+#include "measure/local_ranks.h"
 #include "ops/ops.h"
 #include "ops/user_op.h"
 #include "support/array.h"

@@ -38,8 +38,8 @@ class Offsets : public OnSite {
 };
 
 TEST_P(Offsets, StridesCross2To31And2To32) {
-  const auto bench = executor().harness();
-  auto* const huge = static_cast<u8*>(bench->allocate(huge_bytes));
+  const auto harness = executor().harness();
+  auto* const huge = static_cast<u8*>(harness->allocate(huge_bytes));
   for (const char* text :
        {"transpose_copy dtype=e4m3 m=144 n=160", "transpose_copy dtype=e4m3 m=145 n=161",
         "transpose_copy dtype=bf16 m=40 n=50 layout=strided", "transpose_copy dtype=bf16 batch=20 m=48 n=80",
@@ -58,8 +58,8 @@ TEST_P(Offsets, StridesCross2To31And2To32) {
 }
 
 TEST_P(Offsets, SoDoThoseInATableOfMatrices) {
-  const auto bench = executor().harness();
-  void* const huge = bench->allocate(huge_bytes);
+  const auto harness = executor().harness();
+  void* const huge = harness->allocate(huge_bytes);
   constexpr i64 side = 48;
   for (const i64 stride : {huge_bytes / 2 / side / 16 * 16, huge_bytes / 2 / side / 16 * 16 + 1}) {
     const Array src(executor(), DType::bf16, {side, side});
@@ -73,7 +73,7 @@ TEST_P(Offsets, SoDoThoseInATableOfMatrices) {
     }
     EXPECT_TRUE(back.bytes == src.bytes);
     // The last row, read with no kernel's help, is the source's last column.
-    bench->download(back.bytes.data(), static_cast<u8*>(huge) + (side - 1) * stride * 2, side * 2);
+    harness->download(back.bytes.data(), static_cast<u8*>(huge) + (side - 1) * stride * 2, side * 2);
     for (i64 at = 0; at < side; ++at) ASSERT_EQ(back.bits(at), src.bits(at * side + side - 1));
   }
 }

@@ -11,7 +11,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "comm/local_ranks.h"
+#include "measure/local_ranks.h"
 #include "ops/ops.h"
 #include "support/array.h"
 #include "support/board.h"

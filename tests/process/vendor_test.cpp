@@ -6,8 +6,8 @@
 
 #include "backends/cuda/driver.h"
 #include "backends/hip/compiler.h"
-#include "comm/local_ranks.h"
 #include "engine/warm_up.h"
+#include "measure/local_ranks.h"
 #include "measure/timer.h"
 #include "ops/ops.h"
 #include "stand_ins/gpu_runtime.h"

@@ -9,7 +9,7 @@
 #include "api/process.h"
 #include "backends/cuda/driver.h"
 #include "base/stopwatch.h"
-#include "comm/local_ranks.h"
+#include "measure/local_ranks.h"
 #include "measure/timer.h"
 #include "ops/ops.h"
 
@@ -24,7 +24,7 @@ void report(std::string_view name, double value) {
 }
 
 /// The two take turns, in batches short enough that the driver's queue never fills.
-void host_time(Executor& executor, Harness& bench, const Tensor& src, const Tensor& dst) {
+void host_time(Executor& executor, Harness& harness, const Tensor& src, const Tensor& dst) {
   constexpr int batch = 200;
   const CudaDriver driver;
   const ContextScope context(executor);
@@ -35,7 +35,7 @@ void host_time(Executor& executor, Harness& bench, const Tensor& src, const Tens
   const CudaLaunchConfig config{{static_cast<unsigned>(plan.blocks), 1, 1},
                                 {static_cast<unsigned>(plan.block.threads), 1, 1},
                                 static_cast<unsigned>(plan.block.shared_bytes),
-                                bench.stream(),
+                                harness.stream(),
                                 nullptr,
                                 0};
   void* params = const_cast<void*>(plan.params());
@@ -54,17 +54,17 @@ void host_time(Executor& executor, Harness& bench, const Tensor& src, const Tens
   report("warm_call_us", median(ours));
 }
 
-void heap_growth(Harness& bench, Device device, void* from, void* to) {
+void heap_growth(Harness& harness, Device device, void* from, void* to) {
   rt::warm_up({rt::Problem::parse("transpose_copy dtype=u8")}, device);
   i64 before = 0;
   for (i64 shape = -10'000; shape < 1'000'000; ++shape) {
     if (shape == 0) before = static_cast<i64>(mallinfo2().uordblks);
     const Dims dims{std::abs(shape) % 100 + 1, std::abs(shape) / 100 % 100 + 1, std::abs(shape) / 10'000 + 1};
     rt::transpose_copy({from, DType::u8, dims, device}, {to, DType::u8, {dims[0], dims[2], dims[1]}, device},
-                       {.stream = bench.stream()});
+                       {.stream = harness.stream()});
   }
   u8 last = 0;
-  bench.download(&last, to, 1);  // Waits for the stream.
+  harness.download(&last, to, 1);  // Waits for the stream.
   report("heap_growth_bytes_over_a_million_shapes",
          static_cast<double>(static_cast<i64>(mallinfo2().uordblks) - before));
 }
@@ -134,14 +134,14 @@ int main(int argc, char** argv) {
     const Device device = argc > 1 ? Device::parse(argv[argc - 1]) : Device::best();
     Executor& executor = engine().executor(device);
     const ContextScope context(executor);
-    const auto bench = executor.harness();
-    void* const from = bench->allocate(2 << 20);
-    void* const to = bench->allocate(2 << 20);
+    const auto harness = executor.harness();
+    void* const from = harness->allocate(2 << 20);
+    void* const to = harness->allocate(2 << 20);
     if (device.kind == DeviceKind::cuda) {
-      host_time(executor, *bench, {from, DType::bf16, {256, 256}, device}, {to, DType::bf16, {256, 256}, device});
+      host_time(executor, *harness, {from, DType::bf16, {256, 256}, device}, {to, DType::bf16, {256, 256}, device});
       all_reduce(device);
     }
-    heap_growth(*bench, device, from, to);
+    heap_growth(*harness, device, from, to);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     status = 1;

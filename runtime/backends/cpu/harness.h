@@ -1,4 +1,4 @@
-// The Harness of the CPU: host memory and the wall clock.
+// What the CPU measures with: host memory and the wall clock.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,4 @@
-// The Harness of a GPU, in the current context. It times replays of a graph, so the host's speed does not count.
+// What a GPU measures with, in the current context. It times replays of a graph, so the host's speed does not count.
 #pragma once
 
 #include <memory>

@@ -82,9 +82,9 @@ class GpuTransport final : public Transport {
   }
 
   void fill(void* memory, u32 word, i64 bytes) override {
-    const std::unique_ptr<Harness> bench = executor_.harness();
-    driver_.fill_words(memory, word, bytes / sizeof(word), bench->stream());
-    driver_.wait_for_stream(bench->stream());
+    const std::unique_ptr<Harness> harness = executor_.harness();
+    driver_.fill_words(memory, word, bytes / sizeof(word), harness->stream());
+    driver_.wait_for_stream(harness->stream());
   }
 
   void wait_until_idle() override { driver_.wait_for_device(); }

@@ -1,4 +1,4 @@
-#include "comm/local_ranks.h"
+#include "measure/local_ranks.h"
 
 #include <thread>
 

@@ -1,0 +1,19 @@
+// Which kernel a problem would get, why, and what the compiler makes of it. Nothing is loaded or run.
+#pragma once
+
+#include "engine/warm_up.h"
+
+namespace rtk {
+
+struct Explanation {
+  std::string_view origin;             // Of the config: "explicit", "exact", "nearest" or "default".
+  std::optional<TuningRecord> record;  // That the config came from.
+  Instance instance;
+};
+
+/// The problem is closed and not empty. This works without the destination's compiler.
+Explanation explain(Engine& engine, const Problem& problem, const Destination& destination);
+
+Inspection inspect(const Instance& instance, const Destination& destination);
+
+}  // namespace rtk
