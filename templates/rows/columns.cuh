@@ -1,8 +1,8 @@
 // One lane's columns of a row: reading them, scaling them, and fetching them ahead of time.
 #pragma once
 
-#include "hadamard/params.h"
-#include "hadamard/segment.cuh"
+#include "rows/params.h"
+#include "rows/segment.cuh"
 
 namespace rt::device {
 
@@ -17,7 +17,7 @@ struct Patch {
   int columns;
 
   template <typename T>
-  RT_FN const T* source(const HadamardParams& params) const {
+  RT_FN const T* source(const RowParams& params) const {
     return static_cast<const T*>(params.x) + row * params.x_stride + column;
   }
 };
@@ -158,7 +158,7 @@ class RowsAhead {
 
  public:
   /// Starts on the first rows.
-  RT_FN RowsAhead(const HadamardParams& params, const Patch& patch, u32 begin, Shared memory)
+  RT_FN RowsAhead(const RowParams& params, const Patch& patch, u32 begin, Shared memory)
       : buffer_(memory + thread_index() / wave_size * Spec::buffers * Buffer::bytes), rows_left_(patch.rows) {
     const u32 first = begin + thread_index() % Spec::lanes * Buffer::length;
     room_ = kept(patch.columns - static_cast<int>(first));
@@ -168,7 +168,7 @@ class RowsAhead {
   }
 
   /// Gives the oldest row, and starts on another in its place.
-  RT_FN void take(const HadamardParams& params, f32 (&values)[Spec::elements]) {
+  RT_FN void take(const RowParams& params, f32 (&values)[Spec::elements]) {
     wait_for_copies<Spec::buffers - 1>();
     wave_barrier();
     buffer_.read(values);
@@ -178,7 +178,7 @@ class RowsAhead {
 
  private:
   /// Beyond the last row it commits an empty group, which keeps the count of groups in step with the count of rows.
-  RT_FN void fetch(const HadamardParams& params) {
+  RT_FN void fetch(const RowParams& params) {
     if (rows_left_-- > 0) {
 #pragma unroll
       for (int column = 0; column < SegmentOf<Spec>::columns; column += Buffer::step)
@@ -206,11 +206,11 @@ class RowsOnDemand {
   using T = typename Spec::In;
 
  public:
-  RT_FN RowsOnDemand(const HadamardParams& params, const Patch& patch, u32 begin, Shared /*memory*/)
+  RT_FN RowsOnDemand(const RowParams& params, const Patch& patch, u32 begin, Shared /*memory*/)
       : columns_(patch, begin), next_(patch.source<T>(params) + columns_.first), rows_left_(patch.rows) {}
 
   /// Beyond the last row it gives that one again.
-  RT_FN void take(const HadamardParams& params, f32 (&values)[Spec::elements]) {
+  RT_FN void take(const RowParams& params, f32 (&values)[Spec::elements]) {
 #pragma unroll
     for (int k = 0; k < SegmentOf<Spec>::runs; ++k)
       load_run<Spec::run>(next_ + columns_.readable(k), values + k * Spec::run);

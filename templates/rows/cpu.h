@@ -4,15 +4,15 @@
 #pragma once
 
 #include "common/quantize.h"
-#include "hadamard/cpu_transform.h"
-#include "hadamard/params.h"
+#include "rows/cpu_transform.h"
+#include "rows/params.h"
 
 namespace rt::device {
 
 template <typename Spec>
-class CpuHadamard {
+class CpuRows {
  public:
-  using Params = HadamardParams;
+  using Params = RowParams;
 
   static constexpr int chunk = max(Spec::width, 256);
   static constexpr int capacity = Spec::quantize ? 32768 : chunk;  // A longer group is computed twice.

@@ -1,4 +1,4 @@
-// What the host and the kernels of hadamard, hadamard_quantize and quantize agree on.
+// What the host and the row kernels agree on.
 #pragma once
 
 #include "common/base.h"
@@ -6,13 +6,13 @@
 namespace rt::device {
 
 /// A row is cut into spans, the columns that must be worked on together. A team holds one span of one row at a time.
-enum class Team : u8 {
+enum class TeamKind : u8 {
   lanes,   // Some lanes of a wave.
   block,   // A block or a cluster, with the span in its registers.
   looped,  // A block that goes over a longer span twice: for its maximum, and then for its bytes.
 };
 
-struct HadamardParams {
+struct RowParams {
   const void* x;
   void* out;
   f32* scales;

@@ -6,7 +6,7 @@
 // Barriers: two a row, either way.
 #pragma once
 
-#include "hadamard/segment.cuh"
+#include "rows/segment.cuh"
 
 namespace rt::device {
 

@@ -9,23 +9,23 @@
 #pragma once
 
 #include "common/quantize.h"
-#include "hadamard/columns.cuh"
-#include "hadamard/exchange.cuh"
-#include "hadamard/maxima.cuh"
+#include "rows/columns.cuh"
+#include "rows/exchange.cuh"
+#include "rows/maxima.cuh"
 
 namespace rt::device {
 
 template <typename Spec>
-class Hadamard {
+class RowKernel {
  public:
-  using Params = HadamardParams;
+  using Params = RowParams;
   static constexpr u32 threads = Spec::most_threads;
   static constexpr bool many_registers = Spec::run == 1;  // Every element has an address and a bound of its own.
 
   RT_FN static void run(const Params& params) {
     GroupMaxima maxima;
     const u64 teams = params.walkers * (by_row ? 1 : params.spans.value);
-    if constexpr (team == Team::lanes) {
+    if constexpr (team == TeamKind::lanes) {
       // Teams beyond the last go through the motions, since their lanes take part in the wave's shuffles.
       constexpr u32 per_block = threads / Spec::lanes;
 #pragma unroll 1
@@ -37,7 +37,7 @@ class Hadamard {
 #pragma unroll 1
       for (u64 index = block_index() / Spec::cluster; index < teams; index += block_count() / Spec::cluster) {
         const u32 begin = thread / Spec::lanes * Layout::columns;
-        if constexpr (team == Team::block) {
+        if constexpr (team == TeamKind::block) {
           walk(params, index, begin, maxima);
         } else {
           go_over_twice(params, index, begin, maxima);
@@ -66,20 +66,20 @@ class Hadamard {
           patch(whole),
           to(static_cast<Out*>(params.out) + patch.row * params.out_stride + patch.column + columns.first) {}
 
-    RT_FN bool has(int k) const { return (team != Team::lanes || trip < patch.rows) && columns.has(k); }
+    RT_FN bool has(int k) const { return (team != TeamKind::lanes || trip < patch.rows) && columns.has(k); }
   };
 
   static constexpr bool by_row = Spec::quantize && Spec::group == 0;
-  static constexpr auto team = static_cast<Team>(Spec::team);
+  static constexpr auto team = static_cast<TeamKind>(Spec::team);
   static constexpr u32 most_waves = threads / wave_size * Spec::cluster;
-  static constexpr u32 scratch_offset = Spec::quantize && team != Team::lanes ? maxima_bytes(most_waves) : 0;
+  static constexpr u32 scratch_offset = Spec::quantize && team != TeamKind::lanes ? maxima_bytes(most_waves) : 0;
 
   /// A group of 0 is the whole row.
   static constexpr bool group_spans_waves =
-      Spec::quantize && team != Team::lanes && (Spec::group == 0 || Spec::group > wave_size * Spec::elements);
+      Spec::quantize && team != TeamKind::lanes && (Spec::group == 0 || Spec::group > wave_size * Spec::elements);
   static constexpr auto spread = Layout::spread_of(Spec::group == 0 ? Layout::columns : Spec::group);
   static constexpr u32 group_waves =
-      team == Team::block && Spec::group != 0 ? max(Spec::group / (wave_size * Spec::elements), 1) : most_waves;
+      team == TeamKind::block && Spec::group != 0 ? max(Spec::group / (wave_size * Spec::elements), 1) : most_waves;
   using GroupMaxima = Conditional<group_spans_waves, Maxima<most_waves, group_waves, Spec::cluster>, None>;
 
   RT_FN static void transform(Values& values, const typename Layout::Signs& signs) {
@@ -170,7 +170,7 @@ class Hadamard {
   /// `begin` is where the thread's segment lies within the team's span.
   RT_FN static void walk(const Params& params, u64 index, u32 begin, GroupMaxima& maxima) {
     const Division place = locate(params, index);
-    const bool exists = team != Team::lanes || place.quotient < params.walkers;
+    const bool exists = team != TeamKind::lanes || place.quotient < params.walkers;
     const int trips = static_cast<int>(params.trips);
     Patch patch{exists ? static_cast<i64>(place.quotient) : 0, static_cast<i64>(place.remainder) * params.span};
     patch.rows = kept(!exists ? 0 : patch.row < params.full_walkers ? trips : trips - 1);
@@ -209,7 +209,7 @@ class Hadamard {
         store_runs(output, values, 0, ~0U);
       }
       output.to += params.out_step;
-    } while (++output.trip < (team == Team::lanes ? trips : patch.rows));
+    } while (++output.trip < (team == TeamKind::lanes ? trips : patch.rows));
   }
 
   /// Here a team has one row, and recomputes rather than spills.

@@ -1,0 +1,104 @@
+// The first rule whose condition holds gives the default. The figures are from an H200, with bf16 input.
+#include "ops/rows/defaults.h"
+
+#include <algorithm>
+
+#include "ops/rows/geometry.h"
+
+namespace rtk::rows {
+namespace {
+
+/// As many rows as there are: each resident team stays, and takes its share of them.
+constexpr int persistent = 1024;
+
+/// What the rules look at.
+struct Case : RowVariant {
+  int wave;
+  int width;
+  int elements;   // The usual number, or twice that where it saves a wide transform a trip through shared memory.
+  TeamKind team;  // With that many.
+  int cluster;    // The least that lets each block keep its factors.
+
+  Case(const RowVariant& variant, const Target& target)
+      : RowVariant(variant),
+        wave(target.wave_size),
+        width(recipe.width()),
+        elements(width > 8192 || width == most_elements * wave ? most_elements : usual_elements),
+        team(fit(variant, {1, elements, 128, 0, most_cluster}, target).team.kind),
+        cluster(target.has_clusters ? std::max(longest / most_columns_with_factors, 1) : 1) {}
+};
+
+using Choices = std::vector<Wishes>;
+
+/// A block that stays reads its factors once. With none to read, short walks let the card even out its SMs.
+Wishes walking_block(const Case& c) {
+  const bool stays = c.recipe.quantizes || c.recipe.has_factors();
+  // With two rows ahead, memory serves the SMs unevenly, and a quantiser cannot catch up. Beyond width 8192, they would
+  // leave shared memory for only one block on an SM.
+  const bool one_ahead = (c.recipe.quantizes && c.cluster == 1) || c.width > 8192;
+  return {stays ? persistent : std::clamp(c.width / 2048, 1, c.width > 16384 ? 8 : 4), c.elements, 128,
+          one_ahead ? 1 : 2, c.cluster};
+}
+
+Wishes block_for_each_row(const Case& c) { return {1, most_elements, 128, 0, c.cluster}; }
+
+Wishes walking_lanes(const Case& c) {
+  return c.recipe.quantizes || c.width > 16 * c.wave ? Wishes{8, c.elements, 128, 2, 1} : Wishes{4, 16, 128, 1, 1};
+}
+
+Wishes lanes_for_each_span(const Case& c) { return {c.width >= 1024 ? 2 : 1, c.elements, 128, 0, 1}; }
+
+struct Rule {
+  bool (*applies)(const Case&);
+  Choices (*choose)(const Case&);
+};
+
+// Wishes are {trips, elements, threads, rows ahead, cluster}.
+// clang-format off
+constexpr Rule rules[] = {
+    // Elements are read one by one, so there is nothing to fetch ahead.
+    {[](const Case& c) { return !c.aligned; },
+     [](const Case&) { return Choices{{1, usual_elements, 256, 0, 1}}; }},
+
+    // Latency is all that counts, so a row is spread as thinly as it can be: 16 x 17408 takes 3.1 us, a copy 2.0.
+    {[](const Case& c) { return c.batch == Batch::few; },
+     [](const Case&) { return Choices{{1, 8, 256, 0, most_cluster}, {1, 16, 256, 0, 1}}; }},
+
+    // Half the elements make twice the threads, which some hundreds of rows need to fill the card.
+    {[](const Case& c) { return c.batch == Batch::some; },
+     [](const Case& c) { return Choices{{persistent, 16, 256, 1, c.longest > short_row ? 2 : 1}}; }},
+
+    {[](const Case& c) { return c.team == TeamKind::looped; },
+     [](const Case& c) { return Choices{{1, c.elements, 512, 0, 1}}; }},
+
+    // With no factors to keep and little to compute, a block for each row keeps memory busiest: 0.99 of a copy.
+    {[](const Case& c) { return c.team == TeamKind::block && c.width == 1 && !c.recipe.has_factors(); },
+     [](const Case& c) { return Choices{block_for_each_row(c), walking_block(c)}; }},
+
+    // The next row arrives while this one is rotated: 0.90 to 0.93 of a copy at width 128.
+    {[](const Case& c) { return c.team == TeamKind::block; },
+     [](const Case& c) { return Choices{walking_block(c), block_for_each_row(c)}; }},
+
+    // Factors are as many bytes as a row, or more, so they are read once for several rows: 0.97 of a copy.
+    {[](const Case& c) { return c.recipe.has_factors(); },
+     [](const Case& c) { return Choices{walking_lanes(c), lanes_for_each_span(c)}; }},
+
+    // Small blocks that come and go hide each other's latency: 0.98 of a copy.
+    {[](const Case&) { return true; },
+     [](const Case& c) { return Choices{lanes_for_each_span(c), walking_lanes(c)}; }},
+};
+// clang-format on
+
+}  // namespace
+
+std::vector<Config> candidates(const RowVariant& variant, const Target& target) {
+  // On the CPU, block_n is the elements in a task.
+  if (!target.is_gpu()) return {{.block_n = 32768}, {.block_n = 8192}};
+  const Case known(variant, target);
+  const Rule& rule = *std::ranges::find_if(rules, [&](const Rule& one) { return one.applies(known); });
+  std::vector<Config> configs;
+  for (const Wishes& wishes : rule.choose(known)) configs.push_back(wishes.config(target));
+  return configs;
+}
+
+}  // namespace rtk::rows

@@ -1,0 +1,120 @@
+#include "ops/rows/geometry.h"
+
+#include <algorithm>
+
+namespace rtk::rows {
+namespace {
+
+constexpr int float_bytes = 4;
+constexpr int least_elements = 8;
+
+/// Eight lanes with a Vector each move a whole 128-byte line.
+constexpr int lanes_in_line = 8;
+
+/// The most columns that have to be worked on together.
+i64 longest_span(const RowVariant& variant) {
+  const Recipe& recipe = variant.recipe;
+  if (!recipe.needs_whole_row()) return std::max(recipe.width(), recipe.group());
+  return std::max(recipe.width(), variant.longest != 0 ? variant.longest : INT32_MAX);
+}
+
+Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& target) {
+  const int wave = target.wave_size;
+  const int width = variant.recipe.width();
+  const i64 span = longest_span(variant);
+  const bool clustered = variant.recipe.needs_whole_row() && target.has_clusters && wishes.cluster > 1;
+
+  // A transform has to fit in a block. And a row that the threads can hold is not read twice for the sake of fewer
+  // elements.
+  int elements = std::clamp(wishes.elements, std::max(least_elements, width / max_block_threads), most_elements);
+  const i64 most_threads = i64{max_block_threads} * (clustered ? most_cluster : 1);
+  while (span > elements * most_threads && span <= usual_elements * most_threads) elements *= 2;
+
+  const int threads = std::clamp(wishes.threads, wave, max_block_threads);
+  const int step = std::max(width / elements, wave);
+  if (span <= i64{elements} * wave) return {TeamKind::lanes, elements, threads, step, 1};
+
+  int cluster = clustered ? wishes.cluster : 1;
+  const auto needed = [&] { return round_up(ceil_div(span, i64{elements} * cluster), step); };
+  while (needed() > max_block_threads && cluster > 1 && cluster < most_cluster) cluster *= 2;
+  if (needed() > max_block_threads) return {TeamKind::looped, elements, std::max(threads, step), step, 1};
+  return {TeamKind::block, elements, static_cast<int>(needed()), step, cluster};
+}
+
+int choose_run(const RowVariant& variant, const Team& team) {
+  return variant.aligned ? std::min(variant.recipe.longest_run(), team.elements / 2) : 1;
+}
+
+SharedMemory choose_shared_memory(const RowVariant& variant, const Wishes& wishes, const Team& team, int run,
+                                  const Target& target) {
+  const Recipe& recipe = variant.recipe;
+  const int waves = team.threads / target.wave_size;
+  SharedMemory shared;
+  if (team.kind != TeamKind::lanes && recipe.quantizes)
+    shared.reduction_bytes = rt::device::maxima_bytes(waves * team.cluster);
+  const int room = (target.shared_bytes - shared.reduction_bytes) / team.threads;
+
+  // Where there is no room for all of a thread's elements, a transform crosses the waves in several trips.
+  if (team.thread_step > target.wave_size)
+    shared.scratch = std::min(team.elements, static_cast<int>(std::bit_floor(static_cast<u32>(room / float_bytes))));
+  shared.finishes_in_columns =
+      shared.scratch == team.elements && !recipe.quantizes && run >= 4 && waves <= team.elements;
+
+  const int row_bytes = team.elements * recipe.in.bytes();
+  if (team.kind != TeamKind::looped && run * recipe.in.bytes() >= vector_bytes)
+    shared.rows_ahead = std::min(wishes.rows_ahead, (room - shared.scratch * float_bytes) / row_bytes);
+
+  shared.keeps_factors =
+      shared.rows_ahead > 0 && team.threads * std::max(team.elements, usual_elements) <= most_columns_with_factors;
+  shared.stages_factors =
+      recipe.pre[0] && shared.keeps_factors && room - shared.rows_ahead * row_bytes >= team.elements * float_bytes;
+  if (shared.stages_factors) shared.scratch = team.elements;
+  shared.thread_bytes = shared.rows_ahead * row_bytes + shared.scratch * float_bytes;
+  return shared;
+}
+
+/// The fewer lanes a segment has, the fewer shuffles a transform or a group's maximum takes.
+int choose_lanes(const RowVariant& variant, const Team& team, int run, const SharedMemory& shared, int wave) {
+  if (team.kind == TeamKind::lanes) {
+    // Fewer lanes than a line's waste less on a short row.
+    const int fill_row = variant.longest != 0 ? variant.longest / team.elements : lanes_in_line;
+    const int least = variant.aligned ? std::min(fill_row, lanes_in_line) : wave;
+    return std::max({static_cast<int>(longest_span(variant)) / team.elements, least, 1});
+  }
+  // A thread ends with the same columns of every segment, and should have at least two neighbouring ones.
+  if (shared.finishes_in_columns)
+    return std::clamp(2 * team.threads / team.elements, std::max(lanes_in_line, 32 / run), wave);
+  const int together = std::max(variant.recipe.width(), variant.recipe.group());
+  return std::clamp(together / team.elements, variant.aligned ? lanes_in_line : wave, wave);
+}
+
+}  // namespace
+
+Wishes Wishes::of(const Config& config, const Target& target) {
+  return {config.block_m, config.block_n / target.wave_size, config.num_warps * target.wave_size, config.num_stages - 1,
+          config.num_ctas};
+}
+
+Config Wishes::config(const Target& target) const {
+  return {most_trips, elements * target.wave_size, threads / target.wave_size, rows_ahead + 1, cluster};
+}
+
+Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& target) {
+  const Team team = choose_team(variant, wishes, target);
+  const int run = choose_run(variant, team);
+  const SharedMemory shared = choose_shared_memory(variant, wishes, team, run, target);
+  return {team, {run, choose_lanes(variant, team, run, shared, target.wave_size)}, shared};
+}
+
+Config granted(const RowVariant& variant, const Wishes& wishes, const Geometry& geometry, const Target& target) {
+  const Team& team = geometry.team;
+  const bool may_cluster = variant.recipe.needs_whole_row() && team.kind != TeamKind::lanes && target.has_clusters;
+  return Wishes{.most_trips = team.kind != TeamKind::looped ? wishes.most_trips : 0,
+                .elements = team.elements,
+                .threads = team.kind != TeamKind::block ? team.threads : 0,
+                .rows_ahead = geometry.shared.rows_ahead,
+                .cluster = may_cluster ? team.cluster : 0}
+      .config(target);
+}
+
+}  // namespace rtk::rows

@@ -1,0 +1,63 @@
+// How a GPU's threads share out the rows, in three steps: the team that holds a span of a row, the arrangement of a
+// lane's columns, and the shared memory that this takes. docs/rows.md has a picture.
+#pragma once
+
+#include "ops/rows/variant.h"
+
+namespace rtk::rows {
+
+using rt::device::TeamKind;
+
+inline constexpr int most_elements = 64;
+
+/// What a Config asks of a row kernel.
+struct Wishes {
+  int most_trips;  // The rows that a team takes one after another.
+  int elements;    // For each thread.
+  int threads;     // In a block, where the row does not decide that.
+  int rows_ahead;  // On their way to shared memory while one is worked on.
+  int cluster;     // The blocks that share a row.
+
+  static Wishes of(const Config& config, const Target& target);
+  Config config(const Target& target) const;
+};
+
+struct Team {
+  TeamKind kind;
+  int elements;     // For each thread.
+  int threads;      // The most in a block.
+  int thread_step;  // A block has a multiple of this many.
+  int cluster;
+};
+
+/// A segment is `lanes` lanes, each of which has its elements in runs of `run` neighbouring columns.
+struct Arrangement {
+  int run;
+  int lanes;
+};
+
+struct SharedMemory {
+  int reduction_bytes = 0;  // Where the waves of a team meet.
+  int scratch = 0;          // Floats for each thread, for the strides that cross waves and for staging factors.
+  int rows_ahead = 0;       //
+  int thread_bytes = 0;     // What those two come to.
+  bool finishes_in_columns = false;  // A wide rotation goes from the scratch straight to memory.
+  bool keeps_factors = false;        // They are read once for all of a team's rows, and stay in registers.
+  bool stages_factors = false;       // They go through the scratch on their way there.
+
+  int bytes(int threads) const { return reduction_bytes + threads * thread_bytes; }
+};
+
+struct Geometry {
+  Team team;
+  Arrangement arrangement;
+  SharedMemory shared;
+};
+
+/// Lowers whatever does not fit.
+Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& target);
+
+/// What was granted, with zeros for what makes no difference. Fitting it again gives the same geometry.
+Config granted(const RowVariant& variant, const Wishes& wishes, const Geometry& geometry, const Target& target);
+
+}  // namespace rtk::rows

@@ -1,0 +1,101 @@
+#include "ops/rows/recipe.h"
+
+#include <cmath>
+
+#include "ops/common.h"
+
+namespace rtk::rows {
+namespace {
+
+constexpr i64 max_width = 32768;
+constexpr i64 least_group = 32;
+constexpr i64 max_group = i64{1} << 30;
+
+float default_scale(i64 width) { return static_cast<float>(1 / std::sqrt(static_cast<double>(width))); }
+
+/// For an option whose type is that of the input unless it says otherwise.
+DType or_input_type(const Preset& preset, const Problem& problem, Option option) {
+  return preset.dtype(problem, preset.get(problem, option) != 0 ? option : Option::dtype);
+}
+
+void check_power_of_two(const Preset& preset, std::string_view what, i64 value, i64 least, i64 most) {
+  if (!is_pow2(value) || value < least || value > most)
+    preset.refuse(what, " is ", value, "; it should be a power of two from ", least, " to ", most);
+}
+
+void check_divides_row(const Preset& preset, const Problem& problem, std::string_view what, i64 power_of_two) {
+  if (const i64 n = preset.get(problem, Option::n); n != Field::unset && (n & (power_of_two - 1)) != 0)
+    preset.refuse(what, " is ", power_of_two, ", which does not divide n=", n, ", the length of a row");
+}
+
+void check_finite(const Preset& preset, std::string_view what, float value) {
+  if (!std::isfinite(value)) preset.refuse(what, " is ", value, "; it should be finite");
+}
+
+void check_not_negative(const Preset& preset, std::string_view what, float value) {
+  if (!std::isfinite(value) || value < 0) preset.refuse(what, " is ", value, "; it should be finite and not negative");
+}
+
+void check_source(const Preset& preset, const Problem& problem) {
+  check_dtype(*problem.op, preset.name(Port::x), preset.dtype(problem, Option::dtype), wide_floats);
+}
+
+void check_rotation(const Preset& preset, const Problem& problem) {
+  for (const Option vectors : {Option::pre, Option::post}) {
+    for (int at = 0; at < 2 && preset.dtype(problem, vectors, at) != DType{}; ++at)
+      check_dtype(*problem.op, vectors == Option::pre ? "pre" : "post", preset.dtype(problem, vectors, at),
+                  wide_floats);
+  }
+  const i64 width = preset.get(problem, Option::width);
+  check_power_of_two(preset, "width", width, 1, max_width);
+  check_divides_row(preset, problem, "width", width);
+  check_finite(preset, "scale", preset.real(problem, Option::scale));
+}
+
+void check_sink(const Preset& preset, const Problem& problem) {
+  check_dtype(*problem.op, preset.name(Port::out), or_input_type(preset, problem, Option::out),
+              preset.quantizes() ? fp8_types : wide_floats);
+  if (const i64 group = preset.get(problem, Option::group); group != 0) {
+    check_power_of_two(preset, "group", group, least_group, max_group);
+    check_divides_row(preset, problem, "group", group);
+  }
+  check_not_negative(preset, "amax_floor", preset.real(problem, Option::amax_floor));
+}
+
+}  // namespace
+
+Recipe recipe_of(const Preset& preset, const Problem& problem) {
+  const auto pair = [&](Option option) {
+    return std::array<TypeCode, 2>{preset.dtype(problem, option, 0), preset.dtype(problem, option, 1)};
+  };
+  const auto log_of = [&](Option option) { return static_cast<u8>(ceil_log2(preset.get(problem, option))); };
+  return {.in = preset.dtype(problem, Option::dtype),
+          .pre = pair(Option::pre),
+          .log_width = log_of(Option::width),
+          .post = pair(Option::post),
+          .out = or_input_type(preset, problem, Option::out),
+          .quantizes = preset.quantizes(),
+          .log_group = log_of(Option::group)};
+}
+
+float scale_of(const Preset& preset, const Problem& problem) {
+  const float given = preset.real(problem, Option::scale);
+  return given != 0 ? given : default_scale(preset.get(problem, Option::width));
+}
+
+void check_options(const Preset& preset, const Problem& problem) {
+  check_source(preset, problem);
+  check_rotation(preset, problem);
+  check_sink(preset, problem);
+  check_config(*problem.op, problem.config, 0);
+}
+
+void make_options_canonical(const Preset& preset, Problem& problem) {
+  if (preset.get(problem, Option::out) == preset.get(problem, Option::dtype)) preset.set(problem, Option::out, 0);
+  if (preset.get(problem, Option::scale) != 0 &&
+      scale_of(preset, problem) == default_scale(preset.get(problem, Option::width))) {
+    preset.set(problem, Option::scale, 0);
+  }
+}
+
+}  // namespace rtk::rows

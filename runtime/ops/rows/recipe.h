@@ -1,0 +1,57 @@
+// The stages that a row kernel is compiled with, and the checks on a problem's options.
+#pragma once
+
+#include <array>
+
+#include "ops/rows/preset.h"
+#include "rows/params.h"
+
+namespace rtk::rows {
+
+/// A DType in one byte, since a Variant has few. It is 0 for a tensor that is left out.
+struct TypeCode {
+  u8 code = 0;
+
+  TypeCode() = default;
+  TypeCode(DType dtype) : code(static_cast<u8>(dtype)) {}
+
+  DType dtype() const { return static_cast<DType>(code); }
+  int bytes() const { return size_of(dtype()); }
+  explicit operator bool() const { return code != 0; }
+};
+
+/// Plain bytes, so that it can be part of a Variant.
+struct Recipe {
+  TypeCode in;
+
+  // The rotation.
+  std::array<TypeCode, 2> pre;
+  u8 log_width = 0;
+  std::array<TypeCode, 2> post;
+
+  // The sink.
+  TypeCode out;
+  bool quantizes = false;
+  u8 log_group = 0;  // 0 if the whole row has one scale.
+
+  int width() const { return 1 << log_width; }
+  int group() const { return log_group != 0 ? 1 << log_group : 0; }
+  bool has_factors() const { return pre[0] || post[0]; }
+  bool quantizes_by_row() const { return quantizes && log_group == 0; }
+
+  /// No part of a row can be finished until all of it has been read.
+  bool needs_whole_row() const { return quantizes_by_row(); }
+
+  /// The most neighbouring columns that a lane moves at once: a Vector of the narrower type.
+  int longest_run() const { return vector_bytes / std::min(in.bytes(), out.bytes()); }
+};
+
+Recipe recipe_of(const Preset& preset, const Problem& problem);
+
+/// What the rotation's input is multiplied by.
+float scale_of(const Preset& preset, const Problem& problem);
+
+void check_options(const Preset& preset, const Problem& problem);
+void make_options_canonical(const Preset& preset, Problem& problem);
+
+}  // namespace rtk::rows

@@ -1,0 +1,106 @@
+// A function for each stage, as docs/rows.md defines it. It shares no code with the kernels.
+#include "ops/rows/reference.h"
+
+#include "core/floats.h"
+#include "ops/reference_math.h"
+#include "ops/rows/recipe.h"
+
+namespace rtk::rows {
+namespace {
+
+using Row = std::vector<float>;
+
+class Reference {
+ public:
+  Reference(const Preset& preset, const Call& call)
+      : preset_(preset),
+        call_(call),
+        recipe_(recipe_of(preset, call.options)),
+        n_(tensor(Port::x).shape[tensor(Port::x).rank() - 1]),
+        pre_(product(Port::pre0, Port::pre1)),
+        post_(product(Port::post0, Port::post1)) {}
+
+  void compute(i64 row) const {
+    Row values = read(Port::x, row);
+    rotate(values);
+    if (recipe_.quantizes) {
+      quantize(values, row);
+    } else {
+      for (i64 c = 0; c < n_; ++c) values[c] *= post_[c];
+      write(Port::out, row, values);
+    }
+  }
+
+ private:
+  void rotate(Row& values) const {
+    const float scale = scale_of(preset_, call_.options);
+    for (i64 c = 0; c < n_; ++c) values[c] *= pre_[c] * scale;
+    reference_transform(values, recipe_.width());
+  }
+
+  void quantize(const Row& values, i64 row) const {
+    const i64 group = recipe_.group() != 0 ? recipe_.group() : n_;
+    const Tensor& scales = tensor(Port::scales);
+    for (i64 c = 0; c < n_; c += group) {
+      const float scale = reference_quantize(std::span(values).subspan(c, std::min(group, n_ - c)), tensor(Port::out),
+                                             start(Port::out, row) + c, option(Option::amax_floor),
+                                             preset_.get(call_.options, Option::pow2) != 0);
+      store_number(scales, start(Port::scales, row) + (c > 0 ? c / group * scales.strides[scales.rank() - 1] : 0),
+                   scale);
+    }
+  }
+
+  const Tensor& tensor(Port port) const { return preset_.tensor(call_, port); }
+  float option(Option which) const { return preset_.real(call_.options, which); }
+
+  /// The offset of a row, counted over the leading axes of x, which every tensor with rows shares.
+  i64 start(Port port, i64 row) const {
+    const Tensor& x = tensor(Port::x);
+    i64 offset = 0;
+    for (int axis = x.rank() - 2; axis >= 0; row /= x.shape[axis--])
+      offset += row % x.shape[axis] * tensor(port).strides[axis];
+    return offset;
+  }
+
+  Row read(Port port, i64 row) const {
+    const Tensor& from = tensor(port);
+    const i64 first = start(port, row);
+    Row values(n_);
+    for (i64 c = 0; c < n_; ++c) values[c] = load_float(from, first + c * from.strides[from.rank() - 1]);
+    return values;
+  }
+
+  void write(Port port, i64 row, const Row& values) const {
+    const i64 first = start(port, row);
+    for (i64 c = 0; c < n_; ++c) store_number(tensor(port), first + c, values[c]);
+  }
+
+  /// A vector that is left out counts as 1.
+  Row product(Port first, Port second) const {
+    Row factors(n_, 1);
+    for (const Port port : {first, second}) {
+      const Tensor& vector = tensor(port);
+      for (i64 c = 0; vector.given() && c < n_; ++c) factors[c] *= load_float(vector, c % vector.shape[0]);
+    }
+    return factors;
+  }
+
+  const Preset& preset_;
+  const Call& call_;
+  Recipe recipe_;
+  i64 n_;
+  Row pre_;
+  Row post_;
+};
+
+}  // namespace
+
+void reference(const Preset& preset, const Call& call) {
+  const Tensor& x = preset.tensor(call, Port::x);
+  i64 rows = 1;
+  for (int axis = 0; axis < x.rank() - 1; ++axis) rows *= x.shape[axis];
+  const Reference definition(preset, call);
+  for (i64 row = 0; row < rows; ++row) definition.compute(row);
+}
+
+}  // namespace rtk::rows

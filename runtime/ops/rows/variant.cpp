@@ -1,0 +1,76 @@
+#include "ops/rows/variant.h"
+
+#include <algorithm>
+
+#include "core/op.h"
+
+namespace rtk::rows {
+namespace {
+
+constexpr int few_rows = 32;
+constexpr int some_long_rows = 256;
+constexpr int some_short_rows = 1024;
+
+constexpr int most_columns_in_wave = 32 * usual_elements;
+constexpr int most_columns_in_block = max_block_threads * usual_elements;
+
+using Bounds = std::initializer_list<int>;
+constexpr Bounds head_bounds{64, 128};
+constexpr Bounds wave_bounds{64, 128, 256, 512, most_columns_in_wave};
+constexpr Bounds cluster_bounds{2 * most_columns_with_factors, 4 * most_columns_with_factors,
+                                most_cluster * most_columns_with_factors};
+
+/// The least of `bounds` that holds n, or 0.
+int bucket(i64 n, Bounds bounds) {
+  const auto* const bound = std::ranges::lower_bound(bounds, n);
+  return bound != bounds.end() ? *bound : 0;
+}
+
+Batch batch_of(i64 m, i64 n) {
+  if (m <= few_rows) return Batch::few;
+  return m <= (n <= short_row ? some_short_rows : some_long_rows) ? Batch::some : Batch::many;
+}
+
+/// A team holds the whole row, so the row's length decides whether that is some lanes, a block or a cluster.
+void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target) {
+  if (n <= most_columns_in_wave) {
+    variant.longest = variant.aligned ? bucket(n, wave_bounds) : most_columns_in_wave;
+  } else if (n <= most_columns_with_factors) {
+    if (variant.aligned) variant.batch = batch_of(m, n);
+    variant.longest = variant.batch != Batch::many && n <= short_row ? short_row : most_columns_with_factors;
+  } else if (target.has_clusters && variant.aligned) {
+    variant.longest = bucket(n, cluster_bounds);
+  } else {
+    variant.longest = bucket(n, {most_columns_in_block});
+  }
+}
+
+/// A row is cut into spans, so its length matters only if it is shorter than a span would be.
+void classify_spans(RowVariant& variant, i64 n) {
+  const bool may_be_short = std::max(variant.recipe.width(), variant.recipe.group()) <= std::max(head_bounds);
+  if (variant.aligned && may_be_short) variant.longest = bucket(n, head_bounds);
+}
+
+}  // namespace
+
+RowVariant classify(const Recipe& recipe, i64 m, i64 n, Layout layout, const Target& target) {
+  RowVariant variant{recipe};
+  if (!target.is_gpu()) return variant;
+  variant.aligned = layout == Layout::dense && n % recipe.longest_run() == 0;
+  if (recipe.needs_whole_row()) {
+    classify_whole_rows(variant, m, n, target);
+  } else {
+    classify_spans(variant, n);
+  }
+  return variant;
+}
+
+std::vector<i64> row_counts_to_try() { return sizes_across({.limits = {few_rows, some_long_rows, some_short_rows}}); }
+
+std::vector<i64> row_lengths_to_try(const Recipe& recipe) {
+  std::vector<i64> limits{short_row, most_columns_with_factors, most_columns_in_block};
+  for (const Bounds bounds : {wave_bounds, cluster_bounds}) limits.insert(limits.end(), bounds.begin(), bounds.end());
+  return sizes_across({limits, {recipe.longest_run()}, std::max(recipe.width(), recipe.group())});
+}
+
+}  // namespace rtk::rows

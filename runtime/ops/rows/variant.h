@@ -1,0 +1,39 @@
+// Which of a recipe's kernels a call gets: the classes of sizes and layouts that have a kernel of their own.
+#pragma once
+
+#include <vector>
+
+#include "core/target.h"
+#include "ops/rows/recipe.h"
+
+namespace rtk::rows {
+
+/// What a thread holds of a row, unless a config or a wide rotation says otherwise.
+inline constexpr int usual_elements = 32;
+
+/// Up to 640 threads, a block has the registers to keep a factor beside each element.
+inline constexpr int most_columns_with_factors = 640 * usual_elements;
+
+/// Up to this length, some hundreds of rows are too few to fill a card with a block for each.
+inline constexpr int short_row = 8192;
+
+inline constexpr int most_cluster = 8;
+
+/// How many rows a call has. The fewer, the more threads each is spread over.
+enum class Batch : u8 { many, some, few };
+
+struct RowVariant {
+  Recipe recipe;
+  bool aligned = false;  // Every row is whole Vectors, on a Vector's boundary.
+  Batch batch = Batch::many;
+  std::array<u8, 1> unused{};
+  int longest = 0;  // No row is longer. 0 if any may be.
+};
+
+RowVariant classify(const Recipe& recipe, i64 m, i64 n, Layout layout, const Target& target);
+
+/// The values of m and of n that reach every variant.
+std::vector<i64> row_counts_to_try();
+std::vector<i64> row_lengths_to_try(const Recipe& recipe);
+
+}  // namespace rtk::rows
