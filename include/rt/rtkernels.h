@@ -9,6 +9,7 @@
 #include "rt/ops.h"
 #include "rt/problem.h"
 #include "rt/report.h"
+#include "rt/rows.h"
 #include "rt/runtime.h"
 #include "rt/serving.h"
 #include "rt/template.h"

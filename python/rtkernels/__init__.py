@@ -16,6 +16,7 @@ from rtkernels._ops import (
     transpose_copy,
     transpose_quantize,
 )
+from rtkernels._rows import act_and_mul, act_and_mul_quantize, rms_norm, rms_norm_quantize
 from rtkernels._runtime import (
     Progress,
     Stats,
@@ -46,6 +47,8 @@ __all__ = [
     "Tensor",
     "TuneResult",
     "WarmUpResult",
+    "act_and_mul",
+    "act_and_mul_quantize",
     "all_reduce",
     "all_reduce_rmsnorm",
     "autotune",
@@ -61,6 +64,8 @@ __all__ = [
     "read_manifest",
     "reduce_into",
     "report",
+    "rms_norm",
+    "rms_norm_quantize",
     "stats",
     "transpose_add",
     "transpose_copy",

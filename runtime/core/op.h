@@ -83,6 +83,9 @@ class Op : public Signature {
   /// Contiguous tensors for a closed problem, with null pointers.
   virtual Call arrange(const Problem& problem) const = 0;
 
+  /// Whether the second operand is to start one element after the first, in the same memory.
+  virtual bool interleaves(const Problem& /*problem*/) const { return false; }
+
   /// For an op with an input that random bytes will not do for, such as a table of addresses: writes it in `on_host`,
   /// for use with the tensors of `placed`. Returns that operand's position, or -1.
   virtual int fix_inputs(const Call& /*on_host*/, const Call& /*placed*/) const { return -1; }

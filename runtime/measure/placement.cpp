@@ -9,7 +9,8 @@
 
 namespace rtk {
 
-Placement::Placement(const Problem& closed) : call(closed.op->arrange(closed)) {
+Placement::Placement(const Problem& closed)
+    : call(closed.op->arrange(closed)), interleaved(closed.op->interleaves(closed)) {
   for (int at = 0; const Operand& operand : closed.op->operands) {
     Tensor& tensor = call.tensors[at];
     if (tensor.given() && !is_empty(tensor) && !is_addressable(tensor)) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <span>
 
 #include "base/random.h"
@@ -15,7 +16,8 @@ struct Placement {
 
   Call call;                                      // With null pointers.
   std::array<i64, Call::max_operands> offsets{};  // Bytes from an aligned address to each tensor's first element.
-  bool in_place = false;                          // An output that may be the same view as an input is.
+  std::bitset<Call::max_operands> in_place;       // The outputs that are the same view as an input.
+  bool interleaved;                               // The second operand starts one element after the first.
 };
 
 enum class Fill : u8 {

@@ -34,7 +34,9 @@ Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
     updates_ |= updated && element_count(tensor) == element_count(placement.call.tensors[0]);
     if (op.operands[at].role != Operand::Role::scratch)
       bytes_ += element_count(tensor) * size_of(tensor.dtype) * (updated ? 2 : 1);
-    starts[at + 1] += round_up(placement.offsets[at] + span_bytes(tensor), alignment);
+    // The last of an interleaved pair ends one element beyond the first.
+    const i64 span = span_bytes(tensor) + (placement.interleaved ? size_of(tensor.dtype) : 0);
+    if (!placement.interleaved || at != 1) starts[at + 1] += round_up(placement.offsets[at] + span, alignment);
   }
   set_bytes_ = round_up(starts[op.operands.size()], 2 * alignment);
   sets_.assign(std::min(ceil_div(rotation_bytes, set_bytes_), most_sets), placement.call);
@@ -54,7 +56,11 @@ Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
       set += set_bytes_;
     }
   }
-  for (u8* set = memory_; const Call& call : sets_) {
+  for (u8* set = memory_; Call& call : sets_) {
+    if (placement.interleaved) {
+      call.tensors[1] = call.tensors[0];
+      call.tensors[1].data = static_cast<u8*>(call.tensors[0].data) + size_of(call.tensors[0].dtype);
+    }
     const int fixed = op.fix_inputs(on_host, call);
     if (set != memory_) harness_->copy(set, memory_, set_bytes_);
     for (int at = 0; at < std::ssize(op.operands); ++at) {

@@ -28,13 +28,14 @@ Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill
   for (int at = static_cast<int>(op.operands.size()) - 1; at >= 0; --at) {
     const Operand& operand = op.operands[at];
     Tensor& tensor = on_device_.tensors[at];
-    if (!tensor.given() || tensor.data != nullptr) continue;
-    const bool in_place = placement.in_place && operand.in_place_with >= 0;
+    if (!tensor.given() || tensor.data != nullptr || (placement.interleaved && at == 1)) continue;
+    const bool in_place = placement.in_place[at];
+    const i64 shift = placement.interleaved && at == 0 ? size_of(tensor.dtype) : 0;
     const i64 guard = operand.is_written() ? guard_bytes : 0;
     Buffer& buffer = (operand.is_written() ? outputs_ : inputs).emplace_back();
     buffer.operand = at;
     buffer.first = guard + placement.offsets[at];
-    const i64 bytes = buffer.first + (is_empty(tensor) ? 0 : span_bytes(tensor)) + guard;
+    const i64 bytes = buffer.first + (is_empty(tensor) ? 0 : span_bytes(tensor) + shift) + guard;
     buffer.device = static_cast<u8*>(harness_->allocate(bytes));
     buffer.expected.resize(bytes);
     fill_random(buffer.expected, tensor.dtype,
@@ -42,6 +43,11 @@ Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill
     tensor.data = buffer.device + buffer.first;
     tensor.device = executor.device();
     on_host.tensors[at].data = buffer.expected.data() + buffer.first;
+    if (shift != 0) {
+      on_device_.tensors[1].data = buffer.device + buffer.first + shift;
+      on_device_.tensors[1].device = tensor.device;
+      on_host.tensors[1].data = buffer.expected.data() + buffer.first + shift;
+    }
     if (in_place) {
       on_device_.tensors[operand.in_place_with] = tensor;
       on_host.tensors[operand.in_place_with] = on_host.tensors[at];
@@ -56,7 +62,7 @@ Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill
   }
   for (Buffer& output : outputs_) output.start = output.expected;
   op.fix_inputs(on_host, on_host);
-  if (!on_host.options.is_empty()) op.reference(on_host);
+  if (!on_host.options.is_empty() || op.runs_empty) op.reference(on_host);
   reset();
 }
 

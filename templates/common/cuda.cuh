@@ -14,9 +14,13 @@ namespace rt::device {
 constexpr int wave_size = 32;
 
 /// From sm_100 on, the assembler spills a few registers if that fits one more block on a multiprocessor. A kernel that
-/// declares `many_registers` asks for one block, which stops that. 0 asks for nothing.
+/// declares `many_registers` asks for one block, which stops that. One that declares `least_blocks` asks for so many,
+/// which caps its registers. 0 asks for nothing.
 template <typename Kernel>
 constexpr int least_blocks = __CUDA_ARCH__ >= 1000 && requires { requires Kernel::many_registers; } ? 1 : 0;
+template <typename Kernel>
+  requires(Kernel::least_blocks > 0)
+constexpr int least_blocks<Kernel> = Kernel::least_blocks;
 
 RT_FN u32 thread_index() { return threadIdx.x; }
 RT_FN u32 block_threads() { return blockDim.x; }

@@ -123,6 +123,21 @@ RT_FN T load_if(bool wanted, const void* from) {
   return wanted ? load<T>(from) : T{};
 }
 
+/// These loads are issued in the order of the program. The assembler puts others off until it thinks that their results
+/// are nearly due, which can make two trips to memory of one.
+RT_FN Vector load_in_order(const void* from) {
+#if defined(__CUDA_ARCH__)
+  Vector v;
+  asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+               : "l"(from)
+               : "memory");
+  return v;
+#else
+  return load<Vector>(from);
+#endif
+}
+
 /// With no branch. A Vector is sure to be one store: left to itself, NVRTC may make four of one that was put together
 /// from parts, which can halve a kernel's speed.
 template <typename T>
@@ -179,10 +194,18 @@ concept Polls = Kernel::polls;
 /// Under a programmatic dependent launch a kernel starts before the previous one has finished. So every kernel waits
 /// for it before touching memory, and then lets the next one start in the same way. One that polls does not: the next
 /// one's blocks could take the room that a peer on the same card needs.
+///
+/// A kernel that declares `waits_for_inputs` makes this call itself, in every thread, so that what it works out before
+/// then overlaps the previous kernel.
 template <typename Kernel>
-RT_FN void run_kernel(const typename Kernel::Params& params) {
+RT_FN void wait_for_inputs() {
   platform::wait_for_previous_grid();
   if constexpr (!Polls<Kernel>) platform::allow_next_grid();
+}
+
+template <typename Kernel>
+RT_FN void run_kernel(const typename Kernel::Params& params) {
+  if constexpr (!requires { requires Kernel::waits_for_inputs; }) wait_for_inputs<Kernel>();
   Kernel::run(params);
 }
 

@@ -5,41 +5,78 @@
 
 namespace rt::device {
 
-/// A row is cut into spans, the columns that must be worked on together. A team holds one span of one row at a time.
-enum class TeamKind : u8 {
-  lanes,   // Some lanes of a wave.
-  block,   // A block or a cluster, with the span in its registers.
-  looped,  // A block that goes over a longer span twice: for its maximum, and then for its bytes.
+/// The first stage: what a row is made from.
+enum class SourceKind : u8 {
+  plain,  // x
+  norm,   // The RMS norm of x, or of x + residual.
+  gated,  // act(gate) * up
 };
 
-struct RowParams {
-  const void* x;
-  void* out;
-  f32* scales;
-  const void* pre[2];
-  const void* post[2];
-  i64 m;
-  i64 n;
-  i64 x_stride;
-  i64 out_stride;
-  i64 scales_row_stride;
-  i64 scales_group_stride;
+enum class Activation : u8 { silu, gelu_tanh, swiglu_oai };
 
+/// A row is cut into spans, the columns that must be worked on together. A team holds one span of one row at a time.
+enum class TeamKind : u8 {
+  lanes,   // Some lanes of a warp.
+  block,   // A block or a cluster, with the span in its registers.
+  looped,  // A block that reads a longer span several times: for its sum of squares, its maximum and its results.
+};
+
+/// A tensor with a row for each token and head. The strides count elements.
+struct RowTensor {
+  void* data;
+  i64 token_stride;
+  i64 head_stride;
+  i64 trip_stride;  // From one of a walker's rows to its next.
+
+  template <typename T>
+  RT_FN T* row(i64 token, u32 head) const {
+    return static_cast<T*>(data) + token * token_stride + head * head_stride;
+  }
+};
+
+/// Up to two vectors with a factor for each column. One that is as long as the rotation is wide `repeats`.
+struct FactorVectors {
+  const void* data[2];
+  bool repeats[2];
+};
+
+/// What every kernel reads comes first, so that it takes few lines of the constant cache.
+struct RowParams {
+  i64 n;
   i64 span;
   Divisor spans;     // In a row.
-  i64 walkers;       // Teams for each span. Walker w takes rows w, w + walkers, ...
-  i64 trips;         // The most rows that a walker takes.
+  Divisor heads;     // Rows of a token: the second of two leading axes that do not merge, or else 1.
+  i64 walkers;       // Teams for each span and head. Walker w takes tokens w, w + walkers, ...
+  i64 trips;         // The most tokens that a walker takes.
   i64 full_walkers;  // So many take that many, and the rest one fewer.
-  i64 x_step;        // From one of a walker's rows to the next.
-  i64 out_step;
 
   f32 scale;
   f32 amax_floor;
+  f32 eps;
+  f32 weight_offset;
+  f32 clamp;
   bool pow2;
   bool streaming;  // On the CPU: the output is too large to stay in the cache.
+
+  RowTensor out;  // Or q.
+  RowTensor scales;
+  i64 scales_group_stride;
+  RowTensor inputs[2];  // x and the residual, or gate and up.
+  const void* weight;
+  RowTensor residual_out;
+  RowTensor normed;  // The norm's own result, beside a quantiser's.
+  FactorVectors pre;
+  FactorVectors post;
+  i64 column_strides[2];  // Of the inputs. Only gate and up may have any but 1.
+  i64 tokens;
 };
 
-/// Where the waves of a cluster leave their maxima: two mbarriers and two sets of words, used in turn.
-RT_FN constexpr int maxima_bytes(int most_waves) { return (16 + 2 * most_waves * 4 + 127) / 128 * 128; }
+/// The words in which the warps of a team leave their sums or maxima: a power of two, and whole Vectors.
+RT_FN constexpr int reduction_words(int most_waves) { return 1 << log2(max(most_waves, 4)); }
+
+/// Two mbarriers and two sets of those words, which are used in turn.
+RT_FN constexpr int reduction_bytes(int most_waves) {
+  return (16 + 2 * reduction_words(most_waves) * 4 + 127) / 128 * 128;
+}
 
 }  // namespace rt::device

@@ -38,13 +38,14 @@ struct Segment {
   static constexpr int runs = elements / run;
   static constexpr bool paired = width > run;  // Otherwise neighbouring runs go to neighbouring lanes.
   static constexpr int lane_stages = paired ? min(log2(width / (2 * run)), log2(lanes)) : 0;
-  static_assert(runs >= 2, "a lane holds at least one pair of runs");
+  static constexpr int stretch = paired ? 2 * run : run;  // A lane's neighbouring columns, on the way in.
+  static_assert(elements >= stretch, "a lane holds at least one pair of runs");
 
   /// A run begins at the sum of a column for its lane and one for its place `k` in the lane.
   template <Side side>
   RT_FN static u32 lane_column(u32 lane) {
     if constexpr (side == Side::in || lane_stages == 0) {
-      return lane * (paired ? 2 * run : run);
+      return lane * stretch;
     } else {
       const u32 traded = ~lane % (1U << (lane_stages - 1)) * 2 + parity(lane);
       return ((lane >> lane_stages << (lane_stages + 1)) + traded) * run;

@@ -79,15 +79,17 @@ TEST_P(Conformance, EqualsTheReference) {
   RecordProperty("kernels", static_cast<int>(problems.size()));
 }
 
-TEST_P(Conformance, EmptyTensorsSucceedWithoutALaunch) {
+TEST_P(Conformance, EmptyTensorsSucceedAndLaunchOnlyIfAnOutputIsLeft) {
+  int launches = 0;
   for (int at = 0; at < std::ssize(op().fields); ++at) {
     if (op().fields[at].kind != Field::Kind::size) continue;
     Problem empty = witnesses(open_sample(op(), op().samples().front()), target()).front();
     empty[at] = 0;
     EXPECT_TRUE(matches(Placement(empty)));
+    launches += has_elements_to_write(Placement(empty).call) && op().runs_empty ? 1 : 0;
   }
-  EXPECT_EQ(engine().stats().launches, 0);
-  EXPECT_EQ(engine().stats().loads, 0);
+  EXPECT_EQ(engine().stats().launches, launches);
+  EXPECT_EQ(engine().stats().loads, launches);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Conformance,

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <map>
 
-#include "base/parallel.h"
 #include "ops/ops.h"
 #include "support/array.h"
 #include "support/rig.h"
@@ -36,15 +35,6 @@ class Numbers : public OnSite {
     }
     std::ranges::copy(tensors, call.tensors.begin());
     engine().run(call, launch);
-  }
-
-  void expect_all_match(const std::vector<std::string>& texts) {
-    const auto compile = [&](std::size_t at) {
-      const Problem problem = parse(texts[at]).closed();
-      engine().binary(instantiate({problem.op, problem.op->classify(problem, target()), problem.config}, target()),
-                      target(), executor().compiler());
-    };
-    run_ahead(texts.size(), compile, [&](std::size_t at) { EXPECT_TRUE(matches(texts[at])); });
   }
 };
 

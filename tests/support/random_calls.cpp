@@ -36,6 +36,12 @@ Variant variant_of(const Placement& placement, const Target& target) {
     if (tensor.given()) tensor.data = reinterpret_cast<void*>(((at + 1) << 40) + placement.offsets[at]);
     ++at;
   }
+  if (placement.interleaved)
+    call.tensors[1].data = static_cast<u8*>(call.tensors[0].data) + size_of(call.tensors[0].dtype);
+  for (int at = 0; const Operand& operand : call.options.op->operands) {
+    if (placement.in_place[at]) call.tensors[operand.in_place_with] = call.tensors[at];
+    ++at;
+  }
   return call.options.op->classify(validate(call), target);
 }
 
@@ -64,13 +70,13 @@ Placement random_placement(const Problem& closed, Random& random) {
     Tensor& tensor = placement.call.tensors[at];
     if (operand.as_arranged) placement.offsets[at] = 0;
     if (tensor.given() && !operand.as_arranged) {
-      if (!random.one_in(3)) scatter(tensor, operand, layout, random);
+      if (!random.one_in(3) && !(placement.interleaved && at < 2)) scatter(tensor, operand, layout, random);
       const bool aligned = layout == Layout::dense || random.one_in(3);
       placement.offsets[at] =
           aligned ? vector_bytes * random.between(0, 7) : size_of(tensor.dtype) * random.between(0, 40);
       if (operand.in_place_with >= 0 && tensor.dtype == placement.call.tensors[operand.in_place_with].dtype &&
-          random.one_in(3)) {
-        placement.in_place = true;
+          !placement.interleaved && random.one_in(3)) {
+        placement.in_place[at] = true;
         placement.call.tensors[operand.in_place_with] = tensor;
         placement.offsets[operand.in_place_with] = placement.offsets[at];
       }

@@ -4,6 +4,7 @@
 
 #include "api/process.h"
 #include "backends/backends.h"
+#include "base/parallel.h"
 #include "emulator/backend.h"
 
 namespace test {
@@ -45,6 +46,16 @@ ScopedSettings::~ScopedSettings() {
 bool is_required(std::string_view what) {
   const char* const list = std::getenv("RTK_TEST_REQUIRE");
   return what == "cpu" || (list != nullptr && std::ranges::count(split(list, ','), what) > 0);
+}
+
+void Site::expect_all_match(const std::vector<std::string>& problems, const Launch& launch) {
+  const auto compile = [&](std::size_t at) {
+    const Problem problem = parse(problems[at]).closed();
+    engine().binary(instantiate({problem.op, problem.op->classify(problem, target()), problem.config}, target()),
+                    target(), executor().compiler());
+  };
+  run_ahead(problems.size(), compile,
+            [&](std::size_t at) { EXPECT_TRUE(matches(Placement(parse(problems[at]).closed()), launch)); });
 }
 
 void Site::open(const std::string& name) {

@@ -59,7 +59,7 @@ def transpose(kind: str, dtype: str, m: int, n: int, target: float | None = None
 
 
 @functools.cache
-def _matrix(device: torch.device) -> Tensor:
+def sylvester_128(device: torch.device) -> Tensor:
     """PyTorch's fastest rotation is a product with this. Many CPUs only emulate a bf16 product."""
     pair = torch.tensor([[1.0, 1.0], [1.0, -1.0]], device=device)
     return (functools.reduce(torch.kron, [pair] * 7) / 128**0.5).to(
@@ -67,7 +67,7 @@ def _matrix(device: torch.device) -> Tensor:
     )
 
 
-def _quantize(v: Tensor, q: Tensor, scales: Tensor) -> None:
+def quantize_in_torch(v: Tensor, q: Tensor, scales: Tensor) -> None:
     groups = v.float().view(*scales.shape, -1)
     top = groups.abs().amax(-1, keepdim=True).clamp(min=1e-30)
     q.copy_((groups * (448 / top)).clamp(-448, 448).to(FP8).view(q.shape))
@@ -75,10 +75,10 @@ def _quantize(v: Tensor, q: Tensor, scales: Tensor) -> None:
 
 
 def rotate_quantize(m: int, n: int, target: float | None = None, lead: float | None = None) -> Case:
-    matrix = _matrix(torch.empty(0).device)
+    matrix = sylvester_128(torch.empty(0).device)
 
     def plain(x: Tensor, q: Tensor, scales: Tensor, s: Tensor, r: Tensor) -> None:
-        _quantize(((x * s * r).to(matrix.dtype).view(-1, 128) @ matrix).view(x.shape), q, scales)
+        quantize_in_torch(((x * s * r).to(matrix.dtype).view(-1, 128) @ matrix).view(x.shape), q, scales)
 
     return Case(
         f"rotate+quantize {m}x{n}",
@@ -92,7 +92,7 @@ def rotate_quantize(m: int, n: int, target: float | None = None, lead: float | N
 
 
 def rotate_scale(m: int, n: int, target: float) -> Case:
-    matrix = _matrix(torch.empty(0).device)
+    matrix = sylvester_128(torch.empty(0).device)
 
     def plain(x: Tensor, out: Tensor, s: Tensor, r: Tensor) -> None:
         out.copy_((x.to(matrix.dtype).view(-1, 128) @ matrix).view(x.shape) * (r * s))
@@ -126,7 +126,7 @@ def quantize(m: int, n: int, group: int) -> Case:
         f"quantize dtype=bf16 m={m} n={n} group={group}",
         lambda: (random("bf16", m, n), random("e4m3", m, n), random("f32", m, n // (group or n))),
         functools.partial(rtkernels.quantize, group=group),
-        {COMPILED: _quantize},
+        {COMPILED: quantize_in_torch},
         0.92,
         (COMPILED, 1),
     )

@@ -15,6 +15,7 @@ import render
 SECTIONS = (
     "transposes",
     "hadamard",
+    "rows",
     "copies",
     "python",
     "frozen",
@@ -64,6 +65,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
 
     import kernels
     import overheads
+    import rows
     import rtkernels
     import sweep
     from harness import recorded
@@ -87,14 +89,14 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     print(f"compiled ahead in {time.monotonic() - start:.0f} s", flush=True)
     for name in sections:
         start = time.monotonic()
-        rows = results["sections"][name] = []
+        measured = results["sections"][name] = []
         failure = {"case": name}
         with recorded(failure, "section"):
-            rows.extend((vars(kernels) | vars(overheads) | vars(sweep))[name](options))
+            measured.extend((vars(kernels) | vars(rows) | vars(overheads) | vars(sweep))[name](options))
         if "errors" in failure:
-            rows.append(failure)
+            measured.append(failure)
         results["seconds"][name] = round(time.monotonic() - start, 1)
-        print(f"\n## {name} ({results['seconds'][name]} s)\n{render.table(rows)}", flush=True)
+        print(f"\n## {name} ({results['seconds'][name]} s)\n{render.table(measured)}", flush=True)
         if options.json:
             options.json.write_text(json.dumps(results, indent=1) + "\n")
     return results

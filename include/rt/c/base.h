@@ -81,6 +81,9 @@ typedef struct rt_tensor {
   const int64_t* strides; /* in elements; NULL means contiguous */
 } rt_tensor;
 
+/* What a norm adds to the mean of its squares, unless it is told otherwise. */
+#define RT_DEFAULT_EPS 1e-6F
+
 /* ---- How to launch */
 
 /* Triton's names and meanings. A config changes speed, never results. */

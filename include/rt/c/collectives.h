@@ -61,8 +61,6 @@ RT_API rt_status rt_communicator_view(const rt_communicator* communicator, rt_la
 RT_API rt_status rt_all_reduce(rt_communicator* communicator, const rt_tensor* x, const rt_tensor* out,
                                const rt_launch* launch);
 
-#define RT_DEFAULT_EPS 1e-6F
-
 typedef struct rt_rmsnorm_options {
   uint32_t struct_size;
   float eps; /* taken as it is, even 0; RT_DEFAULT_EPS if the options are NULL */

@@ -56,6 +56,11 @@ struct Rule {
 // Wishes are {trips, elements, threads, rows ahead, cluster}.
 // clang-format off
 constexpr Rule rules[] = {
+    {[](const Case& c) { return c.recipe.source != SourceKind::plain; },
+     [](const Case& c) {
+       const int elements = c.batch == Batch::many ? c.ample_elements() : 16;
+       return Choices{{1, elements, c.team == TeamKind::looped ? 512 : 128, 0, c.longest > elements * max_block_threads ? 2 : 1}}; }},
+
     // Elements are read one by one, so there is nothing to fetch ahead.
     {[](const Case& c) { return !c.aligned; },
      [](const Case&) { return Choices{{1, usual_elements, 256, 0, 1}}; }},

@@ -7,6 +7,7 @@ namespace {
 
 constexpr int float_bytes = 4;
 constexpr int least_elements = 8;
+constexpr int least_run = 4;  // One word of fp8.
 
 /// Eight lanes with a Vector each move a whole 128-byte line.
 constexpr int lanes_in_line = 8;
@@ -28,7 +29,7 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
   // elements.
   int elements = std::clamp(wishes.elements, std::max(least_elements, width / max_block_threads), most_elements);
   const i64 most_threads = i64{max_block_threads} * (clustered ? most_cluster : 1);
-  while (span > elements * most_threads && span <= usual_elements * most_threads) elements *= 2;
+  while (span > elements * most_threads && span <= variant.ample_elements() * most_threads) elements *= 2;
 
   const int threads = std::clamp(wishes.threads, wave, max_block_threads);
   const int step = std::max(width / elements, wave);
@@ -41,8 +42,17 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
   return {TeamKind::block, elements, static_cast<int>(needed()), step, cluster};
 }
 
-int choose_run(const RowVariant& variant, const Team& team) {
-  return variant.aligned ? std::min(variant.recipe.longest_run(), team.elements / 2) : 1;
+/// A rotation that is wider than a run gives a lane pairs of runs.
+int choose_run(const RowVariant& variant, const Team& team, int alt) {
+  const Recipe& recipe = variant.recipe;
+  if (recipe.source == SourceKind::plain)
+    return variant.aligned ? std::min(recipe.longest_run(), team.elements / 2) : 1;
+  // The other sources work on whole Vectors. A norm stores some too, which fills whole sectors only if neighbouring
+  // lanes have neighbouring ones.
+  const bool one_vector = !variant.aligned || ((recipe.source == SourceKind::norm) != (alt > 0));
+  const int single = std::min(one_vector ? recipe.vector_length() : recipe.longest_run(), team.elements);
+  if (recipe.width() <= single) return single;
+  return one_vector ? least_run : std::min(alt < 0 ? 8 : single, team.elements / 2);
 }
 
 SharedMemory choose_shared_memory(const RowVariant& variant, const Wishes& wishes, const Team& team, int run,
@@ -50,18 +60,19 @@ SharedMemory choose_shared_memory(const RowVariant& variant, const Wishes& wishe
   const Recipe& recipe = variant.recipe;
   const int waves = team.threads / target.wave_size;
   SharedMemory shared;
-  if (team.kind != TeamKind::lanes && recipe.quantizes)
-    shared.reduction_bytes = rt::device::maxima_bytes(waves * team.cluster);
+  if (team.kind != TeamKind::lanes && (recipe.quantizes || recipe.needs_whole_row()))
+    shared.reduction_bytes = rt::device::reduction_bytes(waves * team.cluster);
   const int room = (target.shared_bytes - shared.reduction_bytes) / team.threads;
 
   // Where there is no room for all of a thread's elements, a transform crosses the waves in several trips.
   if (team.thread_step > target.wave_size)
     shared.scratch = std::min(team.elements, static_cast<int>(std::bit_floor(static_cast<u32>(room / float_bytes))));
-  shared.finishes_in_columns =
-      shared.scratch == team.elements && !recipe.quantizes && run >= 4 && waves <= team.elements;
+  shared.finishes_in_columns = shared.scratch == team.elements && !recipe.quantizes && !recipe.needs_whole_row() &&
+                               variant.aligned && waves <= team.elements;
 
-  const int row_bytes = team.elements * recipe.in.bytes();
-  if (team.kind != TeamKind::looped && run * recipe.in.bytes() >= vector_bytes)
+  const int row_bytes = team.elements * recipe.in.bytes() * recipe.inputs();
+  const bool whole_vectors = variant.aligned && (recipe.source != SourceKind::plain || run >= recipe.vector_length());
+  if (team.kind != TeamKind::looped && whole_vectors && !variant.interleaved)
     shared.rows_ahead = std::min(wishes.rows_ahead, (room - shared.scratch * float_bytes) / row_bytes);
 
   shared.keeps_factors =
@@ -78,42 +89,50 @@ int choose_lanes(const RowVariant& variant, const Team& team, int run, const Sha
   if (team.kind == TeamKind::lanes) {
     // Fewer lanes than a line's waste less on a short row.
     const int fill_row = variant.longest != 0 ? variant.longest / team.elements : lanes_in_line;
-    const int least = variant.aligned ? std::min(fill_row, lanes_in_line) : wave;
+    const int least = run > 1 ? std::min(fill_row, lanes_in_line) : wave;
     return std::max({static_cast<int>(longest_span(variant)) / team.elements, least, 1});
   }
   // A thread ends with the same columns of every segment, and should have at least two neighbouring ones.
   if (shared.finishes_in_columns)
     return std::clamp(2 * team.threads / team.elements, std::max(lanes_in_line, 32 / run), wave);
   const int together = std::max(variant.recipe.width(), variant.recipe.group());
-  return std::clamp(together / team.elements, variant.aligned ? lanes_in_line : wave, wave);
+  return std::clamp(together / team.elements, run > 1 ? lanes_in_line : wave, wave);
 }
 
 }  // namespace
 
 Wishes Wishes::of(const Config& config, const Target& target) {
-  return {config.block_m, config.block_n / target.wave_size, config.num_warps * target.wave_size, config.num_stages - 1,
-          config.num_ctas};
+  return {config.block_m,
+          config.block_n / target.wave_size,
+          config.num_warps * target.wave_size,
+          config.num_stages - 1,
+          config.num_ctas,
+          config.tma};
 }
 
 Config Wishes::config(const Target& target) const {
-  return {most_trips, elements * target.wave_size, threads / target.wave_size, rows_ahead + 1, cluster};
+  return {most_trips, elements * target.wave_size, threads / target.wave_size, rows_ahead + 1, cluster, alt};
 }
 
 Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& target) {
   const Team team = choose_team(variant, wishes, target);
-  const int run = choose_run(variant, team);
+  const int run = choose_run(variant, team, wishes.alt);
   const SharedMemory shared = choose_shared_memory(variant, wishes, team, run, target);
-  return {team, {run, choose_lanes(variant, team, run, shared, target.wave_size)}, shared};
+  // Only the plain source can take one row after another with none ahead.
+  const bool walks =
+      team.kind != TeamKind::looped && (variant.recipe.source == SourceKind::plain || shared.rows_ahead > 0);
+  return {team, {run, choose_lanes(variant, team, run, shared, target.wave_size)}, shared, walks};
 }
 
 Config granted(const RowVariant& variant, const Wishes& wishes, const Geometry& geometry, const Target& target) {
   const Team& team = geometry.team;
   const bool may_cluster = variant.recipe.needs_whole_row() && team.kind != TeamKind::lanes && target.has_clusters;
-  return Wishes{.most_trips = team.kind != TeamKind::looped ? wishes.most_trips : 0,
+  return Wishes{.most_trips = geometry.walks ? wishes.most_trips : 0,
                 .elements = team.elements,
                 .threads = team.kind != TeamKind::block ? team.threads : 0,
                 .rows_ahead = geometry.shared.rows_ahead,
-                .cluster = may_cluster ? team.cluster : 0}
+                .cluster = may_cluster ? team.cluster : 0,
+                .alt = wishes.alt}
       .config(target);
 }
 

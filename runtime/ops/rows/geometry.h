@@ -17,6 +17,7 @@ struct Wishes {
   int threads;     // In a block, where the row does not decide that.
   int rows_ahead;  // On their way to shared memory while one is worked on.
   int cluster;     // The blocks that share a row.
+  int alt = 0;
 
   static Wishes of(const Config& config, const Target& target);
   Config config(const Target& target) const;
@@ -52,6 +53,7 @@ struct Geometry {
   Team team;
   Arrangement arrangement;
   SharedMemory shared;
+  bool walks;  // A team may take several rows in turn.
 };
 
 /// Lowers whatever does not fit.

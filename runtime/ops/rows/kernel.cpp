@@ -11,13 +11,31 @@ using device::RowParams;
 /// Beyond this, a CPU's cache would not keep the output for its next reader.
 constexpr i64 streaming_bytes = 8 << 20;
 
+constexpr std::string_view team_names[] = {"lanes", "block", "looped"};
+
 Spec spec_of(const Recipe& recipe) {
+  constexpr std::string_view sources[] = {"plain", "norm", "gated"};
   Spec spec;
-  spec.type("In", recipe.in.dtype()).type("Out", recipe.out.dtype());
-  spec.type("Pre0", recipe.pre[0].dtype()).type("Pre1", recipe.pre[1].dtype());
+  spec.member("static constexpr auto source = SourceKind::", sources[static_cast<int>(recipe.source)]);
+  spec.type("In", recipe.in.dtype());
+  if (recipe.source == SourceKind::norm) {
+    spec.type("Weight", recipe.weight.dtype()).flag("has_residual", recipe.has_residual);
+    spec.flag("round_before_weight", recipe.round_before_weight).flag("keeps_normed", recipe.keeps_normed);
+  } else if (recipe.source == SourceKind::gated) {
+    spec.member("static constexpr auto activation = Activation::",
+                activation_names[static_cast<int>(recipe.activation)]);
+    spec.flag("clamps", recipe.clamps);
+  }
+  spec.type("Pre0", recipe.pre[0].dtype()).type("Pre1", recipe.pre[1].dtype()).constant("width", recipe.width());
   spec.type("Post0", recipe.post[0].dtype()).type("Post1", recipe.post[1].dtype());
-  spec.constant("width", recipe.width()).flag("quantize", recipe.quantizes).constant("group", recipe.group());
+  spec.type("Out", recipe.out.dtype()).flag("quantizes", recipe.quantizes).constant("group", recipe.group());
   return spec;
+}
+
+/// Whether the hardware's approximate logistic gives the bits of the portable one, for every input. Only what a test
+/// has shown on the hardware itself may be listed here: Activations.EveryInputGivesTheReferenceBits.
+bool may_approximate(const Recipe& recipe, const Target& target) {
+  return target.arch == "sm_90a" && recipe.in.dtype() == DType::bf16;
 }
 
 /// As "hadamard_quantize_bf16_e4m3_h128_g128".
@@ -26,33 +44,61 @@ std::string name_of(std::string_view op, const Recipe& recipe) {
              recipe.group() != 0 ? cat("_g", recipe.group()) : "");
 }
 
-void add_geometry(Spec& spec, const Geometry& geometry) {
-  const auto& [team, arrangement, shared] = geometry;
-  spec.constant("team", static_cast<int>(team.kind)).constant("elements", team.elements);
+/// Asking for 1024 threads on an SM holds a thread to 64 registers. A fused kernel that reads its row on demand needs
+/// that many threads to keep memory busy, and would otherwise take up to 80.
+int least_blocks(const RowVariant& variant, const Geometry& geometry) {
+  const Recipe& recipe = variant.recipe;
+  if (recipe.source != SourceKind::plain && variant.batch == Batch::few) return 1;
+  const bool fits = recipe.source != SourceKind::plain && variant.ample_elements() == usual_elements &&
+                    geometry.team.elements == usual_elements && geometry.team.kind != TeamKind::looped &&
+                    geometry.shared.rows_ahead == 0 && !recipe.has_factors() && recipe.weight.bytes() <= 2;
+  return fits ? max_block_threads / geometry.team.threads : 0;
+}
+
+void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometry, const Target& target) {
+  const Recipe& recipe = variant.recipe;
+  const auto& [team, arrangement, shared, walks] = geometry;
+  spec.flag("aligned", variant.aligned).flag("interleaved", variant.interleaved).flag("few_rows", variant.batch == Batch::few);
+  spec.member("static constexpr auto team = TeamKind::", team_names[static_cast<int>(team.kind)]);
+  spec.constant("elements", team.elements).constant("most_threads", team.threads).constant("cluster", team.cluster);
+  spec.constant("least_blocks", least_blocks(variant, geometry)).flag("walks", walks);
   spec.constant("run", arrangement.run).constant("lanes", arrangement.lanes);
-  spec.constant("most_threads", team.threads).constant("cluster", team.cluster);
-  spec.flag("finish_in_columns", shared.finishes_in_columns).flag("stage_factors", shared.stages_factors);
-  spec.constant("scratch", shared.scratch).constant("buffers", shared.rows_ahead);
-  spec.flag("keep_factors", shared.keeps_factors);
+  spec.constant("reduction_bytes", shared.reduction_bytes).constant("scratch", shared.scratch);
+  spec.constant("rows_ahead", shared.rows_ahead).flag("finishes_in_columns", shared.finishes_in_columns);
+  spec.flag("keeps_factors", shared.keeps_factors).flag("stages_factors", shared.stages_factors);
+  // Weights that take up to 16 registers are asked for with the row, and so arrive while its squares are added up.
+  if (recipe.source == SourceKind::norm) spec.flag("weights_early", team.elements * recipe.weight.bytes() <= 64);
+  if (recipe.source == SourceKind::gated) spec.flag("approximates", may_approximate(recipe, target));
+}
+
+/// A row with no columns is one span, since it may have a scale.
+void cut_into_spans(const Recipe& recipe, int least_span, RowParams& params) {
+  params.span = recipe.needs_whole_row() ? params.n : std::max({least_span, recipe.group(), recipe.width()});
+  params.spans = divisor(recipe.needs_whole_row() ? 1 : ceil_div(params.n, params.span));
 }
 
 void share_out_tasks(const Recipe& recipe, int task_elements, RowParams& params, Plan& plan) {
-  params.span = recipe.needs_whole_row() ? params.n : std::max({task_elements, recipe.group(), recipe.width()});
-  params.spans = divisor(ceil_div(params.n, params.span));
-  params.trips = std::max<i64>(task_elements / std::min(params.span, params.n), 1);
-  params.streaming = params.x != params.out && params.m * params.n * recipe.out.bytes() > streaming_bytes;
-  plan.blocks = ceil_div(params.m, params.trips) * static_cast<i64>(params.spans.value);
+  const i64 rows = params.tokens * static_cast<i64>(params.heads.value);
+  cut_into_spans(recipe, task_elements, params);
+  params.trips = std::max<i64>(task_elements / std::clamp<i64>(params.n, 1, std::max<i64>(params.span, 1)), 1);
+  params.streaming = params.inputs[0].data != params.out.data && rows * params.n * recipe.out.bytes() > streaming_bytes;
+  plan.blocks = ceil_div(rows, params.trips) * static_cast<i64>(params.spans.value);
 }
 
-/// A team walks down several rows only as far as leaves every SM busy. `at_once` teams are resident for each span.
+/// A team walks down several rows only as far as leaves every SM busy. `at_once` teams are resident for each span and
+/// head.
 void choose_walkers(i64 at_once, i64 most_trips, RowParams& params) {
-  const i64 rounds = ceil_div(params.m, at_once);
-  params.walkers = rounds <= most_trips ? std::min(params.m, at_once)
-                                        : ceil_div(params.m, ceil_div(rounds, ceil_div(rounds, most_trips)));
-  params.trips = ceil_div(params.m, params.walkers);
-  params.full_walkers = params.m - (params.trips - 1) * params.walkers;
-  params.x_step = params.trips > 1 ? params.walkers * params.x_stride : 0;
-  params.out_step = params.trips > 1 ? params.walkers * params.out_stride : 0;
+  const i64 tokens = params.tokens;
+  const i64 rounds = ceil_div(tokens, at_once);
+  params.walkers = rounds <= most_trips ? std::min(tokens, at_once)
+                                        : ceil_div(tokens, ceil_div(rounds, ceil_div(rounds, most_trips)));
+  params.trips = ceil_div(tokens, params.walkers);
+  params.full_walkers = tokens - (params.trips - 1) * params.walkers;
+  if (params.trips == 1) return;
+  for (device::RowTensor* tensor :
+       {&params.inputs[0], &params.inputs[1], &params.out, &params.scales, &params.residual_out, &params.normed}) {
+    tensor->trip_stride = params.walkers * tensor->token_stride;
+  }
 }
 
 }  // namespace
@@ -65,12 +111,12 @@ Instance instantiate(std::string_view op, const RowVariant& variant, const Confi
   const Wishes wishes = Wishes::of(config, target);
   const Geometry geometry = fit(variant, wishes, target);
   const Team& team = geometry.team;
-  add_geometry(spec, geometry);
+  add_geometry(spec, variant, geometry, target);
   const Config used = granted(variant, wishes, geometry, target);
   Config compiled_in = used;
   compiled_in.block_m = 0;
-  constexpr std::string_view teams[] = {"_lanes", "_block", "_looped"};
-  name += cat(teams[static_cast<int>(team.kind)], variant.aligned ? "" : "_unaligned", name_suffix(compiled_in));
+  name +=
+      cat('_', team_names[static_cast<int>(team.kind)], variant.aligned ? "" : "_unaligned", name_suffix(compiled_in));
   return {used,
           name,
           spec.instantiate("rows/gpu.cuh", "RowKernel", name),
@@ -83,12 +129,9 @@ void share_out(const Kernel& kernel, const Target& target, int max_sms, RowParam
   if (!target.is_gpu()) return share_out_tasks(recipe, kernel.config.block_n, params, plan);
 
   const Wishes wishes = Wishes::of(kernel.config, target);
-  const auto [team, arrangement, shared] = fit(variant, wishes, target);
-  params.span = recipe.needs_whole_row()
-                    ? params.n
-                    : std::max({recipe.width(), recipe.group(), team.elements * arrangement.lanes});
-  const i64 spans = ceil_div(params.n, params.span);
-  params.spans = divisor(spans);
+  const auto [team, arrangement, shared, walks] = fit(variant, wishes, target);
+  cut_into_spans(recipe, team.elements * arrangement.lanes, params);
+  const auto side_by_side = static_cast<i64>(params.spans.value * params.heads.value);
   if (team.kind == TeamKind::block) {
     plan.block.threads =
         static_cast<int>(round_up(ceil_div(params.span, i64{team.elements} * team.cluster), team.thread_step));
@@ -99,8 +142,8 @@ void share_out(const Kernel& kernel, const Target& target, int max_sms, RowParam
   const int blocks_on_sm = kernel.function.blocks_per_multiprocessor * team.threads / plan.block.threads;
   const i64 resident_teams =
       std::max<i64>(resident_blocks(blocks_on_sm, target, max_sms) / team.cluster, 1) * teams_in_block;
-  choose_walkers(std::max<i64>(resident_teams / spans, 1), std::max(wishes.most_trips, 1), params);
-  const i64 wanted = ceil_div(params.walkers * spans, teams_in_block) * team.cluster;
+  choose_walkers(std::max<i64>(resident_teams / side_by_side, 1), walks ? wishes.most_trips : 1, params);
+  const i64 wanted = ceil_div(params.walkers * side_by_side, teams_in_block) * team.cluster;
   plan.blocks = std::max<i64>(blocks_for(wanted, target, max_sms) / team.cluster, 1) * team.cluster;
 }
 

@@ -22,8 +22,7 @@ class RowOp final : private HasPreset, public Op {
   void make_canonical(Problem& problem) const override { make_options_canonical(preset, problem); }
 
   Variant classify(const Problem& problem, const Target& target) const override {
-    return Variant::of(rows::classify(recipe_of(preset, problem), preset.get(problem, Option::m),
-                                      preset.get(problem, Option::n), problem.layout.value_or(Layout::dense), target));
+    return Variant::of(rows::classify(preset, problem, target));
   }
 
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
@@ -31,6 +30,9 @@ class RowOp final : private HasPreset, public Op {
     pass_tensors(preset, call, params);
     params.scale = scale_of(preset, call.options);
     params.amax_floor = preset.real(call.options, Option::amax_floor);
+    params.eps = preset.real(call.options, Option::eps);
+    params.weight_offset = preset.real(call.options, Option::weight_offset);
+    params.clamp = preset.real(call.options, Option::clamp);
     params.pow2 = preset.get(call.options, Option::pow2) != 0;
     share_out(kernel, target, max_sms, params, plan);
   }
@@ -53,10 +55,11 @@ class RowOp final : private HasPreset, public Op {
 
   Call arrange(const Problem& problem) const override { return rows::arrange(preset, problem); }
 
+  bool interleaves(const Problem& problem) const override { return preset.get(problem, Option::interleaved) != 0; }
+
   Problem round_up_sizes(const Problem& problem) const override {
     Problem valid = problem;
-    const i64 step = std::max(preset.get(problem, Option::width), preset.get(problem, Option::group));
-    preset.set(valid, Option::n, round_up(preset.get(problem, Option::n), step));
+    preset.set(valid, Option::n, round_up(preset.get(problem, Option::n), preset.get(problem, Option::width)));
     return valid;
   }
 

@@ -10,11 +10,20 @@ namespace rtk::rows {
 Preset::Preset(Definition definition) : definition_(std::move(definition)) {
   using Kind = Field::Kind;
   using Role = Operand::Role;
+  const bool normalises = takes("weight");
+  const bool gated = takes("gate");
   const bool quantizes = takes("q");
+  const Operand in_place_out{.name = "out", .role = Role::output, .optional = quantizes, .in_place_with = 0};
 
-  add(Port::x, true, {"x"});
-  add(Port::out, true, quantizes ? Operand{"q", Role::output} : Operand{"out", Role::output, false, false, 0});
+  add(Port::x, true, {.name = gated ? "gate" : "x", .any_strides = gated});
+  add(Port::second, normalises || gated,
+      {.name = gated ? "up" : "residual", .optional = normalises, .any_strides = gated});
+  add(Port::weight, normalises, {"weight"});
+  add(Port::out, true, quantizes ? Operand{"q", Role::output} : in_place_out);
   add(Port::scales, quantizes, {.name = "scales", .role = Role::output, .any_strides = true});
+  add(Port::residual_out, normalises,
+      {.name = "residual_out", .role = Role::output, .optional = true, .in_place_with = 1, .defaults_to_input = true});
+  add(Port::normed, normalises && quantizes, in_place_out);
   add(Port::pre0, takes("pre"), {.name = "pre[0]", .optional = true});
   add(Port::pre1, takes("pre"), {.name = "pre[1]", .optional = true});
   add(Port::post0, takes("post"), {.name = "post[0]", .optional = true});
@@ -25,7 +34,16 @@ Preset::Preset(Definition definition) : definition_(std::move(definition)) {
   add(Option::out, true, {"out", Kind::dtype, quantizes ? as_field(DType::e4m3) : 0});
   add(Option::m, true, {"m", Kind::size});
   add(Option::n, true, {"n", Kind::size});
-  add(Option::width, takes("width"), {"width", Kind::integer}, 1);
+  add(Option::weight, normalises, {"weight", Kind::dtype, 0});
+  add(Option::eps, normalises, {"eps", Kind::real, as_field(RT_DEFAULT_EPS)});
+  add(Option::residual, normalises, {"residual", Kind::flag, 0});
+  add(Option::weight_offset, normalises, {"weight_offset", Kind::real, 0});
+  add(Option::round_before_weight, normalises, {"round_before_weight", Kind::flag, 0});
+  add(Option::normed, has(Port::normed), {"normed", Kind::flag, 0});
+  add(Option::activation, gated, {"activation", Kind::choice, 0, activation_names});
+  add(Option::clamp, gated, {"clamp", Kind::real, 0});
+  add(Option::interleaved, gated, {"interleaved", Kind::flag, 0});
+  add(Option::width, takes("width"), {"width", Kind::integer, normalises || gated ? 1 : Field::unset}, 1);
   add(Option::pre, takes("pre"), {"pre", Kind::dtypes, 0});
   add(Option::post, takes("post"), {"post", Kind::dtypes, 0});
   add(Option::scale, takes("scale"), {"scale", Kind::real, 0});
@@ -35,7 +53,11 @@ Preset::Preset(Definition definition) : definition_(std::move(definition)) {
 }
 
 Signature Preset::signature() const {
-  return {.name = definition_.name, .fields = fields_, .operands = operands_, .call = definition_.call};
+  return {.name = definition_.name,
+          .fields = fields_,
+          .operands = operands_,
+          .call = definition_.call,
+          .runs_empty = quantizes()};
 }
 
 bool Preset::takes(std::string_view argument) const {
@@ -80,6 +102,40 @@ const Op& quantize_op() {
       rows::make_op({"quantize",
                      "x, q, scales, *, group, amax_floor, pow2",
                      {"dtype=bf16 out=e4m3fnuz m=8192 n=7168 group=128", "dtype=f32 out=e5m2 m=8192 n=2880"}});
+  return op;
+}
+
+const Op& rms_norm_op() {
+  static const Op& op = rows::make_op(
+      {"rms_norm",
+       "x, weight, out, *, eps, residual, residual_out, weight_offset, round_before_weight, width, pre, scale",
+       {"dtype=bf16 m=8192 n=4096 residual=true round_before_weight=true"}});
+  return op;
+}
+
+const Op& rms_norm_quantize_op() {
+  static const Op& op = rows::make_op(
+      {"rms_norm_quantize",
+       "x, weight, q, scales, *, out, eps, residual, residual_out, weight_offset, round_before_weight, width, pre, "
+       "scale, group, amax_floor, pow2",
+       {"dtype=bf16 m=8192 n=4096 residual=true width=128",
+        "dtype=f16 m=8192 n=2880 weight=f32 weight_offset=1 normed=true group=128"}});
+  return op;
+}
+
+const Op& act_and_mul_op() {
+  static const Op& op = rows::make_op(
+      {"act_and_mul",
+       "gate, up, out, *, activation, clamp, width, pre, scale",
+       {"dtype=bf16 m=8192 n=14336", "dtype=bf16 m=8192 n=2880 activation=swiglu_oai clamp=7 interleaved=true"}});
+  return op;
+}
+
+const Op& act_and_mul_quantize_op() {
+  static const Op& op = rows::make_op(
+      {"act_and_mul_quantize",
+       "gate, up, q, scales, *, activation, clamp, width, pre, scale, group, amax_floor, pow2",
+       {"dtype=bf16 m=8192 n=14336 width=128", "dtype=f16 m=8192 n=15360 activation=gelu_tanh group=128"}});
   return op;
 }
 

@@ -7,14 +7,43 @@
 
 #include "base/text.h"
 #include "core/signature.h"
+#include "rows/params.h"
 
 namespace rtk::rows {
 
 /// Every field that some preset has, in the order of problem text.
-enum class Option : u8 { dtype, out, m, n, width, pre, post, scale, group, amax_floor, pow2, count };
+enum class Option : u8 {
+  // clang-format off
+  dtype, out, m, n,
+  weight, eps, residual, weight_offset, round_before_weight, normed,  // The norm.
+  activation, clamp, interleaved,                                     // The gated activation.
+  width, pre, post, scale,                                            // The rotation.
+  group, amax_floor, pow2,                                            // The quantiser.
+  count
+  // clang-format on
+};
 
-/// Every tensor that some preset has. `out` is what the sink writes, which a quantiser calls q.
-enum class Port : u8 { x, out, scales, pre0, pre1, post0, post1, count };
+/// Every tensor that some preset has.
+enum class Port : u8 {
+  x,       // Or gate.
+  second,  // The residual, or up.
+  weight,
+  out,  // What the sink writes, which a quantiser calls q.
+  scales,
+  residual_out,
+  normed,  // The norm's own result, which a quantiser calls out.
+  pre0,
+  pre1,
+  post0,
+  post1,
+  count
+};
+
+using rt::device::Activation;
+using rt::device::SourceKind;
+
+/// In the order of Activation.
+inline constexpr std::string_view activation_names[] = {"silu", "gelu_tanh", "swiglu_oai"};
 
 class Preset {
  public:
@@ -30,6 +59,9 @@ class Preset {
 
   Signature signature() const;
   const std::vector<std::string>& samples() const { return definition_.samples; }
+  SourceKind source() const {
+    return has(Port::weight) ? SourceKind::norm : has(Port::second) ? SourceKind::gated : SourceKind::plain;
+  }
   bool quantizes() const { return has(Port::scales); }
 
   bool has(Option option) const { return position(option) >= 0; }

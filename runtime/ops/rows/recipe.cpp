@@ -23,11 +23,6 @@ void check_power_of_two(const Preset& preset, std::string_view what, i64 value, 
     preset.refuse(what, " is ", value, "; it should be a power of two from ", least, " to ", most);
 }
 
-void check_divides_row(const Preset& preset, const Problem& problem, std::string_view what, i64 power_of_two) {
-  if (const i64 n = preset.get(problem, Option::n); n != Field::unset && (n & (power_of_two - 1)) != 0)
-    preset.refuse(what, " is ", power_of_two, ", which does not divide n=", n, ", the length of a row");
-}
-
 void check_finite(const Preset& preset, std::string_view what, float value) {
   if (!std::isfinite(value)) preset.refuse(what, " is ", value, "; it should be finite");
 }
@@ -37,7 +32,15 @@ void check_not_negative(const Preset& preset, std::string_view what, float value
 }
 
 void check_source(const Preset& preset, const Problem& problem) {
-  check_dtype(*problem.op, preset.name(Port::x), preset.dtype(problem, Option::dtype), wide_floats);
+  const DType dtype = preset.dtype(problem, Option::dtype);
+  check_dtype(*problem.op, preset.name(Port::x), dtype, wide_floats);
+  if (preset.source() == SourceKind::norm) {
+    if (const DType weight = or_input_type(preset, problem, Option::weight); weight != dtype && weight != DType::f32)
+      preset.refuse("weight is ", weight, "; it should be ", dtype, ", as x is", dtype != DType::f32 ? ", or f32" : "");
+    check_not_negative(preset, "eps", preset.real(problem, Option::eps));
+    check_finite(preset, "weight_offset", preset.real(problem, Option::weight_offset));
+  }
+  check_not_negative(preset, "clamp", preset.real(problem, Option::clamp));
 }
 
 void check_rotation(const Preset& preset, const Problem& problem) {
@@ -48,17 +51,16 @@ void check_rotation(const Preset& preset, const Problem& problem) {
   }
   const i64 width = preset.get(problem, Option::width);
   check_power_of_two(preset, "width", width, 1, max_width);
-  check_divides_row(preset, problem, "width", width);
+  if (const i64 n = preset.get(problem, Option::n); n != Field::unset && (n & (width - 1)) != 0)
+    preset.refuse("width is ", width, ", which does not divide n=", n, ", the length of a row");
   check_finite(preset, "scale", preset.real(problem, Option::scale));
 }
 
 void check_sink(const Preset& preset, const Problem& problem) {
   check_dtype(*problem.op, preset.name(Port::out), or_input_type(preset, problem, Option::out),
               preset.quantizes() ? fp8_types : wide_floats);
-  if (const i64 group = preset.get(problem, Option::group); group != 0) {
+  if (const i64 group = preset.get(problem, Option::group); group != 0)
     check_power_of_two(preset, "group", group, least_group, max_group);
-    check_divides_row(preset, problem, "group", group);
-  }
   check_not_negative(preset, "amax_floor", preset.real(problem, Option::amax_floor));
 }
 
@@ -69,7 +71,15 @@ Recipe recipe_of(const Preset& preset, const Problem& problem) {
     return std::array<TypeCode, 2>{preset.dtype(problem, option, 0), preset.dtype(problem, option, 1)};
   };
   const auto log_of = [&](Option option) { return static_cast<u8>(ceil_log2(preset.get(problem, option))); };
-  return {.in = preset.dtype(problem, Option::dtype),
+  const auto is_set = [&](Option option) { return preset.get(problem, option) != 0; };
+  return {.source = preset.source(),
+          .in = preset.dtype(problem, Option::dtype),
+          .weight = preset.has(Option::weight) ? or_input_type(preset, problem, Option::weight) : DType{},
+          .has_residual = is_set(Option::residual),
+          .round_before_weight = is_set(Option::round_before_weight),
+          .keeps_normed = is_set(Option::normed),
+          .activation = static_cast<Activation>(preset.get(problem, Option::activation)),
+          .clamps = preset.real(problem, Option::clamp) > 0,
           .pre = pair(Option::pre),
           .log_width = log_of(Option::width),
           .post = pair(Option::post),
@@ -91,7 +101,9 @@ void check_options(const Preset& preset, const Problem& problem) {
 }
 
 void make_options_canonical(const Preset& preset, Problem& problem) {
-  if (preset.get(problem, Option::out) == preset.get(problem, Option::dtype)) preset.set(problem, Option::out, 0);
+  for (const Option type : {Option::out, Option::weight}) {
+    if (preset.get(problem, type) == preset.get(problem, Option::dtype)) preset.set(problem, type, 0);
+  }
   if (preset.get(problem, Option::scale) != 0 &&
       scale_of(preset, problem) == default_scale(preset.get(problem, Option::width))) {
     preset.set(problem, Option::scale, 0);

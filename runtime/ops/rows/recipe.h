@@ -4,7 +4,6 @@
 #include <array>
 
 #include "ops/rows/preset.h"
-#include "rows/params.h"
 
 namespace rtk::rows {
 
@@ -22,7 +21,15 @@ struct TypeCode {
 
 /// Plain bytes, so that it can be part of a Variant.
 struct Recipe {
+  // The source.
+  SourceKind source = SourceKind::plain;
   TypeCode in;
+  TypeCode weight;
+  bool has_residual = false;
+  bool round_before_weight = false;
+  bool keeps_normed = false;
+  Activation activation = Activation::silu;
+  bool clamps = false;
 
   // The rotation.
   std::array<TypeCode, 2> pre;
@@ -36,11 +43,14 @@ struct Recipe {
 
   int width() const { return 1 << log_width; }
   int group() const { return log_group != 0 ? 1 << log_group : 0; }
+  int inputs() const { return has_residual || source == SourceKind::gated ? 2 : 1; }
   bool has_factors() const { return pre[0] || post[0]; }
   bool quantizes_by_row() const { return quantizes && log_group == 0; }
 
   /// No part of a row can be finished until all of it has been read.
-  bool needs_whole_row() const { return quantizes_by_row(); }
+  bool needs_whole_row() const { return source == SourceKind::norm || quantizes_by_row(); }
+
+  int vector_length() const { return vector_bytes / in.bytes(); }
 
   /// The most neighbouring columns that a lane moves at once: a Vector of the narrower type.
   int longest_run() const { return vector_bytes / std::min(in.bytes(), out.bytes()); }

@@ -1,6 +1,10 @@
 // A function for each stage, as docs/rows.md defines it. It shares no code with the kernels.
 #include "ops/rows/reference.h"
 
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
 #include "core/floats.h"
 #include "ops/reference_math.h"
 #include "ops/rows/recipe.h"
@@ -22,6 +26,8 @@ class Reference {
 
   void compute(i64 row) const {
     Row values = read(Port::x, row);
+    if (recipe_.source == SourceKind::norm) normalise(values, row);
+    if (recipe_.source == SourceKind::gated) activate(values, row);
     rotate(values);
     if (recipe_.quantizes) {
       quantize(values, row);
@@ -32,6 +38,61 @@ class Reference {
   }
 
  private:
+  void normalise(Row& h, i64 row) const {
+    if (recipe_.has_residual) {
+      const Row residual = read(Port::second, row);
+      for (i64 c = 0; c < n_; ++c) h[c] = rounded(h[c] + residual[c]);
+      write(Port::residual_out, row, h);
+    }
+    const float r = 1 / std::sqrt(reference_sum_of_squares(h) / static_cast<float>(n_) + option(Option::eps));
+    for (i64 c = 0; c < n_; ++c) {
+      const float unit = recipe_.round_before_weight ? rounded(h[c] * r) : h[c] * r;
+      h[c] = rounded(unit * (load_float(tensor(Port::weight), c) + option(Option::weight_offset)));
+    }
+    if (recipe_.keeps_normed) write(Port::normed, row, h);
+  }
+
+  void activate(Row& gate, i64 row) const {
+    Row up = read(Port::second, row);
+    const float limit = rounded(option(Option::clamp));
+    for (i64 c = 0; c < n_; ++c) {
+      if (recipe_.clamps) {
+        gate[c] = std::min(gate[c], limit);
+        up[c] = std::clamp(up[c], -limit, limit);
+      }
+      if (recipe_.activation == Activation::swiglu_oai) up[c] = rounded(up[c] + 1);
+      gate[c] = rounded(rounded(activation_of(gate[c])) * up[c]);
+    }
+  }
+
+  float activation_of(float g) const {
+    float head = argument_of(g);
+    float tail = 0;
+    if (recipe_.in.dtype() == DType::f32) {
+      const double exact = argument_of(double{g});
+      head = static_cast<float>(exact);
+      if (std::fabs(head) < 128) tail = static_cast<float>(exact - head);
+    }
+    return std::fmax(g, -0x1p100F) * reference_logistic(head, tail);
+  }
+
+  template <typename Number>
+  Number argument_of(Number g) const {
+    const double slope = 2 * std::sqrt(2 / std::numbers::pi);
+    switch (recipe_.activation) {
+      case Activation::gelu_tanh:
+        return g * (g * g * static_cast<Number>(slope * 0.044715) + static_cast<Number>(slope));
+      case Activation::swiglu_oai: return g * static_cast<Number>(1.702);
+      default: return g;
+    }
+  }
+
+  /// To the type of the inputs.
+  float rounded(float value) const {
+    const FloatFormat& format = *FloatFormat::of(recipe_.in.dtype());
+    return static_cast<float>(format.decode(format.encode(value)));
+  }
+
   void rotate(Row& values) const {
     const float scale = scale_of(preset_, call_.options);
     for (i64 c = 0; c < n_; ++c) values[c] *= pre_[c] * scale;
@@ -41,7 +102,7 @@ class Reference {
   void quantize(const Row& values, i64 row) const {
     const i64 group = recipe_.group() != 0 ? recipe_.group() : n_;
     const Tensor& scales = tensor(Port::scales);
-    for (i64 c = 0; c < n_; c += group) {
+    for (i64 c = 0; c < n_ || (c == 0 && recipe_.group() == 0); c += std::max<i64>(group, 1)) {
       const float scale = reference_quantize(std::span(values).subspan(c, std::min(group, n_ - c)), tensor(Port::out),
                                              start(Port::out, row) + c, option(Option::amax_floor),
                                              preset_.get(call_.options, Option::pow2) != 0);

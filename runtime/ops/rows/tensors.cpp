@@ -1,77 +1,195 @@
 #include "ops/rows/tensors.h"
 
+#include "core/extent.h"
 #include "ops/common.h"
 
 namespace rtk::rows {
 namespace {
 
+constexpr Port row_ports[] = {Port::x, Port::second, Port::out, Port::residual_out, Port::normed};
 constexpr Port vector_ports[] = {Port::pre0, Port::pre1, Port::post0, Port::post1};
+
+i64 columns_of(const Tensor& tensor) { return tensor.shape[tensor.rank() - 1]; }
+i64 column_stride(const Tensor& tensor) { return tensor.given() ? tensor.strides[tensor.rank() - 1] : 0; }
 
 i64 groups_in_row(const Preset& preset, const Problem& problem) {
   const i64 group = preset.get(problem, Option::group);
-  return group != 0 ? preset.get(problem, Option::n) / group : 1;
+  return group != 0 ? ceil_div(preset.get(problem, Option::n), group) : 1;
 }
 
-void check_scales(const Preset& preset, const Tensor& scales, const Problem& problem) {
-  check_dtype(*problem.op, "scales", scales.dtype, {DType::f32});
-  const i64 m = preset.get(problem, Option::m);
-  const i64 groups = groups_in_row(preset, problem);
-  if (scales.shape != Dims{m, groups} && (groups != 1 || scales.shape != Dims{m})) {
-    preset.refuse("scales has shape ", scales.shape, "; it should be ", groups == 1 ? cat(Dims{m}, " or ") : "",
-                  Dims{m, groups}, ", one for each ", preset.get(problem, Option::group) != 0 ? "group" : "row");
+/// The leading axes of a call, merged into the two that a kernel knows.
+struct LeadingAxes {
+  struct Merged {
+    i64 size = 1;
+    int innermost = -1;  // The axis whose stride it has; -1 if its size is 1.
+
+    i64 stride_in(const Tensor& tensor) const { return innermost >= 0 ? tensor.strides[innermost] : 0; }
+  };
+
+  Merged tokens;  // The longer of the two, since teams walk down it.
+  Merged heads;
+};
+
+/// Whether `outer` carries on where `inner` ends, in every tensor that has rows.
+bool axes_merge(const Preset& preset, const Call& call, int outer, int inner) {
+  const auto merge_in = [&](Port port) {
+    const Tensor& tensor = preset.tensor(call, port);
+    return !tensor.given() || tensor.strides[outer] == tensor.strides[inner] * tensor.shape[inner];
+  };
+  return std::ranges::all_of(row_ports, merge_in) && merge_in(Port::scales);
+}
+
+/// For a call that has at least one row.
+LeadingAxes merge_leading_axes(const Preset& preset, const Call& call) {
+  const Tensor& x = preset.tensor(call, Port::x);
+  LeadingAxes axes;
+  LeadingAxes::Merged* current = &axes.tokens;
+  for (int axis = 0; axis < x.rank() - 1; ++axis) {
+    if (x.shape[axis] == 1) continue;
+    if (current->innermost >= 0 && !axes_merge(preset, call, current->innermost, axis)) {
+      if (current == &axes.heads) {
+        preset.refuse("the leading axes of shape ", x.shape,
+                      " should merge into two, in the same way in every tensor; ", preset.name(Port::x),
+                      " has strides ", x.strides, ", and ", preset.name(Port::out), ' ',
+                      preset.tensor(call, Port::out).strides);
+      }
+      current = &axes.heads;
+    }
+    *current = {current->size * x.shape[axis], axis};
   }
+  if (axes.heads.size > axes.tokens.size) std::swap(axes.heads, axes.tokens);
+  return axes;
+}
+
+bool are_interleaved(const Tensor& gate, const Tensor& up) {
+  return column_stride(gate) == 2 && up.strides == gate.strides &&
+         address_of(up.data) == address_of(gate.data) + size_of(gate.dtype);
+}
+
+/// The matrix whose even columns are `gate`.
+Tensor with_odd_columns(Tensor gate) {
+  gate.shape[gate.rank() - 1] *= 2;
+  gate.strides[gate.rank() - 1] = 1;
+  return gate;
+}
+
+/// The tensors that have a row for each of x's. Returns their layout.
+Layout describe_rows(const Preset& preset, const Call& call, Problem& problem) {
+  const auto tensor = [&](Port port) -> const Tensor& { return preset.tensor(call, port); };
+  const Tensor& x = tensor(Port::x);
+  if (x.rank() == 0) preset.refuse(preset.name(Port::x), " has shape []; it should be [..., n]");
+  Layout layout = Layout::dense;
+  for (const Port port : row_ports) {
+    const Tensor& other = tensor(port);
+    if (!other.given()) continue;
+    if (other.shape != x.shape) {
+      preset.refuse(preset.name(port), " has shape ", other.shape, "; it should be ", x.shape, ", as ",
+                    preset.name(Port::x), " is");
+    }
+    if (port != Port::out && other.dtype != x.dtype)
+      preset.refuse(preset.name(port), " is ", other.dtype, "; it should be ", x.dtype, ", as ", preset.name(Port::x),
+                    " is");
+    layout = std::max(layout, layout_of(other));
+  }
+  if (preset.source() == SourceKind::norm && tensor(Port::second).given() != tensor(Port::residual_out).given())
+    preset.refuse("residual_out is given, but no residual");
+
+  u64 rows = 1;  // Unsigned, because the leading sizes of an empty tensor may multiply to anything.
+  for (int axis = 0; axis < x.rank() - 1; ++axis) rows *= x.shape[axis];
+  preset.set(problem, Option::dtype, as_field(x.dtype));
+  preset.set(problem, Option::out, as_field(tensor(Port::out).dtype));
+  preset.set(problem, Option::m, static_cast<i64>(rows & INT64_MAX));
+  preset.set(problem, Option::n, columns_of(x));
+  preset.set(problem, Option::residual, tensor(Port::second).given() ? 1 : 0);
+  preset.set(problem, Option::normed, tensor(Port::normed).given() ? 1 : 0);
+  const bool interleaved = preset.source() == SourceKind::gated && are_interleaved(x, tensor(Port::second));
+  preset.set(problem, Option::interleaved, interleaved ? 1 : 0);
+  return interleaved ? std::max(layout_of(with_odd_columns(x)), layout_of(tensor(Port::out))) : layout;
+}
+
+/// The tensors that have a value for each column. Returns their layout.
+Layout describe_vectors(const Preset& preset, const Call& call, Problem& problem) {
+  const auto tensor = [&](Port port) -> const Tensor& { return preset.tensor(call, port); };
+  const i64 n = preset.get(problem, Option::n);
+  const i64 width = preset.get(problem, Option::width);
+  const Tensor& weight = tensor(Port::weight);
+  if (weight.given() && weight.shape != Dims{n})
+    preset.refuse("weight has shape ", weight.shape, "; it should be [", n, "], the length of a row");
+  Layout layout = layout_of(weight);
+  for (const Port port : vector_ports) {
+    const Tensor& vector = tensor(port);
+    if (!vector.given()) continue;
+    if (vector.rank() != 1 || (vector.shape[0] != n && vector.shape[0] != width)) {
+      preset.refuse(preset.name(port), " has shape ", vector.shape, "; it should be [", n,
+                    "], the length of a row, or [", width, "], the width");
+    }
+    check_dtype(*problem.op, preset.name(port), vector.dtype, wide_floats);
+    // One that repeats within a lane's run has to be read element by element.
+    layout = std::max(layout, vector.shape[0] < std::min<i64>(n, vector_bytes) ? Layout::unaligned : layout_of(vector));
+  }
+  preset.set(problem, Option::weight, as_field(weight.dtype));
+  preset.set(problem, Option::pre, as_field(tensor(Port::pre0).dtype, tensor(Port::pre1).dtype));
+  preset.set(problem, Option::post, as_field(tensor(Port::post0).dtype, tensor(Port::post1).dtype));
+  return layout;
+}
+
+void check_scales(const Preset& preset, const Call& call, const Problem& problem) {
+  const Tensor& scales = preset.tensor(call, Port::scales);
+  check_dtype(*problem.op, "scales", scales.dtype, {DType::f32});
+  const i64 groups = groups_in_row(preset, problem);
+  Dims with_groups = preset.tensor(call, Port::x).shape;
+  with_groups[with_groups.size() - 1] = groups;
+  if (scales.shape == with_groups) return;
+  Dims leading = with_groups;
+  leading.resize(leading.size() - 1);
+  if (groups == 1 && scales.shape == leading) return;
+  preset.refuse("scales has shape ", scales.shape, "; it should be ", groups == 1 ? cat(leading, " or ") : "",
+                with_groups, ", one for each ", preset.get(problem, Option::group) != 0 ? "group" : "row");
 }
 
 }  // namespace
 
 Problem describe(const Preset& preset, const Call& call) {
-  const auto tensor = [&](Port port) -> const Tensor& { return preset.tensor(call, port); };
-  const Tensor& x = tensor(Port::x);
-  const Tensor& out = tensor(Port::out);
-  if (x.rank() != 2) preset.refuse("x has shape ", x.shape, "; it should be [m, n]");
-  if (out.shape != x.shape)
-    preset.refuse(preset.name(Port::out), " has shape ", out.shape, "; it should be ", x.shape, ", as x is");
   Problem problem = call.options;
-  preset.set(problem, Option::dtype, as_field(x.dtype));
-  preset.set(problem, Option::out, as_field(out.dtype));
-  preset.set(problem, Option::m, x.shape[0]);
-  preset.set(problem, Option::n, x.shape[1]);
-  problem.layout = std::max(layout_of(x), layout_of(out));
-  for (const Port port : vector_ports) {
-    const Tensor& vector = tensor(port);
-    if (!vector.given()) continue;
-    if (vector.shape != Dims{x.shape[1]}) {
-      preset.refuse(preset.name(port), " has shape ", vector.shape, "; it should be [", x.shape[1],
-                    "], the length of a row");
-    }
-    check_dtype(*problem.op, preset.name(port), vector.dtype, wide_floats);
-    problem.layout = std::max(*problem.layout, layout_of(vector));
-  }
-  preset.set(problem, Option::pre, as_field(tensor(Port::pre0).dtype, tensor(Port::pre1).dtype));
-  preset.set(problem, Option::post, as_field(tensor(Port::post0).dtype, tensor(Port::post1).dtype));
+  const Layout of_rows = describe_rows(preset, call, problem);
+  problem.layout = std::max(of_rows, describe_vectors(preset, call, problem));
   if (preset.quantizes()) {
-    check_options(preset, problem);
-    check_scales(preset, tensor(Port::scales), problem);
+    check_options(preset, problem);  // The shape of the scales means nothing until the group is known to be sound.
+    check_scales(preset, call, problem);
   }
+  const Tensor& x = preset.tensor(call, Port::x);
+  if (x.rank() > 3 && has_elements_to_write(call)) merge_leading_axes(preset, call);
   return problem;
 }
 
 void pass_tensors(const Preset& preset, const Call& call, device::RowParams& params) {
   const auto tensor = [&](Port port) -> const Tensor& { return preset.tensor(call, port); };
-  params.x = tensor(Port::x).data;
-  params.out = tensor(Port::out).data;
-  params.m = tensor(Port::x).shape[0];
-  params.n = tensor(Port::x).shape[1];
-  params.x_stride = params.m > 1 ? tensor(Port::x).strides[0] : 0;
-  params.out_stride = params.m > 1 ? tensor(Port::out).strides[0] : 0;
-  params.pre[0] = tensor(Port::pre0).data;
-  params.pre[1] = tensor(Port::pre1).data;
-  params.post[0] = tensor(Port::post0).data;
-  params.post[1] = tensor(Port::post1).data;
-  const Tensor& scales = tensor(Port::scales);
-  params.scales = static_cast<float*>(scales.data);
-  params.scales_row_stride = scales.strides[0];
-  params.scales_group_stride = scales.rank() == 2 ? scales.strides[1] : 0;
+  const Tensor& x = tensor(Port::x);
+  const auto [tokens, heads] = merge_leading_axes(preset, call);
+  params.n = columns_of(x);
+  params.tokens = tokens.size;
+  params.heads = divisor(heads.size);
+
+  const auto pass_rows = [&](Port port, device::RowTensor& to) {
+    const Tensor& rows = tensor(port);
+    if (rows.given()) to = {rows.data, tokens.stride_in(rows), heads.stride_in(rows), 0};
+  };
+  pass_rows(Port::x, params.inputs[0]);
+  pass_rows(Port::second, params.inputs[1]);
+  pass_rows(Port::out, params.out);
+  pass_rows(Port::scales, params.scales);
+  pass_rows(Port::residual_out, params.residual_out);
+  pass_rows(Port::normed, params.normed);
+  params.column_strides[0] = column_stride(x);
+  params.column_strides[1] = column_stride(tensor(Port::second));
+  if (tensor(Port::scales).rank() == x.rank()) params.scales_group_stride = column_stride(tensor(Port::scales));
+
+  const auto vectors = [&](const Tensor& first, const Tensor& second) {
+    return device::FactorVectors{{first.data, second.data}, {first.shape[0] != params.n, second.shape[0] != params.n}};
+  };
+  params.weight = tensor(Port::weight).data;
+  params.pre = vectors(tensor(Port::pre0), tensor(Port::pre1));
+  params.post = vectors(tensor(Port::post0), tensor(Port::post1));
 }
 
 Call arrange(const Preset& preset, const Problem& problem) {
@@ -79,16 +197,23 @@ Call arrange(const Preset& preset, const Problem& problem) {
   const i64 m = preset.get(problem, Option::m);
   const i64 n = preset.get(problem, Option::n);
   Call call{problem};
-  const auto place = [&](Port port, TypeCode type, const Dims& shape) {
-    if (type && preset.has(port)) call.tensors[preset.position(port)] = unplaced(type.dtype(), shape);
+  const auto place = [&](Port port, bool wanted, TypeCode type, const Dims& shape) {
+    if (wanted && type) call.tensors[preset.position(port)] = unplaced(type.dtype(), shape);
   };
-  place(Port::x, recipe.in, {m, n});
-  place(Port::out, recipe.out, {m, n});
-  place(Port::scales, DType::f32, recipe.group() != 0 ? Dims{m, groups_in_row(preset, problem)} : Dims{m});
-  place(Port::pre0, recipe.pre[0], {n});
-  place(Port::pre1, recipe.pre[1], {n});
-  place(Port::post0, recipe.post[0], {n});
-  place(Port::post1, recipe.post[1], {n});
+  place(Port::x, true, recipe.in, {m, n});
+  place(Port::second, recipe.inputs() == 2, recipe.in, {m, n});
+  place(Port::weight, true, recipe.weight, {n});
+  place(Port::out, true, recipe.out, {m, n});
+  place(Port::scales, recipe.quantizes, DType::f32,
+        recipe.group() != 0 ? Dims{m, groups_in_row(preset, problem)} : Dims{m});
+  place(Port::residual_out, recipe.has_residual, recipe.in, {m, n});
+  place(Port::normed, recipe.keeps_normed, recipe.in, {m, n});
+  place(Port::pre0, true, recipe.pre[0], {n});
+  place(Port::pre1, true, recipe.pre[1], {n});
+  place(Port::post0, true, recipe.post[0], {n});
+  place(Port::post1, true, recipe.post[1], {n});
+  if (preset.get(problem, Option::interleaved) != 0)
+    call.tensors[0].strides = call.tensors[1].strides = {2 * static_cast<u64>(n), 2};
   return call;
 }
 

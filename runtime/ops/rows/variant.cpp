@@ -20,6 +20,9 @@ constexpr Bounds wave_bounds{64, 128, 256, 512, most_columns_in_wave};
 constexpr Bounds cluster_bounds{2 * most_columns_with_factors, 4 * most_columns_with_factors,
                                 most_cluster * most_columns_with_factors};
 
+constexpr Bounds block_bounds{short_row, 2 * short_row, most_columns_in_block};
+constexpr Bounds fused_cluster_bounds{2 * most_columns_in_block, 4 * most_columns_in_block};
+
 /// The least of `bounds` that holds n, or 0.
 int bucket(i64 n, Bounds bounds) {
   const auto* const bound = std::ranges::lower_bound(bounds, n);
@@ -35,6 +38,11 @@ Batch batch_of(i64 m, i64 n) {
 void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target) {
   if (n <= most_columns_in_wave) {
     variant.longest = variant.aligned ? bucket(n, wave_bounds) : most_columns_in_wave;
+  } else if (variant.recipe.source != SourceKind::plain) {
+    if (variant.aligned && n <= most_columns_in_block) variant.batch = batch_of(m, n);
+    variant.longest = bucket(n, block_bounds);
+    if (variant.longest == 0 && target.has_clusters && variant.aligned)
+      variant.longest = bucket(n, fused_cluster_bounds);
   } else if (n <= most_columns_with_factors) {
     if (variant.aligned) variant.batch = batch_of(m, n);
     variant.longest = variant.batch != Batch::many && n <= short_row ? short_row : most_columns_with_factors;
@@ -46,21 +54,27 @@ void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target
 }
 
 /// A row is cut into spans, so its length matters only if it is shorter than a span would be.
-void classify_spans(RowVariant& variant, i64 n) {
+void classify_spans(RowVariant& variant, i64 m, i64 n) {
   const bool may_be_short = std::max(variant.recipe.width(), variant.recipe.group()) <= std::max(head_bounds);
   if (variant.aligned && may_be_short) variant.longest = bucket(n, head_bounds);
+  if (variant.aligned && variant.longest == 0 && variant.recipe.source != SourceKind::plain)
+    variant.batch = batch_of(m, n);
 }
 
 }  // namespace
 
-RowVariant classify(const Recipe& recipe, i64 m, i64 n, Layout layout, const Target& target) {
+RowVariant classify(const Preset& preset, const Problem& problem, const Target& target) {
+  const Recipe recipe = recipe_of(preset, problem);
+  const i64 m = preset.get(problem, Option::m);
+  const i64 n = preset.get(problem, Option::n);
   RowVariant variant{recipe};
-  if (!target.is_gpu()) return variant;
-  variant.aligned = layout == Layout::dense && n % recipe.longest_run() == 0;
+  if (!target.is_gpu() || n == 0) return variant;
+  variant.aligned = problem.layout.value_or(Layout::dense) == Layout::dense && n % recipe.longest_run() == 0;
+  variant.interleaved = variant.aligned && preset.get(problem, Option::interleaved) != 0;
   if (recipe.needs_whole_row()) {
     classify_whole_rows(variant, m, n, target);
   } else {
-    classify_spans(variant, n);
+    classify_spans(variant, m, n);
   }
   return variant;
 }
@@ -68,9 +82,10 @@ RowVariant classify(const Recipe& recipe, i64 m, i64 n, Layout layout, const Tar
 std::vector<i64> row_counts_to_try() { return sizes_across({.limits = {few_rows, some_long_rows, some_short_rows}}); }
 
 std::vector<i64> row_lengths_to_try(const Recipe& recipe) {
-  std::vector<i64> limits{short_row, most_columns_with_factors, most_columns_in_block};
-  for (const Bounds bounds : {wave_bounds, cluster_bounds}) limits.insert(limits.end(), bounds.begin(), bounds.end());
-  return sizes_across({limits, {recipe.longest_run()}, std::max(recipe.width(), recipe.group())});
+  std::vector<i64> limits{most_columns_with_factors};
+  for (const Bounds bounds : {wave_bounds, block_bounds, cluster_bounds, fused_cluster_bounds})
+    limits.insert(limits.end(), bounds.begin(), bounds.end());
+  return sizes_across({limits, {recipe.longest_run()}, recipe.width()});
 }
 
 }  // namespace rtk::rows

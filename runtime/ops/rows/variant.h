@@ -24,13 +24,21 @@ enum class Batch : u8 { many, some, few };
 
 struct RowVariant {
   Recipe recipe;
-  bool aligned = false;  // Every row is whole Vectors, on a Vector's boundary.
+  bool aligned = false;      // Every row is whole Vectors, on a Vector's boundary.
+  bool interleaved = false;  // Gate and up are the even and odd columns of such rows.
   Batch batch = Batch::many;
   std::array<u8, 1> unused{};
   int longest = 0;  // No row is longer. 0 if any may be.
+
+  /// The most elements that a thread holds of its own accord. Where a source's inputs take a register for each element,
+  /// or an address, 32 would not fit the 64 registers that a thread of the largest block has.
+  int ample_elements() const {
+    const bool is_light = recipe.source == SourceKind::plain || (aligned && recipe.in.bytes() == 2);
+    return is_light ? usual_elements : usual_elements / 2;
+  }
 };
 
-RowVariant classify(const Recipe& recipe, i64 m, i64 n, Layout layout, const Target& target);
+RowVariant classify(const Preset& preset, const Problem& problem, const Target& target);
 
 /// The values of m and of n that reach every variant.
 std::vector<i64> row_counts_to_try();

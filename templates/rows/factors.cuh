@@ -1,0 +1,83 @@
+// The factors that a lane's columns are multiplied by, before the transform or after it.
+#pragma once
+
+#include "rows/staging.cuh"
+
+namespace rt::device {
+
+/// A run of one vector, for a patch's columns. A patch starts where a vector that repeats does.
+template <typename Spec, typename T, int count>
+RT_FN void read_factors(const FactorVectors& vectors, int which, const Patch& patch, u32 column, f32* factors) {
+  const bool repeats = vectors.repeats[which];
+  const T* const start = static_cast<const T*>(vectors.data[which]) + (repeats ? 0 : patch.column);
+  load_run<count>(start + (column & (repeats ? Spec::width - 1 : ~0U)), factors);
+}
+
+/// The product of two vectors. One of type None counts as 1.
+template <typename Spec, typename A, typename B, int count>
+RT_FN void read_product(const FactorVectors& vectors, const Patch& patch, u32 column, f32* product) {
+#pragma unroll
+  for (int i = 0; i < count; ++i) product[i] = 1;
+  if constexpr (!is_same<A, None>) read_factors<Spec, A, count>(vectors, 0, patch, column, product);
+  if constexpr (!is_same<B, None>) {
+    f32 second[count];
+    read_factors<Spec, B, count>(vectors, 1, patch, column, second);
+#pragma unroll
+    for (int i = 0; i < count; ++i) product[i] *= second[i];
+  }
+}
+
+/// That product for all of a lane's columns, times a number on the way in.
+template <typename Spec, typename A, typename B, Side side>
+class Factors {
+  using Place = Columns<Spec, side>;
+
+ public:
+  RT_FN void read(const Patch& patch, const FactorVectors& vectors, f32 scale = 1) {
+    const Place columns(patch);
+#pragma unroll
+    for (int first = 0; first < Spec::elements; first += Place::piece) {
+      read_product<Spec, A, B, Place::piece>(vectors, patch, columns.first + columns.readable(first), factors_ + first);
+#pragma unroll
+      for (int i = first; i < first + Place::piece && side == Side::in; ++i)
+        factors_[i] *= !Spec::quantizes || columns.has(first) ? scale : 0;
+    }
+  }
+
+  /// The same by way of the warp's `scratch`. A lane's factors fill a whole cache line, so reading them where they lie
+  /// would make every load touch 32 lines.
+  RT_FN void read_staged(const Patch& patch, const FactorVectors& vectors, f32 scale, Shared scratch) {
+    using Turn = Staging<Spec, f32>;
+    const Turn staging(scratch);
+    const u32 first = patch.segment + thread_index() % Spec::lanes * Turn::length;
+#pragma unroll
+    for (int i = 0; i < Spec::elements; i += Turn::length) {
+      const u32 column = first + i * Spec::lanes;
+      const bool inside = static_cast<int>(column) < patch.columns;
+      read_product<Spec, A, B, Turn::length>(vectors, patch, inside ? column : 0, factors_ + i);
+#pragma unroll
+      for (int j = i; j < i + Turn::length; ++j) factors_[j] *= inside ? scale : 0;
+    }
+    wave_barrier();  // An earlier walk's last row may have gone through the scratch.
+#pragma unroll
+    for (int i = 0; i < Spec::elements; i += Turn::length)
+      staging.in_memory_order(i * Spec::lanes).store(narrow_to_vector<f32>(factors_ + i));
+    wave_barrier();
+    PackedRow<Spec, f32> turned;
+    staging.read(turned);
+    turned.widen_into(factors_);
+    wave_barrier();
+  }
+
+  RT_FN void apply(f32 (&values)[Spec::elements]) const {
+    if constexpr (side == Side::in || !is_same<A, None>) {
+#pragma unroll
+      for (int i = 0; i < Spec::elements; ++i) values[i] *= factors_[i];
+    }
+  }
+
+ private:
+  f32 factors_[Spec::elements];
+};
+
+}  // namespace rt::device

@@ -1,0 +1,41 @@
+// The middle stage of a row kernel: the factors, and then the Hadamard transform. At width 1 only the first is left.
+#pragma once
+
+#include "rows/exchange.cuh"
+#include "rows/factors.cuh"
+
+namespace rt::device {
+
+template <typename Spec>
+class Rotation {
+  using Segment = SegmentOf<Spec>;
+
+ public:
+  /// `scratch` has Spec::scratch floats for each thread of the block.
+  RT_FN Rotation(const RowParams& params, const Patch& patch, Shared scratch)
+      : patch_(patch), scratch_(scratch), signs_(thread_in_block<Spec>() % Spec::lanes) {
+    if constexpr (Spec::stages_factors) {
+      pre_.read_staged(patch, params.pre, params.scale,
+                       scratch + thread_index() / wave_size * Staging<Spec, f32>::bytes);
+    } else if constexpr (Spec::keeps_factors) {
+      pre_.read(patch, params.pre, params.scale);
+    }
+  }
+
+  /// A rotation that finishes in columns leaves its widest strides to the sink.
+  RT_FN void apply(const RowParams& params, f32 (&values)[Spec::elements]) {
+    if constexpr (!Spec::keeps_factors) pre_.read(patch_, params.pre, params.scale);
+    pre_.apply(values);
+    Segment::transform(values, signs_);
+    if constexpr (Spec::width > Segment::columns && !Spec::finishes_in_columns)
+      transform_across_waves<Spec::width / Segment::columns, Spec::scratch>(values, scratch_);
+  }
+
+ private:
+  const Patch& patch_;
+  Shared scratch_;
+  typename Segment::Signs signs_;
+  Factors<Spec, typename Spec::Pre0, typename Spec::Pre1, Side::in> pre_;
+};
+
+}  // namespace rt::device
