@@ -26,7 +26,8 @@ class RowKernel {
 
   RT_FN static void run(const Params& params) {
     Team team;
-    const u64 teams = params.walkers * params.heads.value * (whole_row ? 1 : params.spans.value);
+    const u64 teams =
+        params.walkers * (Spec::has_heads ? params.heads.value : 1) * (whole_row ? 1 : params.spans.value);
     if constexpr (Spec::team == TeamKind::lanes) {
       // Teams beyond the last go through the motions, since their lanes take part in the warp's shuffles.
       constexpr u32 per_block = threads / Spec::lanes;
@@ -66,7 +67,7 @@ class RowKernel {
   /// Neighbouring teams take neighbouring spans, then heads, then tokens, which is the order of memory.
   RT_FN static Patch locate(const Params& params, u64 index, u32 segment) {
     const auto [row, span] = whole_row ? Division{index, 0} : divide(index, params.spans);
-    const auto [token, head] = params.heads.value == 1 ? Division{row, 0} : divide(row, params.heads);
+    const auto [token, head] = Spec::has_heads ? divide(row, params.heads) : Division{row, 0};
     const bool exists = Spec::team != TeamKind::lanes || token < params.walkers;
     const int trips = Spec::walks ? static_cast<int>(params.trips) - (token < params.full_walkers ? 0 : 1) : 1;
     const i64 column = static_cast<i64>(span) * params.span;
@@ -78,8 +79,8 @@ class RowKernel {
             .segment = segment};
   }
 
-  /// The loop never goes round. Where latency is all that counts, it gives the wait a basic block of its own: within one,
-  /// the assembler moves it up past the index arithmetic that should overlap the previous kernel.
+  /// The loop never goes round. Where latency is all that counts, it gives the wait a basic block of its own: within
+  /// one, the assembler moves it up past the index arithmetic that should overlap the previous kernel.
   RT_FN static void wait(const Params& params) {
 #pragma unroll 1
     do {

@@ -13,10 +13,12 @@ namespace {
 
 constexpr int draws = 4000;
 
-/// Some of them the op will refuse. A size is one that a few lanes hold, one for a block, and one that is odd.
-std::vector<i64> values_of(const Field& field, bool is_last_size) {
+/// Some of them the op will refuse. A row is one that a few lanes hold, one for a block, and one that is odd.
+std::vector<i64> values_of(const Field& field) {
   switch (field.kind) {
-    case Field::Kind::size: return is_last_size ? std::vector<i64>{96, 1076, 2880} : std::vector<i64>{3};
+    case Field::Kind::size:
+      if (field.name == "n") return {96, 1076, 2880};
+      return field.fallback == 1 ? std::vector<i64>{1, 2} : std::vector<i64>{3};
     case Field::Kind::integer: return {0, 1, 4, 128, 2048};
     case Field::Kind::flag: return {0, 1};
     case Field::Kind::real: return {field.fallback, as_field(0.37F)};
@@ -71,7 +73,7 @@ class Options : public testing::TestWithParam<std::tuple<std::string, const Op*>
     std::vector<std::vector<i64>> values;
     for (int at = 0; at < std::ssize(op().fields); ++at) {
       const bool is_size = op().fields[at].kind == Field::Kind::size;
-      values.push_back(values_of(op().fields[at], op().fields[at].name == "n"));
+      values.push_back(values_of(op().fields[at]));
       if (is_size || op().fields[at].kind == Field::Kind::real) draw[at] = values.back().front();
     }
     values.push_back({0, 1, 2});

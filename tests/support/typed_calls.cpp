@@ -1,7 +1,7 @@
 // A new op gets an entry here, and a new option a place in its op's entry. device/entry_points_test.cpp does the rest.
 #include "support/typed_calls.h"
 
-#include "rt/ops.h"
+#include "rt/rows.h"
 
 namespace test {
 
@@ -68,6 +68,108 @@ const std::map<std::string_view, TypedCalls> typed_calls{
       [](NamedValues& v) {
         rt::quantize(v["x"], v["q"], v["scales"],
                      {.group = v["group"], .amax_floor = v["amax_floor"], .pow2 = v["pow2"]}, v.launch);
+      }}},
+    {"rms_norm",
+     {[](NamedValues& v) {
+        const rt_norm_options options{.struct_size = sizeof(options),
+                                      .eps = v["eps"],
+                                      .residual = v["residual"],
+                                      .residual_out = v["residual_out"],
+                                      .weight_offset = v["weight_offset"],
+                                      .round_before_weight = v["round_before_weight"],
+                                      .scale = v["scale"],
+                                      .width = v["width"],
+                                      .pre = {v["pre[0]"], v["pre[1]"]}};
+        return rt_rms_norm(v["x"], v["weight"], v["out"], &options, v.c_launch);
+      },
+      [](NamedValues& v) {
+        rt::rms_norm(v["x"], v["weight"], v["out"],
+                     {.eps = v["eps"],
+                      .residual = v["residual"],
+                      .residual_out = v["residual_out"],
+                      .weight_offset = v["weight_offset"],
+                      .round_before_weight = v["round_before_weight"],
+                      .width = v["width"],
+                      .pre = {v["pre[0]"], v["pre[1]"]},
+                      .scale = v["scale"]},
+                     v.launch);
+      }}},
+    {"rms_norm_quantize",
+     {[](NamedValues& v) {
+        const rt_norm_quantize_options options{.struct_size = sizeof(options),
+                                               .eps = v["eps"],
+                                               .out = v["out"],
+                                               .residual = v["residual"],
+                                               .residual_out = v["residual_out"],
+                                               .weight_offset = v["weight_offset"],
+                                               .round_before_weight = v["round_before_weight"],
+                                               .scale = v["scale"],
+                                               .width = v["width"],
+                                               .pre = {v["pre[0]"], v["pre[1]"]},
+                                               .group = v["group"],
+                                               .amax_floor = v["amax_floor"],
+                                               .pow2 = v["pow2"]};
+        return rt_rms_norm_quantize(v["x"], v["weight"], v["q"], v["scales"], &options, v.c_launch);
+      },
+      [](NamedValues& v) {
+        rt::rms_norm_quantize(v["x"], v["weight"], v["q"], v["scales"],
+                              {.out = v["out"],
+                               .eps = v["eps"],
+                               .residual = v["residual"],
+                               .residual_out = v["residual_out"],
+                               .weight_offset = v["weight_offset"],
+                               .round_before_weight = v["round_before_weight"],
+                               .width = v["width"],
+                               .pre = {v["pre[0]"], v["pre[1]"]},
+                               .scale = v["scale"],
+                               .group = v["group"],
+                               .amax_floor = v["amax_floor"],
+                               .pow2 = v["pow2"]},
+                              v.launch);
+      }}},
+    {"act_and_mul",
+     {[](NamedValues& v) {
+        const rt_act_and_mul_options options{.struct_size = sizeof(options),
+                                             .activation = v["activation"],
+                                             .clamp = v["clamp"],
+                                             .scale = v["scale"],
+                                             .width = v["width"],
+                                             .pre = {v["pre[0]"], v["pre[1]"]}};
+        return rt_act_and_mul(v["gate"], v["up"], v["out"], &options, v.c_launch);
+      },
+      [](NamedValues& v) {
+        rt::act_and_mul(v["gate"], v["up"], v["out"],
+                        {.activation = v["activation"],
+                         .clamp = v["clamp"],
+                         .width = v["width"],
+                         .pre = {v["pre[0]"], v["pre[1]"]},
+                         .scale = v["scale"]},
+                        v.launch);
+      }}},
+    {"act_and_mul_quantize",
+     {[](NamedValues& v) {
+        const rt_act_and_mul_quantize_options options{.struct_size = sizeof(options),
+                                                      .activation = v["activation"],
+                                                      .clamp = v["clamp"],
+                                                      .scale = v["scale"],
+                                                      .width = v["width"],
+                                                      .pre = {v["pre[0]"], v["pre[1]"]},
+                                                      .group = v["group"],
+                                                      .amax_floor = v["amax_floor"],
+                                                      .pow2 = v["pow2"]};
+        return rt_act_and_mul_quantize(v["gate"], v["up"], v["q"], v["scales"], &options, v.c_launch);
+      },
+      [](NamedValues& v) {
+        rt::act_and_mul_quantize(v["gate"], v["up"], v["q"], v["scales"],
+                                 {.activation = v["activation"],
+                                  .clamp = v["clamp"],
+                                  .width = v["width"],
+                                  .pre = {v["pre[0]"], v["pre[1]"]},
+                                  .scale = v["scale"],
+                                  .group = v["group"],
+                                  .amax_floor = v["amax_floor"],
+                                  .pow2 = v["pow2"]},
+                                 v.launch);
       }}},
     {"copy",
      {[](NamedValues& v) { return rt_copy(v["src"], v["dst"], v.c_launch); },

@@ -35,7 +35,8 @@ Spec spec_of(const Recipe& recipe) {
 /// Whether the hardware's approximate logistic gives the bits of the portable one, for every input. Only what a test
 /// has shown on the hardware itself may be listed here: Activations.EveryInputGivesTheReferenceBits.
 bool may_approximate(const Recipe& recipe, const Target& target) {
-  return target.arch == "sm_90a" && recipe.in.dtype() == DType::bf16;
+  // With swiglu_oai they differ for the gate -11.6875.
+  return target.arch == "sm_90a" && recipe.in.dtype() == DType::bf16 && recipe.activation != Activation::swiglu_oai;
 }
 
 /// As "hadamard_quantize_bf16_e4m3_h128_g128".
@@ -58,7 +59,10 @@ int least_blocks(const RowVariant& variant, const Geometry& geometry) {
 void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometry, const Target& target) {
   const Recipe& recipe = variant.recipe;
   const auto& [team, arrangement, shared, walks] = geometry;
-  spec.flag("aligned", variant.aligned).flag("interleaved", variant.interleaved).flag("few_rows", variant.batch == Batch::few);
+  spec.flag("has_heads", variant.has_heads);
+  spec.flag("aligned", variant.aligned)
+      .flag("interleaved", variant.interleaved)
+      .flag("few_rows", variant.batch == Batch::few);
   spec.member("static constexpr auto team = TeamKind::", team_names[static_cast<int>(team.kind)]);
   spec.constant("elements", team.elements).constant("most_threads", team.threads).constant("cluster", team.cluster);
   spec.constant("least_blocks", least_blocks(variant, geometry)).flag("walks", walks);
@@ -115,8 +119,11 @@ Instance instantiate(std::string_view op, const RowVariant& variant, const Confi
   const Config used = granted(variant, wishes, geometry, target);
   Config compiled_in = used;
   compiled_in.block_m = 0;
-  name +=
-      cat('_', team_names[static_cast<int>(team.kind)], variant.aligned ? "" : "_unaligned", name_suffix(compiled_in));
+  name += cat('_', team_names[static_cast<int>(team.kind)],
+              !variant.aligned    ? "_unaligned"
+              : variant.has_heads ? "_heads"
+                                  : "",
+              name_suffix(compiled_in));
   return {used,
           name,
           spec.instantiate("rows/gpu.cuh", "RowKernel", name),

@@ -42,6 +42,7 @@ class RowOp final : private HasPreset, public Op {
   }
 
   std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
+    if (field == preset.position(Option::heads)) return head_counts_to_try();
     return field == preset.position(Option::m) ? row_counts_to_try() : row_lengths_to_try(recipe_of(preset, problem));
   }
 

@@ -33,6 +33,7 @@ Preset::Preset(Definition definition) : definition_(std::move(definition)) {
   add(Option::dtype, true, {"dtype", Kind::dtype});
   add(Option::out, true, {"out", Kind::dtype, quantizes ? as_field(DType::e4m3) : 0});
   add(Option::m, true, {"m", Kind::size});
+  add(Option::heads, true, {"heads", Kind::size, 1});
   add(Option::n, true, {"n", Kind::size});
   add(Option::weight, normalises, {"weight", Kind::dtype, 0});
   add(Option::eps, normalises, {"eps", Kind::real, as_field(RT_DEFAULT_EPS)});

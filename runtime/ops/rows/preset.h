@@ -14,7 +14,7 @@ namespace rtk::rows {
 /// Every field that some preset has, in the order of problem text.
 enum class Option : u8 {
   // clang-format off
-  dtype, out, m, n,
+  dtype, out, m, heads, n,
   weight, eps, residual, weight_offset, round_before_weight, normed,  // The norm.
   activation, clamp, interleaved,                                     // The gated activation.
   width, pre, post, scale,                                            // The rotation.

@@ -26,7 +26,7 @@ struct LeadingAxes {
     i64 stride_in(const Tensor& tensor) const { return innermost >= 0 ? tensor.strides[innermost] : 0; }
   };
 
-  Merged tokens;  // The longer of the two, since teams walk down it.
+  Merged tokens;
   Merged heads;
 };
 
@@ -57,7 +57,6 @@ LeadingAxes merge_leading_axes(const Preset& preset, const Call& call) {
     }
     *current = {current->size * x.shape[axis], axis};
   }
-  if (axes.heads.size > axes.tokens.size) std::swap(axes.heads, axes.tokens);
   return axes;
 }
 
@@ -94,11 +93,8 @@ Layout describe_rows(const Preset& preset, const Call& call, Problem& problem) {
   if (preset.source() == SourceKind::norm && tensor(Port::second).given() != tensor(Port::residual_out).given())
     preset.refuse("residual_out is given, but no residual");
 
-  u64 rows = 1;  // Unsigned, because the leading sizes of an empty tensor may multiply to anything.
-  for (int axis = 0; axis < x.rank() - 1; ++axis) rows *= x.shape[axis];
   preset.set(problem, Option::dtype, as_field(x.dtype));
   preset.set(problem, Option::out, as_field(tensor(Port::out).dtype));
-  preset.set(problem, Option::m, static_cast<i64>(rows & INT64_MAX));
   preset.set(problem, Option::n, columns_of(x));
   preset.set(problem, Option::residual, tensor(Port::second).given() ? 1 : 0);
   preset.set(problem, Option::normed, tensor(Port::normed).given() ? 1 : 0);
@@ -158,14 +154,18 @@ Problem describe(const Preset& preset, const Call& call) {
     check_scales(preset, call, problem);
   }
   const Tensor& x = preset.tensor(call, Port::x);
-  if (x.rank() > 3 && has_elements_to_write(call)) merge_leading_axes(preset, call);
+  const bool has_work = x.rank() != 2 && has_elements_to_write(call);
+  const LeadingAxes axes = has_work ? merge_leading_axes(preset, call) : LeadingAxes{{x.rank() == 2 ? x.shape[0] : 0}};
+  preset.set(problem, Option::m, axes.tokens.size);
+  preset.set(problem, Option::heads, axes.heads.size);
   return problem;
 }
 
 void pass_tensors(const Preset& preset, const Call& call, device::RowParams& params) {
   const auto tensor = [&](Port port) -> const Tensor& { return preset.tensor(call, port); };
   const Tensor& x = tensor(Port::x);
-  const auto [tokens, heads] = merge_leading_axes(preset, call);
+  auto [tokens, heads] = merge_leading_axes(preset, call);
+  if (heads.size > tokens.size) std::swap(heads, tokens);  // Teams walk down the first, so it should be the longer.
   params.n = columns_of(x);
   params.tokens = tokens.size;
   params.heads = divisor(heads.size);
@@ -195,25 +195,30 @@ void pass_tensors(const Preset& preset, const Call& call, device::RowParams& par
 Call arrange(const Preset& preset, const Problem& problem) {
   const Recipe recipe = recipe_of(preset, problem);
   const i64 m = preset.get(problem, Option::m);
+  const i64 heads = preset.get(problem, Option::heads);
   const i64 n = preset.get(problem, Option::n);
+  const auto rows_of = [&](auto columns) { return heads != 1 ? Dims{m, heads, columns} : Dims{m, columns}; };
   Call call{problem};
   const auto place = [&](Port port, bool wanted, TypeCode type, const Dims& shape) {
     if (wanted && type) call.tensors[preset.position(port)] = unplaced(type.dtype(), shape);
   };
-  place(Port::x, true, recipe.in, {m, n});
-  place(Port::second, recipe.inputs() == 2, recipe.in, {m, n});
+  place(Port::x, true, recipe.in, rows_of(n));
+  place(Port::second, recipe.inputs() == 2, recipe.in, rows_of(n));
   place(Port::weight, true, recipe.weight, {n});
-  place(Port::out, true, recipe.out, {m, n});
-  place(Port::scales, recipe.quantizes, DType::f32,
-        recipe.group() != 0 ? Dims{m, groups_in_row(preset, problem)} : Dims{m});
-  place(Port::residual_out, recipe.has_residual, recipe.in, {m, n});
-  place(Port::normed, recipe.keeps_normed, recipe.in, {m, n});
+  place(Port::out, true, recipe.out, rows_of(n));
+  place(Port::scales, recipe.quantizes, DType::f32, rows_of(groups_in_row(preset, problem)));
+  place(Port::residual_out, recipe.has_residual, recipe.in, rows_of(n));
+  place(Port::normed, recipe.keeps_normed, recipe.in, rows_of(n));
   place(Port::pre0, true, recipe.pre[0], {n});
   place(Port::pre1, true, recipe.pre[1], {n});
   place(Port::post0, true, recipe.post[0], {n});
   place(Port::post1, true, recipe.post[1], {n});
-  if (preset.get(problem, Option::interleaved) != 0)
-    call.tensors[0].strides = call.tensors[1].strides = {2 * static_cast<u64>(n), 2};
+
+  // x leaves out one head of each token, so that its leading axes do not merge.
+  Tensor& x = call.tensors[0];
+  const u64 step = preset.get(problem, Option::interleaved) != 0 ? 2 : 1;
+  x.strides = heads != 1 ? Dims{(static_cast<u64>(heads) + 1) * n * step, n * step, step} : Dims{n * step, step};
+  if (step == 2) call.tensors[1].strides = x.strides;
   return call;
 }
 

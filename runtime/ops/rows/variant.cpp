@@ -65,12 +65,16 @@ void classify_spans(RowVariant& variant, i64 m, i64 n) {
 
 RowVariant classify(const Preset& preset, const Problem& problem, const Target& target) {
   const Recipe recipe = recipe_of(preset, problem);
-  const i64 m = preset.get(problem, Option::m);
   const i64 n = preset.get(problem, Option::n);
   RowVariant variant{recipe};
-  if (!target.is_gpu() || n == 0) return variant;
-  variant.aligned = problem.layout.value_or(Layout::dense) == Layout::dense && n % recipe.longest_run() == 0;
+  const bool aligned = problem.layout.value_or(Layout::dense) == Layout::dense && n % recipe.longest_run() == 0;
+  const bool has_heads = preset.get(problem, Option::heads) > 1;
+  if (!target.is_gpu() || n == 0 || (has_heads && !aligned)) return variant;
+  variant.aligned = aligned;
+  variant.has_heads = has_heads;
   variant.interleaved = variant.aligned && preset.get(problem, Option::interleaved) != 0;
+  // A slice of heads has one kernel for every batch, which keeps warm-up short.
+  const i64 m = has_heads ? INT64_MAX : preset.get(problem, Option::m);
   if (recipe.needs_whole_row()) {
     classify_whole_rows(variant, m, n, target);
   } else {

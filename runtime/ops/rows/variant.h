@@ -26,8 +26,8 @@ struct RowVariant {
   Recipe recipe;
   bool aligned = false;      // Every row is whole Vectors, on a Vector's boundary.
   bool interleaved = false;  // Gate and up are the even and odd columns of such rows.
+  bool has_heads = true;     // There may be two leading axes. They take some 35 instructions before the first load.
   Batch batch = Batch::many;
-  std::array<u8, 1> unused{};
   int longest = 0;  // No row is longer. 0 if any may be.
 
   /// The most elements that a thread holds of its own accord. Where a source's inputs take a register for each element,
@@ -40,8 +40,9 @@ struct RowVariant {
 
 RowVariant classify(const Preset& preset, const Problem& problem, const Target& target);
 
-/// The values of m and of n that reach every variant.
+/// The values of m, of heads and of n that reach every variant.
 std::vector<i64> row_counts_to_try();
+inline std::vector<i64> head_counts_to_try() { return {1, 2}; }
 std::vector<i64> row_lengths_to_try(const Recipe& recipe);
 
 }  // namespace rtk::rows
