@@ -10,9 +10,12 @@ installed() {
   compgen -G "${CUDA_HOME:-/usr/local/cuda}/lib64/libnvrtc.so.1[0-9]" || true
 }
 
+version_of() {
+  python3 -c 'import ctypes as c, sys; v = c.c_int(), c.c_int()
+c.CDLL(sys.argv[1]).nvrtcVersion(*map(c.byref, v)); print(v[0].value * 100 + v[1].value)' "$1" 2>/dev/null
+}
+
 while read -r library; do
-  # The link leads to a file such as libnvrtc.so.12.8.93.
-  [[ $(readlink -f "$library") =~ \.so\.([0-9]+)\.([0-9]+) ]] || continue
-  major=${BASH_REMATCH[1]} minor=${BASH_REMATCH[2]}
-  if ((major * 100 + minor >= 1208 && major <= ${driver:-major})); then echo "$library" && break; fi
+  version=$(version_of "$library") || continue
+  if ((version >= 1208 && version / 100 <= ${driver:-99})); then echo "$library" && break; fi
 done < <(installed)

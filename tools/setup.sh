@@ -51,7 +51,7 @@ for version in 22 21 20 19; do
   if apt-cache show "libclang-$version-dev" 2>/dev/null | grep '^Package' >/dev/null; then llvm=$version && break; fi
 done
 
-packages=(g++ cmake ninja-build ccache pkg-config libspdlog-dev libxxhash-dev nlohmann-json3-dev libcli11-dev)
+packages=(python3 g++ cmake ninja-build ccache pkg-config libspdlog-dev libxxhash-dev nlohmann-json3-dev libcli11-dev)
 if [ -n "$llvm" ]; then
   packages+=("llvm-$llvm-dev" "libclang-$llvm-dev" "libclang-cpp$llvm-dev")
 elif [ "$level" = build ]; then

@@ -18,12 +18,15 @@ def touch(path):
     return path
 
 
+def build(library, source):
+    subprocess.run(["cc", "-shared", "-o", library, "-xc", "-"], input=source, text=True, check=True)
+
+
 @pytest.mark.parametrize(("driver", "wanted"), [(12080, "libnvrtc.so.12"), (13000, "libnvrtc.so.13")])
 def test_of_two_wheels_the_one_whose_code_the_driver_loads_is_taken(tmp_path, monkeypatch, driver, wanted):
     touch(tmp_path / "nvidia/cu13/lib/libnvrtc.so.13")
     touch(tmp_path / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12")
-    source = f"int cuDriverGetVersion(int* version) {{ *version = {driver}; return 0; }}"
-    subprocess.run(["cc", "-shared", "-o", tmp_path / "driver.so", "-xc", "-"], input=source, text=True, check=True)
+    build(tmp_path / "driver.so", f"int cuDriverGetVersion(int* version) {{ *version = {driver}; return 0; }}")
     monkeypatch.setenv("RTK_CUDA_DRIVER_PATH", str(tmp_path / "driver.so"))
     monkeypatch.delenv("RTK_NVRTC_PATH", raising=False)
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
@@ -45,9 +48,10 @@ def test_of_two_wheels_the_one_whose_code_the_driver_loads_is_taken(tmp_path, mo
 def test_set_up_takes_an_installed_nvrtc_only_if_it_works(tmp_path, installed, driver, wanted):
     listing = ""
     for version in installed:
-        link = tmp_path / f"libnvrtc.so.{version[:2]}"
-        link.symlink_to(touch(tmp_path / f"libnvrtc.so.{version}"))
-        listing += f"echo '\t{link.name} (libc6,x86-64) => {link}'\n"
+        major, minor, _ = version.split(".")
+        library = tmp_path / f"libnvrtc.so.{major}"
+        build(library, f"int nvrtcVersion(int* a, int* b) {{ *a = {major}; *b = {minor}; return 0; }}")
+        listing += f"echo '\t{library.name} (libc6,x86-64) => {library}'\n"
     for name, body in {
         "ldconfig": listing,
         "nvidia-smi": f"echo CUDA Version: {driver}" if driver else "false",
