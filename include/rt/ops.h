@@ -1,4 +1,5 @@
-// The ops. Inputs come first, then outputs, then the op's options, then how to launch. docs/ops.md defines each result.
+// The ops. Inputs come first, then outputs, then the op's options, then how to launch.
+// docs/ops.md and docs/rows.md define each result.
 #pragma once
 
 #include <cstdint>
@@ -34,7 +35,8 @@ inline void transpose_quantize(const Tensor& src, const Tensor& q, const Tensor&
                                       detail::CLaunch(launch)));
 }
 
-/// None, one or two vectors, each with a factor for every column: `{}`, `{s}` or `{s, r}`.
+/// None, one or two vectors, each with a factor for every column, or for every column of the width: `{}`, `{s}` or `{s,
+/// r}`.
 struct ScaleVectors {
   constexpr ScaleVectors() noexcept = default;
   constexpr ScaleVectors(const Tensor& one, const Tensor& other = {}) noexcept : first(one), second(other) {}
