@@ -37,14 +37,16 @@ struct Shared {
 
   RT_FN Shared operator+(u32 bytes) const { return {offset + bytes}; }
 
+  /// `beyond` is a constant number of bytes further on. It becomes part of the instruction, where adding it to the
+  /// place may take a register for each access.
   template <typename T>
-  RT_FN T load() const {
-    return *reinterpret_cast<const T*>(platform::shared_address(offset, sizeof(T), false));
+  RT_FN T load(u32 beyond = 0) const {
+    return *reinterpret_cast<const T*>(address(beyond, sizeof(T), false));
   }
 
   template <typename T>
-  RT_FN void store(const T& value) const {
-    *reinterpret_cast<T*>(platform::shared_address(offset, sizeof(T), true)) = value;
+  RT_FN void store(const T& value, u32 beyond = 0) const {
+    *reinterpret_cast<T*>(address(beyond, sizeof(T), true)) = value;
   }
 
   /// Starts copying one aligned Vector here from global memory, past the registers where the hardware can. The second-
@@ -55,6 +57,15 @@ struct Shared {
     platform::copy_async<reach>(offset, from, wanted);
 #else
     if (wanted) platform::copy_async<reach>(offset, from);
+#endif
+  }
+
+ private:
+  RT_FN u8* address(u32 beyond, u32 bytes, bool write) const {
+#if defined(__CUDA_ARCH__)
+    return platform::shared_address(offset, bytes, write) + beyond;
+#else
+    return platform::shared_address(offset + beyond, bytes, write);
 #endif
   }
 };

@@ -12,30 +12,30 @@ namespace rt::device {
 
 /// For a block that holds one transform, whose results go straight to memory. Each thread takes the same few columns
 /// of every segment, and ends with those of one segment after another in `v`.
-template <typename Layout, int width, int elements>
+template <typename Segment, int width, int elements>
 RT_FN void finish_across_segments(f32 (&v)[elements], Shared buffer) {
-  constexpr int segments = width / Layout::columns;
+  constexpr int segments = width / Segment::columns;
   constexpr int piece = elements / segments;
-  constexpr int run = elements / Layout::runs;
-  constexpr int lanes = Layout::columns / elements;
+  constexpr int run = elements / Segment::runs;
+  constexpr int lanes = Segment::columns / elements;
   constexpr int words = min(piece, 4);
   // A run is up to two Vectors, so every other 128 bytes has its pairs of Vectors swapped.
   const auto swizzle = [](u32 column) { return column / 32 % 2 * 4; };
   const auto place = [&](u32 column) { return buffer + (column ^ swizzle(column)) * sizeof(f32); };
 
   const u32 mine =
-      thread_index() / lanes * Layout::columns + Layout::template lane_column<Side::out>(thread_index() % lanes);
+      thread_index() / lanes * Segment::columns + Segment::template lane_column<Side::out>(thread_index() % lanes);
 #pragma unroll
   for (int i = 0; i < elements; i += 4) {
     // The swizzle is linear, so the run's own column adds a constant to the lane's place and flips a constant bit.
-    const u32 column = Layout::template run_column<Side::out>(i / run);
-    (place((mine + i % run) ^ swizzle(column)) + column * sizeof(f32)).store(narrow_to_vector<f32>(v + i));
+    const u32 column = Segment::template run_column<Side::out>(i / run);
+    place((mine + i % run) ^ swizzle(column)).store(narrow_to_vector<f32>(v + i), column * sizeof(f32));
   }
   block_barrier();
 #pragma unroll
   for (int i = 0; i < elements; i += words) {
-    const auto read = (place(thread_index() * piece + i % piece) + i / piece * Layout::columns * sizeof(f32))
-                          .template load<Words<words>>();
+    const auto read = place(thread_index() * piece + i % piece)
+                          .template load<Words<words>>(i / piece * Segment::columns * sizeof(f32));
 #pragma unroll
     for (int j = 0; j < words; ++j) v[i + j] = bit_cast<f32>(read.word[j]);
   }

@@ -98,12 +98,11 @@ class RowKernel {
 
   RT_FN static void walk(const Params& params, const Patch& patch, Team& team) {
     const int trips = Spec::team == TeamKind::lanes ? static_cast<int>(params.trips) : patch.rows;
-    Sink<Spec> sink(params, patch, scratch());
     Source<Spec> source(params, patch, ring());
     wait(params);
     source.start(params);
     Rotation<Spec> rotation(params, patch, scratch());
-    sink.prepare(params);
+    Sink<Spec> sink(params, patch, scratch());
 #pragma unroll 1
     do {
       Values values;

@@ -1,6 +1,6 @@
 // The last stage of a row kernel: it takes a lane's rotated values, and stores them in the output's format.
 //
-// Each sink has `prepare(params)` for what it reads once for all its rows, and `write(params, values, team)` for a row.
+// Each sink has `write(params, values, team)` for a row.
 #pragma once
 
 #include "common/quantize.h"
@@ -63,10 +63,8 @@ class FloatSink : public Output<Spec> {
 
  public:
   RT_FN FloatSink(const RowParams& params, const Patch& patch, Shared scratch)
-      : Base(params, patch), scratch_(scratch) {}
-
-  RT_FN void prepare(const RowParams& params) {
-    if constexpr (Spec::keeps_factors && !Spec::finishes_in_columns) post_.read(this->patch_, params.post);
+      : Base(params, patch), scratch_(scratch) {
+    if constexpr (Spec::keeps_factors && !Spec::finishes_in_columns) post_.read(patch, params.post);
   }
 
   template <typename Team>
@@ -119,8 +117,6 @@ class QuantizingSink : public Output<Spec> {
       Spec::team != TeamKind::lanes && (Spec::group == 0 || Spec::group > wave_size * Spec::elements);
 
   RT_FN QuantizingSink(const RowParams& params, const Patch& patch, Shared /*scratch*/) : Base(params, patch) {}
-
-  RT_FN void prepare(const RowParams& /*params*/) {}
 
   template <typename Team>
   RT_FN void write(const RowParams& params, Values& values, Team& team) {

@@ -25,22 +25,20 @@ struct Staging {
   }
 
   /// `column` is a multiple of `step`, and counts from the lane's first Vector in the order of memory.
-  RT_FN Shared in_memory_order(int column) const { return at(to, column); }
+  RT_FN Shared in_memory_order(int column) const { return {(to ^ place(column) % 128) + place(column) / 128 * 128}; }
 
   /// `later` is the distance to another row that is staged in the same way.
   RT_FN void read(PackedRow<Spec, T>& row, u32 later = 0) const {
 #pragma unroll
-    for (int v = 0; v < Spec::elements / length; ++v)
-      row.vectors[v] = (at(from, Columns<Spec, Side::in>::offset(v * length)) + later).template load<Vector>();
+    for (int v = 0; v < Spec::elements / length; ++v) {
+      const u32 bytes_on = place(Columns<Spec, Side::in>::offset(v * length));
+      row.vectors[v] = Shared{from ^ bytes_on % 128}.template load<Vector>(bytes_on / 128 * 128 + later);
+    }
   }
 
   RT_FN static constexpr u32 place(u32 column) {
     constexpr u32 neighbours = min(max(Segment::stretch / length, 1), 8);
     return (column / length ^ column / length / 8 % neighbours) * sizeof(Vector);
-  }
-
-  RT_FN static Shared at(u32 lane_place, int column) {
-    return {(lane_place ^ place(column) % 128) + place(column) / 128 * 128};
   }
 
   u32 to;
