@@ -85,7 +85,8 @@ class OneRow {
       read_interleaved();
     } else {
 #pragma unroll
-      for (int input = 0; input < inputs; ++input) rows_[input].read(from_[input], columns_, column_stride(params, input));
+      for (int input = 0; input < inputs; ++input)
+        rows_[input].read(from_[input], columns_, column_stride(params, input));
     }
   }
 

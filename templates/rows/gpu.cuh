@@ -79,15 +79,6 @@ class RowKernel {
             .segment = segment};
   }
 
-  /// The loop never goes round. Where latency is all that counts, it gives the wait a basic block of its own: within
-  /// one, the assembler moves it up past the index arithmetic that should overlap the previous kernel.
-  RT_FN static void wait(const Params& params) {
-#pragma unroll 1
-    do {
-      wait_for_inputs<RowKernel>();
-    } while (Spec::few_rows && params.n < 0);
-  }
-
   RT_FN static f32 sum_over_team(f32 of_segment, Team& team) {
     if constexpr (Spec::team == TeamKind::lanes) {
       return of_segment;
@@ -99,7 +90,7 @@ class RowKernel {
   RT_FN static void walk(const Params& params, const Patch& patch, Team& team) {
     const int trips = Spec::team == TeamKind::lanes ? static_cast<int>(params.trips) : patch.rows;
     Source<Spec> source(params, patch, ring());
-    wait(params);
+    wait_for_inputs<RowKernel>();
     source.start(params);
     Rotation<Spec> rotation(params, patch, scratch());
     Sink<Spec> sink(params, patch, scratch());

@@ -2,6 +2,7 @@
 #include "ops/rows/defaults.h"
 
 #include <algorithm>
+#include <span>
 
 #include "ops/rows/geometry.h"
 
@@ -48,6 +49,15 @@ Wishes walking_lanes(const Case& c) {
 
 Wishes lanes_for_each_span(const Case& c) { return {c.width >= 1024 ? 2 : 1, c.elements, 128, 0, 1}; }
 
+/// A team for each row, which loads it when it starts. Blocks form a cluster only where one cannot hold the row.
+Wishes on_demand(const Case& c, int elements) {
+  return {1, elements, 128, 0, c.longest > c.ample_elements() * max_block_threads ? 2 : 1};
+}
+
+Wishes one_row_ahead(const Case& c, int elements) {
+  return {persistent, elements, 128, 1, on_demand(c, elements).cluster};
+}
+
 struct Rule {
   bool (*applies)(const Case&);
   Choices (*choose)(const Case&);
@@ -55,12 +65,7 @@ struct Rule {
 
 // Wishes are {trips, elements, threads, rows ahead, cluster}.
 // clang-format off
-constexpr Rule rules[] = {
-    {[](const Case& c) { return c.recipe.source != SourceKind::plain; },
-     [](const Case& c) {
-       const int elements = c.batch == Batch::many ? c.ample_elements() : 16;
-       return Choices{{1, elements, c.team == TeamKind::looped ? 512 : 128, 0, c.longest > elements * max_block_threads ? 2 : 1}}; }},
-
+constexpr Rule plain_rules[] = {
     // Elements are read one by one, so there is nothing to fetch ahead.
     {[](const Case& c) { return !c.aligned; },
      [](const Case&) { return Choices{{1, usual_elements, 256, 0, 1}}; }},
@@ -92,6 +97,47 @@ constexpr Rule rules[] = {
     {[](const Case&) { return true; },
      [](const Case& c) { return Choices{lanes_for_each_span(c), walking_lanes(c)}; }},
 };
+
+// A norm and a gate read two tensors, so a thread has twice the bytes on their way for the same elements.
+constexpr Rule fused_rules[] = {
+    {[](const Case& c) { return c.team == TeamKind::looped; },
+     [](const Case& c) { return Choices{{1, c.ample_elements(), 512, 0, 1}}; }},
+
+    // Elements are read one by one, so there is nothing to fetch ahead.
+    {[](const Case& c) { return !c.aligned; },
+     [](const Case& c) { return Choices{on_demand(c, c.ample_elements())}; }},
+
+    // The fewer the rows, the thinner they are spread. silu with fp8 per 128 reaches 1.04 of a copy, and 1.03 rotated.
+    {[](const Case& c) { return c.team == TeamKind::lanes && c.recipe.source == SourceKind::gated; },
+     [](const Case& c) {
+       const bool ample = c.batch == Batch::many && c.width > 1;
+       return Choices{on_demand(c, c.batch == Batch::few ? 8 : ample ? c.ample_elements() : 16)}; }},
+
+    // silu on 16 x 14336 takes 1.9 us on clusters, and 2.5 on a block for each row. At 4096 columns, blocks win by 0.1.
+    {[](const Case& c) { return c.batch == Batch::few; },
+     [](const Case& c) {
+       const Wishes spread{1, 8, 128, 0, most_cluster};
+       return c.longest > very_short_row ? Choices{spread, on_demand(c, 16)} : Choices{on_demand(c, 16), spread}; }},
+
+    // A norm has little to compute, and blocks that come and go reach 0.95 to 0.97 of a copy. Rows ahead cost it 1%.
+    {[](const Case& c) { return c.recipe.source == SourceKind::norm; },
+     [](const Case& c) { return Choices{on_demand(c, c.ample_elements())}; }},
+
+    // Several blocks fit on an SM, and one loads while another computes: 0.97 to 1.01 of a copy.
+    {[](const Case& c) { return c.longest <= short_row && (c.width == 1 || c.batch == Batch::some); },
+     [](const Case& c) { return Choices{on_demand(c, 16), one_row_ahead(c, 16)}; }},
+
+    // Half a row for each block evens out the SMs.
+    {[](const Case& c) { return c.batch == Batch::some; },
+     [](const Case& c) { return Choices{{persistent, 16, 128, 1, 2}, on_demand(c, 16)}; }},
+
+    // A block that is alone on its SM has to overlap loading and computing by itself: 0.98 to 1.00 of a copy, from 0.84.
+    // With a rotation, 16 elements leave 11008 columns at 0.88, where 32 let two blocks share an SM and reach 0.96.
+    {[](const Case&) { return true; },
+     [](const Case& c) {
+       const int elements = c.width > 1 && c.longest > short_row ? c.ample_elements() : 16;
+       return Choices{one_row_ahead(c, elements), on_demand(c, elements)}; }},
+};
 // clang-format on
 
 }  // namespace
@@ -100,6 +146,7 @@ std::vector<Config> candidates(const RowVariant& variant, const Target& target) 
   // On the CPU, block_n is the elements in a task.
   if (!target.is_gpu()) return {{.block_n = 32768}, {.block_n = 8192}};
   const Case known(variant, target);
+  const auto rules = variant.recipe.source == SourceKind::plain ? std::span<const Rule>(plain_rules) : fused_rules;
   const Rule& rule = *std::ranges::find_if(rules, [&](const Rule& one) { return one.applies(known); });
   std::vector<Config> configs;
   for (const Wishes& wishes : rule.choose(known)) configs.push_back(wishes.config(target));

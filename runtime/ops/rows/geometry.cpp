@@ -43,16 +43,17 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
 }
 
 /// A rotation that is wider than a run gives a lane pairs of runs.
-int choose_run(const RowVariant& variant, const Team& team, int alt) {
+int choose_run(const RowVariant& variant, const Team& team) {
   const Recipe& recipe = variant.recipe;
   if (recipe.source == SourceKind::plain)
     return variant.aligned ? std::min(recipe.longest_run(), team.elements / 2) : 1;
   // The other sources work on whole Vectors. A norm stores some too, which fills whole sectors only if neighbouring
-  // lanes have neighbouring ones.
-  const bool one_vector = !variant.aligned || ((recipe.source == SourceKind::norm) != (alt > 0));
+  // lanes have neighbouring ones. That is worth less than the shuffles which longer runs save a group's maximum.
+  const bool has_plain_groups = recipe.group() != 0 && recipe.width() == 1 && team.elements >= usual_elements;
+  const bool one_vector = !variant.aligned || (recipe.source == SourceKind::norm && !has_plain_groups);
   const int single = std::min(one_vector ? recipe.vector_length() : recipe.longest_run(), team.elements);
   if (recipe.width() <= single) return single;
-  return one_vector ? least_run : std::min(alt < 0 ? 8 : single, team.elements / 2);
+  return one_vector ? least_run : std::min(single, team.elements / 2);
 }
 
 SharedMemory choose_shared_memory(const RowVariant& variant, const Wishes& wishes, const Team& team, int run,
@@ -95,28 +96,27 @@ int choose_lanes(const RowVariant& variant, const Team& team, int run, const Sha
   // A thread ends with the same columns of every segment, and should have at least two neighbouring ones.
   if (shared.finishes_in_columns)
     return std::clamp(2 * team.threads / team.elements, std::max(lanes_in_line, 32 / run), wave);
-  const int together = std::max(variant.recipe.width(), variant.recipe.group());
+  // A norm moves four tensors, and gains 0.5 to 1% where a whole wave touches one stretch of each.
+  const Recipe& recipe = variant.recipe;
+  if (recipe.source == SourceKind::norm && (recipe.group() == 0 || recipe.width() == 1)) return wave;
+  const int together = std::max(recipe.width(), recipe.group());
   return std::clamp(together / team.elements, run > 1 ? lanes_in_line : wave, wave);
 }
 
 }  // namespace
 
 Wishes Wishes::of(const Config& config, const Target& target) {
-  return {config.block_m,
-          config.block_n / target.wave_size,
-          config.num_warps * target.wave_size,
-          config.num_stages - 1,
-          config.num_ctas,
-          config.tma};
+  return {config.block_m, config.block_n / target.wave_size, config.num_warps * target.wave_size, config.num_stages - 1,
+          config.num_ctas};
 }
 
 Config Wishes::config(const Target& target) const {
-  return {most_trips, elements * target.wave_size, threads / target.wave_size, rows_ahead + 1, cluster, alt};
+  return {most_trips, elements * target.wave_size, threads / target.wave_size, rows_ahead + 1, cluster};
 }
 
 Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& target) {
   const Team team = choose_team(variant, wishes, target);
-  const int run = choose_run(variant, team, wishes.alt);
+  const int run = choose_run(variant, team);
   const SharedMemory shared = choose_shared_memory(variant, wishes, team, run, target);
   // Only the plain source can take one row after another with none ahead.
   const bool walks =
@@ -131,8 +131,7 @@ Config granted(const RowVariant& variant, const Wishes& wishes, const Geometry& 
                 .elements = team.elements,
                 .threads = team.kind != TeamKind::block ? team.threads : 0,
                 .rows_ahead = geometry.shared.rows_ahead,
-                .cluster = may_cluster ? team.cluster : 0,
-                .alt = wishes.alt}
+                .cluster = may_cluster ? team.cluster : 0}
       .config(target);
 }
 

@@ -17,7 +17,6 @@ struct Wishes {
   int threads;     // In a block, where the row does not decide that.
   int rows_ahead;  // On their way to shared memory while one is worked on.
   int cluster;     // The blocks that share a row.
-  int alt = 0;
 
   static Wishes of(const Config& config, const Target& target);
   Config config(const Target& target) const;

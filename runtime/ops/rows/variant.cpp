@@ -40,7 +40,7 @@ void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target
     variant.longest = variant.aligned ? bucket(n, wave_bounds) : most_columns_in_wave;
   } else if (variant.recipe.source != SourceKind::plain) {
     if (variant.aligned && n <= most_columns_in_block) variant.batch = batch_of(m, n);
-    variant.longest = bucket(n, block_bounds);
+    variant.longest = variant.batch == Batch::few && n <= very_short_row ? very_short_row : bucket(n, block_bounds);
     if (variant.longest == 0 && target.has_clusters && variant.aligned)
       variant.longest = bucket(n, fused_cluster_bounds);
   } else if (n <= most_columns_with_factors) {
@@ -86,7 +86,7 @@ RowVariant classify(const Preset& preset, const Problem& problem, const Target& 
 std::vector<i64> row_counts_to_try() { return sizes_across({.limits = {few_rows, some_long_rows, some_short_rows}}); }
 
 std::vector<i64> row_lengths_to_try(const Recipe& recipe) {
-  std::vector<i64> limits{most_columns_with_factors};
+  std::vector<i64> limits{very_short_row, most_columns_with_factors};
   for (const Bounds bounds : {wave_bounds, block_bounds, cluster_bounds, fused_cluster_bounds})
     limits.insert(limits.end(), bounds.begin(), bounds.end());
   return sizes_across({limits, {recipe.longest_run()}, recipe.width()});

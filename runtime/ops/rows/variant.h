@@ -17,6 +17,9 @@ inline constexpr int most_columns_with_factors = 640 * usual_elements;
 /// Up to this length, some hundreds of rows are too few to fill a card with a block for each.
 inline constexpr int short_row = 8192;
 
+/// Up to this length, a cluster's barrier costs a few rows more than its SMs save them.
+inline constexpr int very_short_row = 4096;
+
 inline constexpr int most_cluster = 8;
 
 /// How many rows a call has. The fewer, the more threads each is spread over.
