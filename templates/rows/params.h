@@ -40,16 +40,17 @@ struct FactorVectors {
   bool repeats[2];
 };
 
-/// What every kernel reads comes first, so that it takes few lines of the constant cache.
+/// A GPU's constant cache is cold when a kernel starts, and fetches one line of 64 bytes after another. So what comes
+/// before a kernel's first load is together at the start.
 struct RowParams {
   i64 n;
-  i64 span;
-  Divisor spans;     // In a row.
-  Divisor heads;     // Rows of a token: the second of two leading axes that do not merge, or else 1.
-  i64 walkers;       // Teams for each span and head. Walker w takes tokens w, w + walkers, ...
-  i64 trips;         // The most tokens that a walker takes.
-  i64 full_walkers;  // So many take that many, and the rest one fewer.
+  i64 walkers;          // Teams for each span and head. Walker w takes tokens w, w + walkers, ...
+  RowTensor inputs[2];  // x and the residual, or gate and up.
+  const void* weight;
+  RowTensor residual_out;
 
+  i64 span;
+  Divisor spans;  // In a row.
   f32 scale;
   f32 amax_floor;
   f32 eps;
@@ -60,14 +61,16 @@ struct RowParams {
 
   RowTensor out;  // Or q.
   RowTensor scales;
+
   i64 scales_group_stride;
-  RowTensor inputs[2];  // x and the residual, or gate and up.
-  const void* weight;
-  RowTensor residual_out;
-  RowTensor normed;  // The norm's own result, beside a quantiser's.
+  i64 trips;         // The most tokens that a walker takes.
+  i64 full_walkers;  // So many take that many, and the rest one fewer.
   FactorVectors pre;
-  FactorVectors post;
   i64 column_strides[2];  // Of the inputs. Only gate and up may have any but 1.
+
+  Divisor heads;  // Rows of a token: the second of two leading axes that do not merge, or else 1.
+  FactorVectors post;
+  RowTensor normed;  // The norm's own result, beside a quantiser's.
   i64 tokens;
 };
 
