@@ -20,6 +20,7 @@ from harness import Buffers, Kernel, Row, recorded, rotation, time_us
 TOKENS = (8192, 512, 16)
 HIDDEN_SIZES = (2880, 4096, 5120, 7168, 8192)  # gpt-oss, Llama 3 8B, Qwen3 32B, DeepSeek V3, Llama 3 70B
 MLP_SIZES = (2048, 11008, 14336, 18944, 28672)  # DeepSeek V3's experts, Llama 2 7B, Llama 3 8B, Qwen2 7B, Llama 3 70B
+MOST_CONTEXTS = 6  # Each process that compiles a rival takes some of the card's memory.
 SILU_IN_CUDA = "__fdividef(a, 1.0f + __expf(-a)) * b"
 
 
@@ -133,7 +134,7 @@ def measure(job: Job, m: int, device: str, with_rivals: bool = True) -> Row:
 
 
 def measure_all(chosen: list[Job], device: str) -> Iterator[Row]:
-    workers = min(len(os.sched_getaffinity(0)) - 1, len(chosen)) or 1
+    workers = min(len(os.sched_getaffinity(0)) - 1, len(chosen), MOST_CONTEXTS) or 1
     with concurrent.futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         pending = pool.map(_compile_rivals, chosen, [device] * len(chosen))
         rtkernels.warm_up([job.problem(m) for job in chosen for m in TOKENS], device)
