@@ -19,6 +19,8 @@ step "More problems, beside a copy of as many bytes"
 transpose_copy dtype=bf16 m=50257 n=768
 transpose_copy dtype=e4m3 m=16384 n=3072
 transpose_add dtype=bf16 m=50304 n=768
+rms_norm_quantize dtype=bf16 m=8192 n=4096 residual=true width=128
+act_and_mul_quantize dtype=bf16 m=4096 n=14336 group=128
 hadamard dtype=bf16 m=8192 n=5120 width=128 post=f16,f32
 hadamard_quantize dtype=bf16 m=8192 n=5120 width=128 pre=f32,f16
 END
