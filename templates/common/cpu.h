@@ -13,16 +13,17 @@
 
 namespace rt::device {
 
-#if defined(RT_SIMD_BYTES)  // Any width works on any processor, so one machine can test them all.
-constexpr int simd_bytes = RT_SIMD_BYTES;
-#elif defined(__AVX512BW__)
-constexpr int simd_bytes = 64;
+#if !defined(RT_SIMD_BYTES)  // Any width works on any processor, so one machine can test them all.
+#if defined(__AVX512BW__)
+#define RT_SIMD_BYTES 64
 #elif defined(__AVX2__)
-constexpr int simd_bytes = 32;
+#define RT_SIMD_BYTES 32
 #else
-constexpr int simd_bytes = 16;
+#define RT_SIMD_BYTES 16
+#endif
 #endif
 
+constexpr int simd_bytes = RT_SIMD_BYTES;
 constexpr int line_bytes = 64;
 
 template <typename T, int lanes>
@@ -39,6 +40,19 @@ RT_FN T load(const void* from) {
 template <typename T>
 RT_FN void store(void* to, const T& value) {
   __builtin_memcpy(to, &value, sizeof(T));
+}
+
+/// The first `count` lanes, and zeros after them. A count that is known to be all of them costs nothing.
+template <typename V>
+RT_FN V load_first(const void* from, int count) {
+  V value = 0;
+  __builtin_memcpy(&value, from, count * sizeof(value[0]));
+  return value;
+}
+
+template <typename V>
+RT_FN void store_first(void* to, V value, int count) {
+  __builtin_memcpy(to, &value, count * sizeof(value[0]));
 }
 
 template <typename T, T... lane>
@@ -67,14 +81,63 @@ RT_FN auto convert_lanes(Simd<From, lanes> vector, const Convert& convert) {
   return load<Simd<To, lanes>>(to);
 }
 
-template <int lanes, typename T>
-RT_FN Simd<f32, lanes> widen_lanes(const T* from) {
-  using Lane = Bits<sizeof(T)>;
+/// The lanes hold the bits of elements of type T.
+template <typename T, typename Lane, int lanes>
+RT_FN Simd<f32, lanes> widen_lanes(Simd<Lane, lanes> packed) {
   if constexpr (is_same<T, f32>)
-    return load<Simd<f32, lanes>>(from);
+    return bit_cast<Simd<f32, lanes>>(packed);
   else
-    return bit_cast<Simd<f32, lanes>>(
-        convert_lanes(load<Simd<Lane, lanes>>(from), [](Lane bits) { return widen(bit_cast<T>(bits)); }));
+    return bit_cast<Simd<f32, lanes>>(convert_lanes(packed, [](Lane bits) { return widen(bit_cast<T>(bits)); }));
+}
+
+/// Reads `count` elements, as `load_first` does.
+template <int lanes, typename T>
+RT_FN Simd<f32, lanes> widen_lanes(const T* from, int count = lanes) {
+  return widen_lanes<T>(load_first<Simd<Bits<sizeof(T)>, lanes>>(from, count));
+}
+
+template <typename T>
+using Register = Simd<T, simd_bytes / sizeof(T)>;
+
+/// Hides how a register was computed, so that the compiler does not merge those steps with the next into slower ones.
+template <typename V>
+RT_FN V opaque(V value) {
+#if defined(__AVX2__) && RT_SIMD_BYTES <= 32
+  asm("" : "+x"(value));
+#endif
+  return value;
+}
+
+/// Each word's low half times `low`, plus its high half times `high`. The halves are signed.
+template <i16 low, i16 high>
+RT_FN Register<i32> weigh_halves(Register<i32> words) {
+#if defined(__AVX2__) && RT_SIMD_BYTES == 32
+  return __builtin_ia32_pmaddwd256(bit_cast<Register<i16>>(words),
+                                   bit_cast<Register<i16>>(Register<i32>(high << 16 | low)));
+#else
+  return (words << 16 >> 16) * low + (words >> 16) * high;
+#endif
+}
+
+/// Two registers in one, with lanes of half the size, saturated. Each 16 bytes of it come from the same 16 of `a` and
+/// then of `b`, since no x86 does better in one instruction.
+template <typename From, int lanes>
+RT_FN auto pack_saturated(Simd<From, lanes> a, Simd<From, lanes> b) {
+  using To = Conditional<sizeof(From) == 4, i16, i8>;
+#if defined(__AVX2__) && RT_SIMD_BYTES == 32
+  if constexpr (sizeof(From) == 4)
+    return bit_cast<Register<To>>(__builtin_ia32_packssdw256(a, b));
+  else
+    return bit_cast<Register<To>>(__builtin_ia32_packsswb256(a, b));
+#else
+  using Both = Simd<From, 2 * lanes>;
+  constexpr int run = 16 / sizeof(From);
+  constexpr From limit = (1 << (8 * sizeof(To) - 1)) - 1;
+  const Both both =
+      shuffle<2 * lanes>(a, b, [](int lane) { return lane / run % 2 * lanes + lane / run / 2 * run + lane % run; });
+  return __builtin_convertvector(__builtin_elementwise_min(__builtin_elementwise_max(both, Both(~limit)), Both(limit)),
+                                 Register<To>);
+#endif
 }
 
 RT_FN void prefetch(const void* from, i64 bytes) {

@@ -4,34 +4,9 @@
 // A pass takes two strides in registers. The first also takes all those within a Pair.
 #pragma once
 
-#include "common/cpu.h"
+#include "rows/cpu_pairs.h"
 
 namespace rt::device {
-
-constexpr int float_lanes = simd_bytes / sizeof(f32);
-constexpr int pair_lanes = 2 * float_lanes;
-
-/// Two registers of neighbouring elements, which narrow to one of 16-bit elements.
-using Pair = Simd<f32, pair_lanes>;
-
-/// A Pair is read with its runs of four dealt out to its two registers in turn. That is how bf16 widens in one
-/// instruction, and it makes stride 4 a plain add.
-constexpr int dealt_from(int lane) { return lane % float_lanes / 4 * 8 + lane / float_lanes * 4 + lane % 4; }
-
-RT_FN Pair deal(Pair pair) {
-  return shuffle<pair_lanes>(pair, pair, [](int lane) { return dealt_from(lane); });
-}
-
-template <typename T>
-RT_FN Pair load_dealt(const T* from) {
-  if constexpr (is_same<T, bf16>) {
-    using Halves = Simd<u16, pair_lanes>;
-    return bit_cast<Pair>(shuffle<2 * pair_lanes>(
-        Halves(0), load<Halves>(from), [](int half) { return half % 2 * pair_lanes + dealt_from(half / 2); }));
-  } else {
-    return deal(widen_lanes<pair_lanes>(from));
-  }
-}
 
 template <int width>
 class CpuTransform {
@@ -47,13 +22,6 @@ class CpuTransform {
   }
 
  private:
-  using Floats = Simd<f32, float_lanes>;
-
-  template <int half>
-  RT_FN static Floats half_of(Pair pair) {
-    return shuffle<float_lanes>(pair, pair, [](int lane) { return half * float_lanes + lane; });
-  }
-
   template <typename V>
   RT_FN static void butterfly(V& a, V& b) {
     const V sum = a + b;
@@ -75,16 +43,16 @@ class CpuTransform {
 
   RT_FN static Pair within_pair(Pair dealt) {
     dealt = across_lanes<2>(across_lanes<1>(dealt));
-    Floats low = half_of<0>(dealt), high = half_of<1>(dealt);
+    Floats low = dealt.lo, high = dealt.hi;
     if constexpr (width > 4) butterfly(low, high);
     Pair pair =
         shuffle<pair_lanes>(low, high, [](int lane) { return lane / 4 % 2 * float_lanes + lane / 8 * 4 + lane % 4; });
     if constexpr (float_lanes > 8) pair = across_lanes<8>(pair);
     if constexpr (float_lanes == 4 || float_lanes >= width) return pair;
-    low = half_of<0>(pair);
-    high = half_of<1>(pair);
+    low = pair.lo;
+    high = pair.hi;
     butterfly(low, high);
-    return shuffle<pair_lanes>(low, high, [](int lane) { return lane; });
+    return join(low, high);
   }
 
   template <int stride, typename Read, typename Write>

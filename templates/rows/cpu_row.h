@@ -1,0 +1,78 @@
+// Where a CPU row kernel is: its row, the chunk of that row, and the memory that it will read next.
+#pragma once
+
+#include "common/cpu.h"
+#include "rows/params.h"
+
+namespace rt::device {
+
+/// Where one row lies in every tensor.
+struct RowIndex {
+  i64 token;
+  u32 head;
+
+  template <typename T>
+  RT_FN T* in(const RowTensor& tensor) const {
+    return tensor.row<T>(token, head);
+  }
+};
+
+/// The columns that go through the stages together. They stay in the first-level cache from one to the next.
+struct Chunk {
+  i64 first;
+  int count;
+};
+
+template <typename Spec>
+constexpr int chunk_columns = max(Spec::width, 512);
+
+/// Finds the input that lies some way ahead, in this row or a later one. Left to the processor's own prefetcher, memory
+/// would stand idle while a chunk is worked on.
+template <typename Spec>
+class Lookahead {
+  using T = typename Spec::In;
+
+ public:
+  /// A norm reads a whole row at once, so it looks at least a row ahead.
+  RT_FN explicit Lookahead(const RowParams& params) : params_(params) {
+    const i64 n = max<i64>(params.n, 1);
+    const i64 distance = max<i64>(Spec::source == SourceKind::norm ? n : chunk_columns<Spec>, least_bytes / sizeof(T));
+    tokens_ = distance / n;
+    columns_ = distance % n;
+  }
+
+  /// Call it before each chunk.
+  RT_FN void aim(RowIndex row, Chunk chunk) {
+    const bool wraps = chunk.first + columns_ >= params_.n;
+    const i64 column = chunk.first + columns_ - (wraps ? params_.n : 0);
+    row.token += tokens_ + wraps;
+    for (int i = 0; i < inputs(); ++i) next_[i] = row.in<const T>(params_.inputs[i]) + column * stride(i);
+  }
+
+  /// Asks for what lies ahead of the chunk's column `at`. That may be past a tensor's end, where asking does no harm.
+  RT_FN void prefetch(i64 at) const {
+    for (int i = 0; i < inputs(); ++i) __builtin_prefetch(next_[i] + at * stride(i), 0, 2);
+  }
+
+  /// A plain source has no loop of its own to ask from, so whatever reads its chunk does, once for each cache line.
+  RT_FN void prefetch_if_plain(i64 at) const {
+    if (Spec::source == SourceKind::plain && at * sizeof(T) % line_bytes == 0) prefetch(at);
+  }
+
+ private:
+  static constexpr int least_bytes = 2048;  // 100 ns of one core's reading, which is about the latency of memory.
+
+  RT_FN static constexpr int inputs() {
+    if constexpr (Spec::source == SourceKind::norm) return Spec::has_residual ? 2 : 1;
+    return Spec::source == SourceKind::gated ? 2 : 1;
+  }
+
+  RT_FN i64 stride(int input) const { return Spec::source == SourceKind::gated ? params_.column_strides[input] : 1; }
+
+  const RowParams& params_;
+  i64 tokens_;
+  i64 columns_;
+  const T* next_[2] = {};
+};
+
+}  // namespace rt::device
