@@ -198,6 +198,8 @@ def on_cpu() -> list[Case]:
         transpose("copy", "e4m3", 8191, 8193, 0.5),
         transpose("add", "bf16", 50304, 768, 0.5),
         rotate_scale(2048, 5120, 0.5),
-        rotate_quantize(2048, 5120, 0.5),
     ]
-    return [dataclasses.replace(case, peers={"eager": case.peers["eager"]}, lead=("eager", 2)) for case in chosen]
+    leads = [(case, 2) for case in chosen] + [(rotate_quantize(2048, 5120, 0.5), 3)]
+    return [
+        dataclasses.replace(case, peers={"eager": case.peers["eager"]}, lead=("eager", lead)) for case, lead in leads
+    ]

@@ -1,6 +1,7 @@
 """The sections that time kernels. Each yields rows."""
 
 import concurrent.futures
+import functools
 import multiprocessing
 import os
 from argparse import Namespace
@@ -12,6 +13,7 @@ import cases
 import rtkernels
 from cases import COMPILED, Case
 from harness import Kernel, Row, recorded, rotation, time_us
+from rows import Job
 
 CASES = {"transposes": cases.transposes, "hadamard": cases.rotations}
 PEER_MARGIN = 0.98
@@ -100,9 +102,26 @@ def hadamard(options: Namespace) -> Iterator[Row]:
     return (_measure(case, options.device) for case in listed("hadamard", options.device))
 
 
+def _fused_on_cpu(m: int = 2048) -> list[Case]:
+    jobs = [Job("norm", 5120, *sink) for sink in ((1, None), (1, 0), (128, None), (128, 0))]
+    jobs += [Job("silu", 5120, width, group) for width in (1, 128) for group in (None, 0, 128)]
+    return [
+        Case(
+            f"{job.name} {m}x{job.n}",
+            job.problem(m),
+            functools.partial(job.tensors, m),
+            job.ours,
+            {"eager": job.in_torch},
+            0.5,
+            ("eager", 3),
+        )
+        for job in jobs
+    ]
+
+
 def cpu(options: Namespace) -> Iterator[Row]:
     rtkernels.warm_up(["copy dtype=u8 n=1"], "cpu")  # Fails once, not once a row, if there is no CPU backend.
-    return (_measure(case, "cpu") for case in cases.on_cpu())
+    return (_measure(case, "cpu") for case in cases.on_cpu() + _fused_on_cpu())
 
 
 def _grouped_against_loop(device: str, count: int = 64, side: int = 256) -> Row:
