@@ -65,6 +65,7 @@ def test_objects_keep_the_attributes_that_their_classes_do_not_show(cpu):
 
 
 @each_release
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="PyTorch before 2.9 cannot read the layout of this archive")
 def test_an_exported_program_gives_the_releases_bytes(release, device):
     with torch.device("cpu"):
         program, expected = exported.load(release / "exported.pt2")
