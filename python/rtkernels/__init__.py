@@ -3,20 +3,9 @@
 Every op takes DLPack tensors, writes into the outputs that it is given, and runs on the framework's current stream.
 """
 
-from rtkernels import _native, _wheels, report
+from rtkernels import _native, _ops, _wheels, report
 from rtkernels._communicator import Communicator, all_reduce, all_reduce_rmsnorm
-from rtkernels._ops import (
-    copy,
-    grouped_transpose,
-    hadamard,
-    hadamard_quantize,
-    quantize,
-    reduce_into,
-    transpose_add,
-    transpose_copy,
-    transpose_quantize,
-)
-from rtkernels._rows import act_and_mul, act_and_mul_quantize, rms_norm, rms_norm_quantize
+from rtkernels._ops import *  # noqa: F403
 from rtkernels._runtime import (
     Progress,
     Stats,
@@ -47,34 +36,22 @@ __all__ = [
     "Tensor",
     "TuneResult",
     "WarmUpResult",
-    "act_and_mul",
-    "act_and_mul_quantize",
     "all_reduce",
     "all_reduce_rmsnorm",
     "autotune",
     "configure",
-    "copy",
     "freeze",
-    "grouped_transpose",
-    "hadamard",
-    "hadamard_quantize",
     "is_frozen",
     "precompile",
-    "quantize",
     "read_manifest",
-    "reduce_into",
     "report",
-    "rms_norm",
-    "rms_norm_quantize",
     "stats",
-    "transpose_add",
-    "transpose_copy",
-    "transpose_quantize",
     "unfreeze",
     "used_problems",
     "warm_up",
     "write_manifest",
 ]
+__all__ += _ops.__all__
 
 __version__ = _native.version()
 

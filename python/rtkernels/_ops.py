@@ -7,6 +7,23 @@ from rtkernels._frameworks import dtype_name
 from rtkernels._native import call, find
 from rtkernels._types import Launch, Tensor
 
+__all__ = [
+    "act_and_mul",
+    "act_and_mul_quantize",
+    "copy",
+    "grouped_transpose",
+    "hadamard",
+    "hadamard_quantize",
+    "quantize",
+    "reduce_into",
+    "rms_norm",
+    "rms_norm_quantize",
+    "transpose_add",
+    "transpose_copy",
+    "transpose_quantize",
+]
+
+Activation = Literal["silu", "gelu_tanh", "swiglu_oai"]
 ReduceOp = Literal["add", "min", "max"]
 
 _TRANSPOSE_COPY = find("transpose_copy")
@@ -15,6 +32,10 @@ _TRANSPOSE_QUANTIZE = find("transpose_quantize")
 _HADAMARD = find("hadamard")
 _HADAMARD_QUANTIZE = find("hadamard_quantize")
 _QUANTIZE = find("quantize")
+_RMS_NORM = find("rms_norm")
+_RMS_NORM_QUANTIZE = find("rms_norm_quantize")
+_ACT_AND_MUL = find("act_and_mul")
+_ACT_AND_MUL_QUANTIZE = find("act_and_mul_quantize")
 _COPY = find("copy")
 _REDUCE_INTO = find("reduce_into")
 _GROUPED_TRANSPOSE = find("grouped_transpose")
@@ -55,7 +76,8 @@ def hadamard(
 ) -> None:
     """out = H(x * pre * scale) * post, over each run of `width` columns. `out` may be `x`.
 
-    `pre` and `post` each hold up to two vectors, with a factor for every column. A `scale` of 0 is 1 / sqrt(width).
+    `pre` and `post` each hold up to two vectors, with a factor for every column, or `width` factors that repeat.
+    A `scale` of 0 is 1 / sqrt(width).
     """
     call(_HADAMARD, (x, out, width, pre, post, scale), launch)
 
@@ -93,6 +115,96 @@ def quantize(
     With `pow2`, scales are rounded up to powers of two.
     """
     call(_QUANTIZE, (x, q, scales, group, amax_floor, pow2), launch)
+
+
+def rms_norm(
+    x: Tensor,
+    weight: Tensor,
+    out: Tensor,
+    *,
+    eps: float = 1e-6,
+    residual: Tensor | None = None,
+    residual_out: Tensor | None = None,
+    weight_offset: float = 0.0,
+    round_before_weight: bool = False,
+    width: int = 1,
+    pre: Sequence[Tensor] = (),
+    scale: float = 0.0,
+    **launch: Unpack[Launch],
+) -> None:
+    """out = RMSNorm(x + residual) * (weight + weight_offset), rotated if `width` is above 1. `out` may be `x`.
+
+    The sum goes to `residual_out`, or else back to `residual`. Gemma's `weight_offset` is 1. Llama rounds to the type
+    of x before the weight too, which is `round_before_weight`.
+    """
+    norm = (eps, residual, residual_out, weight_offset, round_before_weight)
+    call(_RMS_NORM, (x, weight, out, *norm, width, pre, scale), launch)
+
+
+def rms_norm_quantize(
+    x: Tensor,
+    weight: Tensor,
+    q: Tensor,
+    scales: Tensor,
+    *,
+    out: Tensor | None = None,
+    eps: float = 1e-6,
+    residual: Tensor | None = None,
+    residual_out: Tensor | None = None,
+    weight_offset: float = 0.0,
+    round_before_weight: bool = False,
+    width: int = 1,
+    pre: Sequence[Tensor] = (),
+    scale: float = 0.0,
+    group: int = 0,
+    amax_floor: float = 0.0,
+    pow2: bool = False,
+    **launch: Unpack[Launch],
+) -> None:
+    """`rms_norm` and then `hadamard_quantize`, in one launch. `out` takes the norm's own result, not rotated."""
+    norm = (eps, residual, residual_out, weight_offset, round_before_weight)
+    call(_RMS_NORM_QUANTIZE, (x, weight, q, scales, out, *norm, width, pre, scale, group, amax_floor, pow2), launch)
+
+
+def act_and_mul(
+    gate: Tensor,
+    up: Tensor,
+    out: Tensor,
+    *,
+    activation: Activation = "silu",
+    clamp: float = 0.0,
+    width: int = 1,
+    pre: Sequence[Tensor] = (),
+    scale: float = 0.0,
+    **launch: Unpack[Launch],
+) -> None:
+    """out = act(gate) * up, rotated if `width` is above 1. `out` may be `gate`.
+
+    The inputs may be two matrices, two halves of one, or its even and odd columns. A `clamp` above 0 first limits
+    `gate` from above and `up` from both sides.
+    """
+    call(_ACT_AND_MUL, (gate, up, out, activation, clamp, width, pre, scale), launch)
+
+
+def act_and_mul_quantize(
+    gate: Tensor,
+    up: Tensor,
+    q: Tensor,
+    scales: Tensor,
+    *,
+    activation: Activation = "silu",
+    clamp: float = 0.0,
+    width: int = 1,
+    pre: Sequence[Tensor] = (),
+    scale: float = 0.0,
+    group: int = 0,
+    amax_floor: float = 0.0,
+    pow2: bool = False,
+    **launch: Unpack[Launch],
+) -> None:
+    """`act_and_mul` and then `hadamard_quantize`, in one launch."""
+    quantiser = (group, amax_floor, pow2)
+    call(_ACT_AND_MUL_QUANTIZE, (gate, up, q, scales, activation, clamp, width, pre, scale, *quantiser), launch)
 
 
 def copy(src: Tensor, dst: Tensor, **launch: Unpack[Launch]) -> None:

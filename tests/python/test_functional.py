@@ -6,6 +6,7 @@ import torch
 import oracle
 import rtkernels
 from oracle import assert_same_bytes, random
+from rtkernels import _native
 from rtkernels.torch import functional
 
 INPUTS = {
@@ -13,6 +14,8 @@ INPUTS = {
     "one row": lambda: random(1, 128),
     "six axes": lambda: random(2, 1, 3, 1, 2, 128),
     "a slice of heads": lambda: random(3, 6, 128)[:, 2:4],
+    "a slice of heads in a batch": lambda: random(2, 3, 6, 128)[:, :, 2:4],
+    "three axes that do not merge": lambda: random(2, 3, 4, 128).transpose(1, 2),
     "a slice of columns": lambda: random(6, 256)[:, 128:],
     "every other column": lambda: random(6, 256)[:, ::2],
     "transposed": lambda: random(2, 128, 6).mT,
@@ -53,7 +56,7 @@ def test_transposes(x):
 
 
 def test_hadamard(x):
-    pre, post = [random(256)[::2]], [random(128), random(128, dtype=torch.float32)]
+    pre, post = [random(256)[::2]], [random(128), random(32, dtype=torch.float32)]
     out = functional.hadamard(x, width=32, pre=pre, post=post, scale=0.3)
     assert out.is_contiguous()
     assert_same(out, oracle.hadamard(x.flatten(0, -2), 32, pre, post, 0.3).bfloat16().view(x.shape))
@@ -65,6 +68,71 @@ def test_quantizers(x, options):
     assert_quantized(functional.quantize(x, **options), rows, x, **options)
     results = functional.hadamard_quantize(x, width=64, pre=pre, scale=0.3, **options)
     assert_quantized(results, oracle.hadamard(rows, 64, pre, scale=0.3), x, **options)
+
+
+def test_norms(x):
+    weight, residual, pre = random(256)[::2], random(128).expand(x.shape), [random(32)]
+    norm = {"eps": 0.5, "weight_offset": 1.0, "round_before_weight": True}
+    rotation = {"width": 32, "pre": pre, "scale": 0.3}
+    quantiser = {"dtype": torch.float8_e5m2, "group": 32, "amax_floor": 15.0, "pow2": True}
+    plain = oracle.rms_norm(x, weight)
+    assert_same(functional.rms_norm(x, weight), plain)
+    assert_quantized(functional.rms_norm_quantize(x, weight), plain.flatten(0, -2), x)
+    assert_same(functional.rms_norm_quantize(x, weight, return_norm=True)[2], plain)
+    assert_same(functional.rms_norm_quantize(x, weight, residual=residual)[2], x + residual)
+
+    expected = oracle.rms_norm(x + residual, weight, **norm)
+    rotated = oracle.hadamard(expected.flatten(0, -2), **rotation)
+    out, summed = functional.rms_norm(x, weight, residual=residual, **norm, **rotation)
+    assert_same(out, rotated.bfloat16().view(x.shape))
+    assert_same(summed, x + residual)
+    options = norm | rotation | quantiser
+    q, scales, out, summed = functional.rms_norm_quantize(x, weight, residual=residual, return_norm=True, **options)
+    assert_quantized((q, scales), rotated, x, **quantiser)
+    assert_same(out, expected)
+    assert_same(summed, x + residual)
+    assert residual._version == 0
+
+
+def test_activations(x):
+    up, activated = random(*x.shape), torch.empty(x.shape, dtype=x.dtype).flatten(0, -2)
+    source = {"activation": "swiglu_oai", "clamp": 7.0}
+    rotation = {"width": 32, "pre": [random(32)], "scale": 0.3}
+    quantiser = {"dtype": torch.float8_e5m2, "group": 32, "amax_floor": 15.0, "pow2": True}
+    rtkernels.act_and_mul(x.flatten(0, -2), up.flatten(0, -2), activated, **source)
+    rotated = oracle.hadamard(activated, **rotation)
+    assert_same(functional.act_and_mul(x, up, **source, **rotation), rotated.bfloat16().view(x.shape))
+    assert_quantized(functional.act_and_mul_quantize(x, up, **source, **rotation, **quantiser), rotated, x, **quantiser)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda t: t[0, :, 2:4],
+        lambda t: t[0].transpose(0, 1),
+        lambda t: t[:, :, 2:4],
+        lambda t: t[:, 1:],
+        lambda t: t[:, None, 1:, None],
+    ],
+)
+def test_leading_axes_that_merge_into_two_are_not_copied(device, monkeypatch, view):
+    x, weight, addresses, call = view(random(2, 3, 6, 64)), random(64), [], _native.call
+
+    def note_the_input(op, values, launch):
+        addresses.append(values[0].data_ptr())
+        call(op, values, launch)
+
+    monkeypatch.setattr(_native, "call", note_the_input)
+    functional.hadamard(x, width=64)
+    functional.quantize(x, group=32)
+    functional.rms_norm(x, weight, residual=random(*x.shape))
+    functional.act_and_mul(x[..., 0::2], x[..., 1::2])
+    assert addresses == [x.data_ptr()] * 4
+
+
+def test_the_last_group_may_be_short(device):
+    x = random(2, 3, 192)
+    assert_quantized(functional.quantize(x, group=128), x.flatten(0, 1), x, group=128)
 
 
 def test_a_vector_is_one_row_and_a_row_may_be_short(device):
@@ -94,6 +162,9 @@ def test_scales_have_the_strides_that_scaled_mm_asks_for(device, shape):
         (lambda: functional.hadamard(torch.ones(2, 4), width=8), "width"),
         (lambda: functional.quantize(torch.ones(2, 64), group=-32), "group"),
         (lambda: functional.quantize(torch.ones(2, 64), dtype=torch.float64), "f64"),
+        (lambda: functional.rms_norm(torch.ones(2, 4), torch.ones(3)), r"weight has shape \[3\]"),
+        (lambda: functional.act_and_mul(torch.ones(1, 2, 3, 4), torch.ones(1, 3, 2, 4)), r"up has shape \[1, 3, 2"),
+        (lambda: functional.act_and_mul(torch.ones(4), torch.ones(4), activation="relu"), "relu.*gelu_tanh"),
     ],
 )
 def test_a_bad_argument_is_named(device, call, message):
@@ -108,12 +179,14 @@ def test_the_gradients_of_transpose(device):
 
 
 @pytest.mark.filterwarnings("ignore:Input #. requires gradient and is not a double")
-@pytest.mark.parametrize(("pre", "post"), [(0, 0), (1, 0), (0, 1), (2, 2)])
+@pytest.mark.parametrize(("pre", "post"), [((), ()), ((8,), ()), ((), (4,)), ((8, 4), (4, 8))])
 def test_the_gradients_of_hadamard(device, pre, post):
-    def rotate(x, *vectors):
-        return functional.hadamard(x, width=4, pre=vectors[:pre], post=vectors[pre:], scale=0.3)
+    """`pre` and `post` are the lengths of the vectors: that of a row, or the width."""
 
-    inputs = [torch.randn(shape, requires_grad=True) for shape in [(2, 2, 8), *[(8,)] * (pre + post)]]
+    def rotate(x, *vectors):
+        return functional.hadamard(x, width=4, pre=vectors[: len(pre)], post=vectors[len(pre) :], scale=0.3)
+
+    inputs = [torch.randn(shape, requires_grad=True) for shape in [(2, 2, 8), *pre, *post]]
     # The op has no f64. It is linear in each element, so a large step is exact, and keeps f32's rounding small.
     limits = {"eps": 0.5, "atol": 1e-4, "rtol": 1e-4}
     assert torch.autograd.gradcheck(rotate, inputs, **limits)
@@ -146,12 +219,19 @@ def test_a_vector_alone_gets_its_gradient_in_its_own_type(device):
         lambda t: functional.hadamard_quantize(t.detach(), width=4, pre=[t[0]]),
         lambda t: functional.transpose_quantize(t),
         lambda t: functional.transpose_quantize(t.detach(), inv_scale=t[0, :1]),
+        lambda t: [functional.rms_norm(t.detach(), t[0])],
+        lambda t: functional.rms_norm(t.detach(), torch.ones(4), residual=t),
+        lambda t: functional.rms_norm_quantize(t, torch.ones(4), residual=t.detach(), return_norm=True),
+        lambda t: [functional.act_and_mul(t.detach(), t)],
+        lambda t: functional.act_and_mul_quantize(t, t.detach()),
     ],
 )
-def test_backward_through_a_quantizer_is_an_error(device, call):
+def test_backward_through_an_op_without_a_gradient_is_an_error(device, call):
     t = torch.ones(2, 4, requires_grad=True)
     for result in call(t):
-        with pytest.raises(rtkernels.Error, match=r"quantize: backward has reached .* no gradient"):
+        with pytest.raises(
+            rtkernels.Error, match=r"(quantize|rms_norm|act_and_mul): backward has reached .* no gradient"
+        ):
             (result.float().sum() + t.sum()).backward()
     with torch.no_grad():
         assert not any(result.requires_grad for result in call(t))
@@ -164,6 +244,10 @@ def every_function(x, pre):
         *functional.quantize(x, group=128),
         *functional.hadamard_quantize(x, width=128),
         *functional.transpose_quantize(x),
+        *functional.rms_norm(x, pre, residual=x),
+        *functional.rms_norm_quantize(x, pre, width=128, group=128, return_norm=True),
+        functional.act_and_mul(*x.chunk(2, -1)),
+        *functional.act_and_mul_quantize(x[..., 0::2], x[..., 1::2], activation="swiglu_oai", clamp=7.0),
     )
 
 

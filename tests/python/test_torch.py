@@ -34,6 +34,10 @@ def samples(key):
         "hadamard": (x, out, 128, [vector], [], 0.0),
         "hadamard_quantize": (x, q, scales, 128, [vector], 0.0, 0, 0.0, False),
         "quantize": (x, q, scales, 0, 0.0, False),
+        "rms_norm": (x, vector, out),
+        "rms_norm_quantize": (x, vector, q, scales),
+        "act_and_mul": (x, random(8, 128), out),
+        "act_and_mul_quantize": (x, random(8, 128), q, scales),
         "copy": (x, out),
         "reduce_into": (x, out, "max"),
         "all_reduce": (key, x, out, "automatic"),
@@ -53,6 +57,14 @@ def test_opcheck(device, name, comparable_fp8):
     with rtkernels.Communicator(rank=0, world=1, capacity=4096, device=device) as alone:
         results = torch.library.opcheck(getattr(torch.ops.rtkernels, name), (*samples(alone._key)[name], LAUNCH))
     assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", ["rms_norm", "rms_norm_out_of_place"])
+def test_opcheck_with_a_residual(device, name):
+    x, residual, out, summed = random(4, 8, 128).unbind()
+    norm = (1e-5, residual.clone(), summed.clone() if name != "rms_norm" else None, 1.0, False)
+    arguments = (x.clone(), random(128), out.clone(), LAUNCH, *norm, 32, [random(32)], 0.0)
+    assert set(torch.library.opcheck(getattr(torch.ops.rtkernels, name), arguments).values()) == {"SUCCESS"}
 
 
 class Recorder(TorchDispatchMode):
@@ -166,6 +178,7 @@ def test_an_operator_runs_in_any_mode_and_raises_the_librarys_errors(either_way,
         lambda y: rt.copy(torch.ones(2), y[0, 2:]),
         lambda y: rt.copy(torch.ones(1, 2), y.chunk(2, 1)[0]),
         lambda y: rt.transpose_add(torch.ones(4, 1), y),
+        lambda y: rt.rms_norm(torch.ones(1, 4), torch.ones(4), torch.empty(1, 4), residual=y),
         lambda y: rt.quantize(torch.ones(4, 8), torch.empty(4, 8, dtype=FP8), y[0]),
     ],
 )

@@ -4,30 +4,9 @@ They always run on PyTorch's current stream, so they take no `stream`. `function
 their results.
 """
 
-from rtkernels.torch import functional
+from rtkernels.torch import _ops, functional
 from rtkernels.torch._collectives import all_reduce, all_reduce_rmsnorm, communicator
-from rtkernels.torch._ops import (
-    copy,
-    hadamard,
-    hadamard_quantize,
-    quantize,
-    reduce_into,
-    transpose_add,
-    transpose_copy,
-    transpose_quantize,
-)
+from rtkernels.torch._ops import *  # noqa: F403
 
-__all__ = [
-    "all_reduce",
-    "all_reduce_rmsnorm",
-    "communicator",
-    "copy",
-    "functional",
-    "hadamard",
-    "hadamard_quantize",
-    "quantize",
-    "reduce_into",
-    "transpose_add",
-    "transpose_copy",
-    "transpose_quantize",
-]
+__all__ = ["all_reduce", "all_reduce_rmsnorm", "communicator", "functional"]
+__all__ += _ops.__all__

@@ -10,6 +10,7 @@ from rtkernels import _native
 from rtkernels.torch._gradients import needs_gradient
 from rtkernels.torch._library import operators
 from rtkernels.torch._schema import arguments_of, schema
+from rtkernels.torch._shapes import contiguous_rows
 
 _library = torch.library.Library("rtkernels", "FRAGMENT")
 
@@ -33,10 +34,6 @@ def _traced_as_operator(op: str) -> Callable[[Callable[..., Tensor]], Callable[.
         return call
 
     return register
-
-
-def contiguous_rows(x: Tensor) -> Tensor:
-    return x if x.stride(-1) == 1 else x.contiguous()
 
 
 @_traced_as_operator("transpose_copy")
@@ -91,7 +88,10 @@ class _Hadamard(torch.autograd.Function):  # type: ignore[misc]
                 terms = x * rotated(gradient.float(), width, post, others[: pre_count - 1], *options)
             else:
                 terms = gradient * rotated(x.float(), width, pre, others[pre_count:], *options)
-            return terms.sum(0).to(vectors[at].dtype)
+            of_columns = terms.sum_to_size(terms.shape[-1])
+            if vectors[at].shape != of_columns.shape:  # The vector repeats along the row.
+                of_columns = of_columns.view(-1, width).sum(0)
+            return of_columns.to(vectors[at].dtype)
 
         _, x_needs, *vectors_need = context.needs_input_grad
         of_x = rotated(gradient, width, post, pre, *options) if x_needs else None

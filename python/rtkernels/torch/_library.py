@@ -5,6 +5,7 @@ A round trip from Python through PyTorch's dispatcher and back costs 3 us with t
 and an eager call of a typed function makes none, unless something in PyTorch wants to see it.
 """
 
+import functools
 from collections.abc import Sequence
 from types import NoneType, SimpleNamespace
 from typing import Any
@@ -19,7 +20,7 @@ from rtkernels._communicator import from_key
 from rtkernels._types import Error, ErrorKind
 from rtkernels.torch._gradients import forget_history
 from rtkernels.torch._launch import DEFAULTS
-from rtkernels.torch._schema import ALGORITHM, LAUNCH, arguments_of, schema
+from rtkernels.torch._schema import ALGORITHM, LAUNCH, Argument, arguments_of, out_of_place, schema
 from rtkernels.torch._views import staging_rule
 
 _library = torch.library.Library("rtkernels", "FRAGMENT")
@@ -57,19 +58,28 @@ class Operator:
         self._is_collective = ALGORITHM in arguments
         self._outputs = [(at[a.name], at[a.unless] if a.unless else len(arguments)) for a in arguments if a.written]
         self._lists = [at[a.name] for a in arguments if a.type == "Tensor[]"]
+        self._overload = self._register(op.name, arguments)
 
-        name = f"rtkernels::{op.name}"
-        _library.define(schema(op.name, arguments), tags=_TAGS)
-        _library.impl(op.name, lambda *values: self._run(values), "CompositeExplicitAutograd")
-        _library.impl(op.name, self._autograd_kernel, "Autograd", with_keyset=True)
-        torch.library.register_fake(name, lambda *values: None, lib=_library)  # Every result goes into an argument.
-        torch.library.register_torch_dispatch(name, FunctionalTensorMode, staging_rule(arguments), lib=_library)
-        self._overload = getattr(torch.ops.rtkernels, op.name).default
+        # A schema cannot say that `residual` is written only if `residual_out` is left out. A compiler would copy a
+        # residual that is read again, and refuse one that is a leaf, so calls that give both have a second operator.
+        self._outputs_with_defaults = [at[a.unless] for a in arguments if a.unless]
+        if self._outputs_with_defaults:
+            self._out_of_place = self._register(f"{op.name}_out_of_place", out_of_place(arguments))
+
+    def _register(self, name: str, arguments: Sequence[Argument]) -> Any:
+        qualified = f"rtkernels::{name}"
+        _library.define(schema(name, arguments), tags=_TAGS)
+        overload = getattr(torch.ops.rtkernels, name).default
+        _library.impl(name, lambda *values: self._run(values), "CompositeExplicitAutograd")
+        _library.impl(name, functools.partial(self._autograd_kernel, overload), "Autograd", with_keyset=True)
+        torch.library.register_fake(qualified, lambda *values: None, lib=_library)  # Results go into arguments.
+        torch.library.register_torch_dispatch(qualified, FunctionalTensorMode, staging_rule(arguments), lib=_library)
+        return overload
 
     def call(self, *values: Any) -> None:
         """Does what `torch.ops.rtkernels.<name>` does, without the dispatcher if that has no part to play."""
         if _is_observed() or not self._has_ordinary_types(values):
-            self._overload(*values)
+            self._dispatch(values)
             return
         try:
             self._run(values)
@@ -81,7 +91,13 @@ class Operator:
             return
         # Nothing has been written. PyTorch knows what to do with a meta tensor or a negated view, and for an argument
         # that is truly bad the error comes again.
-        self._overload(*values)
+        self._dispatch(values)
+
+    def _dispatch(self, values: Sequence[Any]) -> None:
+        if self._outputs_with_defaults and all([values[at] is not None for at in self._outputs_with_defaults]):
+            self._out_of_place(*values)
+        else:
+            self._overload(*values)
 
     def _has_ordinary_types(self, values: Sequence[Any]) -> bool:
         for at in self._lists:
@@ -98,7 +114,7 @@ class Operator:
         else:
             _native.call(self._op, values[:at] + values[at + 1 :], launch)
 
-    def _autograd_kernel(self, keys: DispatchKeySet, *values: Any) -> None:
+    def _autograd_kernel(self, overload: Any, keys: DispatchKeySet, *values: Any) -> None:
         """The first kernel that a dispatched call meets, outside inference mode."""
         if keys.raw_repr() in _ORDINARY_CALL_KEYS:
             self._run(values)
@@ -106,7 +122,7 @@ class Operator:
             # AOTInductor passes None for an empty list, against the schema.
             mended = [(value or ()) if at in self._lists else value for at, value in enumerate(values)]
             with torch._C._AutoDispatchBelowAutograd():
-                self._overload.redispatch(keys & torch._C._after_autograd_keyset, *mended)
+                overload.redispatch(keys & torch._C._after_autograd_keyset, *mended)
             # The library raises the version of the tensor that reaches it, which a subclass may have unwrapped.
             torch.autograd.graph.increment_version(self._written(values))
         self._tell_autograd(values)

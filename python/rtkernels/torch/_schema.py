@@ -72,5 +72,19 @@ def arguments_of(op: _native.Op) -> list[Argument]:
     return own[:leading] + how_to_launch + own[leading:]
 
 
+def out_of_place(arguments: Sequence[Argument]) -> list[Argument]:
+    """The arguments of a call that gives every output which defaults to an input. Those inputs are then only read."""
+    given = [argument.unless for argument in arguments]
+    return [
+        argument._replace(
+            optional=argument.optional and argument.name not in given,
+            has_default=False,
+            written=argument.written and not argument.unless,
+            unless=None,
+        )
+        for argument in arguments
+    ]
+
+
 def schema(name: str, arguments: Sequence[Argument], returns: str = "()") -> str:
     return f"{name}({', '.join(argument.text(at) for at, argument in enumerate(arguments))}) -> {returns}"

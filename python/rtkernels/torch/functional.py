@@ -4,23 +4,41 @@ A tensor may have any leading axes and any strides, and may be empty. docs/pytor
 """
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Literal, Unpack, overload
 
 import torch
 from torch import Tensor
 
-from rtkernels._types import Error, ErrorKind
+from rtkernels._ops import Activation
 from rtkernels.torch import _ops
-from rtkernels.torch._differentiable import contiguous_rows, rotated, transposed
+from rtkernels.torch._differentiable import rotated, transposed
 from rtkernels.torch._gradients import no_gradient
 from rtkernels.torch._launch import TracedLaunch, pack
+from rtkernels.torch._shapes import (
+    as_matrices,
+    as_rows,
+    as_strided_rows,
+    contiguous_vectors,
+    empty_quantized,
+    with_leading_axes,
+)
 
-__all__ = ["hadamard", "hadamard_quantize", "quantize", "transpose", "transpose_quantize"]
+__all__ = [
+    "act_and_mul",
+    "act_and_mul_quantize",
+    "hadamard",
+    "hadamard_quantize",
+    "quantize",
+    "rms_norm",
+    "rms_norm_quantize",
+    "transpose",
+    "transpose_quantize",
+]
 
 
 def transpose(x: Tensor, **launch: Unpack[TracedLaunch]) -> Tensor:
     """`x.mT`, as a new contiguous tensor. It is differentiable."""
-    return _with_leading_axes(transposed(_matrices("transpose", x), pack(**launch)), x, 2)
+    return with_leading_axes(transposed(as_matrices("transpose", x), pack(**launch)), x, 2)
 
 
 def transpose_quantize(
@@ -31,12 +49,12 @@ def transpose_quantize(
     **launch: Unpack[TracedLaunch],
 ) -> tuple[Tensor, Tensor, Tensor]:
     """(q, q_t, amax): fp8(x * inv_scale), its transpose, and max |x| as one f32. See `rtkernels.transpose_quantize`."""
-    matrices = _matrices("transpose_quantize", x)
+    matrices = as_matrices("transpose_quantize", x)
     q, q_t = x.new_empty(matrices.shape, dtype=dtype), x.new_empty(matrices.mT.shape, dtype=dtype)
     amax = x.new_zeros(1, dtype=torch.float32)
     _ops.transpose_quantize(matrices, q, q_t, inv_scale=inv_scale, amax=amax, **launch)
     no_gradient("transpose_quantize", (q, q_t, amax), x, inv_scale)
-    return _with_leading_axes(q, x, 2), _with_leading_axes(q_t, x, 2), amax
+    return with_leading_axes(q, x, 2), with_leading_axes(q_t, x, 2), amax
 
 
 def hadamard(
@@ -49,8 +67,9 @@ def hadamard(
     **launch: Unpack[TracedLaunch],
 ) -> Tensor:
     """H(x * pre * scale) * post, in x's type. It is differentiable in x and the vectors. See `rtkernels.hadamard`."""
-    out = rotated(_rows("hadamard", x), width, _vectors(pre), _vectors(post), scale, pack(**launch))
-    return _with_leading_axes(out, x)
+    (rows,) = as_rows("hadamard", x=x)
+    out = rotated(rows, width, contiguous_vectors(pre), contiguous_vectors(post), scale, pack(**launch))
+    return with_leading_axes(out, x)
 
 
 def hadamard_quantize(
@@ -66,13 +85,13 @@ def hadamard_quantize(
     **launch: Unpack[TracedLaunch],
 ) -> tuple[Tensor, Tensor]:
     """(q, scales) of the rotated x, in one launch. See `rtkernels.hadamard_quantize`."""
-    rows, pre = _rows("hadamard_quantize", x), _vectors(pre)
-    q, scales = _empty_quantized(rows, dtype, group)
+    (rows,), pre = as_rows("hadamard_quantize", x=x), contiguous_vectors(pre)
+    q, scales = empty_quantized(rows, dtype, group)
     _ops.hadamard_quantize(
         rows, q, scales, width=width, pre=pre, scale=scale, group=group, amax_floor=amax_floor, pow2=pow2, **launch
     )
     no_gradient("hadamard_quantize", (q, scales), x, *pre)
-    return _with_leading_axes(q, x), _with_leading_axes(scales, x)
+    return with_leading_axes(q, x), with_leading_axes(scales, x)
 
 
 def quantize(
@@ -85,38 +104,209 @@ def quantize(
     **launch: Unpack[TracedLaunch],
 ) -> tuple[Tensor, Tensor]:
     """(q, scales), with a scale for each row, or for each `group` columns of it. See `rtkernels.quantize`."""
-    rows = _rows("quantize", x)
-    q, scales = _empty_quantized(rows, dtype, group)
+    (rows,) = as_rows("quantize", x=x)
+    q, scales = empty_quantized(rows, dtype, group)
     _ops.quantize(rows, q, scales, group=group, amax_floor=amax_floor, pow2=pow2, **launch)
     no_gradient("quantize", (q, scales), x)
-    return _with_leading_axes(q, x), _with_leading_axes(scales, x)
+    return with_leading_axes(q, x), with_leading_axes(scales, x)
 
 
-def _empty_quantized(rows: Tensor, dtype: torch.dtype, group: int) -> tuple[Tensor, Tensor]:
-    """`torch._scaled_mm` takes the scales of groups column by column, and refuses any padding between the columns."""
-    m, n = rows.shape
-    shape, strides = ((m, (n + group - 1) // group), (1, m)) if group > 0 else ((m, 1), (1, 1))
-    return rows.new_empty((m, n), dtype=dtype), rows.new_empty_strided(shape, strides, dtype=torch.float32)
+class _NormOptions(TracedLaunch, total=False):
+    """The keywords that have no bearing on how many tensors are returned."""
+
+    eps: float
+    weight_offset: float
+    round_before_weight: bool
+    width: int
+    pre: Sequence[Tensor]
+    scale: float
 
 
-def _rows(op: str, x: Tensor) -> Tensor:
-    """x as [m, n] with contiguous rows. It is copied only if no view will do."""
-    if x.dim() == 0:
-        raise Error(ErrorKind.invalid_argument, f"{op}: x has no axes; it should be [..., n]")
-    return contiguous_rows(x.unsqueeze(0) if x.dim() == 1 else x.flatten(0, -2))
+class _NormQuantizeOptions(_NormOptions, total=False):
+    dtype: torch.dtype
+    group: int
+    amax_floor: float
+    pow2: bool
 
 
-def _matrices(op: str, x: Tensor) -> Tensor:
-    """x as [m, n] or [batch, m, n]."""
-    if x.dim() < 2:
-        raise Error(ErrorKind.invalid_argument, f"{op}: x has shape {list(x.shape)}; it should be [..., m, n]")
-    return x.flatten(0, -3) if x.dim() > 3 else x
+@overload
+def rms_norm(x: Tensor, weight: Tensor, *, residual: None = None, **options: Unpack[_NormOptions]) -> Tensor: ...
+@overload
+def rms_norm(
+    x: Tensor, weight: Tensor, *, residual: Tensor, **options: Unpack[_NormOptions]
+) -> tuple[Tensor, Tensor]: ...
+def rms_norm(
+    x: Tensor,
+    weight: Tensor,
+    *,
+    eps: float = 1e-6,
+    residual: Tensor | None = None,
+    weight_offset: float = 0.0,
+    round_before_weight: bool = False,
+    width: int = 1,
+    pre: Sequence[Tensor] = (),
+    scale: float = 0.0,
+    **launch: Unpack[TracedLaunch],
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The norm in x's type or, with a `residual`, (norm, x + residual). See `rtkernels.rms_norm`."""
+    (rows, addend), pre = as_rows("rms_norm", x=x, residual=residual), contiguous_vectors(pre)
+    out = x.new_empty(rows.shape)
+    summed = None if residual is None else x.new_empty(rows.shape)
+    _ops.rms_norm(
+        rows,
+        weight.contiguous(),
+        out,
+        eps=eps,
+        residual=addend,
+        residual_out=summed,
+        weight_offset=weight_offset,
+        round_before_weight=round_before_weight,
+        width=width,
+        pre=pre,
+        scale=scale,
+        **launch,
+    )
+    results = _finish("rms_norm", (out, summed), x, weight, residual, *pre)
+    return results[0] if residual is None else (results[0], results[1])
 
 
-def _vectors(vectors: Sequence[Tensor]) -> list[Tensor]:
-    return [vector.contiguous() for vector in vectors]
+@overload
+def rms_norm_quantize(
+    x: Tensor,
+    weight: Tensor,
+    *,
+    residual: None = None,
+    return_norm: Literal[False] = False,
+    **options: Unpack[_NormQuantizeOptions],
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def rms_norm_quantize(
+    x: Tensor,
+    weight: Tensor,
+    *,
+    residual: Tensor,
+    return_norm: Literal[False] = False,
+    **options: Unpack[_NormQuantizeOptions],
+) -> tuple[Tensor, Tensor, Tensor]: ...
+@overload
+def rms_norm_quantize(
+    x: Tensor,
+    weight: Tensor,
+    *,
+    residual: None = None,
+    return_norm: Literal[True],
+    **options: Unpack[_NormQuantizeOptions],
+) -> tuple[Tensor, Tensor, Tensor]: ...
+@overload
+def rms_norm_quantize(
+    x: Tensor, weight: Tensor, *, residual: Tensor, return_norm: Literal[True], **options: Unpack[_NormQuantizeOptions]
+) -> tuple[Tensor, Tensor, Tensor, Tensor]: ...
+def rms_norm_quantize(
+    x: Tensor,
+    weight: Tensor,
+    *,
+    dtype: torch.dtype = torch.float8_e4m3fn,
+    return_norm: bool = False,
+    eps: float = 1e-6,
+    residual: Tensor | None = None,
+    weight_offset: float = 0.0,
+    round_before_weight: bool = False,
+    width: int = 1,
+    pre: Sequence[Tensor] = (),
+    scale: float = 0.0,
+    group: int = 0,
+    amax_floor: float = 0.0,
+    pow2: bool = False,
+    **launch: Unpack[TracedLaunch],
+) -> tuple[Tensor, ...]:
+    """(q, scales), then the unrotated norm if `return_norm`, then x + residual if there is a `residual`.
+
+    See `rtkernels.rms_norm_quantize`.
+    """
+    (rows, addend), pre = as_rows("rms_norm_quantize", x=x, residual=residual), contiguous_vectors(pre)
+    q, scales = empty_quantized(rows, dtype, group)
+    out = x.new_empty(rows.shape) if return_norm else None
+    summed = None if residual is None else x.new_empty(rows.shape)
+    _ops.rms_norm_quantize(
+        rows,
+        weight.contiguous(),
+        q,
+        scales,
+        out=out,
+        eps=eps,
+        residual=addend,
+        residual_out=summed,
+        weight_offset=weight_offset,
+        round_before_weight=round_before_weight,
+        width=width,
+        pre=pre,
+        scale=scale,
+        group=group,
+        amax_floor=amax_floor,
+        pow2=pow2,
+        **launch,
+    )
+    return _finish("rms_norm_quantize", (q, scales, out, summed), x, weight, residual, *pre)
 
 
-def _with_leading_axes(result: Tensor, x: Tensor, own_axes: int = 1) -> Tensor:
-    """Undoes the flattening of `_rows` or `_matrices`."""
-    return result if result.dim() == x.dim() else result.view(*x.shape[:-own_axes], *result.shape[-own_axes:])
+def act_and_mul(
+    gate: Tensor,
+    up: Tensor,
+    *,
+    activation: Activation = "silu",
+    clamp: float = 0.0,
+    width: int = 1,
+    pre: Sequence[Tensor] = (),
+    scale: float = 0.0,
+    **launch: Unpack[TracedLaunch],
+) -> Tensor:
+    """act(gate) * up, in their type. See `rtkernels.act_and_mul`."""
+    (gates, ups), pre = as_strided_rows("act_and_mul", gate=gate, up=up), contiguous_vectors(pre)
+    out = gate.new_empty(gates.shape)
+    _ops.act_and_mul(gates, ups, out, activation=activation, clamp=clamp, width=width, pre=pre, scale=scale, **launch)
+    no_gradient("act_and_mul", (out,), gate, up, *pre)
+    return with_leading_axes(out, gate)
+
+
+def act_and_mul_quantize(
+    gate: Tensor,
+    up: Tensor,
+    *,
+    dtype: torch.dtype = torch.float8_e4m3fn,
+    activation: Activation = "silu",
+    clamp: float = 0.0,
+    width: int = 1,
+    pre: Sequence[Tensor] = (),
+    scale: float = 0.0,
+    group: int = 0,
+    amax_floor: float = 0.0,
+    pow2: bool = False,
+    **launch: Unpack[TracedLaunch],
+) -> tuple[Tensor, Tensor]:
+    """(q, scales) of act(gate) * up, in one launch. See `rtkernels.act_and_mul_quantize`."""
+    (gates, ups), pre = as_strided_rows("act_and_mul_quantize", gate=gate, up=up), contiguous_vectors(pre)
+    q, scales = empty_quantized(gates, dtype, group)
+    _ops.act_and_mul_quantize(
+        gates,
+        ups,
+        q,
+        scales,
+        activation=activation,
+        clamp=clamp,
+        width=width,
+        pre=pre,
+        scale=scale,
+        group=group,
+        amax_floor=amax_floor,
+        pow2=pow2,
+        **launch,
+    )
+    no_gradient("act_and_mul_quantize", (q, scales), gate, up, *pre)
+    return with_leading_axes(q, gate), with_leading_axes(scales, gate)
+
+
+def _finish(op: str, outputs: Sequence[Tensor | None], x: Tensor, *other_inputs: Tensor | None) -> tuple[Tensor, ...]:
+    """The outputs that were asked for, with x's leading axes and no gradient."""
+    results = [output for output in outputs if output is not None]
+    no_gradient(op, results, x, *other_inputs)
+    return tuple([with_leading_axes(result, x) for result in results])
