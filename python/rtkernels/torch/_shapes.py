@@ -63,10 +63,18 @@ def with_leading_axes(result: Tensor, x: Tensor, own_axes: int = 1) -> Tensor:
     return result if result.dim() == x.dim() else result.view(*x.shape[:-own_axes], *result.shape[-own_axes:])
 
 
+def _dense_strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def empty_rows(rows: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Contiguous. Unless its strides are spelled out, PyTorch 2.8 compiles a copy if n is half of a dynamic size."""
+    return rows.new_empty_strided(rows.shape, _dense_strides(rows.shape), dtype=dtype)
+
+
 def empty_quantized(rows: Tensor, dtype: torch.dtype, group: int) -> tuple[Tensor, Tensor]:
     """`torch._scaled_mm` takes the scales of groups column by column, and refuses any padding between the columns."""
     *leading, n = rows.shape
     groups, group_stride = ((n + group - 1) // group, math.prod(leading)) if group > 0 else (1, 1)
-    strides = [math.prod(leading[axis + 1 :]) for axis in range(len(leading))]
-    scales = rows.new_empty_strided((*leading, groups), (*strides, group_stride), dtype=torch.float32)
-    return rows.new_empty(rows.shape, dtype=dtype), scales
+    scales = rows.new_empty_strided((*leading, groups), (*_dense_strides(leading), group_stride), dtype=torch.float32)
+    return empty_rows(rows, dtype), scales

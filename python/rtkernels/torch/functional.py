@@ -20,6 +20,7 @@ from rtkernels.torch._shapes import (
     as_strided_rows,
     contiguous_vectors,
     empty_quantized,
+    empty_rows,
     with_leading_axes,
 )
 
@@ -150,8 +151,8 @@ def rms_norm(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """The norm in x's type or, with a `residual`, (norm, x + residual). See `rtkernels.rms_norm`."""
     (rows, addend), pre = as_rows("rms_norm", x=x, residual=residual), contiguous_vectors(pre)
-    out = x.new_empty(rows.shape)
-    summed = None if residual is None else x.new_empty(rows.shape)
+    out = empty_rows(rows)
+    summed = None if residual is None else empty_rows(rows)
     _ops.rms_norm(
         rows,
         weight.contiguous(),
@@ -225,8 +226,8 @@ def rms_norm_quantize(
     """
     (rows, addend), pre = as_rows("rms_norm_quantize", x=x, residual=residual), contiguous_vectors(pre)
     q, scales = empty_quantized(rows, dtype, group)
-    out = x.new_empty(rows.shape) if return_norm else None
-    summed = None if residual is None else x.new_empty(rows.shape)
+    out = empty_rows(rows) if return_norm else None
+    summed = None if residual is None else empty_rows(rows)
     _ops.rms_norm_quantize(
         rows,
         weight.contiguous(),
@@ -262,7 +263,7 @@ def act_and_mul(
 ) -> Tensor:
     """act(gate) * up, in their type. See `rtkernels.act_and_mul`."""
     (gates, ups), pre = as_strided_rows("act_and_mul", gate=gate, up=up), contiguous_vectors(pre)
-    out = gate.new_empty(gates.shape)
+    out = empty_rows(gates)
     _ops.act_and_mul(gates, ups, out, activation=activation, clamp=clamp, width=width, pre=pre, scale=scale, **launch)
     no_gradient("act_and_mul", (out,), gate, up, *pre)
     return with_leading_axes(out, gate)
