@@ -40,17 +40,13 @@ struct FactorVectors {
   bool repeats[2];
 };
 
-/// A GPU's constant cache is cold when a kernel starts, and fetches one line of 64 bytes after another. So what comes
-/// before a kernel's first load is together at the start.
+/// A GPU's constant cache is cold when a kernel starts, and each line of 64 bytes that it misses costs 0.06 us. So the
+/// fields are in the order of their use, and those that few kernels read come last.
 struct RowParams {
   i64 n;
   i64 walkers;          // Teams for each span and head. Walker w takes tokens w, w + walkers, ...
   RowTensor inputs[2];  // x and the residual, or gate and up.
   const void* weight;
-  RowTensor residual_out;
-
-  i64 span;
-  Divisor spans;  // In a row.
   f32 scale;
   f32 amax_floor;
   f32 eps;
@@ -59,10 +55,14 @@ struct RowParams {
   bool pow2;
   bool streaming;  // On the CPU: the output is too large to stay in the cache.
 
+  i64 span;
+  Divisor spans;  // In a row.
+  RowTensor residual_out;
+
+  i64 scales_group_stride;
   RowTensor out;  // Or q.
   RowTensor scales;
 
-  i64 scales_group_stride;
   i64 trips;         // The most tokens that a walker takes.
   i64 full_walkers;  // So many take that many, and the rest one fewer.
   FactorVectors pre;

@@ -49,7 +49,7 @@ int choose_run(const RowVariant& variant, const Team& team) {
     return variant.aligned ? std::min(recipe.longest_run(), team.elements / 2) : 1;
   // The other sources work on whole Vectors. A norm stores some too, which fills whole sectors only if neighbouring
   // lanes have neighbouring ones. That is worth less than the shuffles which longer runs save a group's maximum.
-  const bool has_plain_groups = recipe.group() != 0 && recipe.width() == 1 && team.elements >= usual_elements;
+  const bool has_plain_groups = recipe.group() != 0 && recipe.width() == 1 && variant.batch == Batch::many;
   const bool one_vector = !variant.aligned || (recipe.source == SourceKind::norm && !has_plain_groups);
   const int single = std::min(one_vector ? recipe.vector_length() : recipe.longest_run(), team.elements);
   if (recipe.width() <= single) return single;
@@ -96,9 +96,11 @@ int choose_lanes(const RowVariant& variant, const Team& team, int run, const Sha
   // A thread ends with the same columns of every segment, and should have at least two neighbouring ones.
   if (shared.finishes_in_columns)
     return std::clamp(2 * team.threads / team.elements, std::max(lanes_in_line, 32 / run), wave);
-  // A norm moves four tensors, and gains 0.5 to 1% where a whole wave touches one stretch of each.
+  // A norm of many rows gains 0.5 to 1% where a whole wave touches one stretch of each tensor. With fewer rows, the
+  // extra shuffles of its sum cost 0.1 us.
   const Recipe& recipe = variant.recipe;
-  if (recipe.source == SourceKind::norm && (recipe.group() == 0 || recipe.width() == 1)) return wave;
+  const bool streams = recipe.source == SourceKind::norm && variant.batch == Batch::many;
+  if (streams && (recipe.group() == 0 || recipe.width() == 1)) return wave;
   const int together = std::max(recipe.width(), recipe.group());
   return std::clamp(together / team.elements, run > 1 ? lanes_in_line : wave, wave);
 }
