@@ -14,6 +14,7 @@ constexpr int persistent = 1024;
 
 /// What the rules look at.
 struct Case : RowVariant {
+  bool on_hopper;
   int wave;
   int width;
   int elements;   // The usual number, or twice that where it saves a wide transform a trip through shared memory.
@@ -22,6 +23,7 @@ struct Case : RowVariant {
 
   Case(const RowVariant& variant, const Target& target)
       : RowVariant(variant),
+        on_hopper(target.arch == "sm_90a"),
         wave(target.wave_size),
         width(recipe.width()),
         elements(width > 8192 || width == most_elements * wave ? most_elements : usual_elements),
@@ -100,8 +102,9 @@ constexpr Rule plain_rules[] = {
 
 // A norm and a gate read two tensors, so a thread has twice the bytes on their way for the same elements.
 constexpr Rule fused_rules[] = {
+    // An unaligned row has an address for each element, and 512 threads would not have the registers for them.
     {[](const Case& c) { return c.team == TeamKind::looped; },
-     [](const Case& c) { return Choices{{1, c.ample_elements(), 512, 0, 1}}; }},
+     [](const Case& c) { return Choices{{1, c.ample_elements(), c.aligned ? 512 : 256, 0, 1}}; }},
 
     // Elements are read one by one, so there is nothing to fetch ahead.
     {[](const Case& c) { return !c.aligned; },
@@ -126,6 +129,11 @@ constexpr Rule fused_rules[] = {
     // Several blocks fit on an SM, and one loads while another computes: 0.97 to 1.01 of a copy.
     {[](const Case& c) { return c.longest <= short_row && (c.width == 1 || c.batch == Batch::some); },
      [](const Case& c) { return Choices{on_demand(c, 16), one_row_ahead(c, 16)}; }},
+
+    // The largest block has 64 registers a thread. They also hold the addresses of a row ahead only on Hopper, and only
+    // without factors.
+    {[](const Case& c) { return c.longest > 2 * short_row && (!c.on_hopper || c.recipe.has_factors()); },
+     [](const Case& c) { return Choices{on_demand(c, c.ample_elements())}; }},
 
     // Half a row for each block evens out the SMs.
     {[](const Case& c) { return c.batch == Batch::some; },
