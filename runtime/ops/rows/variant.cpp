@@ -68,13 +68,15 @@ RowVariant classify(const Preset& preset, const Problem& problem, const Target& 
   const i64 n = preset.get(problem, Option::n);
   RowVariant variant{recipe};
   const bool aligned = problem.layout.value_or(Layout::dense) == Layout::dense && n % recipe.longest_run() == 0;
-  const bool has_heads = preset.get(problem, Option::heads) > 1;
+  const i64 tokens = preset.get(problem, Option::m);
+  const i64 heads = preset.get(problem, Option::heads);
+  const bool has_heads = tokens > 1 && heads > 1;  // The heads of a single token are plain rows.
   if (!target.is_gpu() || n == 0 || (has_heads && !aligned)) return variant;
   variant.aligned = aligned;
   variant.has_heads = has_heads;
   variant.interleaved = variant.aligned && preset.get(problem, Option::interleaved) != 0;
   // A slice of heads has one kernel for every batch, which keeps warm-up short.
-  const i64 m = has_heads ? INT64_MAX : preset.get(problem, Option::m);
+  const i64 m = has_heads ? INT64_MAX : tokens * heads;
   if (recipe.needs_whole_row()) {
     classify_whole_rows(variant, m, n, target);
   } else {
@@ -83,7 +85,9 @@ RowVariant classify(const Preset& preset, const Problem& problem, const Target& 
   return variant;
 }
 
-std::vector<i64> row_counts_to_try() { return sizes_across({.limits = {few_rows, some_long_rows, some_short_rows}}); }
+std::vector<i64> row_counts_to_try() {
+  return sizes_across({.limits = {1, few_rows, some_long_rows, some_short_rows}});
+}
 
 std::vector<i64> row_lengths_to_try(const Recipe& recipe) {
   std::vector<i64> limits{very_short_row, most_columns_with_factors};
