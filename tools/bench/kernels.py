@@ -111,7 +111,7 @@ def _fused_on_cpu(m: int = 2048) -> list[Case]:
             job.problem(m),
             functools.partial(job.tensors, m),
             job.ours,
-            {"eager": job.in_torch},
+            {"eager": job.in_torch("cpu")},
             0.5,
             ("eager", 3),
         )

@@ -64,7 +64,7 @@ class Job:
             gated = rtkernels.act_and_mul if self.group is None else rtkernels.act_and_mul_quantize
             gated(*tensors[0].chunk(2, 1), *tensors[1:], **options)
 
-    def in_torch(self, *tensors: Tensor) -> None:
+    def _in_torch(self, matrix: Tensor, *tensors: Tensor) -> None:
         if self.source == "norm":
             x, residual, weight, *outputs = tensors
             h = residual.add_(x).float()
@@ -73,12 +73,15 @@ class Job:
             both, *outputs = tensors
             v = torch.nn.functional.silu(both[:, : self.n]) * both[:, self.n :]
         if self.width > 1:
-            matrix = sylvester_128(v.device)
             v = (v.to(matrix.dtype).view(-1, self.width) @ matrix).view(v.shape)
         if self.group is None:
             outputs[0].copy_(v)
         else:
             quantize_in_torch(v, *outputs)
+
+    def in_torch(self, device: str) -> Kernel:
+        """The matrix is made here, so that a compiled graph does not make it again in every call."""
+        return functools.partial(self._in_torch, sylvester_128(torch.device(device)))
 
     def by_humming(self, both: Tensor, out: Tensor, scales: Tensor | None = None, pdl: bool = False) -> None:
         from humming.ops import process_input
@@ -93,11 +96,11 @@ class Job:
             both, outputs=out, activation_type="binary_split", activation_impl=SILU_IN_CUDA, use_pdl=pdl, **options
         )
 
-    def rivals(self) -> dict[str, Kernel]:
+    def rivals(self, device: str) -> dict[str, Kernel]:
         """Humming has no norm."""
         torch.compiler.reset()
         options = {"autotune_local_cache": False}  # Or what was chosen while workers shared the card would be kept.
-        found = {COMPILED: torch.compile(self.in_torch, dynamic=False, fullgraph=True, options=options)}
+        found = {COMPILED: torch.compile(self.in_torch(device), dynamic=False, fullgraph=True, options=options)}
         if self.source == "silu" and importlib.util.find_spec("humming"):
             found |= {"humming": self.by_humming, "humming pdl": functools.partial(self.by_humming, pdl=True)}
         return found
@@ -114,11 +117,11 @@ def _compile_rivals(job: Job, device: str) -> None:
     torch.cuda.set_device(device)
     for m in TOKENS:
         with torch.device(device), recorded({"case": job.name}, "rivals, ahead of time"):
-            for rival in job.rivals().values():
+            for rival in job.rivals(device).values():
                 rival(*job.tensors(m))
 
 
-def measure(job: Job, m: int, device: str, with_rivals: bool = True) -> Row:
+def measure(job: Job, m: int, device: str) -> Row:
     row: Row = {"case": job.name, "n": job.n, "rows": m, "problem": job.problem(m), "times": {}}
     torch.cuda.empty_cache()  # The pools of earlier graphs.
     with recorded(row, "rtkernels"):
@@ -126,7 +129,7 @@ def measure(job: Job, m: int, device: str, with_rivals: bool = True) -> Row:
             sets = rotation(job.tensors(m))
         row["copy_us"] = rtkernels.report.bench(row["problem"], device)["copy_us"]
         contenders = {"rtkernels": job.ours, "rtkernels pdl": functools.partial(job.ours, pdl=True)}
-        for name, kernel in (contenders | (job.rivals() if with_rivals else {})).items():
+        for name, kernel in (contenders | job.rivals(device)).items():
             with recorded(row, name):
                 row["times"][name] = time_us(kernel, sets)
         row["fraction_of_copy"] = round(row["copy_us"] / row["times"]["rtkernels"], 3)
