@@ -130,8 +130,8 @@ constexpr Rule fused_rules[] = {
     {[](const Case& c) { return c.longest <= short_row && (c.width == 1 || c.batch == Batch::some); },
      [](const Case& c) { return Choices{on_demand(c, 16), one_row_ahead(c, 16)}; }},
 
-    // The largest block has 64 registers a thread. They also hold the addresses of a row ahead only on Hopper, and only
-    // without factors.
+    // The largest block has 64 registers a thread. Those hold 32 elements and the addresses of a row ahead only on Hopper,
+    // and only without factors.
     {[](const Case& c) { return c.longest > 2 * short_row && (!c.on_hopper || c.recipe.has_factors()); },
      [](const Case& c) { return Choices{on_demand(c, c.ample_elements())}; }},
 
@@ -143,7 +143,8 @@ constexpr Rule fused_rules[] = {
     // With a rotation, 16 elements leave 11008 columns at 0.88, where 32 let two blocks share an SM and reach 0.96.
     {[](const Case&) { return true; },
      [](const Case& c) {
-       const int elements = c.width > 1 && c.longest > short_row ? c.ample_elements() : 16;
+       const bool has_registers = c.on_hopper && c.width <= 128;
+       const int elements = has_registers && c.width > 1 && c.longest > short_row ? c.ample_elements() : 16;
        return Choices{one_row_ahead(c, elements), on_demand(c, elements)}; }},
 };
 // clang-format on

@@ -36,8 +36,8 @@ struct RowVariant {
   /// The most elements that a thread holds of its own accord. Where a source's inputs take a register for each element,
   /// or an address, 32 would not fit the 64 registers that a thread of the largest block has.
   int ample_elements() const {
-    const bool is_light = recipe.source == SourceKind::plain || (aligned && recipe.in.bytes() == 2);
-    return is_light ? usual_elements : usual_elements / 2;
+    const bool is_heavy = !aligned || recipe.in.bytes() == 4 || (recipe.weight.bytes() == 4 && recipe.has_factors());
+    return recipe.source != SourceKind::plain && is_heavy ? usual_elements / 2 : usual_elements;
   }
 };
 
