@@ -165,6 +165,10 @@ def test_scales_have_the_strides_that_scaled_mm_asks_for(device, shape):
         (lambda: functional.rms_norm(torch.ones(2, 4), torch.ones(3)), r"weight has shape \[3\]"),
         (lambda: functional.act_and_mul(torch.ones(1, 2, 3, 4), torch.ones(1, 3, 2, 4)), r"up has shape \[1, 3, 2"),
         (lambda: functional.act_and_mul(torch.ones(4), torch.ones(4), activation="relu"), "relu.*gelu_tanh"),
+        (lambda: functional.rms_norm(random(2, 64), random(64), residual=torch.ones(())), r"residual has shape \[\]"),
+        (lambda: functional.rms_norm(random(2, 64), random(64).to("meta")), "weight is on meta, but x is on"),
+        (lambda: functional.act_and_mul(random(2, 64), random(2, 64).to("meta")), "up is on meta, but gate is on"),
+        (lambda: functional.hadamard(random(2, 64), width=64, pre=[random(64).to("meta")]), "pre is on meta"),
     ],
 )
 def test_a_bad_argument_is_named(device, call, message):

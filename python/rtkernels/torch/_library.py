@@ -72,7 +72,7 @@ class Operator:
         overload = getattr(torch.ops.rtkernels, name).default
         _library.impl(name, lambda *values: self._run(values), "CompositeExplicitAutograd")
         _library.impl(name, functools.partial(self._autograd_kernel, overload), "Autograd", with_keyset=True)
-        torch.library.register_fake(qualified, lambda *values: None, lib=_library)  # Results go into arguments.
+        torch.library.register_fake(qualified, functools.partial(self._fake_kernel, arguments), lib=_library)
         torch.library.register_torch_dispatch(qualified, FunctionalTensorMode, staging_rule(arguments), lib=_library)
         return overload
 
@@ -113,6 +113,20 @@ class Operator:
             _native.call(self._op, own, launch, values[at - 1])
         else:
             _native.call(self._op, values[:at] + values[at + 1 :], launch)
+
+    def _fake_kernel(self, arguments: Sequence[Argument], *values: Any) -> None:
+        """There is nothing to return. But one meta tensor sends a whole call here, and that must not pass for done."""
+        devices = [
+            (argument.name, tensor.device)
+            for argument, value in zip(arguments, values, strict=False)
+            for tensor in (value if isinstance(value, list | tuple) else [value])
+            if isinstance(tensor, Tensor)
+        ]
+        first, wanted = devices[0]
+        for name, device in devices:
+            if device != wanted:
+                message = f"{name} is on {device}, but {first} is on {wanted}; they should be on one device"
+                raise Error(ErrorKind.invalid_argument, f"{self._op.name}: {message}")
 
     def _autograd_kernel(self, overload: Any, keys: DispatchKeySet, *values: Any) -> None:
         """The first kernel that a dispatched call meets, outside inference mode."""

@@ -11,7 +11,7 @@ from rtkernels._types import Error, ErrorKind
 
 
 def contiguous_rows(x: Tensor) -> Tensor:
-    return x if x.stride(-1) == 1 else x.contiguous()
+    return x if x.dim() == 0 or x.stride(-1) == 1 else x.contiguous()
 
 
 def contiguous_vectors(vectors: Sequence[Tensor]) -> list[Tensor]:
