@@ -153,6 +153,12 @@ TEST(Geometry, ARowThatFitsInABlockIsReadOnceOnACardWithNoClusters) {
   }
 }
 
+TEST(Geometry, AShortHeadIsReadOnceEvenIfItIsUnaligned) {
+  const Target target = cuda_target("sm_90a");
+  const Problem problem = parse("rms_norm_quantize dtype=bf16 m=8192 heads=4 n=72").closed();
+  EXPECT_PRED2(has, instantiate({problem.op, problem.op->classify(problem, target), {}}, target).name, "_lanes_");
+}
+
 TEST(Geometry, TheConfigThatAKernelReportsGivesThatKernelAgain) {
   Random random(1);
   for (const Target& target : {cuda_target("sm_80"), cuda_target("sm_90a"), hip_target("gfx942")}) {

@@ -71,7 +71,8 @@ RowVariant classify(const Preset& preset, const Problem& problem, const Target& 
   const i64 tokens = preset.get(problem, Option::m);
   const i64 heads = preset.get(problem, Option::heads);
   const bool has_heads = tokens > 1 && heads > 1;  // The heads of a single token are plain rows.
-  if (!target.is_gpu() || n == 0 || (has_heads && !aligned)) return variant;
+  // Heads are short. Long ones that are also unaligned are too rare to be worth kernels in every warm-up.
+  if (!target.is_gpu() || n == 0 || (has_heads && !aligned && n > most_columns_in_wave)) return variant;
   variant.aligned = aligned;
   variant.has_heads = has_heads;
   variant.interleaved = variant.aligned && preset.get(problem, Option::interleaved) != 0;
