@@ -56,8 +56,13 @@ void check_overlap(const Op& op, const Tensor* tensors, const Spans& spans) {
     const Operand& operand = op.operands[out];
     const Tensor& tensor = tensors[out];
     if (!operand.is_written() || spans[out] == 0) continue;
+    // An output that defaults to an input goes by the name under which the caller passed it.
+    const auto name = [&] {
+      const bool is_default = operand.defaults_to_input && is_same_view(tensor, tensors[operand.in_place_with]);
+      return op.operands[is_default ? operand.in_place_with : out].name;
+    };
     if (overlaps_itself(tensor)) {
-      op.refuse(operand.name, " overlaps itself: shape ", tensor.shape, " with strides ", tensor.strides);
+      op.refuse(name(), " overlaps itself: shape ", tensor.shape, " with strides ", tensor.strides);
     }
     for (int other = 0; other < count; ++other) {
       if (other == out || spans[other] == 0) continue;
@@ -66,7 +71,7 @@ void check_overlap(const Op& op, const Tensor* tensors, const Spans& spans) {
       if (distance >= spans[out] || distance <= -spans[other]) continue;
       const bool may_be_in_place = other == operand.in_place_with;
       if (!(may_be_in_place && is_same_view(tensor, second)) && overlap(tensor, second)) {
-        op.refuse(operand.name, " overlaps ", op.operands[other].name, "; they should share no bytes",
+        op.refuse(name(), " overlaps ", op.operands[other].name, "; they should share no bytes",
                   may_be_in_place ? ", or be exactly the same view" : "");
       }
     }

@@ -224,6 +224,7 @@ TEST_F(RowArguments, OfTheNormAreCheckedBeforeAnythingIsWritten) {
   EXPECT_TRUE(refused(norm(weight_, {.residual = at(1, bf16, {3, 64})}), {"residual has shape [3, 64]", "[4, 64]"}));
   EXPECT_TRUE(refused(norm(weight_, {.residual = at(1, DType::f32, {4, 64})}), {"residual is f32", "bf16"}));
   EXPECT_TRUE(refused(norm(weight_, {.residual = out_}), {"out overlaps residual"}));
+  EXPECT_TRUE(refused(norm(weight_, {.residual = x_}), {"residual overlaps x"}));
   EXPECT_TRUE(refused(norm(weight_, {.residual = constant}), {"residual", "const pointer"}));
   EXPECT_TRUE(refused(norm(weight_, {.residual = other_, .residual_out = x_}), {"residual_out overlaps x"}));
   EXPECT_TRUE(refused(norm(weight_, {.residual_out = other_}), {"residual_out is given, but no residual"}));
@@ -250,7 +251,9 @@ TEST_F(RowArguments, OfTheActivationAreCheckedBeforeAnythingIsWritten) {
 TEST_F(RowArguments, LeadingAxesMustMergeIntoTwo) {
   const Tensor x{memory_.data(), bf16, {2, 2, 2, 8}, {96, 40, 16, 1}, Device::cpu()};
   EXPECT_TRUE(refused([&] { rt::hadamard(x, at(2, bf16, x.shape), {.width = 8}); },
-                      {"should merge into two", "[96, 40, 16, 1]"}));
+                      {"should merge into two", "x has strides [96, 40, 16, 1]"}));
+  EXPECT_TRUE(
+      refused([&] { rt::hadamard(at(2, bf16, x.shape), x, {.width = 8}); }, {"out has strides [96, 40, 16, 1]"}));
   EXPECT_TRUE(refused(
       [&] {
         rt::quantize(at(0, bf16, {2, 3, 40}), at(2, DType::e4m3, {2, 3, 40}), at(3, DType::f32, {6, 2}), {.group = 32});

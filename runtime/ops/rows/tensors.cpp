@@ -1,5 +1,7 @@
 #include "ops/rows/tensors.h"
 
+#include <optional>
+
 #include "core/extent.h"
 #include "ops/common.h"
 
@@ -30,13 +32,16 @@ struct LeadingAxes {
   Merged heads;
 };
 
-/// Whether `outer` carries on where `inner` ends, in every tensor that has rows.
-bool axes_merge(const Preset& preset, const Call& call, int outer, int inner) {
+/// The first tensor with rows in which `outer` does not carry on where `inner` ends.
+std::optional<Port> keeps_apart(const Preset& preset, const Call& call, int outer, int inner) {
   const auto merge_in = [&](Port port) {
     const Tensor& tensor = preset.tensor(call, port);
     return !tensor.given() || tensor.strides[outer] == tensor.strides[inner] * tensor.shape[inner];
   };
-  return std::ranges::all_of(row_ports, merge_in) && merge_in(Port::scales);
+  for (const Port port : row_ports) {
+    if (!merge_in(port)) return port;
+  }
+  return merge_in(Port::scales) ? std::nullopt : std::optional(Port::scales);
 }
 
 /// For a call that has at least one row.
@@ -46,12 +51,12 @@ LeadingAxes merge_leading_axes(const Preset& preset, const Call& call) {
   LeadingAxes::Merged* current = &axes.tokens;
   for (int axis = 0; axis < x.rank() - 1; ++axis) {
     if (x.shape[axis] == 1) continue;
-    if (current->innermost >= 0 && !axes_merge(preset, call, current->innermost, axis)) {
+    if (const auto port =
+            current->innermost >= 0 ? keeps_apart(preset, call, current->innermost, axis) : std::nullopt) {
       if (current == &axes.heads) {
         preset.refuse("the leading axes of shape ", x.shape,
-                      " should merge into two, in the same way in every tensor; ", preset.name(Port::x),
-                      " has strides ", x.strides, ", and ", preset.name(Port::out), ' ',
-                      preset.tensor(call, Port::out).strides);
+                      " should merge into two, in the same way in every tensor; ", preset.name(*port), " has strides ",
+                      preset.tensor(call, *port).strides);
       }
       current = &axes.heads;
     }
