@@ -1,6 +1,7 @@
 // Each op over options that are drawn from its own fields, so that every value of one meets every value of another.
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "api/process.h"
@@ -25,8 +26,8 @@ std::vector<i64> values_of(const Field& field) {
     case Field::Kind::dtypes: return {0, as_field(DType::bf16), as_field(DType::f32, DType::f16)};
     default: break;
   }
-  std::vector<i64> values;
-  for (i64 at = 0; at < std::ssize(field.choices); ++at) values.push_back(at);
+  std::vector<i64> values(field.choices.size());
+  std::iota(values.begin(), values.end(), 0);
   if (field.kind == Field::Kind::dtype) {
     for (const auto& type : rt::detail::dtypes) values.push_back(as_field(type.dtype));
   }
