@@ -178,7 +178,7 @@ def act_and_mul(
     scale: float = 0.0,
     **launch: Unpack[Launch],
 ) -> None:
-    """out = act(gate) * up, rotated if `width` is above 1. `out` may be `gate`.
+    """out = act(gate) * up, rotated if `width` is above 1. `out` may be a `gate` with contiguous rows.
 
     The inputs may be two matrices, two halves of one, or its even and odd columns. A `clamp` above 0 first limits
     `gate` from above and `up` from both sides.

@@ -28,7 +28,7 @@ RT_API rt_status rt_rms_norm(const rt_tensor* x, const rt_tensor* weight, const 
 
 typedef struct rt_norm_quantize_options {
   uint32_t struct_size;
-  float eps;
+  float eps;            /* taken as it is, even 0 */
   const rt_tensor* out; /* takes the norm's own result, not rotated; may be NULL */
   const rt_tensor* residual;
   const rt_tensor* residual_out;
