@@ -156,7 +156,7 @@ TEST(Geometry, ARowThatFitsInABlockIsReadOnceOnACardWithNoClusters) {
 TEST(Geometry, AShortHeadIsReadOnceEvenIfItIsUnaligned) {
   const Target target = cuda_target("sm_90a");
   const Problem problem = parse("rms_norm_quantize dtype=bf16 m=8192 heads=4 n=72").closed();
-  EXPECT_PRED2(has, instantiate({problem.op, problem.op->classify(problem, target), {}}, target).name, "_lanes_");
+  EXPECT_PRED2(has, instantiate({problem.op, problem.op->classify(problem, target), {}}, target).name, "_block_");
 }
 
 TEST(Geometry, TheConfigThatAKernelReportsGivesThatKernelAgain) {
