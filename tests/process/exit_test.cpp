@@ -80,7 +80,8 @@ TEST_F(ExitDeathTest, IsCleanDuringTheFirstCpuCompile) {
   const auto work = [] {
     engine().executor(Device::cpu());
     ++steps;
-    warm_up_for_ever();
+    // One at a time, since planning many takes processor time outside any compiler, which would count as not idle.
+    for (int number = 0;; ++number) rt::warm_up(std::vector{fresh_problem(number)}, Device::cpu());
   };
   EXPECT_EXIT(exit_during(work, 1), testing::ExitedWithCode(0), "");
 }
