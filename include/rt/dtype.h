@@ -24,6 +24,8 @@ enum class DType : std::int32_t {
   bf16 = RT_BF16,
   f32 = RT_F32,
   f64 = RT_F64,
+  e2m1x2 = RT_E2M1X2,  ///< Two 4-bit floats in a byte, the even column in its low half.
+  e8m0 = RT_E8M0,      ///< A power of two: its exponent plus 127, or 255 for NaN.
 };
 
 namespace detail {
@@ -51,6 +53,8 @@ inline constexpr auto dtypes = std::to_array<DTypeFacts>({
     {DType::bf16, "bf16", "bfloat16", 2, 4},
     {DType::f32, "f32", "float32", 4, 2},
     {DType::f64, "f64", "float64", 8, 2},
+    {DType::e2m1x2, "e2m1x2", "float4_e2m1fn_x2", 1, 17},
+    {DType::e8m0, "e8m0", "float8_e8m0fnu", 1, 14},
 });
 
 }  // namespace detail

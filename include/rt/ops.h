@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "rt/abi.h"
+#include "rt/formats.h"
 #include "rt/launch.h"
 #include "rt/tensor.h"
 
@@ -21,8 +22,8 @@ inline void transpose_add(const Tensor& src, const Tensor& dst, const Launch& la
 }
 
 struct TransposeQuantizeOptions {
-  Tensor inv_scale{};  ///< One f32 on the device. Left out, it counts as 1.
-  Tensor amax{};       ///< One f32 on the device, that max |src| is folded into.
+  Tensor inv_scale{};  ///< One f32 on the device, or one for each matrix of a batch. Left out, it counts as 1.
+  Tensor amax{};       ///< The same, which max |src| is folded into.
 };
 
 /// q = fp8(src * inv_scale), and q_t its transpose, from one read. Either may be `Tensor{}`.
@@ -45,6 +46,18 @@ struct ScaleVectors {
   Tensor second;
 };
 
+namespace detail {
+
+template <typename COptions, typename Options>
+void set_rotation(COptions& c, const Options& options, const CTensor& first, const CTensor& second) {
+  c.width = options.width;
+  c.pre[0] = first;
+  c.pre[1] = second;
+  c.scale = options.scale;
+}
+
+}  // namespace detail
+
 struct HadamardOptions {
   std::int64_t width = 0;  ///< A power of two up to 32768 that divides a row's length.
   ScaleVectors pre{};
@@ -66,33 +79,51 @@ struct HadamardQuantizeOptions {
   std::int64_t width = 0;
   ScaleVectors pre{};
   float scale = 0;
-  std::int64_t group = 0;  ///< Columns that share a scale: a power of two from 32, or 0 for the whole row.
-  float amax_floor = 0;    ///< The least that a group's largest magnitude counts as.
-  bool pow2 = false;       ///< Round scales up to powers of two.
+  std::int64_t group = 0;  ///< From here on, as for `quantize`.
+  float amax_floor = 0;
+  bool pow2 = false;
+  Format format = Format::none;
+  ScaleLayout scale_layout = ScaleLayout::strided;
+  ScaleRounding scale_rounding = ScaleRounding::up;
+  Tensor inv_scale{};
+  float amax_ceiling = 0;
+  float q_max = 0;
+  Formula formula = Formula::ratio;
 };
 
-/// Rotates as `hadamard` does, and quantises to q's fp8 type, in one launch.
+/// Rotates as `hadamard` does, and quantises as `quantize` does, in one launch.
 inline void hadamard_quantize(const Tensor& x, const Tensor& q, const Tensor& scales,
                               const HadamardQuantizeOptions& options, const Launch& launch = {}) {
   using detail::CTensor;
   const CTensor first(options.pre.first);
   const CTensor second(options.pre.second);
-  const rt_hadamard_quantize_options c{sizeof(c),     options.scale,      options.width,       {first, second},
-                                       options.group, options.amax_floor, options.pow2 ? 1 : 0};
+  const CTensor inv_scale(options.inv_scale);
+  auto c = detail::zeroed<rt_hadamard_quantize_options>();
+  detail::set_rotation(c, options, first, second);
+  detail::set_quantizer(c, options, inv_scale);
   detail::check(rt_hadamard_quantize(CTensor(x), CTensor(q), CTensor(scales), &c, detail::CLaunch(launch)));
 }
 
 struct QuantizeOptions {
-  std::int64_t group = 0;
-  float amax_floor = 0;
-  bool pow2 = false;
+  std::int64_t group = 0;  ///< Columns that share a scale: a power of two from 32. 0 is the format's, or the whole row.
+  float amax_floor = 0;    ///< The least that a group's largest magnitude counts as.
+  bool pow2 = false;       ///< Round scales up to powers of two.
+  Format format = Format::none;
+  ScaleLayout scale_layout = ScaleLayout::strided;
+  ScaleRounding scale_rounding = ScaleRounding::up;
+  Tensor inv_scale{};      ///< One f32: NVFP4's global scale, or with no `scales`, what every value is multiplied by.
+  float amax_ceiling = 0;  ///< Above 0, the most that a group's largest magnitude counts as.
+  float q_max = 0;         ///< Above 0, the largest magnitude in q, in place of its type's.
+  Formula formula = Formula::ratio;
 };
 
-/// The same with no rotation, for rows of any length.
+/// q * scales is x, to the precision of the format. docs/quantisation.md defines each one.
 inline void quantize(const Tensor& x, const Tensor& q, const Tensor& scales, const QuantizeOptions& options = {},
                      const Launch& launch = {}) {
   using detail::CTensor;
-  const rt_quantize_options c{sizeof(c), options.group, options.amax_floor, options.pow2 ? 1 : 0};
+  const CTensor inv_scale(options.inv_scale);
+  auto c = detail::zeroed<rt_quantize_options>();
+  detail::set_quantizer(c, options, inv_scale);
   detail::check(rt_quantize(CTensor(x), CTensor(q), CTensor(scales), &c, detail::CLaunch(launch)));
 }
 

@@ -44,6 +44,13 @@ struct NormQuantizeOptions {
   std::int64_t group = 0;
   float amax_floor = 0;
   bool pow2 = false;
+  Format format = Format::none;
+  ScaleLayout scale_layout = ScaleLayout::strided;
+  ScaleRounding scale_rounding = ScaleRounding::up;
+  Tensor inv_scale{};
+  float amax_ceiling = 0;
+  float q_max = 0;
+  Formula formula = Formula::ratio;
 };
 
 /// The same, quantised.
@@ -52,19 +59,16 @@ inline void rms_norm_quantize(const Tensor& x, const Tensor& weight, const Tenso
   using detail::CTensor;
   const CTensor out(options.out), residual(options.residual), residual_out(options.residual_out);
   const CTensor first(options.pre.first), second(options.pre.second);
-  const rt_norm_quantize_options c{sizeof(c),
-                                   options.eps,
-                                   out,
-                                   residual,
-                                   residual_out,
-                                   options.weight_offset,
-                                   options.round_before_weight ? 1 : 0,
-                                   options.scale,
-                                   options.width,
-                                   {first, second},
-                                   options.group,
-                                   options.amax_floor,
-                                   options.pow2 ? 1 : 0};
+  const CTensor inv_scale(options.inv_scale);
+  auto c = detail::zeroed<rt_norm_quantize_options>();
+  c.eps = options.eps;
+  c.out = out;
+  c.residual = residual;
+  c.residual_out = residual_out;
+  c.weight_offset = options.weight_offset;
+  c.round_before_weight = options.round_before_weight ? 1 : 0;
+  detail::set_rotation(c, options, first, second);
+  detail::set_quantizer(c, options, inv_scale);
   detail::check(
       rt_rms_norm_quantize(CTensor(x), CTensor(weight), CTensor(q), CTensor(scales), &c, detail::CLaunch(launch)));
 }
@@ -100,6 +104,13 @@ struct ActAndMulQuantizeOptions {
   std::int64_t group = 0;
   float amax_floor = 0;
   bool pow2 = false;
+  Format format = Format::none;
+  ScaleLayout scale_layout = ScaleLayout::strided;
+  ScaleRounding scale_rounding = ScaleRounding::up;
+  Tensor inv_scale{};
+  float amax_ceiling = 0;
+  float q_max = 0;
+  Formula formula = Formula::ratio;
 };
 
 /// The same, quantised.
@@ -107,11 +118,12 @@ inline void act_and_mul_quantize(const Tensor& gate, const Tensor& up, const Ten
                                  const ActAndMulQuantizeOptions& options = {}, const Launch& launch = {}) {
   using detail::CTensor;
   const CTensor first(options.pre.first), second(options.pre.second);
-  const rt_act_and_mul_quantize_options c{sizeof(c),           static_cast<std::int32_t>(options.activation),
-                                          options.clamp,       options.scale,
-                                          options.width,       {first, second},
-                                          options.group,       options.amax_floor,
-                                          options.pow2 ? 1 : 0};
+  const CTensor inv_scale(options.inv_scale);
+  auto c = detail::zeroed<rt_act_and_mul_quantize_options>();
+  c.activation = static_cast<std::int32_t>(options.activation);
+  c.clamp = options.clamp;
+  detail::set_rotation(c, options, first, second);
+  detail::set_quantizer(c, options, inv_scale);
   detail::check(
       rt_act_and_mul_quantize(CTensor(gate), CTensor(up), CTensor(q), CTensor(scales), &c, detail::CLaunch(launch)));
 }

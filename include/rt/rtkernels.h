@@ -5,6 +5,7 @@
 
 #include "rt/communicator.h"
 #include "rt/error.h"
+#include "rt/formats.h"
 #include "rt/launch.h"
 #include "rt/ops.h"
 #include "rt/problem.h"

@@ -10,6 +10,7 @@
 
 #include "rt/c/base.h"
 #include "rt/c/collectives.h"
+#include "rt/c/formats.h"
 #include "rt/c/generic.h"
 #include "rt/c/ops.h"
 #include "rt/c/rows.h"

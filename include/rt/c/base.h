@@ -66,7 +66,9 @@ enum {
   RT_F16 = 10,
   RT_BF16 = 11,
   RT_F32 = 12,
-  RT_F64 = 13
+  RT_F64 = 13,
+  RT_E2M1X2 = 14, /* two 4-bit floats in a byte, the even column in its low half */
+  RT_E8M0 = 15    /* a power of two: its exponent plus 127, or 255 for NaN */
 };
 
 /* A view of the caller's memory. */

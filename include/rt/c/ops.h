@@ -3,6 +3,7 @@
 #define RT_C_OPS_H
 
 #include "rt/c/base.h"
+#include "rt/c/formats.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -16,8 +17,8 @@ RT_API rt_status rt_transpose_add(const rt_tensor* src, const rt_tensor* dst, co
 
 typedef struct rt_transpose_quantize_options {
   uint32_t struct_size;
-  const rt_tensor* inv_scale; /* one f32; NULL counts as 1 */
-  const rt_tensor* amax;      /* one f32 that max |src| is folded into, or NULL */
+  const rt_tensor* inv_scale; /* one f32, or one for each matrix of a batch; NULL counts as 1 */
+  const rt_tensor* amax;      /* the same, which max |src| is folded into; may be NULL */
 } rt_transpose_quantize_options;
 
 /* q = fp8(src * inv_scale), and q_t its transpose. Either may be NULL, and so may `options`. */
@@ -41,23 +42,37 @@ typedef struct rt_hadamard_quantize_options {
   float scale;
   int64_t width;
   const rt_tensor* pre[2];
-  int64_t group; /* columns that share a scale; 0: the whole row */
+  int64_t group; /* from here on, as for rt_quantize */
   float amax_floor;
-  int32_t pow2; /* non-zero: round scales up to powers of two */
+  int32_t pow2;
+  int32_t format;
+  int32_t scale_layout;
+  int32_t scale_rounding;
+  int32_t formula;
+  const rt_tensor* inv_scale;
+  float amax_ceiling;
+  float q_max;
 } rt_hadamard_quantize_options;
 
-/* q * scales is H(x * pre * scale), to the precision of q's fp8 type */
+/* q * scales is H(x * pre * scale), to the precision of the format */
 RT_API rt_status rt_hadamard_quantize(const rt_tensor* x, const rt_tensor* q, const rt_tensor* scales,
                                       const rt_hadamard_quantize_options* options, const rt_launch* launch);
 
 typedef struct rt_quantize_options {
   uint32_t struct_size;
-  int64_t group;
-  float amax_floor;
-  int32_t pow2;
+  int64_t group;              /* columns that share a scale; 0: the format's, or the whole row */
+  float amax_floor;           /* the least that a group's largest magnitude counts as */
+  int32_t pow2;               /* non-zero: round scales up to powers of two */
+  int32_t format;             /* RT_FORMAT_... */
+  int32_t scale_layout;       /* RT_SCALES_... */
+  int32_t scale_rounding;     /* RT_ROUND_... */
+  int32_t formula;            /* RT_FORMULA_... */
+  const rt_tensor* inv_scale; /* one f32: NVFP4's global scale, or with no `scales`, what every value is multiplied by */
+  float amax_ceiling;         /* above 0: the most that a group's largest magnitude counts as */
+  float q_max;                /* above 0: the largest magnitude in q, in place of its type's */
 } rt_quantize_options;
 
-/* The same with no rotation. `options` may be NULL. */
+/* The same with no rotation. `options` may be NULL. docs/quantisation.md defines the formats. */
 RT_API rt_status rt_quantize(const rt_tensor* x, const rt_tensor* q, const rt_tensor* scales,
                              const rt_quantize_options* options, const rt_launch* launch);
 

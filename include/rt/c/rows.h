@@ -5,6 +5,7 @@
 #define RT_C_ROWS_H
 
 #include "rt/c/base.h"
+#include "rt/c/formats.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -40,6 +41,13 @@ typedef struct rt_norm_quantize_options {
   int64_t group;
   float amax_floor;
   int32_t pow2;
+  int32_t format;
+  int32_t scale_layout;
+  int32_t scale_rounding;
+  int32_t formula;
+  const rt_tensor* inv_scale;
+  float amax_ceiling;
+  float q_max;
 } rt_norm_quantize_options;
 
 /* The same, quantised. */
@@ -72,6 +80,13 @@ typedef struct rt_act_and_mul_quantize_options {
   int64_t group;
   float amax_floor;
   int32_t pow2;
+  int32_t format;
+  int32_t scale_layout;
+  int32_t scale_rounding;
+  int32_t formula;
+  const rt_tensor* inv_scale;
+  float amax_ceiling;
+  float q_max;
 } rt_act_and_mul_quantize_options;
 
 /* The same, quantised. */
