@@ -47,4 +47,11 @@ void call_op(const Op& op, const rt_launch* launch, const Values&... values) {
   arguments.run();
 }
 
+/// For an op whose last parameters are a quantiser's, which are in `c`.
+template <typename Options, typename... Values>
+void call_quantizer(const Op& op, const rt_launch* launch, const Options& c, const Values&... values) {
+  call_op(op, launch, values..., c.group, c.amax_floor, c.pow2, c.format, c.scale_layout, c.scale_rounding, c.inv_scale,
+          c.amax_ceiling, c.q_max, c.formula);
+}
+
 }  // namespace rtk

@@ -34,7 +34,7 @@ rt_status rt_hadamard_quantize(const rt_tensor* x, const rt_tensor* q, const rt_
                                const rt_hadamard_quantize_options* options, const rt_launch* launch) {
   return guarded([&] {
     const auto c = read_struct(options, "options");
-    call_op(hadamard_quantize_op(), launch, x, q, scales, c.width, c.pre, c.scale, c.group, c.amax_floor, c.pow2);
+    call_quantizer(hadamard_quantize_op(), launch, c, x, q, scales, c.width, c.pre, c.scale);
   });
 }
 
@@ -42,7 +42,7 @@ rt_status rt_quantize(const rt_tensor* x, const rt_tensor* q, const rt_tensor* s
                       const rt_quantize_options* options, const rt_launch* launch) {
   return guarded([&] {
     const auto c = read_struct(options, "options");
-    call_op(quantize_op(), launch, x, q, scales, c.group, c.amax_floor, c.pow2);
+    call_quantizer(quantize_op(), launch, c, x, q, scales);
   });
 }
 

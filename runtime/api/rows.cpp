@@ -18,9 +18,9 @@ rt_status rt_rms_norm_quantize(const rt_tensor* x, const rt_tensor* weight, cons
                                const rt_norm_quantize_options* options, const rt_launch* launch) {
   return guarded([&] {
     const auto c = read_struct(options, "options");
-    call_op(rms_norm_quantize_op(), launch, x, weight, q, scales, c.out, options != nullptr ? c.eps : RT_DEFAULT_EPS,
-            c.residual, c.residual_out, c.weight_offset, c.round_before_weight, c.width, c.pre, c.scale, c.group,
-            c.amax_floor, c.pow2);
+    call_quantizer(rms_norm_quantize_op(), launch, c, x, weight, q, scales, c.out,
+                   options != nullptr ? c.eps : RT_DEFAULT_EPS, c.residual, c.residual_out, c.weight_offset,
+                   c.round_before_weight, c.width, c.pre, c.scale);
   });
 }
 
@@ -37,7 +37,7 @@ rt_status rt_act_and_mul_quantize(const rt_tensor* gate, const rt_tensor* up, co
                                   const rt_launch* launch) {
   return guarded([&] {
     const auto c = read_struct(options, "options");
-    call_op(act_and_mul_quantize_op(), launch, gate, up, q, scales, c.activation, c.clamp, c.width, c.pre, c.scale,
-            c.group, c.amax_floor, c.pow2);
+    call_quantizer(act_and_mul_quantize_op(), launch, c, gate, up, q, scales, c.activation, c.clamp, c.width, c.pre,
+                   c.scale);
   });
 }

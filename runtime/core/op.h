@@ -86,6 +86,11 @@ class Op : public Signature {
   /// Whether the second operand is to start one element after the first, in the same memory.
   virtual bool interleaves(const Problem& /*problem*/) const { return false; }
 
+  /// Whether a call of this problem may give that operand any strides.
+  virtual bool takes_any_strides(const Problem& /*problem*/, int operand) const {
+    return operands[operand].any_strides;
+  }
+
   /// For an op with an input that random bytes will not do for, such as a table of addresses: writes it in `on_host`,
   /// for use with the tensors of `placed`. Returns that operand's position, or -1.
   virtual int fix_inputs(const Call& /*on_host*/, const Call& /*placed*/) const { return -1; }

@@ -17,7 +17,7 @@ Placement::Placement(const Problem& closed)
       closed.op->refuse(operand.name, " would have shape ", tensor.shape, ", which overflows 2^60 bytes");
     }
     if (closed.layout != Layout::dense && operand.role != Operand::Role::scratch) offsets[at] = size_of(tensor.dtype);
-    if (closed.layout == Layout::strided && operand.any_strides) {
+    if (closed.layout == Layout::strided && closed.op->takes_any_strides(closed, at)) {
       for (int axis = 0; axis < tensor.rank(); ++axis) tensor.strides[axis] *= 2;
     }
     ++at;

@@ -8,6 +8,7 @@
 #include "core/floats.h"
 #include "ops/common.h"
 #include "ops/ops.h"
+#include "ops/reference_formats.h"
 #include "ops/reference_math.h"
 
 namespace rtk {
@@ -277,7 +278,9 @@ class AllReduce final : public CollectiveOp {
     for (i64 c = 0; c < n; ++c) round_into(out, c, values[c] * inverse * load_float(call.tensors[weight_operand], c));
     if (!q.given()) return;
     const Tensor& scales = call.tensors[scales_operand];
-    store_number(scales, row * scales.strides[0], reference_quantize(values, q, row * q.strides[0], 0, false));
+    const ReferenceFormat format{q.dtype};
+    store_number(scales, row * scales.strides[0], format.scale_group(values));
+    for (i64 c = 0; c < n; ++c) format.store(q, row * q.strides[0], c, values[c]);
   }
 };
 

@@ -19,7 +19,4 @@ float reference_logistic(float x, float tail);
 /// The unscaled transform of each run of `width` values.
 void reference_transform(std::span<float> values, i64 width);
 
-/// Quantises a group into `q` from `offset` on, and returns its scale.
-float reference_quantize(std::span<const float> values, const Tensor& q, i64 offset, float amax_floor, bool pow2);
-
 }  // namespace rtk

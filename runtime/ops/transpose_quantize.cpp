@@ -16,18 +16,23 @@ namespace {
 using Kind = Field::Kind;
 using Role = Operand::Role;
 
-enum : u8 { dtype_field, out_field, batch_field, m_field, n_field, q_field, q_t_field, amax_field };
-constexpr Field problem_fields[] = {{"dtype", Kind::dtype},   {"out", Kind::dtype, as_field(DType::e4m3)},
-                                    {"batch", Kind::size, 1}, {"m", Kind::size},
-                                    {"n", Kind::size},        {"q", Kind::flag, 1},
-                                    {"q_t", Kind::flag, 1},   {"amax", Kind::flag, 1}};
+enum : u8 { dtype_field, out_field, batch_field, m_field, n_field, q_field, q_t_field, amax_field, per_matrix_field };
+constexpr Field problem_fields[] = {{"dtype", Kind::dtype},
+                                    {"out", Kind::dtype, as_field(DType::e4m3)},
+                                    {"batch", Kind::size, 1},
+                                    {"m", Kind::size},
+                                    {"n", Kind::size},
+                                    {"q", Kind::flag, 1},
+                                    {"q_t", Kind::flag, 1},
+                                    {"amax", Kind::flag, 1},
+                                    {"per_matrix", Kind::flag, 0}};
 
 enum : u8 { src_operand, q_operand, q_t_operand, inv_scale_operand, amax_operand };
 constexpr Operand op_operands[] = {{.name = "src", .any_strides = true},
                                    {.name = "q", .role = Role::output, .optional = true, .any_strides = true},
                                    {.name = "q_t", .role = Role::output, .optional = true, .any_strides = true},
-                                   {.name = "inv_scale", .optional = true},
-                                   {.name = "amax", .role = Role::updated, .optional = true}};
+                                   {.name = "inv_scale", .optional = true, .any_strides = true},
+                                   {.name = "amax", .role = Role::updated, .optional = true, .any_strides = true}};
 
 constexpr int least_side = 16;
 constexpr int cpu_tile_bytes = 64 << 10;
@@ -37,6 +42,9 @@ struct Traits {
   DType out;
   int aligned;
 };
+
+/// From one matrix's inv_scale or amax to the next one's.
+i64 matrix_step(const Tensor& numbers) { return numbers.rank() > 0 && numbers.shape[0] > 1 ? numbers.strides[0] : 0; }
 
 class TransposeQuantize final : public Op {
  public:
@@ -49,15 +57,11 @@ class TransposeQuantize final : public Op {
     if (q_t.given()) check_transposed(*this, "q_t", q_t, src);
     if (q.given() && q_t.given() && q.dtype != q_t.dtype)
       refuse("q_t is ", q_t.dtype, "; it should be ", q.dtype, ", as q is");
-    for (const int at : {inv_scale_operand, amax_operand}) {
-      const Tensor& number = call.tensors[at];
-      if (number.given() && (number.dtype != DType::f32 || element_count(number) != 1)) {
-        refuse(operands[at].name, " is ", number.dtype, " of shape ", number.shape, "; it should be one f32");
-      }
-    }
+    const bool per_matrix[] = {is_per_matrix(call, inv_scale_operand), is_per_matrix(call, amax_operand)};
     return {this,
             {as_field(src.dtype), as_field(q.given() ? q.dtype : q_t.dtype), shape.batches, shape.m, shape.n,
-             q.given() ? 1 : 0, q_t.given() ? 1 : 0, call.tensors[amax_operand].given() ? 1 : 0},
+             q.given() ? 1 : 0, q_t.given() ? 1 : 0, call.tensors[amax_operand].given() ? 1 : 0,
+             per_matrix[0] || per_matrix[1] ? 1 : 0},
             std::max({layout_of(src), layout_of(q), layout_of(q_t)}),
             call.options.config};
   }
@@ -87,6 +91,8 @@ class TransposeQuantize final : public Op {
     params.dst_strides = transposed(matrix_strides(tensors[q_t_operand]));
     params.inv_scale = static_cast<const float*>(tensors[inv_scale_operand].data);
     params.amax = static_cast<int*>(tensors[amax_operand].data);
+    params.inv_scale_stride = matrix_step(tensors[inv_scale_operand]);
+    params.amax_stride = matrix_step(tensors[amax_operand]);
     params.m = shape.m;
     params.n = shape.n;
     const Tiling tiling = Tiling::of(kernel.config);
@@ -136,7 +142,7 @@ class TransposeQuantize final : public Op {
   Call arrange(const Problem& problem) const override {
     const TransposeShape shape{problem[batch_field], problem[m_field], problem[n_field]};
     const auto when = [&](int field, const Tensor& tensor) { return problem[field] != 0 ? tensor : Tensor{}; };
-    const Tensor number = unplaced(DType::f32, {1});
+    const Tensor number = unplaced(DType::f32, {problem[per_matrix_field] != 0 ? shape.batches : 1});
     return {problem,
             {unplaced(problem.dtype(dtype_field), shape.dims()),
              when(q_field, unplaced(problem.dtype(out_field), shape.dims())),
@@ -147,22 +153,38 @@ class TransposeQuantize final : public Op {
   void reference(const Call& call) const override {
     const auto& [src, q, q_t] = std::tie(call.tensors[src_operand], call.tensors[q_operand], call.tensors[q_t_operand]);
     const Tensor& amax = call.tensors[amax_operand];
-    const float inv_scale =
-        call.tensors[inv_scale_operand].given() ? load_float(call.tensors[inv_scale_operand], 0) : 1;
-    float largest = 0;
+    const Tensor& inv_scales = call.tensors[inv_scale_operand];
     for_each_element(matrix_shape(*this, src), [&](i64 b, i64 i, i64 j) {
       const float value = load_float(src, offset_of(src, b, i, j));
-      if (!std::isnan(value)) largest = std::max(largest, std::fabs(value));
+      const float inv_scale = inv_scales.given() ? load_float(inv_scales, b * matrix_step(inv_scales)) : 1;
+      if (amax.given()) fold(amax, b * matrix_step(amax), std::isnan(value) ? 0 : std::fabs(value));
       if (q.given()) store_number(q, offset_of(q, b, i, j), value * inv_scale);
       if (q_t.given()) store_number(q_t, offset_of(q_t, b, j, i), value * inv_scale);
     });
-    if (amax.given() && (std::signbit(load_number(amax, 0)) || largest > load_number(amax, 0)))
-      store_number(amax, 0, largest);
   }
 
   std::vector<std::string> samples() const override {
-    return {"dtype=bf16 m=8192 n=8192", "dtype=f32 out=e5m2 m=4096 n=4096 q=false",
+    return {"dtype=bf16 m=8192 n=8192", "dtype=f32 out=e5m2 batch=4 m=1024 n=4096 q=false per_matrix=true",
             "dtype=f16 out=e4m3fnuz m=4001 n=4096 q_t=false amax=false"};
+  }
+
+ private:
+  bool is_per_matrix(const Call& call, int operand) const {
+    const Tensor& src = call.tensors[src_operand];
+    const Tensor& numbers = call.tensors[operand];
+    if (!numbers.given()) return false;
+    const i64 count = is_empty(numbers) ? 0 : element_count(numbers);
+    const bool one_each = src.rank() == 3 && count == src.shape[0] && numbers.shape[0] == count;
+    if (numbers.dtype != DType::f32 || (count != 1 && !one_each)) {
+      refuse(operands[operand].name, " is ", numbers.dtype, " of shape ", numbers.shape, "; it should be one f32",
+             src.rank() == 3 ? cat(", or [", src.shape[0], "], one for each matrix") : "");
+    }
+    return count != 1;
+  }
+
+  static void fold(const Tensor& amax, i64 at, float magnitude) {
+    const double held = load_number(amax, at);
+    if (std::signbit(held) || magnitude > held) store_number(amax, at, magnitude);
   }
 };
 

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "all_reduce/params.h"
+#include "common/formats.h"
 #include "common/lamport.h"
-#include "common/quantize.h"
 
 namespace rt::device {
 
@@ -182,22 +182,19 @@ class NormLane {
 
   template <typename Q>
   RT_FN void quantize_to(const AllReduceParams& params, i64 row, u32 lane, f32 largest) const {
-    const GroupScale<Q> scale(largest, 0, false);
-    const f32 multiplier = scale.multiplier();
-    if (lane == 0) store(params.scales + row * params.scales_stride, scale.scale());
+    const typename Format<Q>::Group group(largest, {});
+    if (lane == 0) store(params.scales + row * params.scales_stride, group.scale());
 #pragma unroll 1
     for (u64 index = lane; index < params.row_vectors; index += norm_lanes) {
       f32 values[length];
       widen_vector<T>(
           index == lane ? first_ : read_part(params, static_cast<T*>(params.out) + row * params.out_stride, index),
           values);
-#pragma unroll
-      for (f32& value : values) value *= multiplier;
       u8* const to = static_cast<u8*>(params.q) + row * params.q_stride + index * length;
       const i64 room = params.n - index * length;
 #pragma unroll
       for (int i = 0; i < length; i += 4) {
-        const u32 word = narrow_to_word<Q>(values + i);
+        const u32 word = group.template encode<4>(values + i);
         if (params.aligned && i + 4 <= room) {
           store(to + i, word);
           continue;

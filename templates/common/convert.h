@@ -22,6 +22,16 @@ RT_FN f32 widen(f16 value) {
 #endif
 }
 
+template <IsFp8 Q>
+RT_FN f32 widen(Q value) {
+  return soft::from_fp8<Q>(value.bits);
+}
+
+RT_FN f32 widen(e8m0 value) {
+  constexpr u32 least = 1 << 22;  // 2^-127 is subnormal.
+  return bit_cast<f32>(value.bits == 255 ? f32_magnitude : max(u32{value.bits} << 23, u32{least}));
+}
+
 template <typename T>
 RT_FN T narrow(f32 value) {
   if constexpr (is_same<T, f32>) {
@@ -71,12 +81,51 @@ RT_FN f32 square_root(f32 value) {
 #endif
 }
 
+/// The larger of the two, or `bound` if `value` is NaN.
+RT_FN f32 larger(f32 value, f32 bound) {
+#if defined(__CUDACC_RTC__)
+  return fmaxf(value, bound);
+#else
+  return value > bound ? value : bound;
+#endif
+}
+
 /// max(top, |value|), ignoring a value that is NaN.
 RT_FN f32 max_magnitude(f32 top, f32 value) {
 #if defined(__CUDACC_RTC__)
   return fmaxf(top, fabsf(value));
 #else
   return __builtin_fabsf(value) > top ? __builtin_fabsf(value) : top;
+#endif
+}
+
+/// The same, but a NaN in either gives NaN.
+RT_FN f32 max_magnitude_or_nan(f32 top, f32 value) {
+#if defined(__CUDA_ARCH__)
+  asm("{ .reg .f32 a; abs.f32 a, %1; max.NaN.f32 %0, %0, a; }" : "+f"(top) : "f"(value));
+  return top;
+#else
+  return bit_cast<f32>(max(bit_cast<u32>(top), bit_cast<u32>(value) & f32_magnitude));
+#endif
+}
+
+/// From -limit to limit. A NaN stays one.
+RT_FN f32 clamp_magnitude(f32 value, f32 limit) {
+#if defined(__CUDA_ARCH__)
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(-limit));
+  return value;
+#else
+  return value > limit ? limit : value < -limit ? -limit : value;
+#endif
+}
+
+/// min(|value| * factor, 1), which is one instruction on a GPU.
+RT_FN f32 saturated_magnitude(f32 value, f32 factor) {
+#if defined(__CUDACC_RTC__)
+  return __saturatef(fabsf(value) * factor);
+#else
+  return min(1.0F, __builtin_fabsf(value) * factor);
 #endif
 }
 
@@ -88,8 +137,18 @@ RT_FN f32 widen_from_word(u32 word, int position) {
     return bit_cast<f32>(word);
   } else if constexpr (is_same<T, bf16>) {
     return bit_cast<f32>(position == 0 ? word << 16 : word & 0xffff0000);
-  } else {
+  } else if constexpr (is_same<T, f16>) {
     return widen(T{static_cast<u16>(word >> (16 * position))});
+  } else {
+#if defined(__CUDA_ARCH__)
+    if constexpr (is_same<T, e5m2>) return widen(f16{static_cast<u16>(word >> (8 * position) << 8)});
+    if constexpr (__CUDA_ARCH__ >= 890 && is_same<T, e4m3>) {
+      u32 halves = 0;
+      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<u16>(word >> (position / 2 * 16))));
+      return widen_from_word<f16>(halves, position % 2);
+    }
+#endif
+    return widen(T{static_cast<u8>(word >> (8 * position))});
   }
 }
 

@@ -30,7 +30,29 @@ using e4m3 = Fp8<3, 7, 448, false>;
 using e5m2 = Fp8<2, 15, 57344, false>;
 using e4m3fnuz = Fp8<3, 8, 240, true>;
 using e5m2fnuz = Fp8<2, 16, 57344, true>;
+
+/// Two 4-bit floats, the even column in the low half. Their magnitudes are 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
+struct e2m1x2 {
+  static constexpr int mantissa_bits = 1;
+  static constexpr int bias = 1;
+  static constexpr f32 limit = 6;
+  u8 bits;
+};
+
+/// Two 4-bit integers in two's complement, in the same order.
+struct i4x2 {
+  static constexpr f32 limit = 7;
+  u8 bits;
+};
+
+/// 2^(bits - 127), or NaN for 255.
+struct e8m0 {
+  u8 bits;
+};
 // NOLINTEND(readability-identifier-naming)
+
+template <typename T>
+concept IsFp8 = requires { T::is_fnuz; };
 
 constexpr u32 f32_magnitude = 0x7fffffff;
 constexpr u32 f32_infinity = 0x7f800000;
@@ -46,6 +68,13 @@ RT_FN u32 narrow_magnitude(u32 magnitude) {
   const u32 steps = max(magnitude >> 23, u32{least_exponent}) - least_exponent;
   const u32 aligner = ((least_exponent + 23 - mantissa_bits + steps) << 23) + (steps << mantissa_bits);
   return bit_cast<u32>(bit_cast<f32>(magnitude) + bit_cast<f32>(aligner)) & 0xffff;
+}
+
+/// The opposite. A subnormal code, read as if it were normal, lies halfway between its value and the least normal one.
+template <int mantissa_bits, int bias>
+RT_FN f32 widen_magnitude(u32 code) {
+  const auto as_normal = bit_cast<f32>((code << (23 - mantissa_bits)) + ((127 - bias) << 23));
+  return min(as_normal, 2 * as_normal - bit_cast<f32>((128 - bias) << 23));
 }
 
 RT_FN f32 from_f16(u32 bits) {
@@ -80,6 +109,14 @@ RT_FN u32 to_fp8(f32 value) {
   const u32 magnitude = bits & f32_magnitude;
   constexpr u32 nan = Q::is_fnuz ? 0x80 : 0x7f;
   return magnitude > f32_infinity ? nan : to_fp8_in_range<Q>(bits, min(magnitude, bit_cast<u32>(f32{Q::limit})));
+}
+
+template <typename Q>
+RT_FN f32 from_fp8(u32 bits) {
+  if constexpr (is_same<Q, e5m2>) return from_f16(bits << 8);
+  const bool is_nan = Q::is_fnuz ? bits == 0x80 : (bits & 0x7f) == 0x7f;
+  const auto magnitude = bit_cast<u32>(widen_magnitude<Q::mantissa_bits, Q::bias>(bits & 0x7f));
+  return bit_cast<f32>(is_nan ? f32_magnitude : (bits & 0x80) << 24 | magnitude);
 }
 
 }  // namespace soft

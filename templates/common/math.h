@@ -60,15 +60,6 @@ RT_FN f32 logistic_of_minus(f32 y, Tail tail) {
 
 }  // namespace math_detail
 
-/// The larger of the two, or `bound` if `value` is NaN.
-RT_FN f32 larger(f32 value, f32 bound) {
-#if defined(__CUDACC_RTC__)
-  return fmaxf(value, bound);
-#else
-  return value > bound ? value : bound;
-#endif
-}
-
 /// e^x, within one unit in the last place. It overflows to infinity, and underflows through the subnormals to 0.
 RT_FN f32 exp(f32 x) {
   const math_detail::Reduced e(x < -104 ? -104 : x > 89 ? 89 : x, None{});

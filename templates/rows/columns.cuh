@@ -53,7 +53,7 @@ struct Columns {
   RT_FN bool has(int i) const { return offset(i) < room; }
 
   /// An element beyond the end is read from column `first` instead, so that no load needs a branch. Its factor is zero,
-  /// which leaves 0 or NaN, and a maximum ignores both.
+  /// which leaves 0 or NaN.
   RT_FN int readable(int i) const { return has(i) ? offset(i) : 0; }
 };
 

@@ -26,15 +26,14 @@ class CpuRows {
 
   static void run(const Params& shared, i64 task, Buffers& __restrict buffers) {
     const Params params = shared;  // The compiler knows that no store can change a copy, and keeps it in registers.
-    const Division place = divide(task, params.spans);
-    const i64 begin = place.remainder * params.span;
-    const i64 end = min(begin + params.span, params.n);
-    const i64 first_row = place.quotient * params.trips;
-    const i64 end_row = min<i64>(first_row + params.trips, params.tokens * params.heads.value);
+    const CpuTask part(params, task);
     CpuRows stages(params, buffers);
-    for (i64 row = first_row; row < end_row; ++row) {
+    for (i64 row = part.first_row; row < part.end_row; ++row) {
       const auto [token, head] = divide(row, params.heads);
-      stages.walk({static_cast<i64>(token), static_cast<u32>(head)}, begin, end);
+      stages.walk({static_cast<i64>(token), static_cast<u32>(head)}, part.begin, part.end);
+    }
+    if constexpr (Spec::scale_layout != ScaleLayout::strided) {
+      if (task == 0) for_each_padding<Spec>(params, 0, 1, [](u8* to, u64 bytes) { __builtin_memset(to, 0, bytes); });
     }
     if (params.streaming) finish_streaming();
   }

@@ -1,6 +1,7 @@
 // What a quantiser on the CPU does to a run of values, in f32 or bf16: it finds their range, and writes their codes.
 #pragma once
 
+#include "common/formats.h"
 #include "rows/cpu_pairs.h"
 
 namespace rt::device {
@@ -34,16 +35,13 @@ struct Range {
 template <typename Q>
 class CpuFp8 {
  public:
-  /// Writes `values` times a multiplier. Finite ones need no saturating, since none is above their maximum.
+  /// Writes whole registers of `values` times a multiplier, none of which is NaN or needs saturating.
   template <typename Value>
-  RT_FN static void write(Q* out, const Value* values, int count, f32 multiplier, bool finite, bool streaming) {
-    const int whole = finite ? count & -simd_bytes : 0;
+  RT_FN static void write(Q* out, const Value* values, int count, f32 multiplier, bool streaming) {
     streaming = streaming && can_stream(out);
 #pragma nounroll
-    for (i64 at = 0; at < whole; at += simd_bytes)
+    for (i64 at = 0; at < count; at += simd_bytes)
       store_or_stream(out + at, encode(values + at, multiplier), streaming);
-#pragma clang loop vectorize(disable) unroll(disable)
-    for (int at = whole; at < count; ++at) out[at] = narrow<Q>(widen(values[at]) * multiplier);
   }
 
  private:
@@ -98,5 +96,27 @@ class CpuFp8 {
     });
   }
 };
+
+/// `finite` says that all the values are. Uncapped fp8 then has a short cut, and the rest is left to the vectoriser.
+template <typename Format, typename Value>
+RT_FN void write_codes(typename Format::Element* __restrict out, const Value* values, int count,
+                       const typename Format::Group& group, bool finite, bool streaming) {
+  using Q = typename Format::Element;
+  constexpr int step = codes_in_byte<Q>;
+  const auto write_byte = [&](i64 at) RT_INLINE {
+    f32 wide[step];
+    for (int i = 0; i < step; ++i) wide[i] = widen(values[at * step + i]);
+    out[at] = bit_cast<Q>(static_cast<u8>(group.template encode<step>(wide)));
+  };
+  if constexpr (IsFp8<Q> && Format::never_saturates) {
+    const int whole = finite ? count & -simd_bytes : 0;
+    CpuFp8<Q>::write(out, values, whole, group.multiplier(), streaming);
+#pragma clang loop vectorize(disable) unroll(disable)
+    for (int at = whole; at < count; ++at) write_byte(at);
+  } else {
+#pragma clang loop vectorize_width(float_lanes) unroll(disable)
+    for (int at = 0; at < count / step; ++at) write_byte(at);
+  }
+}
 
 }  // namespace rt::device

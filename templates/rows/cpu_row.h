@@ -6,6 +6,22 @@
 
 namespace rt::device {
 
+/// The rows and columns of one task.
+struct CpuTask {
+  RT_FN CpuTask(const RowParams& params, i64 task) {
+    const Division place = divide(task, params.spans);
+    begin = place.remainder * params.span;
+    end = min(begin + params.span, params.n);
+    first_row = place.quotient * params.trips;
+    end_row = min<i64>(first_row + params.trips, params.tokens * params.heads.value);
+  }
+
+  i64 begin;
+  i64 end;
+  i64 first_row;
+  i64 end_row;
+};
+
 /// Where one row lies in every tensor.
 struct RowIndex {
   i64 token;

@@ -5,9 +5,9 @@
 // `write` instead. One that `measures_first()` is shown each of its `stretch()`es twice, at first without `writes`.
 #pragma once
 
-#include "common/quantize.h"
 #include "rows/cpu_formats.h"
 #include "rows/cpu_rotation.h"
+#include "rows/scales.h"
 
 namespace rt::device {
 
@@ -74,11 +74,12 @@ class CpuFloatSink {
   bool streaming_ = false;
 };
 
-/// A scale for each group, and its values in fp8. They wait in a buffer until their group's maximum is known.
+/// A scale for each group, and the codes of its values. They wait in a buffer until their group's maximum is known.
 template <typename Spec>
 class CpuQuantizingSink {
   using Out = typename Spec::Out;
-  using Format = CpuFp8<Out>;
+  using Format = typename Spec::Quantizer;
+  using Group = typename Format::Group;
 
   static constexpr int chunk_size = chunk_columns<Spec>;
   static constexpr bool groups_fit_chunks = Spec::group != 0 && Spec::group <= chunk_size;
@@ -91,12 +92,17 @@ class CpuQuantizingSink {
     alignas(line_bytes) f32 values[capacity];
   };
 
-  RT_FN CpuQuantizingSink(const RowParams& params, Buffers& buffers) : params_(params), buffers_(buffers) {}
+  RT_FN CpuQuantizingSink(const RowParams& params, Buffers& buffers)
+      : params_(params),
+        buffers_(buffers),
+        options_(scale_options(params, Format::has_inv_scale && params.inv_scale != nullptr ? *params.inv_scale : 1)) {}
 
   RT_FN void start(RowIndex row) {
     out_ = row.in<Out>(params_.out);
-    scales_ = row.in<f32>(params_.scales);
-    if (Spec::group == 0 && params_.n == 0) store_scale(0, {});
+    scales_row_ = params_.scales.offset(row.token, row.head);
+    if constexpr (Spec::group == 0) {
+      if (params_.n == 0) store_scale(0, {});
+    }
   }
 
   RT_FN i64 stretch() const { return Spec::group > capacity ? Spec::group : params_.n; }
@@ -108,34 +114,40 @@ class CpuQuantizingSink {
 
   template <typename Value>
   RT_FN void write(Chunk chunk, const Value* values, bool writes) {
-    if constexpr (groups_fit_chunks)
+    if constexpr (!Format::has_scales)
+      store_codes(chunk.first, values, chunk.count, Group(0, options_), false);
+    else if constexpr (groups_fit_chunks)
       write_groups(chunk, values);
     else
       add_to_group(chunk, values, writes);
   }
 
  private:
-  /// Returns the multiplier.
-  RT_FN f32 store_scale(u64 column, Range range) const {
-    const GroupScale<Out> scale(range.largest, params_.amax_floor, params_.pow2);
-    scales_[Spec::group != 0 ? column / Spec::group * params_.scales_group_stride : 0] = scale.scale();
-    return scale.multiplier();
+  RT_FN Group store_scale(u64 column, Range range) const {
+    const Group group(range.finite ? range.largest : Format::larger(range.largest, __builtin_nanf("")), options_);
+    *scale_at<Spec>(params_, scales_row_, column) = group.scale();
+    return group;
+  }
+
+  template <typename Value>
+  RT_FN void store_codes(u64 column, const Value* values, int count, const Group& group, bool finite) const {
+    write_codes<Format>(out_ + column / codes_in_byte<Out>, values, count, group, finite, params_.streaming);
   }
 
   /// All the scales come first, so that no group's values wait for its division.
   template <typename Value>
   RT_FN void write_groups(Chunk chunk, const Value* values) const {
     constexpr int group = Spec::group;
-    f32 multipliers[chunk_size / group];
+    Group groups[chunk_size / group];
     bool finite = true;
     in_steps<group>(chunk.count, [&](i64 at, int count) RT_INLINE {
       Range range;
       range.include(values + at, count);
-      multipliers[at / group] = store_scale(chunk.first + at, range);
+      groups[at / group] = store_scale(chunk.first + at, range);
       finite &= range.finite;
     });
     in_steps<group>(chunk.count, [&](i64 at, int count) RT_INLINE {
-      Format::write(out_ + chunk.first + at, values + at, count, multipliers[at / group], finite, params_.streaming);
+      store_codes(chunk.first + at, values + at, count, groups[at / group], finite);
     });
   }
 
@@ -153,15 +165,16 @@ class CpuQuantizingSink {
     const i64 end = chunk.first + chunk.count, first = end - waiting_;
     const bool ends_group = end == params_.n || (Spec::group != 0 && end % Spec::group == 0);
     if (!ends_group && !measures_first()) return;
-    Format::write(out_ + first, kept, waiting_, store_scale(first, range_), range_.finite, params_.streaming);
+    store_codes(first, kept, waiting_, store_scale(first, range_), range_.finite);
     waiting_ = 0;
     if (ends_group) range_ = {};
   }
 
   const RowParams& params_;
   Buffers& buffers_;
+  ScaleOptions options_;
   Out* out_ = nullptr;
-  f32* scales_ = nullptr;
+  i64 scales_row_ = 0;
   Range range_;      // Of the group so far,
   int waiting_ = 0;  // and how many of its values are in the buffer.
 };

@@ -46,6 +46,7 @@ class RowKernel {
         }
       }
     }
+    if constexpr (Spec::scale_layout != ScaleLayout::strided) Sink<Spec>::clear_padding(params);
   }
 
  private:
@@ -155,12 +156,13 @@ class RowKernel {
           if constexpr (normalises) source.normalise(params, squares, pass == 1);
           source.widen_into(values);
           Rotation<Spec>(params, patch, scratch()).apply(params, values);
+          Sink<Spec> sink(params, patch, scratch());
           if constexpr (!group_spans_chunks) {
-            Sink<Spec>(params, patch, scratch()).write(params, values, team);
+            sink.write(params, values, team);
           } else if (pass == 0) {
-            largest = max_magnitude(largest, Sink<Spec>::lane_maximum(values));
+            largest = Spec::Quantizer::larger(largest, sink.lane_maximum(values));
           } else {
-            Sink<Spec>(params, patch, scratch()).write_group(params, values, largest);
+            sink.write_group(params, values, largest);
           }
         });
         if constexpr (group_spans_chunks) {

@@ -1,7 +1,7 @@
 // What the host and the row kernels agree on.
 #pragma once
 
-#include "common/base.h"
+#include "common/format_names.h"
 
 namespace rt::device {
 
@@ -27,6 +27,8 @@ struct RowTensor {
   i64 token_stride;
   i64 head_stride;
   i64 trip_stride;  // From one of a walker's rows to its next.
+
+  RT_FN i64 offset(i64 token, u32 head) const { return token * token_stride + head * head_stride; }
 
   template <typename T>
   RT_FN T* row(i64 token, u32 head) const {
@@ -59,8 +61,8 @@ struct RowParams {
   Divisor spans;  // In a row.
   RowTensor residual_out;
 
-  i64 scales_group_stride;
-  RowTensor out;  // Or q.
+  i64 scales_group_stride;  // With the strides of `scales`, it gives the arguments of `scale_offset`.
+  RowTensor out;            // Or q.
   RowTensor scales;
 
   i64 trips;         // The most tokens that a walker takes.
@@ -72,6 +74,10 @@ struct RowParams {
   FactorVectors post;
   RowTensor normed;  // The norm's own result, beside a quantiser's.
   i64 tokens;
+  i64 groups;            // In a row.
+  const f32* inv_scale;  // Null counts as 1.
+  f32 amax_ceiling;
+  f32 q_max;
 };
 
 /// The words in which the warps of a team leave their sums or maxima: a power of two, and whole Vectors.

@@ -3,9 +3,9 @@
 // Each sink has `write(params, values, team)` for a row.
 #pragma once
 
-#include "common/quantize.h"
 #include "rows/exchange.cuh"
 #include "rows/factors.cuh"
+#include "rows/scales.h"
 
 namespace rt::device {
 
@@ -14,7 +14,9 @@ template <typename Spec>
 class Output {
  public:
   RT_FN Output(const RowParams& params, const Patch& patch)
-      : patch_(patch), columns_(patch), to_(patch.start<Out>(params.out, columns_.first)) {}
+      : patch_(patch),
+        columns_(patch),
+        to_(params.out.row<Out>(patch.token, patch.head) + u64(patch.column + columns_.first) / codes_in_byte<Out>) {}
 
   /// The teams of one warp all make as many trips as the first does, so that they stay together for the shuffles.
   RT_FN bool row_exists() const { return Spec::team != TeamKind::lanes || trip_ < patch_.rows; }
@@ -30,22 +32,7 @@ class Output {
   using Values = f32[Spec::elements];
   using Place = Columns<Spec, Side::out>;
 
-  /// Some of a lane's runs: those whose number differs from `first` only in `bits`.
-  struct Runs {
-    u32 first = 0;
-    u32 bits = ~0U;
-
-    RT_FN constexpr bool include(int element) const { return (element / Spec::run & ~bits) == first; }
-  };
-
   RT_FN bool has(int element) const { return row_exists() && columns_.has(element); }
-
-  RT_FN void store_runs(const Values& values, Runs runs) const {
-#pragma unroll
-    for (int i = 0; i < Spec::elements; i += Place::piece) {
-      if (runs.include(i)) store_run<Place::piece>(to_ + columns_.offset(i), values + i, has(i));
-    }
-  }
 
   const Patch& patch_;
   Place columns_;
@@ -57,6 +44,7 @@ class Output {
 template <typename Spec>
 class FloatSink : public Output<Spec> {
   using Base = Output<Spec>;
+  using typename Base::Place;
   using typename Base::Values;
   using Post0 = typename Spec::Post0;
   using Post1 = typename Spec::Post1;
@@ -74,7 +62,9 @@ class FloatSink : public Output<Spec> {
     } else {
       if constexpr (!Spec::keeps_factors) post_.read(this->patch_, params.post);
       post_.apply(values);
-      this->store_runs(values, {});
+#pragma unroll
+      for (int i = 0; i < Spec::elements; i += Place::piece)
+        store_run<Place::piece>(this->to_ + Place::offset(i), values + i, this->has(i));
     }
   }
 
@@ -104,23 +94,38 @@ class FloatSink : public Output<Spec> {
   Factors<Spec, Post0, Post1, Side::out> post_;
 };
 
-/// fp8, with a scale for each group of columns. A group of 0 is the whole row.
+/// Codes, with a scale for each group of columns. A group of 0 is the whole row, and a static quantiser's is 1.
 template <typename Spec>
 class QuantizingSink : public Output<Spec> {
   using Base = Output<Spec>;
-  using typename Base::Runs;
+  using typename Base::Out;
+  using typename Base::Place;
   using typename Base::Values;
   using Segment = SegmentOf<Spec>;
+  using Format = typename Spec::Quantizer;
+  using Group = typename Format::Group;
+
+  /// Some of a lane's runs: those whose number differs from `first` only in `bits`.
+  struct Runs {
+    u32 first = 0;
+    u32 bits = ~0U;
+
+    RT_FN constexpr bool include(int element) const { return (element / Spec::run & ~bits) == first; }
+  };
 
  public:
   static constexpr bool group_spans_waves =
       Spec::team != TeamKind::lanes && (Spec::group == 0 || Spec::group > wave_size * Spec::elements);
 
-  RT_FN QuantizingSink(const RowParams& params, const Patch& patch, Shared /*scratch*/) : Base(params, patch) {}
+  RT_FN QuantizingSink(const RowParams& params, const Patch& patch, Shared /*scratch*/)
+      : Base(params, patch),
+        inv_scale_(Format::has_inv_scale && params.inv_scale != nullptr ? load<f32>(params.inv_scale) : 1) {}
 
   template <typename Team>
-  RT_FN void write(const RowParams& params, Values& values, Team& team) {
-    if constexpr (group_spans_waves) {
+  RT_FN void write(const RowParams& params, const Values& values, Team& team) {
+    if constexpr (!Format::has_scales) {
+      store_codes(Group(0, scale_options(params, inv_scale_)), values, {});
+    } else if constexpr (group_spans_waves) {
       write_group(params, values, team.maximum(lane_maximum(values)));
     } else {
       constexpr auto spread = Segment::spread_of(Spec::group == 0 ? Segment::columns : Spec::group);
@@ -131,7 +136,7 @@ class QuantizingSink : public Output<Spec> {
         f32 largest = lane_maximum(values, runs);
 #pragma unroll
         for (int mask = 1; mask < Spec::lanes; mask *= 2) {
-          if ((mask & spread.lane_bits) != 0) largest = max_magnitude(largest, shuffle_xor(largest, mask));
+          if ((mask & spread.lane_bits) != 0) largest = Format::larger(largest, shuffle_xor(largest, mask));
         }
         write_group(params, values, largest, runs);
       }
@@ -140,38 +145,68 @@ class QuantizingSink : public Output<Spec> {
 
   /// A row with no columns has no lane with a first column, and still has a scale.
   RT_FN static void write_scale_of_nothing(const RowParams& params, const Patch& patch) {
-    const GroupScale<typename Spec::Out> scale(0, params.amax_floor, params.pow2);
-    store_if(thread_index() == 0, params.scales.row<f32>(patch.token, patch.head), scale.scale());
+    store_if(thread_index() == 0, scale_at<Spec>(params, params.scales.offset(patch.token, patch.head), 0),
+             Group(0, scale_options(params, 1)).scale());
   }
 
-  RT_FN static f32 lane_maximum(const Values& values, Runs runs = {}) {
+  /// Every thread of the grid calls it once.
+  RT_FN static void clear_padding(const RowParams& params) {
+    const u64 thread = u64{block_index()} * block_threads() + thread_index();
+    for_each_padding<Spec>(params, thread, u64{block_count()} * block_threads(), [](u8* to, u32 bytes) {
+      if (Spec::aligned && bytes == sizeof(u32)) return store(to, u32{0});
+#pragma unroll
+      for (u32 i = 0; i < sizeof(u32); ++i) store_if(i < bytes, to + i, u8{0});
+    });
+  }
+
+  RT_FN f32 lane_maximum(const Values& values, Runs runs = {}) const {
     f32 chains[2] = {};  // Two, to halve the length of the dependency.
 #pragma unroll
-    for (int i = 0; i < Spec::elements; ++i) {
-      if (runs.include(i)) chains[i % 2] = max_magnitude(chains[i % 2], values[i]);
+    for (int first = 0; first < Spec::elements; first += Place::piece) {
+      if (!runs.include(first) || (skips_the_end && !this->columns_.has(first))) continue;
+#pragma unroll
+      for (int i = first; i < first + Place::piece; ++i) chains[i % 2] = Format::larger(chains[i % 2], values[i]);
     }
-    return max_magnitude(chains[0], chains[1]);
+    return Format::larger(chains[0], chains[1]);
   }
 
   /// The lane with a group's first column stores its scale.
-  RT_FN void write_group(const RowParams& params, Values& values, f32 largest, Runs runs = {}) const {
-    const GroupScale<typename Spec::Out> scale(largest, params.amax_floor, params.pow2);
-    const f32 multiplier = scale.multiplier();
-#pragma unroll
-    for (int i = 0; i < Spec::elements; ++i) {
-      if (runs.include(i)) values[i] *= multiplier;
-    }
-    this->store_runs(values, runs);
+  RT_FN void write_group(const RowParams& params, const Values& values, f32 largest, Runs runs = {}) const {
+    const Group group(largest, scale_options(params, inv_scale_));
+    store_codes(group, values, runs);
 
-    constexpr u32 divisor = max(Spec::group, 1);
     const Patch& patch = this->patch_;
     const int element = runs.first * Spec::run;
     const u64 column = patch.column + this->columns_.first + this->columns_.offset(element);
-    if (this->has(element) && (Spec::group == 0 ? column : column % divisor) == 0) {
-      f32* const row = params.scales.row<f32>(patch.token, patch.head) + this->trip_ * params.scales.trip_stride;
-      store(row + (Spec::group == 0 ? 0 : column / divisor * params.scales_group_stride), scale.scale());
+    if (this->has(element) && (Spec::group == 0 ? column : column % max(Spec::group, 1)) == 0) {
+      const i64 row = params.scales.offset(patch.token, patch.head) + this->trip_ * params.scales.trip_stride;
+      store(scale_at<Spec>(params, row, column), group.scale());
     }
   }
+
+ private:
+  /// Columns beyond the end hold 0 or NaN. An integer format's maximum would keep that NaN, and its last group may have
+  /// such columns.
+  static constexpr bool skips_the_end = is_same<Out, i8> || is_same<Out, i4x2>;
+
+  RT_FN void store_codes(const Group& group, const Values& values, Runs runs) const {
+    constexpr int piece = max(Place::piece, codes_in_byte<Out>), step = min(piece, codes_in_word<Out>);
+#pragma unroll
+    for (int i = 0; i < Spec::elements; i += piece) {
+      if (!runs.include(i)) continue;
+      Words<piece / step> words;
+#pragma unroll
+      for (int k = 0; k < piece / step; ++k) words.word[k] = group.template encode<step>(values + i + k * step);
+      Out* const to = this->to_ + Place::offset(i) / codes_in_byte<Out>;
+      if constexpr (step == codes_in_word<Out>) {
+        store_if(this->has(i), to, words);
+      } else {
+        store_if(this->has(i), to, static_cast<Bits<step / codes_in_byte<Out>>>(words.word[0]));
+      }
+    }
+  }
+
+  f32 inv_scale_;
 };
 
 template <typename Spec>

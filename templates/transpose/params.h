@@ -38,6 +38,8 @@ struct TransposeQuantizeParams : TransposeParams {
   TransposeStrides q_strides;
   const f32* inv_scale;
   i32* amax;  // The bits of an f32. As signed integers, they put a magnitude above every smaller or negative number.
+  i64 inv_scale_stride;  // From one matrix's to the next one's, or 0 if they share it.
+  i64 amax_stride;
 };
 
 struct TmaTransposeParams {

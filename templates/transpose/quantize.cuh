@@ -7,6 +7,7 @@
 // Barriers: one between filling the tile and emptying it, and one before it is filled again.
 #pragma once
 
+#include "common/formats.h"
 #include "transpose/aligned.cuh"
 
 namespace rt::device {
@@ -16,6 +17,7 @@ struct TransposeQuantize {
   using Params = TransposeQuantizeParams;
   using In = typename Spec::In;
   using Out = typename Spec::Out;
+  using Group = typename Format<Out, ScaleRule::given>::Group;
   using Turn = AlignedTranspose<Spec>;
   static constexpr u32 threads = Turn::threads;
   static constexpr u32 length = Spec::aligned ? vector_length<In> : 1;
@@ -32,7 +34,8 @@ struct TransposeQuantize {
   /// Returns the largest magnitude that this thread saw.
   RT_FN static f32 convert(const Params& params, const TileIndex& at, const typename Turn::Tile& tile) {
     using Raw = Conditional<Spec::aligned, Vector, In>;
-    const f32 inv_scale = params.inv_scale != nullptr ? load<f32>(params.inv_scale) : 1;
+    const Group group(
+        0, {params.inv_scale != nullptr ? load<f32>(params.inv_scale + at.batch * params.inv_scale_stride) : 1});
     f32 largest = 0;
 #pragma unroll 1
     for (u32 first = thread_index(); first < runs; first += batch * threads) {
@@ -53,7 +56,7 @@ struct TransposeQuantize {
       }
 #pragma unroll
       for (u32 k = 0; k < batch; ++k) {
-        const auto bytes = convert_run(raw[k], inv_scale, largest);
+        const auto bytes = convert_run(raw[k], group, largest);
         (Shared{} + Turn::Swizzled::place(row(k), col(k))).store(bytes);
         if (params.q != nullptr && inside(k)) store(static_cast<Out*>(params.q) + element(params.q_strides, k), bytes);
       }
@@ -61,22 +64,20 @@ struct TransposeQuantize {
     return largest;
   }
 
-  RT_FN static Out convert_run(In raw, f32 inv_scale, f32& largest) {
-    largest = max_magnitude(largest, widen(raw));
-    return narrow<Out>(widen(raw) * inv_scale);
+  RT_FN static Out convert_run(In raw, const Group& group, f32& largest) {
+    const f32 value = widen(raw);
+    largest = max_magnitude(largest, value);
+    return {static_cast<u8>(group.template encode<1>(&value))};
   }
 
-  RT_FN static auto convert_run(const Vector& raw, f32 inv_scale, f32& largest) {
+  RT_FN static auto convert_run(const Vector& raw, const Group& group, f32& largest) {
     f32 values[vector_length<In>];
     widen_vector<In>(raw, values);
 #pragma unroll
-    for (f32& value : values) {
-      largest = max_magnitude(largest, value);
-      value *= inv_scale;
-    }
+    for (const f32 value : values) largest = max_magnitude(largest, value);
     Words<vector_length<In> / 4> words;
 #pragma unroll
-    for (int i = 0; i < vector_length<In> / 4; ++i) words.word[i] = narrow_to_word<Out>(values + 4 * i);
+    for (int i = 0; i < vector_length<In> / 4; ++i) words.word[i] = group.template encode<4>(values + 4 * i);
     return words;
   }
 
@@ -94,18 +95,18 @@ struct TransposeQuantize {
   }
 
   RT_FN static void run(const Params& params) {
-    const i32 seen = params.amax != nullptr ? load<i32>(params.amax) : 0;
-    f32 largest = 0;
     for (u64 index = block_index(); index < params.tiles; index += block_count()) {
       const TileIndex at = params.q != nullptr ? locate_tile_across(params, index) : locate_tile(params, index);
       const typename Turn::Tile tile(params, at);
+      i32* const amax = params.amax + at.batch * params.amax_stride;
+      const i32 seen = amax != nullptr ? load<i32>(amax) : 0;
       if (index != block_index()) block_barrier();
-      largest = max_magnitude(largest, convert(params, at, tile));
+      const f32 largest = convert(params, at, tile);
       block_barrier();
       if (params.dst != nullptr) write_transposed(params, at, tile);
+      const auto bits = static_cast<i32>(wave_max(bit_cast<u32>(largest)));
+      if (amax != nullptr && bits > seen && thread_index() % wave_size == 0) atomic_max(amax, bits);
     }
-    const auto bits = static_cast<i32>(wave_max(bit_cast<u32>(largest)));
-    if (params.amax != nullptr && bits > seen && thread_index() % wave_size == 0) atomic_max(params.amax, bits);
   }
 };
 

@@ -95,6 +95,19 @@ TEST(Nvrtc, NoKernelForSm120CallsIntoTheDriver) {
   EXPECT_TRUE(kinds.contains("copy tma") && kinds.contains("hadamard_quantize cluster"));
 }
 
+TEST(Nvrtc, ConvertsToE2m1InHardwareOnlyOnBlackwell) {
+  const auto in_hardware = [](const std::string& arch) {
+    return has(rt::report::explain(rt::Problem::parse("quantize dtype=bf16 m=64 n=128 format=mxfp4"), arch),
+               "cvt.rn.satfinite.e2m1x2.f32");
+  };
+  std::string version;
+  NEED("nvrtc", version = Destination(*make_engine(), "sm_90a").compiler->version());
+  EXPECT_FALSE(in_hardware("sm_90a"));
+  if (!has(version, "NVRTC 13") && !has(version, "NVRTC 12.9")) GTEST_SKIP() << version << " has no family targets";
+  EXPECT_TRUE(in_hardware("sm_100"));
+  EXPECT_TRUE(in_hardware("sm_120"));
+}
+
 TEST(Nvrtc, ABlackwellFamilySharesItsFirstMembersKernels) {
   const auto engine = make_engine();
   const auto key_for = [&](const char* arch) {

@@ -28,10 +28,11 @@ std::vector<i64> values_to_try(const Field& field, int position) {
   return values;
 }
 
-/// The op's samples, made small, and each of them with one option changed.
+/// The op's samples, made small, and each of them with one option changed. Some options need a format too.
 std::vector<Problem> problems_of(const Op& op) {
   std::vector<Problem> problems;
   for (const std::string& sample : op.samples()) problems.push_back(small_sample(op, sample));
+  error_of([&] { problems.push_back(parse(cat(op.name, " dtype=f16 m=3 n=64 format=mxfp8")).closed()); });
   for (const Problem& sample : std::vector(problems)) {
     for (int at = 0; at < std::ssize(op.fields); ++at) {
       for (const i64 value : values_to_try(op.fields[at], at)) {

@@ -22,7 +22,7 @@ std::vector<i64> values_of(const Field& field) {
       return field.fallback == 1 ? std::vector<i64>{1, 2} : std::vector<i64>{3};
     case Field::Kind::integer: return {0, 1, 4, 128, 2048};
     case Field::Kind::flag: return {0, 1};
-    case Field::Kind::real: return {field.fallback, as_field(0.37F)};
+    case Field::Kind::real: return {field.fallback, as_field(field.name == "q_max" ? 5.5F : 0.37F)};
     case Field::Kind::dtypes: return {0, as_field(DType::bf16), as_field(DType::f32, DType::f16)};
     default: break;
   }
@@ -67,7 +67,8 @@ class Options : public testing::TestWithParam<std::tuple<std::string, const Op*>
     return error_of([&] { op().check(any_size); }) == "no error";
   }
 
-  /// A walk through the draws that the op takes, which changes one field at each step.
+  /// A walk through the draws that the op takes, which changes one field at each step. It keeps some of them
+  /// at regular steps, and every one that is the first to have some pair.
   static std::vector<Draw> valid_draws(Random& random) {
     const Problem sample = parse(cat(op().name, ' ', op().samples().front())).closed();
     Draw draw(sample.values.begin(), sample.values.begin() + std::ssize(op().fields));
@@ -81,12 +82,18 @@ class Options : public testing::TestWithParam<std::tuple<std::string, const Op*>
     draw.push_back(0);
 
     std::vector<Draw> found;
+    std::set<Pair> seen;
     for (i64 step = 0; step < draws * std::ssize(draw) / 4; ++step) {
       Draw next = draw;
       const i64 at = random.between(0, std::ssize(draw) - 1);
       next[at] = values[at][random.between(0, std::ssize(values[at]) - 1)];
-      if (is_taken(next)) draw = next;
-      if (step % std::ssize(draw) == 0) found.push_back(draw);
+      const std::size_t before = seen.size();
+      if (is_taken(next)) {
+        draw = next;
+        for (i64 other = 0; other < std::ssize(draw); ++other)
+          seen.insert(at < other ? Pair{at, draw[at], other, draw[other]} : Pair{other, draw[other], at, draw[at]});
+      }
+      if (seen.size() > before || step % std::ssize(draw) == 0) found.push_back(draw);
     }
     return found;
   }

@@ -16,9 +16,9 @@ constexpr int last_log_reach = 17;
 constexpr int attempts_per_reach = 100;
 constexpr int attempts = 20'000;
 
-void scatter(Tensor& tensor, const Operand& operand, Layout layout, Random& random) {
+void scatter(Tensor& tensor, const Operand& operand, bool any_strides, Layout layout, Random& random) {
   const int rank = tensor.rank();
-  const bool free = layout == Layout::strided && operand.any_strides;
+  const bool free = layout == Layout::strided && any_strides;
   const i64 unit = layout == Layout::dense ? vector_bytes / size_of(tensor.dtype) : 1;
   std::vector<int> axes(rank);  // Innermost first.
   std::iota(axes.rbegin(), axes.rend(), 0);
@@ -70,7 +70,8 @@ Placement random_placement(const Problem& closed, Random& random) {
     Tensor& tensor = placement.call.tensors[at];
     if (operand.as_arranged) placement.offsets[at] = 0;
     if (tensor.given() && !operand.as_arranged) {
-      if (!random.one_in(3) && !(placement.interleaved && at < 2)) scatter(tensor, operand, layout, random);
+      if (!random.one_in(3) && !(placement.interleaved && at < 2))
+        scatter(tensor, operand, closed.op->takes_any_strides(closed, at), layout, random);
       const bool aligned = layout == Layout::dense || random.one_in(3);
       placement.offsets[at] =
           aligned ? vector_bytes * random.between(0, 7) : size_of(tensor.dtype) * random.between(0, 40);

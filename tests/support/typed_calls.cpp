@@ -4,6 +4,30 @@
 #include "rt/rows.h"
 
 namespace test {
+namespace {
+
+/// Fills in what the options of every quantiser end with, in C or C++.
+template <typename Options>
+Options with_quantizer(NamedValues& v, Options options) {
+  const auto set = [&]<typename Member>(Member& member, const std::string& name) {
+    const Member value = v[name];
+    member = value;
+  };
+  if constexpr (requires { options.struct_size; }) options.struct_size = sizeof(options);
+  set(options.group, "group");
+  set(options.amax_floor, "amax_floor");
+  set(options.pow2, "pow2");
+  set(options.format, "format");
+  set(options.scale_layout, "scale_layout");
+  set(options.scale_rounding, "scale_rounding");
+  set(options.inv_scale, "inv_scale");
+  set(options.amax_ceiling, "amax_ceiling");
+  set(options.q_max, "q_max");
+  set(options.formula, "formula");
+  return options;
+}
+
+}  // namespace
 
 const std::map<std::string_view, TypedCalls> typed_calls{
     {"transpose_copy",
@@ -40,34 +64,42 @@ const std::map<std::string_view, TypedCalls> typed_calls{
       }}},
     {"hadamard_quantize",
      {[](NamedValues& v) {
-        const rt_hadamard_quantize_options options{.struct_size = sizeof(options),
-                                                   .scale = v["scale"],
-                                                   .width = v["width"],
-                                                   .pre = {v["pre[0]"], v["pre[1]"]},
-                                                   .group = v["group"],
-                                                   .amax_floor = v["amax_floor"],
-                                                   .pow2 = v["pow2"]};
+        const auto options = with_quantizer(
+            v,
+            rt_hadamard_quantize_options{.scale = v["scale"], .width = v["width"], .pre = {v["pre[0]"], v["pre[1]"]}});
         return rt_hadamard_quantize(v["x"], v["q"], v["scales"], &options, v.c_launch);
       },
       [](NamedValues& v) {
         rt::hadamard_quantize(v["x"], v["q"], v["scales"],
-                              {.width = v["width"],
-                               .pre = {v["pre[0]"], v["pre[1]"]},
-                               .scale = v["scale"],
-                               .group = v["group"],
-                               .amax_floor = v["amax_floor"],
-                               .pow2 = v["pow2"]},
+                              with_quantizer(v, rt::HadamardQuantizeOptions{.width = v["width"],
+                                                                            .pre = {v["pre[0]"], v["pre[1]"]},
+                                                                            .scale = v["scale"]}),
                               v.launch);
       }}},
     {"quantize",
      {[](NamedValues& v) {
-        const rt_quantize_options options{
-            .struct_size = sizeof(options), .group = v["group"], .amax_floor = v["amax_floor"], .pow2 = v["pow2"]};
+        const auto options = with_quantizer(v, rt_quantize_options{});
         return rt_quantize(v["x"], v["q"], v["scales"], &options, v.c_launch);
       },
       [](NamedValues& v) {
-        rt::quantize(v["x"], v["q"], v["scales"],
-                     {.group = v["group"], .amax_floor = v["amax_floor"], .pow2 = v["pow2"]}, v.launch);
+        rt::quantize(v["x"], v["q"], v["scales"], with_quantizer(v, rt::QuantizeOptions{}), v.launch);
+      }}},
+    {"dequantize",
+     {[](NamedValues& v) {
+        const rt_dequantize_options options{.struct_size = sizeof(options),
+                                            .format = v["format"],
+                                            .group = v["group"],
+                                            .scale_layout = v["scale_layout"],
+                                            .inv_scale = v["inv_scale"]};
+        return rt_dequantize(v["q"], v["scales"], v["out"], &options, v.c_launch);
+      },
+      [](NamedValues& v) {
+        rt::dequantize(v["q"], v["scales"], v["out"],
+                       {.format = v["format"],
+                        .group = v["group"],
+                        .scale_layout = v["scale_layout"],
+                        .inv_scale = v["inv_scale"]},
+                       v.launch);
       }}},
     {"rms_norm",
      {[](NamedValues& v) {
@@ -96,35 +128,28 @@ const std::map<std::string_view, TypedCalls> typed_calls{
       }}},
     {"rms_norm_quantize",
      {[](NamedValues& v) {
-        const rt_norm_quantize_options options{.struct_size = sizeof(options),
-                                               .eps = v["eps"],
-                                               .out = v["out"],
-                                               .residual = v["residual"],
-                                               .residual_out = v["residual_out"],
-                                               .weight_offset = v["weight_offset"],
-                                               .round_before_weight = v["round_before_weight"],
-                                               .scale = v["scale"],
-                                               .width = v["width"],
-                                               .pre = {v["pre[0]"], v["pre[1]"]},
-                                               .group = v["group"],
-                                               .amax_floor = v["amax_floor"],
-                                               .pow2 = v["pow2"]};
+        const auto options = with_quantizer(v, rt_norm_quantize_options{.eps = v["eps"],
+                                                                        .out = v["out"],
+                                                                        .residual = v["residual"],
+                                                                        .residual_out = v["residual_out"],
+                                                                        .weight_offset = v["weight_offset"],
+                                                                        .round_before_weight = v["round_before_weight"],
+                                                                        .scale = v["scale"],
+                                                                        .width = v["width"],
+                                                                        .pre = {v["pre[0]"], v["pre[1]"]}});
         return rt_rms_norm_quantize(v["x"], v["weight"], v["q"], v["scales"], &options, v.c_launch);
       },
       [](NamedValues& v) {
         rt::rms_norm_quantize(v["x"], v["weight"], v["q"], v["scales"],
-                              {.out = v["out"],
-                               .eps = v["eps"],
-                               .residual = v["residual"],
-                               .residual_out = v["residual_out"],
-                               .weight_offset = v["weight_offset"],
-                               .round_before_weight = v["round_before_weight"],
-                               .width = v["width"],
-                               .pre = {v["pre[0]"], v["pre[1]"]},
-                               .scale = v["scale"],
-                               .group = v["group"],
-                               .amax_floor = v["amax_floor"],
-                               .pow2 = v["pow2"]},
+                              with_quantizer(v, rt::NormQuantizeOptions{.out = v["out"],
+                                                                        .eps = v["eps"],
+                                                                        .residual = v["residual"],
+                                                                        .residual_out = v["residual_out"],
+                                                                        .weight_offset = v["weight_offset"],
+                                                                        .round_before_weight = v["round_before_weight"],
+                                                                        .width = v["width"],
+                                                                        .pre = {v["pre[0]"], v["pre[1]"]},
+                                                                        .scale = v["scale"]}),
                               v.launch);
       }}},
     {"act_and_mul",
@@ -148,27 +173,20 @@ const std::map<std::string_view, TypedCalls> typed_calls{
       }}},
     {"act_and_mul_quantize",
      {[](NamedValues& v) {
-        const rt_act_and_mul_quantize_options options{.struct_size = sizeof(options),
-                                                      .activation = v["activation"],
-                                                      .clamp = v["clamp"],
-                                                      .scale = v["scale"],
-                                                      .width = v["width"],
-                                                      .pre = {v["pre[0]"], v["pre[1]"]},
-                                                      .group = v["group"],
-                                                      .amax_floor = v["amax_floor"],
-                                                      .pow2 = v["pow2"]};
+        const auto options = with_quantizer(v, rt_act_and_mul_quantize_options{.activation = v["activation"],
+                                                                               .clamp = v["clamp"],
+                                                                               .scale = v["scale"],
+                                                                               .width = v["width"],
+                                                                               .pre = {v["pre[0]"], v["pre[1]"]}});
         return rt_act_and_mul_quantize(v["gate"], v["up"], v["q"], v["scales"], &options, v.c_launch);
       },
       [](NamedValues& v) {
         rt::act_and_mul_quantize(v["gate"], v["up"], v["q"], v["scales"],
-                                 {.activation = v["activation"],
-                                  .clamp = v["clamp"],
-                                  .width = v["width"],
-                                  .pre = {v["pre[0]"], v["pre[1]"]},
-                                  .scale = v["scale"],
-                                  .group = v["group"],
-                                  .amax_floor = v["amax_floor"],
-                                  .pow2 = v["pow2"]},
+                                 with_quantizer(v, rt::ActAndMulQuantizeOptions{.activation = v["activation"],
+                                                                                .clamp = v["clamp"],
+                                                                                .width = v["width"],
+                                                                                .pre = {v["pre[0]"], v["pre[1]"]},
+                                                                                .scale = v["scale"]}),
                                  v.launch);
       }}},
     {"copy",

@@ -60,16 +60,17 @@ RT_API rt_status rt_hadamard_quantize(const rt_tensor* x, const rt_tensor* q, co
 
 typedef struct rt_quantize_options {
   uint32_t struct_size;
-  int64_t group;              /* columns that share a scale; 0: the format's, or the whole row */
-  float amax_floor;           /* the least that a group's largest magnitude counts as */
-  int32_t pow2;               /* non-zero: round scales up to powers of two */
-  int32_t format;             /* RT_FORMAT_... */
-  int32_t scale_layout;       /* RT_SCALES_... */
-  int32_t scale_rounding;     /* RT_ROUND_... */
-  int32_t formula;            /* RT_FORMULA_... */
-  const rt_tensor* inv_scale; /* one f32: NVFP4's global scale, or with no `scales`, what every value is multiplied by */
-  float amax_ceiling;         /* above 0: the most that a group's largest magnitude counts as */
-  float q_max;                /* above 0: the largest magnitude in q, in place of its type's */
+  int64_t group;          /* columns that share a scale; 0: the format's, or the whole row */
+  float amax_floor;       /* the least that a group's largest magnitude counts as */
+  int32_t pow2;           /* non-zero: round scales up to powers of two */
+  int32_t format;         /* RT_FORMAT_... */
+  int32_t scale_layout;   /* RT_SCALES_... */
+  int32_t scale_rounding; /* RT_ROUND_... */
+  int32_t formula;        /* RT_FORMULA_... */
+  const rt_tensor*
+      inv_scale;      /* one f32: NVFP4's global scale, or with no `scales`, what every value is multiplied by */
+  float amax_ceiling; /* above 0: the most that a group's largest magnitude counts as */
+  float q_max;        /* above 0: the largest magnitude in q, in place of its type's */
 } rt_quantize_options;
 
 /* The same with no rotation. `options` may be NULL. docs/quantisation.md defines the formats. */

@@ -41,9 +41,13 @@ void preload_builtins(const Rtc& nvrtc) {
   }
 }
 
-/// From 12.9 NVRTC has a cache of its own, for which it initialises CUDA and writes under HOME. A hit has no log.
-std::vector<std::string> uncached(std::vector<std::string> flags, const Rtc& nvrtc) {
-  if (std::pair(nvrtc.major(), nvrtc.minor()) >= std::pair(12, 9)) flags.emplace_back("--no-cache");
+/// Two things came with NVRTC 12.9, and neither changes a result. It has a cache of its own, for which it initialises
+/// CUDA and writes under HOME, and whose hits have no log. And it knows the instructions that the members of a
+/// Blackwell family share, such as the conversion to e2m1.
+std::vector<std::string> for_version(std::vector<std::string> flags, const Rtc& nvrtc) {
+  if (std::pair(nvrtc.major(), nvrtc.minor()) < std::pair(12, 9)) return flags;
+  if (std::string& arch = flags.front(); arch.ends_with("sm_100") || arch.ends_with("sm_120")) arch += 'f';
+  flags.emplace_back("--no-cache");
   return flags;
 }
 
@@ -106,12 +110,12 @@ std::vector<std::string> CudaCompiler::flags(const Target& target) {
 
 std::string CudaCompiler::compile(const Program& source, const Target& target) {
   check_knows(target);
-  return nvrtc().compile(source, uncached(flags(target), nvrtc())).code;
+  return nvrtc().compile(source, for_version(flags(target), nvrtc())).code;
 }
 
 Inspection CudaCompiler::inspect(const Program& source, const Target& target) {
   check_knows(target);
-  std::vector<std::string> verbose = uncached(flags(target), nvrtc());
+  std::vector<std::string> verbose = for_version(flags(target), nvrtc());
   verbose.emplace_back("--ptxas-options=-v");
   const Rtc::Output output = nvrtc().compile(source, verbose, true);
   return {output.ptx, number_before(output.log, " registers"), number_before(output.log, " bytes stack frame")};

@@ -35,10 +35,10 @@ using Choices = std::vector<Wishes>;
 
 /// A block that stays reads its factors once. With none to read, short walks let the card even out its SMs.
 Wishes walking_block(const Case& c) {
-  const bool stays = c.recipe.quantizes || c.recipe.has_factors();
+  const bool stays = c.recipe.quantizes() || c.recipe.has_factors();
   // With two rows ahead, memory serves the SMs unevenly, and a quantiser cannot catch up. Beyond width 8192, they would
   // leave shared memory for only one block on an SM.
-  const bool one_ahead = (c.recipe.quantizes && c.cluster == 1) || c.width > 8192;
+  const bool one_ahead = (c.recipe.quantizes() && c.cluster == 1) || c.width > 8192;
   return {stays ? persistent : std::clamp(c.width / 2048, 1, c.width > 16384 ? 8 : 4), c.elements, 128,
           one_ahead ? 1 : 2, c.cluster};
 }
@@ -46,7 +46,7 @@ Wishes walking_block(const Case& c) {
 Wishes block_for_each_row(const Case& c) { return {1, most_elements, 128, 0, c.cluster}; }
 
 Wishes walking_lanes(const Case& c) {
-  return c.recipe.quantizes || c.width > 16 * c.wave ? Wishes{8, c.elements, 128, 2, 1} : Wishes{4, 16, 128, 1, 1};
+  return c.recipe.quantizes() || c.width > 16 * c.wave ? Wishes{8, c.elements, 128, 2, 1} : Wishes{4, 16, 128, 1, 1};
 }
 
 Wishes lanes_for_each_span(const Case& c) { return {c.width >= 1024 ? 2 : 1, c.elements, 128, 0, 1}; }

@@ -46,10 +46,10 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
 int choose_run(const RowVariant& variant, const Team& team) {
   const Recipe& recipe = variant.recipe;
   if (recipe.source == SourceKind::plain)
-    return variant.aligned ? std::min(recipe.longest_run(), team.elements / 2) : 1;
+    return variant.aligned ? std::min(recipe.longest_run(), team.elements / 2) : recipe.quantizer.codes_in_byte();
   // The other sources work on whole Vectors. A norm stores some too, which fills whole sectors only if neighbouring
   // lanes have neighbouring ones. That is worth less than the shuffles which longer runs save a group's maximum.
-  const bool has_plain_groups = recipe.group() != 0 && recipe.width() == 1 && variant.batch == Batch::many;
+  const bool has_plain_groups = recipe.group() > 1 && recipe.width() == 1 && variant.batch == Batch::many;
   const bool one_vector = !variant.aligned || (recipe.source == SourceKind::norm && !has_plain_groups);
   const int single = std::min(one_vector ? recipe.vector_length() : recipe.longest_run(), team.elements);
   if (recipe.width() <= single) return single;
@@ -61,14 +61,14 @@ SharedMemory choose_shared_memory(const RowVariant& variant, const Wishes& wishe
   const Recipe& recipe = variant.recipe;
   const int waves = team.threads / target.wave_size;
   SharedMemory shared;
-  if (team.kind != TeamKind::lanes && (recipe.quantizes || recipe.needs_whole_row()))
+  if (team.kind != TeamKind::lanes && (recipe.quantizes() || recipe.needs_whole_row()))
     shared.reduction_bytes = rt::device::reduction_bytes(waves * team.cluster);
   const int room = (target.shared_bytes - shared.reduction_bytes) / team.threads;
 
   // Where there is no room for all of a thread's elements, a transform crosses the waves in several trips.
   if (team.thread_step > target.wave_size)
     shared.scratch = std::min(team.elements, static_cast<int>(std::bit_floor(static_cast<u32>(room / float_bytes))));
-  shared.finishes_in_columns = shared.scratch == team.elements && !recipe.quantizes && !recipe.needs_whole_row() &&
+  shared.finishes_in_columns = shared.scratch == team.elements && !recipe.quantizes() && !recipe.needs_whole_row() &&
                                variant.aligned && waves <= team.elements;
 
   const int row_bytes = team.elements * recipe.in.bytes() * recipe.inputs();
@@ -90,7 +90,7 @@ int choose_lanes(const RowVariant& variant, const Team& team, int run, const Sha
   if (team.kind == TeamKind::lanes) {
     // Fewer lanes than a line's waste less on a short row.
     const int fill_row = variant.longest != 0 ? variant.longest / team.elements : lanes_in_line;
-    const int least = run > 1 ? std::min(fill_row, lanes_in_line) : wave;
+    const int least = run >= least_run ? std::min(fill_row, lanes_in_line) : wave;
     return std::max({static_cast<int>(longest_span(variant)) / team.elements, least, 1});
   }
   // A thread ends with the same columns of every segment, and should have at least two neighbouring ones.
@@ -100,9 +100,9 @@ int choose_lanes(const RowVariant& variant, const Team& team, int run, const Sha
   // extra shuffles of its sum cost 0.1 us.
   const Recipe& recipe = variant.recipe;
   const bool streams = recipe.source == SourceKind::norm && variant.batch == Batch::many;
-  if (streams && (recipe.group() == 0 || recipe.width() == 1)) return wave;
+  if (streams && (recipe.group() <= 1 || recipe.width() == 1)) return wave;
   const int together = std::max(recipe.width(), recipe.group());
-  return std::clamp(together / team.elements, run > 1 ? lanes_in_line : wave, wave);
+  return std::clamp(together / team.elements, run >= least_run ? lanes_in_line : wave, wave);
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ Spec spec_of(const Recipe& recipe) {
   }
   spec.type("Pre0", recipe.pre[0].dtype()).type("Pre1", recipe.pre[1].dtype()).constant("width", recipe.width());
   spec.type("Post0", recipe.post[0].dtype()).type("Post1", recipe.post[1].dtype());
-  spec.type("Out", recipe.out.dtype()).flag("quantizes", recipe.quantizes).constant("group", recipe.group());
+  spec.type("Out", recipe.quantizes() ? cat(element_name(recipe.quantizer)) : cat(recipe.out.dtype()));
+  add_quantizer(spec.flag("quantizes", recipe.quantizes()), recipe.quantizer);
   return spec;
 }
 
@@ -39,10 +40,10 @@ bool may_approximate(const Recipe& recipe, const Target& target) {
   return target.arch == "sm_90a" && recipe.in.dtype() == DType::bf16 && recipe.activation != Activation::swiglu_oai;
 }
 
-/// As "hadamard_quantize_bf16_e4m3_h128_g128".
-std::string name_of(std::string_view op, const Recipe& recipe) {
-  return cat(op, '_', recipe.in.dtype(), '_', recipe.out.dtype(), recipe.width() > 1 ? cat("_h", recipe.width()) : "",
-             recipe.group() != 0 ? cat("_g", recipe.group()) : "");
+/// As "hadamard_quantize_bf16_h128_e4m3_g128".
+std::string kernel_name(std::string_view op, const Recipe& recipe) {
+  return cat(op, '_', recipe.in.dtype(), recipe.width() > 1 ? cat("_h", recipe.width()) : "", '_',
+             recipe.quantizes() ? name_of(recipe.quantizer) : cat(recipe.out.dtype()));
 }
 
 /// Asking for 1024 threads on an SM holds a thread to 64 registers. A fused kernel that reads its row on demand needs
@@ -81,14 +82,6 @@ void cut_into_spans(const Recipe& recipe, int least_span, RowParams& params) {
   params.spans = divisor(recipe.needs_whole_row() ? 1 : ceil_div(params.n, params.span));
 }
 
-void share_out_tasks(const Recipe& recipe, int task_elements, RowParams& params, Plan& plan) {
-  const i64 rows = params.tokens * static_cast<i64>(params.heads.value);
-  cut_into_spans(recipe, task_elements, params);
-  params.trips = std::max<i64>(task_elements / std::clamp<i64>(params.n, 1, std::max<i64>(params.span, 1)), 1);
-  params.streaming = params.inputs[0].data != params.out.data && rows * params.n * recipe.out.bytes() > streaming_bytes;
-  plan.blocks = ceil_div(rows, params.trips) * static_cast<i64>(params.spans.value);
-}
-
 /// A team walks down several rows only as far as leaves every SM busy. `at_once` teams are resident for each span and
 /// head.
 void choose_walkers(i64 at_once, i64 most_trips, RowParams& params) {
@@ -109,7 +102,7 @@ void choose_walkers(i64 at_once, i64 most_trips, RowParams& params) {
 
 Instance instantiate(std::string_view op, const RowVariant& variant, const Config& config, const Target& target) {
   Spec spec = spec_of(variant.recipe);
-  std::string name = name_of(op, variant.recipe);
+  std::string name = kernel_name(op, variant.recipe);
   if (!target.is_gpu()) return {{.block_n = config.block_n}, name, spec.instantiate("rows/cpu.h", "CpuRows", name)};
 
   const Wishes wishes = Wishes::of(config, target);
@@ -128,6 +121,14 @@ Instance instantiate(std::string_view op, const RowVariant& variant, const Confi
           name,
           spec.instantiate("rows/gpu.cuh", "RowKernel", name),
           {team.threads, geometry.shared.bytes(team.threads), team.cluster}};
+}
+
+void share_out_tasks(const Recipe& recipe, int task_elements, RowParams& params, Plan& plan) {
+  const i64 rows = params.tokens * static_cast<i64>(params.heads.value);
+  cut_into_spans(recipe, std::max(task_elements, recipe.quantizer.codes_in_byte()), params);
+  params.trips = std::max<i64>(task_elements / std::clamp<i64>(params.n, 1, std::max<i64>(params.span, 1)), 1);
+  params.streaming = params.inputs[0].data != params.out.data && rows * params.n * recipe.out.bytes() > streaming_bytes;
+  plan.blocks = ceil_div(rows, params.trips) * static_cast<i64>(params.spans.value);
 }
 
 void share_out(const Kernel& kernel, const Target& target, int max_sms, RowParams& params, Plan& plan) {

@@ -11,4 +11,7 @@ Instance instantiate(std::string_view op, const RowVariant& variant, const Confi
 /// Fills in the spans and walkers of `params`, whose tensors and sizes are set, and the grid.
 void share_out(const Kernel& kernel, const Target& target, int max_sms, rt::device::RowParams& params, Plan& plan);
 
+/// The same on the CPU.
+void share_out_tasks(const Recipe& recipe, int task_elements, rt::device::RowParams& params, Plan& plan);
+
 }  // namespace rtk::rows

@@ -1,6 +1,9 @@
 #include "ops/rows/op.h"
 
+#include <numeric>
+
 #include "ops/rows/defaults.h"
+#include "ops/rows/dequantize.h"
 #include "ops/rows/kernel.h"
 #include "ops/rows/reference.h"
 #include "ops/rows/tensors.h"
@@ -13,13 +16,42 @@ struct HasPreset {
   Preset preset;
 };
 
-class RowOp final : private HasPreset, public Op {
+/// What follows from the tensors and options alone, whatever the kernel.
+class PresetOp : protected HasPreset, public Op {
  public:
-  explicit RowOp(Preset::Definition definition) : HasPreset{Preset(std::move(definition))}, Op(preset.signature()) {}
+  explicit PresetOp(Preset::Definition definition) : HasPreset{Preset(std::move(definition))}, Op(preset.signature()) {}
 
   Problem describe(const Call& call) const override { return rows::describe(preset, call); }
   void check(const Problem& problem) const override { check_options(preset, problem); }
   void make_canonical(Problem& problem) const override { make_options_canonical(preset, problem); }
+
+  Call arrange(const Problem& problem) const override { return rows::arrange(preset, problem); }
+
+  bool interleaves(const Problem& problem) const override { return preset.get(problem, Option::interleaved) != 0; }
+
+  bool takes_any_strides(const Problem& problem, int operand) const override {
+    const bool is_swizzled = preset.choice<ScaleLayout>(problem, Option::scale_layout) == ScaleLayout::swizzled;
+    return Op::takes_any_strides(problem, operand) && !(is_swizzled && operand == preset.position(Port::scales));
+  }
+
+  Problem round_up_sizes(const Problem& problem) const override {
+    Problem valid = problem;
+    preset.set(valid, Option::n, round_up(preset.get(problem, Option::n), row_step(problem)));
+    return valid;
+  }
+
+  void reference(const Call& call) const override { rows::reference(preset, call); }
+  std::vector<std::string> samples() const override { return preset.samples(); }
+
+ protected:
+  i64 row_step(const Problem& problem) const {
+    return std::lcm(preset.get(problem, Option::width), storage_of(preset, problem).row_step());
+  }
+};
+
+class RowOp final : public PresetOp {
+ public:
+  using PresetOp::PresetOp;
 
   Variant classify(const Problem& problem, const Target& target) const override {
     return Variant::of(rows::classify(preset, problem, target));
@@ -27,13 +59,13 @@ class RowOp final : private HasPreset, public Op {
 
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
     auto& params = plan.emplace<rt::device::RowParams>();
-    pass_tensors(preset, call, params);
+    const Quantizer quantizer = kernel.variant.as<RowVariant>().recipe.quantizer;
+    pass_tensors(preset, call, quantizer, params);
+    pass_quantizer(preset, call.options, quantizer, params);
     params.scale = scale_of(preset, call.options);
-    params.amax_floor = preset.real(call.options, Option::amax_floor);
     params.eps = preset.real(call.options, Option::eps);
     params.weight_offset = preset.real(call.options, Option::weight_offset);
     params.clamp = preset.real(call.options, Option::clamp);
-    params.pow2 = preset.get(call.options, Option::pow2) != 0;
     share_out(kernel, target, max_sms, params, plan);
   }
 
@@ -42,8 +74,9 @@ class RowOp final : private HasPreset, public Op {
   }
 
   std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
-    if (field == preset.position(Option::heads)) return head_counts_to_try();
-    return field == preset.position(Option::m) ? row_counts_to_try() : row_lengths_to_try(recipe_of(preset, problem));
+    if (field == preset.position(Option::m)) return row_counts_to_try();
+    if (field == preset.position(Option::heads)) return head_counts_to_try(preset.get(problem, Option::m));
+    return row_lengths_to_try(recipe_of(preset, problem), row_step(problem));
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
@@ -53,23 +86,40 @@ class RowOp final : private HasPreset, public Op {
   Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
     return rows::instantiate(name, variant.as<RowVariant>(), config, target);
   }
+};
 
-  Call arrange(const Problem& problem) const override { return rows::arrange(preset, problem); }
+class DequantizeOp final : public PresetOp {
+ public:
+  using PresetOp::PresetOp;
 
-  bool interleaves(const Problem& problem) const override { return preset.get(problem, Option::interleaved) != 0; }
-
-  Problem round_up_sizes(const Problem& problem) const override {
-    Problem valid = problem;
-    preset.set(valid, Option::n, round_up(preset.get(problem, Option::n), preset.get(problem, Option::width)));
-    return valid;
+  Variant classify(const Problem& problem, const Target& target) const override {
+    return Variant::of(DequantizeVariant::of(preset, problem, target));
   }
 
-  void reference(const Call& call) const override { rows::reference(preset, call); }
-  std::vector<std::string> samples() const override { return preset.samples(); }
+  void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
+    auto& params = plan.emplace<rt::device::RowParams>();
+    const auto variant = kernel.variant.as<DequantizeVariant>();
+    pass_tensors(preset, call, variant.quantizer, params);
+    variant.share_out(kernel.config, target, max_sms, params, plan);
+  }
+
+  std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
+    if (field != preset.position(Option::n)) return {1};
+    return sizes_across({.multiples = {vector_bytes}, .step = row_step(problem)});
+  }
+
+  std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
+    return variant.as<DequantizeVariant>().candidates(target);
+  }
+
+  Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
+    return variant.as<DequantizeVariant>().instantiate(config, target);
+  }
 };
 
 }  // namespace
 
 const Op& make_op(Preset::Definition definition) { return *new RowOp(std::move(definition)); }
+const Op& make_dequantize_op(Preset::Definition definition) { return *new DequantizeOp(std::move(definition)); }
 
 }  // namespace rtk::rows

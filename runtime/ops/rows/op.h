@@ -1,4 +1,4 @@
-// The one Op behind every preset of the row kernel.
+// The one Op behind every preset of the row kernel, and dequantize's.
 #pragma once
 
 #include "core/op.h"
@@ -6,7 +6,8 @@
 
 namespace rtk::rows {
 
-/// It lives as long as the process.
+/// Each lives as long as the process.
 const Op& make_op(Preset::Definition definition);
+const Op& make_dequantize_op(Preset::Definition definition);
 
 }  // namespace rtk::rows

@@ -8,8 +8,21 @@
 namespace rtk::rows {
 
 Preset::Preset(Definition definition) : definition_(std::move(definition)) {
-  using Kind = Field::Kind;
+  operand_positions_.fill(-1);
+  add_operands();
+  add_fields();
+}
+
+void Preset::add_operands() {
   using Role = Operand::Role;
+  const Operand inv_scale{.name = "inv_scale", .optional = true};
+  if (definition_.call.starts_with("q,")) {
+    add(Port::out, true, {"q"});
+    add(Port::scales, true, {.name = "scales", .optional = true, .any_strides = true});
+    add(Port::x, true, {"out", Role::output});
+    add(Port::inv_scale, true, inv_scale);
+    return;
+  }
   const bool normalises = takes("weight");
   const bool gated = takes("gate");
   const bool quantizes = takes("q");
@@ -20,7 +33,7 @@ Preset::Preset(Definition definition) : definition_(std::move(definition)) {
       {.name = gated ? "up" : "residual", .optional = normalises, .any_strides = gated});
   add(Port::weight, normalises, {"weight"});
   add(Port::out, true, quantizes ? Operand{"q", Role::output} : in_place_out);
-  add(Port::scales, quantizes, {.name = "scales", .role = Role::output, .any_strides = true});
+  add(Port::scales, quantizes, {.name = "scales", .role = Role::output, .optional = true, .any_strides = true});
   add(Port::residual_out, normalises,
       {.name = "residual_out", .role = Role::output, .optional = true, .in_place_with = 1, .defaults_to_input = true});
   add(Port::normed, normalises && quantizes, in_place_out);
@@ -28,10 +41,16 @@ Preset::Preset(Definition definition) : definition_(std::move(definition)) {
   add(Port::pre1, takes("pre"), {.name = "pre[1]", .optional = true});
   add(Port::post0, takes("post"), {.name = "post[0]", .optional = true});
   add(Port::post1, takes("post"), {.name = "post[1]", .optional = true});
+  add(Port::inv_scale, quantizes, inv_scale);
+}
 
-  // A type of 0 is that of the input, or a tensor that is left out.
+/// A type of 0 is that of the input or of the format, or a tensor that is left out.
+void Preset::add_fields() {
+  using Kind = Field::Kind;
+  const bool normalises = source() == SourceKind::norm;
+  const bool gated = source() == SourceKind::gated;
   add(Option::dtype, true, {"dtype", Kind::dtype});
-  add(Option::out, true, {"out", Kind::dtype, quantizes ? as_field(DType::e4m3) : 0});
+  add(Option::out, true, {dequantizes() ? "q" : "out", Kind::dtype, has_format() ? as_field(DType::e4m3) : 0});
   add(Option::m, true, {"m", Kind::size});
   add(Option::heads, true, {"heads", Kind::size, 1});
   add(Option::n, true, {"n", Kind::size});
@@ -51,6 +70,14 @@ Preset::Preset(Definition definition) : definition_(std::move(definition)) {
   add(Option::group, takes("group"), {"group", Kind::integer, 0});
   add(Option::amax_floor, takes("amax_floor"), {"amax_floor", Kind::real, 0});
   add(Option::pow2, takes("pow2"), {"pow2", Kind::flag, 0});
+  add(Option::format, has_format(), {"format", Kind::choice, 0, format_names});
+  add(Option::scales, has_format(), {"scales", Kind::dtype, 0});
+  add(Option::scale_layout, has_format(), {"scale_layout", Kind::choice, 0, scale_layout_names});
+  add(Option::scale_rounding, quantizes(), {"scale_rounding", Kind::choice, 0, scale_rounding_names});
+  add(Option::inv_scale, has_format(), {"inv_scale", Kind::flag, 0});
+  add(Option::amax_ceiling, quantizes(), {"amax_ceiling", Kind::real, 0});
+  add(Option::q_max, quantizes(), {"q_max", Kind::real, 0});
+  add(Option::formula, quantizes(), {"formula", Kind::choice, 0, formula_names});
 }
 
 Signature Preset::signature() const {
@@ -78,6 +105,10 @@ void Preset::add(Port port, bool wanted, const Operand& operand) {
 
 }  // namespace rtk::rows
 
+// The options that every quantiser's call ends with.
+#define RT_QUANTIZER \
+  "group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula"
+
 namespace rtk {
 
 const Op& hadamard_op() {
@@ -92,17 +123,29 @@ const Op& hadamard_op() {
 const Op& hadamard_quantize_op() {
   static const Op& op =
       rows::make_op({"hadamard_quantize",
-                     "x, q, scales, *, width, pre, scale, group, amax_floor, pow2",
+                     "x, q, scales, *, width, pre, scale, " RT_QUANTIZER,
                      {"dtype=bf16 m=8192 n=5120 width=128 pre=f32,f16",
-                      "dtype=f16 out=e5m2fnuz m=8192 n=4096 width=64 group=32 amax_floor=0.0001 pow2=true"}});
+                      "dtype=f16 out=e5m2fnuz m=8192 n=4096 width=64 group=32 amax_floor=0.0001 pow2=true",
+                      "dtype=bf16 m=8192 n=2880 width=32 format=mxfp4 scale_layout=swizzled"}});
   return op;
 }
 
 const Op& quantize_op() {
   static const Op& op =
       rows::make_op({"quantize",
-                     "x, q, scales, *, group, amax_floor, pow2",
-                     {"dtype=bf16 out=e4m3fnuz m=8192 n=7168 group=128", "dtype=f32 out=e5m2 m=8192 n=2880"}});
+                     "x, q, scales, *, " RT_QUANTIZER,
+                     {"dtype=bf16 out=e4m3fnuz m=8192 n=7168 group=128", "dtype=f32 out=e5m2 m=8192 n=2880",
+                      "dtype=bf16 m=8192 n=4096 format=int4", "dtype=f16 out=i8 m=8192 n=4096 inv_scale=true",
+                      "dtype=bf16 m=8192 n=8192 format=nvfp4 inv_scale=true"}});
+  return op;
+}
+
+const Op& dequantize_op() {
+  static const Op& op = rows::make_dequantize_op(
+      {"dequantize",
+       "q, scales, out, *, format, group, scale_layout, inv_scale",
+       {"dtype=bf16 m=8192 n=7168 group=128",
+        "dtype=f16 m=8192 n=2880 format=nvfp4 scale_layout=swizzled inv_scale=true", "dtype=f32 q=i8 m=8192 n=4096"}});
   return op;
 }
 
@@ -118,7 +161,7 @@ const Op& rms_norm_quantize_op() {
   static const Op& op = rows::make_op(
       {"rms_norm_quantize",
        "x, weight, q, scales, *, out, eps, residual, residual_out, weight_offset, round_before_weight, width, pre, "
-       "scale, group, amax_floor, pow2",
+       "scale, " RT_QUANTIZER,
        {"dtype=bf16 m=8192 n=4096 residual=true width=128",
         "dtype=f16 m=8192 n=2880 weight=f32 weight_offset=1 normed=true group=128"}});
   return op;
@@ -133,10 +176,11 @@ const Op& act_and_mul_op() {
 }
 
 const Op& act_and_mul_quantize_op() {
-  static const Op& op = rows::make_op(
-      {"act_and_mul_quantize",
-       "gate, up, q, scales, *, activation, clamp, width, pre, scale, group, amax_floor, pow2",
-       {"dtype=bf16 m=8192 n=14336 width=128", "dtype=f16 m=8192 n=15360 activation=gelu_tanh group=128"}});
+  static const Op& op =
+      rows::make_op({"act_and_mul_quantize",
+                     "gate, up, q, scales, *, activation, clamp, width, pre, scale, " RT_QUANTIZER,
+                     {"dtype=bf16 m=8192 n=14336 width=128", "dtype=f16 m=8192 n=15360 activation=gelu_tanh group=128",
+                      "dtype=bf16 m=8192 n=2880 format=mxfp8 scale_layout=packed scale_rounding=down"}});
   return op;
 }
 

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <string>
 #include <vector>
 
 #include "base/text.h"
 #include "core/signature.h"
+#include "ops/rows/storage.h"
 #include "rows/params.h"
 
 namespace rtk::rows {
@@ -18,14 +20,15 @@ enum class Option : u8 {
   weight, eps, residual, weight_offset, round_before_weight, normed,  // The norm.
   activation, clamp, interleaved,                                     // The gated activation.
   width, pre, post, scale,                                            // The rotation.
-  group, amax_floor, pow2,                                            // The quantiser.
+  group, amax_floor, pow2, format, scales, scale_layout,              // The quantiser.
+  scale_rounding, inv_scale, amax_ceiling, q_max, formula,
   count
   // clang-format on
 };
 
 /// Every tensor that some preset has.
 enum class Port : u8 {
-  x,       // Or gate.
+  x,       // Or gate. dequantize is a quantiser run backwards, so this is its out.
   second,  // The residual, or up.
   weight,
   out,  // What the sink writes, which a quantiser calls q.
@@ -36,6 +39,7 @@ enum class Port : u8 {
   pre1,
   post0,
   post1,
+  inv_scale,
   count
 };
 
@@ -62,7 +66,10 @@ class Preset {
   SourceKind source() const {
     return has(Port::weight) ? SourceKind::norm : has(Port::second) ? SourceKind::gated : SourceKind::plain;
   }
-  bool quantizes() const { return has(Port::scales); }
+  bool has_format() const { return has(Port::scales); }
+  bool dequantizes() const { return position(Port::out) == 0; }
+  bool quantizes() const { return has_format() && !dequantizes(); }
+  std::string_view name() const { return definition_.name; }
 
   bool has(Option option) const { return position(option) >= 0; }
   bool has(Port port) const { return position(port) >= 0; }
@@ -79,6 +86,10 @@ class Preset {
   float real(const Problem& problem, Option option) const {
     return std::bit_cast<float>(static_cast<u32>(get(problem, option)));
   }
+  template <typename Enum>
+  Enum choice(const Problem& problem, Option option) const {
+    return static_cast<Enum>(get(problem, option));
+  }
   DType dtype(const Problem& problem, Option option, int which = 0) const {
     return static_cast<DType>(get(problem, option) >> 8 * which & 0xff);
   }
@@ -92,8 +103,14 @@ class Preset {
     rtk::refuse(definition_.name, ": ", parts...);
   }
 
+  void check_not_negative(std::string_view what, float value) const {
+    if (!std::isfinite(value) || value < 0) refuse(what, " is ", value, "; it should be finite and not negative");
+  }
+
  private:
   bool takes(std::string_view argument) const;
+  void add_operands();
+  void add_fields();
   void add(Option option, bool wanted, const Field& field, i64 absent_value = 0);
   void add(Port port, bool wanted, const Operand& operand);
 

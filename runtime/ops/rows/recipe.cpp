@@ -8,8 +8,6 @@ namespace rtk::rows {
 namespace {
 
 constexpr i64 max_width = 32768;
-constexpr i64 least_group = 32;
-constexpr i64 max_group = i64{1} << 30;
 
 float default_scale(i64 width) { return static_cast<float>(1 / std::sqrt(static_cast<double>(width))); }
 
@@ -18,17 +16,8 @@ DType or_input_type(const Preset& preset, const Problem& problem, Option option)
   return preset.dtype(problem, preset.get(problem, option) != 0 ? option : Option::dtype);
 }
 
-void check_power_of_two(const Preset& preset, std::string_view what, i64 value, i64 least, i64 most) {
-  if (!is_pow2(value) || value < least || value > most)
-    preset.refuse(what, " is ", value, "; it should be a power of two from ", least, " to ", most);
-}
-
 void check_finite(const Preset& preset, std::string_view what, float value) {
   if (!std::isfinite(value)) preset.refuse(what, " is ", value, "; it should be finite");
-}
-
-void check_not_negative(const Preset& preset, std::string_view what, float value) {
-  if (!std::isfinite(value) || value < 0) preset.refuse(what, " is ", value, "; it should be finite and not negative");
 }
 
 void check_source(const Preset& preset, const Problem& problem) {
@@ -37,10 +26,10 @@ void check_source(const Preset& preset, const Problem& problem) {
   if (preset.source() == SourceKind::norm) {
     if (const DType weight = or_input_type(preset, problem, Option::weight); weight != dtype && weight != DType::f32)
       preset.refuse("weight is ", weight, "; it should be ", dtype, ", as x is", dtype != DType::f32 ? ", or f32" : "");
-    check_not_negative(preset, "eps", preset.real(problem, Option::eps));
+    preset.check_not_negative("eps", preset.real(problem, Option::eps));
     check_finite(preset, "weight_offset", preset.real(problem, Option::weight_offset));
   }
-  check_not_negative(preset, "clamp", preset.real(problem, Option::clamp));
+  preset.check_not_negative("clamp", preset.real(problem, Option::clamp));
 }
 
 void check_rotation(const Preset& preset, const Problem& problem) {
@@ -50,18 +39,16 @@ void check_rotation(const Preset& preset, const Problem& problem) {
                   wide_floats);
   }
   const i64 width = preset.get(problem, Option::width);
-  check_power_of_two(preset, "width", width, 1, max_width);
+  if (!is_pow2(width) || width > max_width)
+    preset.refuse("width is ", width, "; it should be a power of two from 1 to ", max_width);
   if (const i64 n = preset.get(problem, Option::n); n != Field::unset && (n & (width - 1)) != 0)
     preset.refuse("width is ", width, ", which does not divide n=", n, ", the length of a row");
   check_finite(preset, "scale", preset.real(problem, Option::scale));
 }
 
 void check_sink(const Preset& preset, const Problem& problem) {
-  check_dtype(*problem.op, preset.name(Port::out), or_input_type(preset, problem, Option::out),
-              preset.quantizes() ? fp8_types : wide_floats);
-  if (const i64 group = preset.get(problem, Option::group); group != 0)
-    check_power_of_two(preset, "group", group, least_group, max_group);
-  check_not_negative(preset, "amax_floor", preset.real(problem, Option::amax_floor));
+  if (preset.has_format()) return check_quantizer(preset, problem);
+  check_dtype(*problem.op, preset.name(Port::out), or_input_type(preset, problem, Option::out), wide_floats);
 }
 
 }  // namespace
@@ -70,7 +57,7 @@ Recipe recipe_of(const Preset& preset, const Problem& problem) {
   const auto pair = [&](Option option) {
     return std::array<TypeCode, 2>{preset.dtype(problem, option, 0), preset.dtype(problem, option, 1)};
   };
-  const auto log_of = [&](Option option) { return static_cast<u8>(ceil_log2(preset.get(problem, option))); };
+  const Quantizer quantizer = quantizer_of(preset, problem);
   const auto is_set = [&](Option option) { return preset.get(problem, option) != 0; };
   return {.source = preset.source(),
           .in = preset.dtype(problem, Option::dtype),
@@ -81,11 +68,10 @@ Recipe recipe_of(const Preset& preset, const Problem& problem) {
           .activation = static_cast<Activation>(preset.get(problem, Option::activation)),
           .clamps = preset.real(problem, Option::clamp) > 0,
           .pre = pair(Option::pre),
-          .log_width = log_of(Option::width),
+          .log_width = static_cast<u8>(ceil_log2(preset.get(problem, Option::width))),
           .post = pair(Option::post),
-          .out = or_input_type(preset, problem, Option::out),
-          .quantizes = preset.quantizes(),
-          .log_group = log_of(Option::group)};
+          .out = quantizer ? quantizer.element.dtype() : or_input_type(preset, problem, Option::out),
+          .quantizer = quantizer};
 }
 
 float scale_of(const Preset& preset, const Problem& problem) {
@@ -108,6 +94,7 @@ void make_options_canonical(const Preset& preset, Problem& problem) {
       scale_of(preset, problem) == default_scale(preset.get(problem, Option::width))) {
     preset.set(problem, Option::scale, 0);
   }
+  if (preset.has_format()) make_quantizer_canonical(preset, problem);
 }
 
 }  // namespace rtk::rows

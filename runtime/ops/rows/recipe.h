@@ -3,21 +3,9 @@
 
 #include <array>
 
-#include "ops/rows/preset.h"
+#include "ops/rows/quantizer.h"
 
 namespace rtk::rows {
-
-/// A DType in one byte, since a Variant has few. It is 0 for a tensor that is left out.
-struct TypeCode {
-  u8 code = 0;
-
-  TypeCode() = default;
-  TypeCode(DType dtype) : code(static_cast<u8>(dtype)) {}
-
-  DType dtype() const { return static_cast<DType>(code); }
-  int bytes() const { return size_of(dtype()); }
-  explicit operator bool() const { return code != 0; }
-};
 
 /// Plain bytes, so that it can be part of a Variant.
 struct Recipe {
@@ -38,14 +26,14 @@ struct Recipe {
 
   // The sink.
   TypeCode out;
-  bool quantizes = false;
-  u8 log_group = 0;  // 0 if the whole row has one scale.
+  Quantizer quantizer;
 
   int width() const { return 1 << log_width; }
-  int group() const { return log_group != 0 ? 1 << log_group : 0; }
+  bool quantizes() const { return static_cast<bool>(quantizer); }
+  int group() const { return quantizer.group(); }
   int inputs() const { return has_residual || source == SourceKind::gated ? 2 : 1; }
   bool has_factors() const { return pre[0] || post[0]; }
-  bool quantizes_by_row() const { return quantizes && log_group == 0; }
+  bool quantizes_by_row() const { return quantizes() && group() == 0; }
 
   /// No part of a row can be finished until all of it has been read.
   bool needs_whole_row() const { return source == SourceKind::norm || quantizes_by_row(); }

@@ -5,7 +5,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/extent.h"
 #include "core/floats.h"
+#include "ops/reference_formats.h"
 #include "ops/reference_math.h"
 #include "ops/rows/recipe.h"
 
@@ -22,14 +24,23 @@ class Reference {
         recipe_(recipe_of(preset, call.options)),
         n_(tensor(Port::x).shape[tensor(Port::x).rank() - 1]),
         pre_(product(Port::pre0, Port::pre1)),
-        post_(product(Port::post0, Port::post1)) {}
+        post_(product(Port::post0, Port::post1)),
+        storage_(storage()),
+        format_(format()) {}
+
+  /// Both layouts with padding have zeros there.
+  void clear_scales() const {
+    if (!preset_.quantizes() || storage_.layout == ScaleLayout::strided) return;
+    for_each_offset(tensor(Port::scales), [&](i64 offset) { store_bits(tensor(Port::scales), offset, 0); });
+  }
 
   void compute(i64 row) const {
+    if (preset_.dequantizes()) return dequantize(row);
     Row values = read(Port::x, row);
     if (recipe_.source == SourceKind::norm) normalise(values, row);
     if (recipe_.source == SourceKind::gated) activate(values, row);
     rotate(values);
-    if (recipe_.quantizes) {
+    if (recipe_.quantizes()) {
       quantize(values, row);
     } else {
       for (i64 c = 0; c < n_; ++c) values[c] *= post_[c];
@@ -99,16 +110,60 @@ class Reference {
     reference_transform(values, recipe_.width());
   }
 
-  void quantize(const Row& values, i64 row) const {
-    const i64 group = recipe_.group() != 0 ? recipe_.group() : n_;
-    const Tensor& scales = tensor(Port::scales);
-    for (i64 c = 0; c < n_ || (c == 0 && recipe_.group() == 0); c += std::max<i64>(group, 1)) {
-      const float scale = reference_quantize(std::span(values).subspan(c, std::min(group, n_ - c)), tensor(Port::out),
-                                             start(Port::out, row) + c, option(Option::amax_floor),
-                                             preset_.get(call_.options, Option::pow2) != 0);
-      store_number(scales, start(Port::scales, row) + (c > 0 ? c / group * scales.strides[scales.rank() - 1] : 0),
-                   scale);
+  void quantize(Row& values, i64 row) const {
+    const i64 group = storage_.group_size() != 0 ? storage_.group_size() : n_;
+    for (i64 g = 0; g < storage_.groups_in_row(n_); ++g) {
+      const float scale = format_.scale_group(std::span(values).subspan(g * group, std::min(group, n_ - g * group)));
+      if (tensor(Port::scales).given())
+        store_scale(tensor(Port::scales), storage_.scale(), scale_offset(row, g), scale);
     }
+    const i64 first = start(Port::out, row);
+    for (i64 c = 0; c < n_; ++c) format_.store(tensor(Port::out), first, c, values[c]);
+  }
+
+  void dequantize(i64 row) const {
+    const Tensor& scales = tensor(Port::scales);
+    const i64 first = start(Port::out, row);
+    Row values(n_);
+    for (i64 c = 0; c < n_; ++c) {
+      const i64 g = storage_.group_size() != 0 ? c / storage_.group_size() : 0;
+      const float scale = scales.given() ? load_scale(scales, storage_.scale(), scale_offset(row, g)) : 1;
+      values[c] = format_.load(tensor(Port::out), first, c) * (scale / format_.inv_scale.value_or(1));
+    }
+    write(Port::x, row, values);
+  }
+
+  /// Of group g's scale, counted in scales.
+  i64 scale_offset(i64 row, i64 g) const {
+    if (storage_.layout == ScaleLayout::swizzled) {
+      const i64 tile = row / 128 * ceil_div(storage_.groups_in_row(n_), 4) + g / 4;
+      return tile * 512 + row % 32 * 16 + row % 128 / 32 * 4 + g % 4;
+    }
+    const Tensor& scales = tensor(Port::scales);
+    const i64 in_element = storage_.layout == ScaleLayout::packed ? 4 : 1;
+    const i64 along_row = g >= in_element ? g / in_element * scales.strides[scales.rank() - 1] : 0;
+    return (start(Port::scales, row) + along_row) * in_element + g % in_element;
+  }
+
+  Storage storage() const {
+    Storage given = storage_of(preset_, call_.options);
+    given.q = tensor(Port::out).dtype;
+    given.scales = tensor(Port::scales).dtype;
+    return given;
+  }
+
+  ReferenceFormat format() const {
+    const Problem& options = call_.options;
+    const Tensor& inv_scale = tensor(Port::inv_scale);
+    return {.element = storage_.element(),
+            .format = storage_.format,
+            .rounding = preset_.choice<rt::ScaleRounding>(options, Option::scale_rounding),
+            .formula = preset_.choice<rt::Formula>(options, Option::formula),
+            .inv_scale = inv_scale.given() ? std::optional(load_float(inv_scale, 0)) : std::nullopt,
+            .amax_floor = option(Option::amax_floor),
+            .amax_ceiling = option(Option::amax_ceiling),
+            .q_max = option(Option::q_max),
+            .pow2 = preset_.get(options, Option::pow2) != 0};
   }
 
   const Tensor& tensor(Port port) const { return preset_.tensor(call_, port); }
@@ -152,6 +207,8 @@ class Reference {
   i64 n_;
   Row pre_;
   Row post_;
+  Storage storage_;
+  ReferenceFormat format_;
 };
 
 }  // namespace
@@ -161,6 +218,7 @@ void reference(const Preset& preset, const Call& call) {
   i64 rows = 1;
   for (int axis = 0; axis < x.rank() - 1; ++axis) rows *= x.shape[axis];
   const Reference definition(preset, call);
+  definition.clear_scales();
   for (i64 row = 0; row < rows; ++row) definition.compute(row);
 }
 

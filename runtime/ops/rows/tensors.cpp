@@ -1,6 +1,7 @@
 #include "ops/rows/tensors.h"
 
 #include <optional>
+#include <tuple>
 
 #include "core/extent.h"
 #include "ops/common.h"
@@ -14,9 +15,8 @@ constexpr Port vector_ports[] = {Port::pre0, Port::pre1, Port::post0, Port::post
 i64 columns_of(const Tensor& tensor) { return tensor.shape[tensor.rank() - 1]; }
 i64 column_stride(const Tensor& tensor) { return tensor.given() ? tensor.strides[tensor.rank() - 1] : 0; }
 
-i64 groups_in_row(const Preset& preset, const Problem& problem) {
-  const i64 group = preset.get(problem, Option::group);
-  return group != 0 ? ceil_div(preset.get(problem, Option::n), group) : 1;
+bool is_swizzled(const Preset& preset, const Call& call) {
+  return preset.choice<ScaleLayout>(call.options, Option::scale_layout) == ScaleLayout::swizzled;
 }
 
 /// The leading axes of a call, merged into the two that a kernel knows.
@@ -41,7 +41,7 @@ std::optional<Port> keeps_apart(const Preset& preset, const Call& call, int oute
   for (const Port port : row_ports) {
     if (!merge_in(port)) return port;
   }
-  return merge_in(Port::scales) ? std::nullopt : std::optional(Port::scales);
+  return is_swizzled(preset, call) || merge_in(Port::scales) ? std::nullopt : std::optional(Port::scales);
 }
 
 /// For a call that has at least one row.
@@ -86,7 +86,7 @@ Layout describe_rows(const Preset& preset, const Call& call, Problem& problem) {
   for (const Port port : row_ports) {
     const Tensor& other = tensor(port);
     if (!other.given()) continue;
-    if (other.shape != x.shape) {
+    if (other.shape != x.shape && !(port == Port::out && preset.has_format())) {
       preset.refuse(preset.name(port), " has shape ", other.shape, "; it should be ", x.shape, ", as ",
                     preset.name(Port::x), " is");
     }
@@ -134,18 +134,58 @@ Layout describe_vectors(const Preset& preset, const Call& call, Problem& problem
   return layout;
 }
 
-void check_scales(const Preset& preset, const Call& call, const Problem& problem) {
-  const Tensor& scales = preset.tensor(call, Port::scales);
-  check_dtype(*problem.op, "scales", scales.dtype, {DType::f32});
-  const i64 groups = groups_in_row(preset, problem);
-  Dims with_groups = preset.tensor(call, Port::x).shape;
-  with_groups[with_groups.size() - 1] = groups;
-  if (scales.shape == with_groups) return;
-  Dims leading = with_groups;
+void check_scales_shape(const Preset& preset, const Storage& storage, const Tensor& scales, const Dims& x) {
+  const Dims wanted = storage.scales_shape(x);
+  if (storage.layout == ScaleLayout::swizzled) {
+    if (is_empty(scales) ? wanted[0] == 0 : element_count(scales) == wanted[0] && is_contiguous(scales)) return;
+    preset.refuse("scales has shape ", scales.shape, " and strides ", scales.strides, "; swizzled, it should be ",
+                  wanted,
+                  " or another contiguous shape of that size: the rows rounded up to 128, times the groups to 4");
+  }
+  if (scales.shape == wanted) return;
+  Dims leading = wanted;
   leading.resize(leading.size() - 1);
-  if (groups == 1 && scales.shape == leading) return;
-  preset.refuse("scales has shape ", scales.shape, "; it should be ", groups == 1 ? cat(leading, " or ") : "",
-                with_groups, ", one for each ", preset.get(problem, Option::group) != 0 ? "group" : "row");
+  const bool has_one = wanted[wanted.size() - 1] == 1;
+  if (has_one && scales.shape == leading) return;
+  preset.refuse("scales has shape ", scales.shape, "; it should be ", has_one ? cat(leading, " or ") : "", wanted,
+                ", one for each ",
+                storage.layout == ScaleLayout::packed ? "four groups"
+                : storage.group_size() != 0           ? "group"
+                                                      : "row");
+}
+
+/// q, scales and inv_scale. Returns the layout of the scales, where that matters.
+Layout describe_format(const Preset& preset, const Call& call, Problem& problem) {
+  const auto tensor = [&](Port port) -> const Tensor& { return preset.tensor(call, port); };
+  const auto& [x, q, scales, inv_scale] =
+      std::tie(tensor(Port::x), tensor(Port::out), tensor(Port::scales), tensor(Port::inv_scale));
+  preset.set(problem, Option::scales, as_field(scales.dtype));
+  preset.set(problem, Option::inv_scale, inv_scale.given() ? 1 : 0);
+  Storage storage = storage_of(preset, problem);
+  storage.q = q.dtype;
+
+  const bool is_static = inv_scale.given() && storage.format == Format::none;
+  if (is_static && scales.given()) preset.refuse("inv_scale contradicts scales: a static quantiser has no scales");
+  if (!is_static && !scales.given())
+    preset.refuse("scales is missing; only a static quantiser has none, and that takes inv_scale and no format");
+  if (inv_scale.given() && (inv_scale.dtype != DType::f32 || is_empty(inv_scale) || element_count(inv_scale) != 1))
+    preset.refuse("inv_scale is ", inv_scale.dtype, " of shape ", inv_scale.shape, "; it should be one f32");
+
+  storage.check(preset.name(), columns_of(x));  // The shapes mean nothing until this is known to be sound.
+  if (const Dims wanted = storage.q_shape(x.shape); q.shape != wanted) {
+    preset.refuse("q has shape ", q.shape, "; it should be ", wanted,
+                  storage.codes_in_byte() == 1 ? ", as " : ", with a byte for every two columns of ",
+                  preset.name(Port::x), storage.codes_in_byte() == 1 ? " is" : "");
+  }
+  if (scales.given()) check_scales_shape(preset, storage, scales, x.shape);
+  return storage.layout == ScaleLayout::swizzled ? layout_of(scales) : Layout::dense;
+}
+
+/// A swizzled scale's place follows from its row's number, so that is what the strides count.
+void pass_swizzled(i64 token_stride, i64 head_stride, device::RowParams& params) {
+  params.scales.token_stride = token_stride;
+  params.scales.head_stride = head_stride;
+  params.scales_group_stride = round_up(params.groups, device::scale_tile_groups) * device::scale_tile_rows;
 }
 
 }  // namespace
@@ -154,10 +194,7 @@ Problem describe(const Preset& preset, const Call& call) {
   Problem problem = call.options;
   const Layout of_rows = describe_rows(preset, call, problem);
   problem.layout = std::max(of_rows, describe_vectors(preset, call, problem));
-  if (preset.quantizes()) {
-    check_options(preset, problem);  // The shape of the scales means nothing until the group is known to be sound.
-    check_scales(preset, call, problem);
-  }
+  if (preset.has_format()) problem.layout = std::max(*problem.layout, describe_format(preset, call, problem));
   const Tensor& x = preset.tensor(call, Port::x);
   const bool has_work = x.rank() != 2 && has_elements_to_write(call);
   const LeadingAxes axes = has_work ? merge_leading_axes(preset, call) : LeadingAxes{{x.rank() == 2 ? x.shape[0] : 0}};
@@ -166,11 +203,12 @@ Problem describe(const Preset& preset, const Call& call) {
   return problem;
 }
 
-void pass_tensors(const Preset& preset, const Call& call, device::RowParams& params) {
+void pass_tensors(const Preset& preset, const Call& call, const Quantizer& quantizer, device::RowParams& params) {
   const auto tensor = [&](Port port) -> const Tensor& { return preset.tensor(call, port); };
   const Tensor& x = tensor(Port::x);
   auto [tokens, heads] = merge_leading_axes(preset, call);
-  if (heads.size > tokens.size) std::swap(heads, tokens);  // Teams walk down the first, so it should be the longer.
+  const bool swaps = heads.size > tokens.size;  // Teams walk down the first, so it should be the longer.
+  if (swaps) std::swap(heads, tokens);
   params.n = columns_of(x);
   params.tokens = tokens.size;
   params.heads = divisor(heads.size);
@@ -188,6 +226,9 @@ void pass_tensors(const Preset& preset, const Call& call, device::RowParams& par
   params.column_strides[0] = column_stride(x);
   params.column_strides[1] = column_stride(tensor(Port::second));
   if (tensor(Port::scales).rank() == x.rank()) params.scales_group_stride = column_stride(tensor(Port::scales));
+  params.groups = quantizer.group() != 0 ? (params.n + quantizer.group() - 1) >> quantizer.log_group : 1;
+  params.inv_scale = static_cast<const float*>(tensor(Port::inv_scale).data);
+  if (is_swizzled(preset, call)) pass_swizzled(swaps ? 1 : heads.size, swaps ? tokens.size : 1, params);
 
   const auto vectors = [&](const Tensor& first, const Tensor& second) {
     return device::FactorVectors{{first.data, second.data}, {first.shape[0] != params.n, second.shape[0] != params.n}};
@@ -210,8 +251,11 @@ Call arrange(const Preset& preset, const Problem& problem) {
   place(Port::x, true, recipe.in, rows_of(n));
   place(Port::second, recipe.inputs() == 2, recipe.in, rows_of(n));
   place(Port::weight, true, recipe.weight, {n});
-  place(Port::out, true, recipe.out, rows_of(n));
-  place(Port::scales, recipe.quantizes, DType::f32, rows_of(groups_in_row(preset, problem)));
+  const Storage storage = storage_of(preset, problem);
+  place(Port::out, true, recipe.out, storage.q_shape(rows_of(n)));
+  place(Port::scales, recipe.quantizes() && !recipe.quantizer.is_static(), storage.scales_type(),
+        storage.scales_shape(rows_of(n)));
+  place(Port::inv_scale, preset.get(problem, Option::inv_scale) != 0, DType::f32, {1});
   place(Port::residual_out, recipe.has_residual, recipe.in, rows_of(n));
   place(Port::normed, recipe.keeps_normed, recipe.in, rows_of(n));
   place(Port::pre0, true, recipe.pre[0], {n});
@@ -220,7 +264,7 @@ Call arrange(const Preset& preset, const Problem& problem) {
   place(Port::post1, true, recipe.post[1], {n});
 
   // x leaves out one head of each token, so that its leading axes do not merge.
-  Tensor& x = call.tensors[0];
+  Tensor& x = call.tensors[preset.position(Port::x)];
   const u64 step = preset.get(problem, Option::interleaved) != 0 ? 2 : 1;
   x.strides = heads != 1 ? Dims{(static_cast<u64>(heads) + 1) * n * step, n * step, step} : Dims{n * step, step};
   if (step == 2) call.tensors[1].strides = x.strides;

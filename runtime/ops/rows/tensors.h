@@ -8,7 +8,7 @@ namespace rtk::rows {
 Problem describe(const Preset& preset, const Call& call);
 
 /// Sets the addresses, sizes and strides.
-void pass_tensors(const Preset& preset, const Call& call, rt::device::RowParams& params);
+void pass_tensors(const Preset& preset, const Call& call, const Quantizer& quantizer, rt::device::RowParams& params);
 
 Call arrange(const Preset& preset, const Problem& problem);
 

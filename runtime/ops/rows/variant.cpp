@@ -90,11 +90,13 @@ std::vector<i64> row_counts_to_try() {
   return sizes_across({.limits = {1, few_rows, some_long_rows, some_short_rows}});
 }
 
-std::vector<i64> row_lengths_to_try(const Recipe& recipe) {
+std::vector<i64> head_counts_to_try(i64 tokens) { return tokens == 1 ? row_counts_to_try() : std::vector<i64>{1, 2}; }
+
+std::vector<i64> row_lengths_to_try(const Recipe& recipe, i64 step) {
   std::vector<i64> limits{very_short_row, most_columns_with_factors};
   for (const Bounds bounds : {wave_bounds, block_bounds, cluster_bounds, fused_cluster_bounds})
     limits.insert(limits.end(), bounds.begin(), bounds.end());
-  return sizes_across({limits, {recipe.longest_run()}, recipe.width()});
+  return sizes_across({limits, {recipe.longest_run()}, step});
 }
 
 }  // namespace rtk::rows

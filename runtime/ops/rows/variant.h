@@ -45,7 +45,7 @@ RowVariant classify(const Preset& preset, const Problem& problem, const Target& 
 
 /// The values of m, of heads and of n that reach every variant.
 std::vector<i64> row_counts_to_try();
-inline std::vector<i64> head_counts_to_try() { return {1, 2}; }
-std::vector<i64> row_lengths_to_try(const Recipe& recipe);
+std::vector<i64> head_counts_to_try(i64 tokens);
+std::vector<i64> row_lengths_to_try(const Recipe& recipe, i64 step);
 
 }  // namespace rtk::rows

@@ -1,0 +1,48 @@
+// The entry points of dequantize, and of the layout that a format's tensors take.
+#include "api/arguments.h"
+#include "api/status.h"
+#include "ops/ops.h"
+#include "ops/rows/storage.h"
+
+using namespace rtk;
+
+namespace {
+
+template <typename Enum>
+Enum read_choice(std::string_view name, int value, std::span<const std::string_view> names) {
+  if (value < 0 || value >= std::ssize(names))
+    refuse("quantized_layout: ", name, " is ", value, "; it should stand for one of: ", join(names));
+  return static_cast<Enum>(value);
+}
+
+void give_layout(rt_tensor_layout* place, const rt::TensorLayout& layout, std::string_view name) {
+  rt_tensor_layout c{.dtype = static_cast<rt_dtype>(layout.dtype), .rank = layout.shape.size(), .bytes = layout.bytes};
+  std::ranges::copy(layout.shape, +c.shape);
+  std::ranges::copy(layout.strides, +c.strides);
+  write_struct(place, c, name);
+}
+
+}  // namespace
+
+rt_status rt_dequantize(const rt_tensor* q, const rt_tensor* scales, const rt_tensor* out,
+                        const rt_dequantize_options* options, const rt_launch* launch) {
+  return guarded([&] {
+    const auto c = read_struct(options, "options");
+    call_op(dequantize_op(), launch, q, scales, out, c.format, c.group, c.scale_layout, c.inv_scale);
+  });
+}
+
+rt_status rt_quantized_layout(int32_t rank, const int64_t* shape, const rt_quantized_layout_options* options,
+                              rt_tensor_layout* q, rt_tensor_layout* scales) {
+  return guarded([&] {
+    const auto c = read_struct(options, "options");
+    if (rank < 1 || rank > Dims::max_rank)
+      refuse("quantized_layout: the shape has rank ", rank, "; it should be from 1 to ", Dims::max_rank);
+    const rows::Storage storage{read_choice<rt::Format>("format", c.format, rows::format_names), c.group,
+                                read_choice<rt::ScaleLayout>("scale_layout", c.scale_layout, rows::scale_layout_names),
+                                static_cast<DType>(c.q_type), static_cast<DType>(c.scale_type)};
+    const rt::QuantizedLayout layout = rows::quantized_layout(storage, std::span(non_null(shape, "shape"), rank));
+    give_layout(q, layout.q, "q");
+    give_layout(scales, layout.scales, "scales");
+  });
+}

@@ -1,0 +1,54 @@
+#include "ops/rows/dequantize.h"
+
+#include "ops/common.h"
+#include "ops/rows/kernel.h"
+
+namespace rtk::rows {
+namespace {
+
+/// Eight lanes with a Vector each store a whole 128-byte line. With a byte's worth each, it takes a warp to.
+int lanes_of(const DequantizeVariant& variant, const Target& target) { return variant.aligned ? 8 : target.wave_size; }
+
+}  // namespace
+
+DequantizeVariant DequantizeVariant::of(const Preset& preset, const Problem& problem, const Target& target) {
+  return {preset.dtype(problem, Option::dtype), quantizer_of(preset, problem),
+          target.is_gpu() && problem.layout == Layout::dense && preset.get(problem, Option::n) % vector_bytes == 0};
+}
+
+/// block_n is the elements of a warp, or of a task on the CPU.
+std::vector<Config> DequantizeVariant::candidates(const Target& target) const {
+  if (!target.is_gpu()) return {{.block_n = 32768}};
+  const int wave = target.wave_size;
+  return {{.block_n = (aligned ? 32 : 16) * wave, .num_warps = 128 / wave},
+          {.block_n = (aligned ? 16 : 8) * wave, .num_warps = 256 / wave}};
+}
+
+Instance DequantizeVariant::instantiate(const Config& config, const Target& target) const {
+  Spec spec;
+  add_quantizer(spec.type("Out", out.dtype()), quantizer);
+  std::string name = cat("dequantize_", name_of(quantizer), '_', out.dtype());
+  if (!target.is_gpu())
+    return {{.block_n = config.block_n}, name, spec.instantiate("rows/dequantize_cpu.h", "CpuDequantize", name)};
+
+  const int elements = std::clamp(config.block_n / target.wave_size, 8, aligned ? 64 : 16);
+  const Config used{.block_n = elements * target.wave_size, .num_warps = fit_warps(config.num_warps, target)};
+  const int threads = used.num_warps * target.wave_size;
+  spec.flag("aligned", aligned).constant("threads", threads);
+  spec.constant("lanes", lanes_of(*this, target)).constant("elements", elements);
+  name += cat(aligned ? "" : "_unaligned", name_suffix(used));
+  return {used, name, spec.instantiate("rows/dequantize.cuh", "Dequantize", name), {threads}};
+}
+
+void DequantizeVariant::share_out(const Config& config, const Target& target, int max_sms, device::RowParams& params,
+                                  Plan& plan) const {
+  std::swap(params.inputs[0], params.out);
+  if (!target.is_gpu())
+    return share_out_tasks({.in = out, .out = out, .quantizer = quantizer}, config.block_n, params, plan);
+  const int lanes = lanes_of(*this, target);
+  params.spans = divisor(ceil_div(params.n, i64{lanes} * (config.block_n / target.wave_size)));
+  params.walkers = params.tokens * static_cast<i64>(params.heads.value * params.spans.value);
+  plan.blocks = blocks_for(ceil_div(params.walkers, plan.block.threads / lanes), target, max_sms);
+}
+
+}  // namespace rtk::rows

@@ -1,0 +1,27 @@
+// dequantize's own kernels. It has a quantiser's tensors and options, and no stages.
+#pragma once
+
+#include <vector>
+
+#include "core/kernel.h"
+#include "core/target.h"
+#include "ops/rows/recipe.h"
+
+namespace rtk::rows {
+
+struct DequantizeVariant {
+  TypeCode out;
+  Quantizer quantizer;
+  bool aligned = false;  // Every row of q and of out is whole Vectors' worth of columns, on their boundary.
+
+  static DequantizeVariant of(const Preset& preset, const Problem& problem, const Target& target);
+
+  std::vector<Config> candidates(const Target& target) const;
+  Instance instantiate(const Config& config, const Target& target) const;
+
+  /// `params` comes as a quantiser's would.
+  void share_out(const Config& config, const Target& target, int max_sms, rt::device::RowParams& params,
+                 Plan& plan) const;
+};
+
+}  // namespace rtk::rows

@@ -1,0 +1,207 @@
+// The one description of a quantised format, for every kernel that writes or reads one: its elements, the rule for its
+// scales, and their type. docs/quantisation.md defines the bytes.
+//
+// A kernel folds a group's values with `Format::larger`, makes a `Format::Group` of the result, stores its `scale()`,
+// and has it `encode` the values.
+#pragma once
+
+#include "common/format_names.h"
+#include "common/quantize.h"
+
+namespace rt::device {
+
+/// What a call says at run time. The last two count only in a format that is `capped`.
+struct ScaleOptions {
+  f32 inv_scale = 1;
+  f32 amax_floor = 0;
+  bool pow2 = false;
+  f32 amax_ceiling = 0;
+  f32 q_max = 0;
+};
+
+namespace formats_detail {
+
+RT_FN bool is_finite(f32 value) { return (bit_cast<u32>(value) & f32_magnitude) < f32_infinity; }
+
+/// The codes of `step(value)`.
+template <typename Q, int count, typename Step>
+RT_FN u32 codes_after(const f32* values, const Step& step) {
+  f32 results[count];
+#pragma unroll
+  for (int i = 0; i < count; ++i) results[i] = step(values[i]);
+  return to_codes<Q, count>(results);
+}
+
+/// The scale is a / limit, perhaps rounded up to a power of two.
+template <typename Q, ScaleRule rule, typename Scale, bool capped>
+class ScaledToLimit {
+ public:
+  ScaledToLimit() = default;
+  RT_FN ScaledToLimit(f32 largest, const ScaleOptions& options)
+      : group_(capped ? min(largest, options.amax_ceiling) : largest, options.amax_floor, options.pow2,
+               capped ? options.q_max : limit_of<Q>),
+        is_number_(IsFp8<Q> || is_finite(largest)),
+        factor_(rule == ScaleRule::ratio        ? group_.multiplier()
+                : rule == ScaleRule::reciprocal ? 1 / group_.scale()
+                                                : group_.scale()) {}
+
+  RT_FN Scale scale() const {
+    if constexpr (is_same<Scale, e8m0>) {
+      return {static_cast<u8>(bit_cast<u32>(group_.scale()) >> 23)};
+    } else {
+      return is_number_ ? group_.scale() : bit_cast<f32>(u32{f32_magnitude});
+    }
+  }
+
+  RT_FN f32 multiplier() const { return factor_; }
+
+  template <int count>
+  RT_FN u32 encode(const f32* values) const {
+    return (is_number_ ? ~0U : 0) & codes_after<Q, count>(values, [&](f32 value) {
+             const f32 scaled = rule == ScaleRule::divide ? value / factor_ : value * factor_;
+             return capped ? clamp_magnitude(scaled, group_.limit) : scaled;
+           });
+  }
+
+ private:
+  GroupScale<Q> group_;
+  bool is_number_;
+  f32 factor_;
+};
+
+template <bool capped>
+RT_FN f32 within_bounds(f32 largest, const ScaleOptions& options) {
+  return max(capped ? min(largest, options.amax_ceiling) : largest, options.amax_floor);
+}
+
+/// An MX format's power of two. The three rules differ only in how large a's mantissa must be to carry into its
+/// exponent.
+template <typename Q, ScaleRule rule, bool capped>
+class ScaledByExponent {
+ public:
+  ScaledByExponent() = default;
+  RT_FN ScaledByExponent(f32 largest, const ScaleOptions& options) {
+    const auto limit = bit_cast<i32>(f32{Q::limit});
+    const i32 carry = rule == ScaleRule::mx_up     ? 0x7fffff - (limit & 0x7fffff)
+                      : rule == ScaleRule::mx_even ? 1 << (22 - Q::mantissa_bits)
+                                                   : 0;
+    const f32 a = within_bounds<capped>(largest, options);
+    const auto binade = static_cast<i32>((bit_cast<u32>(a) + carry) >> 23);
+    exponent_ = is_finite(IsFp8<Q> ? a : largest) ? max(binade - ((limit >> 23) - 127), 0) : nan;
+  }
+
+  RT_FN e8m0 scale() const { return {static_cast<u8>(exponent_)}; }
+
+  /// With a NaN scale it is 0, which makes an infinity NaN.
+  RT_FN f32 multiplier() const { return bit_cast<f32>(max(254 - exponent_, 0) << 23); }
+
+  template <int count>
+  RT_FN u32 encode(const f32* values) const {
+    return (IsFp8<Q> || exponent_ != nan ? ~0U : 0) & to_codes<Q, count>(values, multiplier());
+  }
+
+ private:
+  static constexpr i32 nan = 255;
+
+  i32 exponent_;
+};
+
+/// NVFP4's two levels: the tensor's inv_scale, and an e4m3 for the group.
+template <bool capped>
+class ScaledTwice {
+ public:
+  ScaledTwice() = default;
+  RT_FN ScaledTwice(f32 largest, const ScaleOptions& options) {
+    const f32 exact = within_bounds<capped>(largest, options) * (1.0F / 6) * options.inv_scale;
+    const f32 values[4] = {is_finite(largest) ? exact : bit_cast<f32>(u32{f32_magnitude})};
+    word_ = narrow_to_word<e4m3>(values);
+    multiplier_ = options.inv_scale / widen_from_word<e4m3>(word_, 0);
+  }
+
+  RT_FN e4m3 scale() const { return {static_cast<u8>(word_)}; }
+
+  /// A scale of 0 or NaN leaves no finite multiplier, and gives zeros.
+  template <int count>
+  RT_FN u32 encode(const f32* values) const {
+    return (is_finite(multiplier_) ? ~0U : 0) &
+           codes_after<e2m1x2, count>(values, [&](f32 value) { return value * multiplier_; });
+  }
+
+ private:
+  u32 word_;
+  f32 multiplier_;
+};
+
+/// A static quantiser. An i8 has no scale to show a NaN, so that takes the code which saturating leaves free.
+template <typename Q, bool capped>
+class ScaledAsGiven {
+ public:
+  RT_FN ScaledAsGiven(f32 /*largest*/, const ScaleOptions& options)
+      : multiplier_(options.inv_scale), limit_(capped ? options.q_max : limit_of<Q>) {}
+
+  template <int count>
+  RT_FN u32 encode(const f32* values) const {
+    return codes_after<Q, count>(values, [&](f32 value) {
+      const f32 scaled = capped || !IsFp8<Q> ? clamp_magnitude(value * multiplier_, limit_) : value * multiplier_;
+      return IsFp8<Q> ? scaled : larger(scaled, -128);
+    });
+  }
+
+ private:
+  f32 multiplier_;
+  f32 limit_;
+};
+
+}  // namespace formats_detail
+
+/// `capped` is for a call that sets amax_ceiling or q_max.
+template <typename Q, ScaleRule rule = ScaleRule::ratio, typename S = f32, bool capped = false>
+struct Format {
+  using Element = Q;
+  using Scale = S;
+
+  static constexpr bool has_scales = rule != ScaleRule::given;
+  static constexpr bool has_inv_scale = rule == ScaleRule::given || rule == ScaleRule::nvfp4;
+  static constexpr bool is_mx = rule >= ScaleRule::mx_up && rule <= ScaleRule::mx_even;
+
+  /// A group has a `multiplier()`, and no finite value times that is beyond the limit.
+  static constexpr bool never_saturates =
+      !capped && (rule == ScaleRule::ratio || rule == ScaleRule::reciprocal || rule == ScaleRule::mx_up);
+
+  using Group = Conditional<
+      has_inv_scale,
+      Conditional<has_scales, formats_detail::ScaledTwice<capped>, formats_detail::ScaledAsGiven<Q, capped>>,
+      Conditional<is_mx, formats_detail::ScaledByExponent<Q, rule, capped>,
+                  formats_detail::ScaledToLimit<Q, rule, S, capped>>>;
+
+  /// max(top, |value|). An fp8 element shows its own NaN. Any other needs the group's scale to.
+  RT_FN static f32 larger(f32 top, f32 value) {
+    return IsFp8<Q> ? max_magnitude(top, value) : max_magnitude_or_nan(top, value);
+  }
+
+  /// What a group's elements are multiplied by to give back their values. With no scales, `scale` is 1.
+  RT_FN static f32 unit(S scale, f32 inv_scale) {
+    f32 wide = 0;
+    if constexpr (IsFp8<S>) {
+      wide = widen_from_word<S>(scale.bits, 0);
+    } else {
+      wide = widen(scale);
+    }
+    return has_inv_scale ? wide / inv_scale : wide;
+  }
+};
+
+/// Where a group's scale lies, in elements of the scales' type. What `row` and `stride` are depends on the layout:
+///
+///     strided    the offset of the row's first scale, and the stride of its groups
+///     packed     the same for its i32s
+///     swizzled   the row's number, and the bytes in a row of tiles
+template <ScaleLayout layout>
+RT_FN u64 scale_offset(u64 row, u64 group, u64 stride) {
+  if constexpr (layout == ScaleLayout::strided) return row + group * stride;
+  if constexpr (layout == ScaleLayout::packed) return (row + group / 4 * stride) * 4 + group % 4;
+  const u32 in_tile = row % 32 * 16 + row / 32 % 4 * 4 + group % 4;
+  return row / scale_tile_rows * stride + group / scale_tile_groups * 512 + in_tile;
+}
+
+}  // namespace rt::device
