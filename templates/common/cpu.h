@@ -23,6 +23,13 @@ namespace rt::device {
 #endif
 #endif
 
+// An x86 instruction at that width, where the processor has one.
+#if defined(__AVX512BW__) && RT_SIMD_BYTES == 64
+#define RT_X86(instruction) __builtin_ia32_##instruction##512
+#elif defined(__AVX2__) && RT_SIMD_BYTES == 32
+#define RT_X86(instruction) __builtin_ia32_##instruction##256
+#endif
+
 constexpr int simd_bytes = RT_SIMD_BYTES;
 constexpr int line_bytes = 64;
 
@@ -102,8 +109,8 @@ using Register = Simd<T, simd_bytes / sizeof(T)>;
 /// Hides how a register was computed, so that the compiler does not merge those steps with the next into slower ones.
 template <typename V>
 RT_FN V opaque(V value) {
-#if defined(__AVX2__) && RT_SIMD_BYTES <= 32
-  asm("" : "+x"(value));
+#if defined(__AVX512BW__) || (defined(__AVX2__) && RT_SIMD_BYTES <= 32)
+  asm("" : "+v"(value));
 #endif
   return value;
 }
@@ -111,9 +118,8 @@ RT_FN V opaque(V value) {
 /// Each word's low half times `low`, plus its high half times `high`. The halves are signed.
 template <i16 low, i16 high>
 RT_FN Register<i32> weigh_halves(Register<i32> words) {
-#if defined(__AVX2__) && RT_SIMD_BYTES == 32
-  return __builtin_ia32_pmaddwd256(bit_cast<Register<i16>>(words),
-                                   bit_cast<Register<i16>>(Register<i32>(high << 16 | low)));
+#if defined(RT_X86)
+  return RT_X86(pmaddwd)(bit_cast<Register<i16>>(words), bit_cast<Register<i16>>(Register<i32>(high << 16 | low)));
 #else
   return (words << 16 >> 16) * low + (words >> 16) * high;
 #endif
@@ -124,11 +130,11 @@ RT_FN Register<i32> weigh_halves(Register<i32> words) {
 template <typename From, int lanes>
 RT_FN auto pack_saturated(Simd<From, lanes> a, Simd<From, lanes> b) {
   using To = Conditional<sizeof(From) == 4, i16, i8>;
-#if defined(__AVX2__) && RT_SIMD_BYTES == 32
+#if defined(RT_X86)
   if constexpr (sizeof(From) == 4)
-    return bit_cast<Register<To>>(__builtin_ia32_packssdw256(a, b));
+    return bit_cast<Register<To>>(RT_X86(packssdw)(a, b));
   else
-    return bit_cast<Register<To>>(__builtin_ia32_packsswb256(a, b));
+    return bit_cast<Register<To>>(RT_X86(packsswb)(a, b));
 #else
   using Both = Simd<From, 2 * lanes>;
   constexpr int run = 16 / sizeof(From);

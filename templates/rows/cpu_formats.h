@@ -97,8 +97,9 @@ class CpuFp8 {
   }
 };
 
-/// `finite` says that all the values are. Uncapped fp8 then has a short cut, and the rest is left to the vectoriser.
-template <typename Format, typename Value>
+/// For at most `most` values. `finite` says that all of them are. Whole registers of uncapped fp8 then have a short
+/// cut, and the rest is left to the vectoriser.
+template <typename Format, int most, typename Value>
 RT_FN void write_codes(typename Format::Element* __restrict out, const Value* values, int count,
                        const typename Format::Group& group, bool finite, bool streaming) {
   using Q = typename Format::Element;
@@ -108,13 +109,13 @@ RT_FN void write_codes(typename Format::Element* __restrict out, const Value* va
     for (int i = 0; i < step; ++i) wide[i] = widen(values[at * step + i]);
     out[at] = bit_cast<Q>(static_cast<u8>(group.template encode<step>(wide)));
   };
-  if constexpr (IsFp8<Q> && Format::never_saturates) {
+  if constexpr (IsFp8<Q> && Format::never_saturates && most >= simd_bytes) {
     const int whole = finite ? count & -simd_bytes : 0;
     CpuFp8<Q>::write(out, values, whole, group.multiplier(), streaming);
 #pragma clang loop vectorize(disable) unroll(disable)
     for (int at = whole; at < count; ++at) write_byte(at);
   } else {
-#pragma clang loop vectorize_width(float_lanes) unroll(disable)
+#pragma clang loop vectorize_width(min(float_lanes, most / step)) unroll(disable)
     for (int at = 0; at < count / step; ++at) write_byte(at);
   }
 }

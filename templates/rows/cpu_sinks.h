@@ -123,30 +123,44 @@ class CpuQuantizingSink {
   }
 
  private:
+  RT_FN static f32 largest_of(Range range) {
+    return range.finite ? range.largest : Format::larger(range.largest, __builtin_nanf(""));
+  }
+
   RT_FN Group store_scale(u64 column, Range range) const {
-    const Group group(range.finite ? range.largest : Format::larger(range.largest, __builtin_nanf("")), options_);
+    const Group group(largest_of(range), options_);
     *scale_at<Spec>(params_, scales_row_, column) = group.scale();
     return group;
   }
 
   template <typename Value>
   RT_FN void store_codes(u64 column, const Value* values, int count, const Group& group, bool finite) const {
-    write_codes<Format>(out_ + column / codes_in_byte<Out>, values, count, group, finite, params_.streaming);
+    write_codes<Format, (groups_fit_chunks && Format::has_scales ? Spec::group : capacity)>(
+        out_ + column / codes_in_byte<Out>, values, count, group, finite, params_.streaming);
   }
 
-  /// All the scales come first, so that no group's values wait for its division.
+  /// All the scales come first, in a loop that is vectorised, so that no group's values wait for its division.
   template <typename Value>
   RT_FN void write_groups(Chunk chunk, const Value* values) const {
     constexpr int group = Spec::group;
-    Group groups[chunk_size / group];
+    constexpr int most_groups = chunk_size / group;
+    f32 largest[most_groups] = {};
     bool finite = true;
     in_steps<group>(chunk.count, [&](i64 at, int count) RT_INLINE {
       Range range;
       range.include(values + at, count);
-      groups[at / group] = store_scale(chunk.first + at, range);
+      largest[at / group] = largest_of(range);
       finite &= range.finite;
     });
+    Group groups[most_groups];
+    typename Format::Scale scales[most_groups];
+#pragma clang loop vectorize_width(min(float_lanes, most_groups))
+    for (int g = 0; g < most_groups; ++g) {
+      groups[g] = Group(largest[g], options_);
+      scales[g] = groups[g].scale();
+    }
     in_steps<group>(chunk.count, [&](i64 at, int count) RT_INLINE {
+      *scale_at<Spec>(params_, scales_row_, chunk.first + at) = scales[at / group];
       store_codes(chunk.first + at, values + at, count, groups[at / group], finite);
     });
   }

@@ -34,8 +34,10 @@ class CpuDequantize {
   }
 
  private:
+  static constexpr int lanes = min(simd_bytes / 4, Spec::group > 1 ? Spec::group / codes_in_byte<Q> : simd_bytes);
+
   RT_FN static void convert(const Q* from, Out* __restrict to, i64 count, f32 unit) {
-#pragma clang loop vectorize_width(simd_bytes / 4) unroll(disable)
+#pragma clang loop vectorize_width(lanes) unroll(disable)
     for (i64 at = 0; at < count / codes_in_byte<Q>; ++at) {
 #pragma unroll
       for (int i = 0; i < codes_in_byte<Q>; ++i)

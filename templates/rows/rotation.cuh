@@ -25,7 +25,7 @@ class Rotation {
   /// A rotation that finishes in columns leaves its widest strides to the sink.
   RT_FN void apply(const RowParams& params, f32 (&values)[Spec::elements]) {
     if constexpr (!Spec::keeps_factors) pre_.read(patch_, params.pre, params.scale);
-    pre_.apply(values);
+    if constexpr (Spec::multiplies) pre_.apply(values);
     Segment::transform(values, signs_);
     if constexpr (Spec::width > Segment::columns && !Spec::finishes_in_columns)
       transform_across_waves<Spec::width / Segment::columns, Spec::scratch>(values, scratch_);

@@ -10,12 +10,16 @@ RT_FN ScaleOptions scale_options(const RowParams& params, f32 inv_scale) {
   return {inv_scale, params.amax_floor, params.pow2, params.amax_ceiling, params.q_max};
 }
 
-/// The scale of the group that `column` is in. `row` is an offset by the strides of `params.scales`.
+/// Of the scale of the group that `column` is in. `row` is an offset by the strides of `params.scales`.
+template <typename Spec>
+RT_FN u64 scale_offset_of(const RowParams& params, i64 row, u64 column) {
+  const u64 group = Spec::group == 0 ? 0 : column / max(Spec::group, 1);
+  return scale_offset<Spec::scale_layout>(row, group, params.scales_group_stride);
+}
+
 template <typename Spec>
 RT_FN auto* scale_at(const RowParams& params, i64 row, u64 column) {
-  const u64 group = Spec::group == 0 ? 0 : column / max(Spec::group, 1);
-  return static_cast<typename Spec::Quantizer::Scale*>(params.scales.data) +
-         scale_offset<Spec::scale_layout>(row, group, params.scales_group_stride);
+  return static_cast<typename Spec::Quantizer::Scale*>(params.scales.data) + scale_offset_of<Spec>(params, row, column);
 }
 
 /// Calls `clear(address, bytes)` for one worker's share of the padding. Each piece is a word, or the end of one.

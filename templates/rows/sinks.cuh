@@ -119,6 +119,8 @@ class QuantizingSink : public Output<Spec> {
 
   RT_FN QuantizingSink(const RowParams& params, const Patch& patch, Shared /*scratch*/)
       : Base(params, patch),
+        starts_group_((Spec::group == 0 ? first_column() : first_column() % max(Spec::group, 1)) == 0),
+        scales_(scale_at<Spec>(params, 0, first_column())),
         inv_scale_(Format::has_inv_scale && params.inv_scale != nullptr ? load<f32>(params.inv_scale) : 1) {}
 
   template <typename Team>
@@ -175,19 +177,23 @@ class QuantizingSink : public Output<Spec> {
     const Group group(largest, scale_options(params, inv_scale_));
     store_codes(group, values, runs);
 
-    const Patch& patch = this->patch_;
+    // A lane's first column and the offset of one of its runs have no bit in common, so their scales' offsets add up.
     const int element = runs.first * Spec::run;
-    const u64 column = patch.column + this->columns_.first + this->columns_.offset(element);
-    if (this->has(element) && (Spec::group == 0 ? column : column % max(Spec::group, 1)) == 0) {
-      const i64 row = params.scales.offset(patch.token, patch.head) + this->trip_ * params.scales.trip_stride;
-      store(scale_at<Spec>(params, row, column), group.scale());
-    }
+    if (this->has(element) && starts_group_)
+      store(scales_ + row_offset(params) + scale_offset_of<Spec>(params, 0, Place::offset(element)), group.scale());
   }
 
  private:
   /// Columns beyond the end hold 0 or NaN. An integer format's maximum would keep that NaN, and its last group may have
   /// such columns.
   static constexpr bool skips_the_end = is_same<Out, i8> || is_same<Out, i4x2>;
+
+  RT_FN u64 first_column() const { return this->patch_.column + this->columns_.first; }
+
+  RT_FN u64 row_offset(const RowParams& params) const {
+    const i64 first_row = params.scales.offset(this->patch_.token, this->patch_.head);
+    return scale_offset_of<Spec>(params, first_row + this->trip_ * params.scales.trip_stride, 0);
+  }
 
   RT_FN void store_codes(const Group& group, const Values& values, Runs runs) const {
     constexpr int piece = max(Place::piece, codes_in_byte<Out>), step = min(piece, codes_in_word<Out>);
@@ -206,6 +212,8 @@ class QuantizingSink : public Output<Spec> {
     }
   }
 
+  bool starts_group_;
+  typename Format::Scale* scales_;  // Where the lane's first scale would be in row 0.
   f32 inv_scale_;
 };
 

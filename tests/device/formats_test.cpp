@@ -59,7 +59,7 @@ u64 nearest_code(double value, const Unscaled& format, const std::vector<double>
 
 u64 code_at(const Array& q, int bits, i64 at) { return bits == 8 ? q.bits(at) : q.bits(at / 2) >> at % 2 * 4 & 15; }
 
-class Formats : public RowCalls {
+class Quantized : public RowCalls {
  protected:
   Array filled(DType dtype, const Dims& shape, const std::vector<double>& values) const {
     Array made = array(dtype, shape);
@@ -103,7 +103,7 @@ class Formats : public RowCalls {
 };
 
 /// The patterns that are not finite fill whole groups.
-TEST_P(Formats, EveryHalfPrecisionPatternGetsTheNearestCode) {
+TEST_P(Quantized, EveryHalfPrecisionPatternGetsTheNearestCode) {
   for (const DType dtype : {DType::bf16, DType::f16}) {
     Array x = array(dtype, {patterns});
     for (i64 at = 0; at < patterns; ++at) x.set_bits(at, at);
@@ -112,7 +112,7 @@ TEST_P(Formats, EveryHalfPrecisionPatternGetsTheNearestCode) {
   }
 }
 
-TEST_P(Formats, SoDoTiesAndTheF32sBesideThem) {
+TEST_P(Quantized, SoDoTiesAndTheF32sBesideThem) {
   for (const Unscaled& format : unscaled) {
     const std::vector<double> magnitudes = magnitudes_of(format.q);
     std::vector<double> values;
@@ -125,14 +125,14 @@ TEST_P(Formats, SoDoTiesAndTheF32sBesideThem) {
   }
 }
 
-TEST_P(Formats, AStaticI8SaturatesBothWaysAndShowsANan) {
+TEST_P(Quantized, AStaticI8SaturatesBothWaysAndShowsANan) {
   const Array x = filled(f32, {8}, {0.25, 0.75, -1.25, 63.75, -1e30, INFINITY, NAN, -0.0});
   Array q = array(DType::i8, {8});
   run("quantize", {{"x", x}, {"q", q}, {"inv_scale", filled(f32, {1}, {2})}});
   EXPECT_EQ(q.download().bytes, (std::vector<u8>{0, 2, 0xfe, 127, 0x81, 127, 0x80, 0}));
 }
 
-TEST_P(Formats, EachMxRuleRoundsItsExponentAsDefined) {
+TEST_P(Quantized, EachMxRuleRoundsItsExponentAsDefined) {
   // e2m1 reaches 6, which is 1.5 * 2^2. Its precision rounds 7 up to 8.
   const double above_six = std::nextafter(6.0F, 7.0F), under_seven = std::nextafter(7.0F, 6.0F);
   const std::vector<double> largest{4, 6, above_six, under_seven, 7, 8, 0, 0x1p-149, 0x1p-124, FLT_MAX, INFINITY, NAN};
@@ -148,12 +148,12 @@ TEST_P(Formats, EachMxRuleRoundsItsExponentAsDefined) {
   EXPECT_EQ(scale_bytes("format=mxfp8 scale_rounding=even", DType::e4m3, {495, 496}), (std::vector<u8>{127, 128}));
 }
 
-TEST_P(Formats, AnNvfp4ScaleIsASaturatingE4m3) {
+TEST_P(Quantized, AnNvfp4ScaleIsASaturatingE4m3) {
   EXPECT_EQ(scale_bytes("format=nvfp4", DType::e2m1x2, {6, 12, 1e30, 0, 1e-3, 6 * 0x1p-9, INFINITY, NAN}),
             (std::vector<u8>{0x38, 0x40, 0x7e, 0, 0, 1, 0x7f, 0x7f}));
 }
 
-TEST_P(Formats, TheFormulaDecidesATie) {
+TEST_P(Quantized, TheFormulaDecidesATie) {
   // 39 / (52 / 448) is 336, halfway between two e4m3s, until one rounding or another moves it.
   const Array x = filled(DType::bf16, {1, 2}, {39, 52});
   Array q = array(DType::e4m3, {1, 2}), scales = array(f32, {1});
@@ -164,7 +164,7 @@ TEST_P(Formats, TheFormulaDecidesATie) {
   }
 }
 
-TEST_P(Formats, ACeilingCapsTheScaleAndQMaxTheCodes) {
+TEST_P(Quantized, ACeilingCapsTheScaleAndQMaxTheCodes) {
   const Array x = filled(f32, {1, 4}, {1, -2, 8, -100});
   Array q = array(DType::e4m3fnuz, {1, 4}), scales = array(f32, {1});
   run("quantize amax_ceiling=7 q_max=224", {{"x", x}, {"q", q}, {"scales", scales}});
@@ -174,7 +174,7 @@ TEST_P(Formats, ACeilingCapsTheScaleAndQMaxTheCodes) {
 }
 
 /// The lanes beyond a short last group read the row's first column, or whatever shared memory holds.
-TEST_P(Formats, AnInfinityMakesOnlyItsOwnIntegerScaleNan) {
+TEST_P(Quantized, AnInfinityMakesOnlyItsOwnIntegerScaleNan) {
   for (const i64 n : {160, 162}) {
     Array x = array(DType::bf16, {2, n}), q = array(DType::i8, {2, n}), scales = array(f32, {2, 2});
     x.set(0, INFINITY);
@@ -187,7 +187,7 @@ TEST_P(Formats, AnInfinityMakesOnlyItsOwnIntegerScaleNan) {
   }
 }
 
-TEST_P(Formats, GroupsOfZerosSubnormalsHugeValuesNansAndInfinitiesEqualTheReference) {
+TEST_P(Quantized, GroupsOfZerosSubnormalsHugeValuesNansAndInfinitiesEqualTheReference) {
   const auto extremes = [](const Call& call) {
     constexpr double sizes[] = {0, 0x1p-140, 0x1p-126, 0x1p-101, 0x1p-12, 1, 0x1p100, 0x1p127};
     for (i64 at = 0; at < 11 * 64; ++at) {
@@ -208,7 +208,7 @@ TEST_P(Formats, GroupsOfZerosSubnormalsHugeValuesNansAndInfinitiesEqualTheRefere
 }
 
 /// Five groups leave three bytes of a word, and the rows most of a tile. The heads outnumber the tokens.
-TEST_P(Formats, SwizzledAndPackedScalesAreTheStridedOnesMovedWithZerosForPadding) {
+TEST_P(Quantized, SwizzledAndPackedScalesAreTheStridedOnesMovedWithZerosForPadding) {
   constexpr i64 tokens = 2, heads = 67, rows = tokens * heads, n = 160, groups = 5;
   const Array all = array(DType::bf16, {tokens, heads + 1, n});
   const Tensor x = all.view({tokens, heads, n}, {(heads + 1) * n, n, 1});
@@ -233,7 +233,7 @@ TEST_P(Formats, SwizzledAndPackedScalesAreTheStridedOnesMovedWithZerosForPadding
   EXPECT_EQ(packed.download().bytes, in_words);
 }
 
-TEST_P(Formats, DequantizeGivesEveryCodesValue) {
+TEST_P(Quantized, DequantizeGivesEveryCodesValue) {
   for (const DType type : {DType::e4m3, DType::e5m2, DType::e4m3fnuz, DType::e5m2fnuz, DType::i8}) {
     Array q = array(type, {256}), out = array(f32, {256});
     std::iota(q.bytes.begin(), q.bytes.end(), 0);
@@ -248,7 +248,7 @@ TEST_P(Formats, DequantizeGivesEveryCodesValue) {
 }
 
 /// Rounding to nearest is out by at most half of the widest step, which is given as a share of the largest value.
-TEST_P(Formats, DequantizeUndoesEachQuantiserWithinItsPrecision) {
+TEST_P(Quantized, DequantizeUndoesEachQuantiserWithinItsPrecision) {
   struct Case {
     std::string options;
     rt::QuantizedLayoutOptions layout;
@@ -281,7 +281,7 @@ TEST_P(Formats, DequantizeUndoesEachQuantiserWithinItsPrecision) {
   }
 }
 
-TEST_P(Formats, AFusedCallGivesTheBytesOfSeparateOnes) {
+TEST_P(Quantized, AFusedCallGivesTheBytesOfSeparateOnes) {
   const Dims shape{3, 2880};
   const Array x = array(DType::bf16, shape, 1), up = array(DType::bf16, shape, 2), weight = array(f32, {2880}, 3);
   const Array between = array(DType::bf16, shape, 4);
@@ -301,7 +301,7 @@ TEST_P(Formats, AFusedCallGivesTheBytesOfSeparateOnes) {
 }
 
 /// The drawn options have short rows. These take a cluster, a loop over chunks, and a rotation that crosses warps.
-TEST_P(Formats, LongRowsAndWideRotationsEqualTheReference) {
+TEST_P(Quantized, LongRowsAndWideRotationsEqualTheReference) {
   expect_all_match({"rms_norm_quantize dtype=bf16 m=2 n=20480 residual=true format=nvfp4 scale_layout=swizzled",
                     "rms_norm_quantize dtype=f16 m=1 n=40032 format=mxfp4 scale_layout=packed layout=unaligned",
                     "rms_norm_quantize dtype=bf16 m=2 n=33002 out=i8 inv_scale=true",
@@ -312,7 +312,7 @@ TEST_P(Formats, LongRowsAndWideRotationsEqualTheReference) {
                     "quantize dtype=bf16 m=130 n=0 pow2=true scale_layout=swizzled"});
 }
 
-TEST_P(Formats, EachMatrixOfABatchHasItsOwnInvScaleAndAmax) {
+TEST_P(Quantized, EachMatrixOfABatchHasItsOwnInvScaleAndAmax) {
   const Array src = filled(DType::bf16, {2, 1, 2}, {1, -3, 5, 2});
   Array q_t = array(DType::e4m3, {2, 2, 1}), amax = filled(f32, {4}, {0});
   run("transpose_quantize",
@@ -323,7 +323,7 @@ TEST_P(Formats, EachMatrixOfABatchHasItsOwnInvScaleAndAmax) {
   EXPECT_EQ((std::vector{amax[0], amax[1], amax[2], amax[3]}), (std::vector<double>{3, 0, 5, 0}));
 }
 
-RUN_ON(Formats, all_sites);
+RUN_ON(Quantized, all_sites);
 
 }  // namespace
 }  // namespace test

@@ -72,6 +72,12 @@ constexpr Rule plain_rules[] = {
     {[](const Case& c) { return !c.aligned; },
      [](const Case&) { return Choices{{1, usual_elements, 256, 0, 1}}; }},
 
+    // Rounding to 4 bits takes 7 instructions, so a few rows are spread thinly, and many share the index arithmetic.
+    {[](const Case& c) { return c.team == TeamKind::lanes && c.recipe.quantizer.codes_in_byte() == 2; },
+     [](const Case& c) {
+       if (c.batch == Batch::many) return Choices{walking_lanes(c), lanes_for_each_span(c)};
+       return Choices{on_demand(c, c.batch == Batch::few ? 16 : c.elements)}; }},
+
     // Latency is all that counts, so a row is spread as thinly as it can be: 16 x 17408 takes 3.1 us, a copy 2.0.
     {[](const Case& c) { return c.batch == Batch::few; },
      [](const Case&) { return Choices{{1, 8, 256, 0, most_cluster}, {1, 16, 256, 0, 1}}; }},

@@ -45,8 +45,9 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
 /// A rotation that is wider than a run gives a lane pairs of runs.
 int choose_run(const RowVariant& variant, const Team& team) {
   const Recipe& recipe = variant.recipe;
-  if (recipe.source == SourceKind::plain)
-    return variant.aligned ? std::min(recipe.longest_run(), team.elements / 2) : recipe.quantizer.codes_in_byte();
+  const int in_byte = recipe.quantizer.codes_in_byte();
+  if (recipe.source == SourceKind::plain && !variant.aligned) return in_byte;
+  if (recipe.source == SourceKind::plain && in_byte == 1) return std::min(recipe.longest_run(), team.elements / 2);
   // The other sources work on whole Vectors. A norm stores some too, which fills whole sectors only if neighbouring
   // lanes have neighbouring ones. That is worth less than the shuffles which longer runs save a group's maximum.
   const bool has_plain_groups = recipe.group() > 1 && recipe.width() == 1 && variant.batch == Batch::many;

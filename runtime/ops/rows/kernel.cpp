@@ -1,5 +1,6 @@
 #include "ops/rows/kernel.h"
 
+#include "core/floats.h"
 #include "ops/common.h"
 #include "ops/rows/geometry.h"
 
@@ -57,6 +58,12 @@ int least_blocks(const RowVariant& variant, const Geometry& geometry) {
   return fits ? max_block_threads / geometry.team.threads : 0;
 }
 
+/// Even factors of 1 clear the columns beyond a row's end, which the maximum of a short group of fp8 counts on.
+bool multiplies(const Preset& preset, const Quantizer& quantizer) {
+  const bool is_fp8 = FloatFormat::of(quantizer.element.dtype()) != nullptr;
+  return preset.has(Option::scale) || (is_fp8 && quantizer.rule <= ScaleRule::divide);
+}
+
 void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometry, const Target& target) {
   const Recipe& recipe = variant.recipe;
   const auto& [team, arrangement, shared, walks] = geometry;
@@ -100,15 +107,15 @@ void choose_walkers(i64 at_once, i64 most_trips, RowParams& params) {
 
 }  // namespace
 
-Instance instantiate(std::string_view op, const RowVariant& variant, const Config& config, const Target& target) {
+Instance instantiate(const Preset& preset, const RowVariant& variant, const Config& config, const Target& target) {
   Spec spec = spec_of(variant.recipe);
-  std::string name = kernel_name(op, variant.recipe);
+  std::string name = kernel_name(preset.name(), variant.recipe);
   if (!target.is_gpu()) return {{.block_n = config.block_n}, name, spec.instantiate("rows/cpu.h", "CpuRows", name)};
 
   const Wishes wishes = Wishes::of(config, target);
   const Geometry geometry = fit(variant, wishes, target);
   const Team& team = geometry.team;
-  add_geometry(spec, variant, geometry, target);
+  add_geometry(spec.flag("multiplies", multiplies(preset, variant.recipe.quantizer)), variant, geometry, target);
   const Config used = granted(variant, wishes, geometry, target);
   Config compiled_in = used;
   compiled_in.block_m = 0;

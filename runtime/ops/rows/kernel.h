@@ -6,7 +6,7 @@
 
 namespace rtk::rows {
 
-Instance instantiate(std::string_view op, const RowVariant& variant, const Config& config, const Target& target);
+Instance instantiate(const Preset& preset, const RowVariant& variant, const Config& config, const Target& target);
 
 /// Fills in the spans and walkers of `params`, whose tensors and sizes are set, and the grid.
 void share_out(const Kernel& kernel, const Target& target, int max_sms, rt::device::RowParams& params, Plan& plan);

@@ -84,7 +84,7 @@ class RowOp final : public PresetOp {
   }
 
   Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
-    return rows::instantiate(name, variant.as<RowVariant>(), config, target);
+    return rows::instantiate(preset, variant.as<RowVariant>(), config, target);
   }
 };
 

@@ -57,8 +57,9 @@ void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target
 void classify_spans(RowVariant& variant, i64 m, i64 n) {
   const bool may_be_short = std::max(variant.recipe.width(), variant.recipe.group()) <= std::max(head_bounds);
   if (variant.aligned && may_be_short) variant.longest = bucket(n, head_bounds);
-  if (variant.aligned && variant.longest == 0 && variant.recipe.source != SourceKind::plain)
-    variant.batch = batch_of(m, n);
+  const bool has_much_to_compute =
+      variant.recipe.source != SourceKind::plain || variant.recipe.quantizer.codes_in_byte() == 2;
+  if (variant.aligned && variant.longest == 0 && has_much_to_compute) variant.batch = batch_of(m, n);
 }
 
 }  // namespace
