@@ -183,8 +183,8 @@ class TransposeQuantize final : public Op {
   }
 
   static void fold(const Tensor& amax, i64 at, float magnitude) {
-    const double held = load_number(amax, at);
-    if (std::signbit(held) || magnitude > held) store_number(amax, at, magnitude);
+    const bool is_negative = load_bits(amax, at) >> 31 != 0;  // A NaN may be too.
+    if (is_negative || magnitude > load_number(amax, at)) store_number(amax, at, magnitude);
   }
 };
 
