@@ -13,6 +13,13 @@
 
 namespace rt::detail {
 
+template <typename Struct>
+Struct zeroed() {
+  Struct c{};
+  c.struct_size = sizeof(c);
+  return c;
+}
+
 constexpr rt_device to_c(Device device) noexcept { return {static_cast<std::int32_t>(device.kind), device.index}; }
 
 constexpr rt_config to_c(const Config& config) noexcept {

@@ -40,13 +40,6 @@ enum class Formula : std::int32_t {
 
 namespace detail {
 
-template <typename Struct>
-Struct zeroed() {
-  Struct c{};
-  c.struct_size = sizeof(c);
-  return c;
-}
-
 /// Sets the fields that every quantiser's options end with.
 template <typename COptions, typename Options>
 void set_quantizer(COptions& c, const Options& options, const CTensor& inv_scale) {

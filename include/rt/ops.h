@@ -7,6 +7,7 @@
 #include "rt/abi.h"
 #include "rt/formats.h"
 #include "rt/launch.h"
+#include "rt/matrix.h"
 #include "rt/tensor.h"
 
 namespace rt {
@@ -54,15 +55,17 @@ void set_rotation(COptions& c, const Options& options, const CTensor& first, con
   c.pre[0] = first;
   c.pre[1] = second;
   c.scale = options.scale;
+  c.matrix = options.matrix.handle();
 }
 
 }  // namespace detail
 
 struct HadamardOptions {
-  std::int64_t width = 0;  ///< A power of two up to 32768 that divides a row's length.
+  std::int64_t width = 0;  ///< Up to 32768, and it divides a row's length. docs/rotations.md says which there are.
   ScaleVectors pre{};
   ScaleVectors post{};
-  float scale = 0;  ///< 0: 1 / sqrt(width).
+  float scale = 0;          ///< 0: 1 / sqrt(width).
+  HadamardMatrix matrix{};  ///< Left out, the width's default.
 };
 
 /// out = H(x * pre * scale) * post, over each run of `width` columns. `out` may be `x`.
@@ -70,8 +73,12 @@ inline void hadamard(const Tensor& x, const Tensor& out, const HadamardOptions& 
   using detail::CTensor;
   const CTensor vectors[] = {CTensor(options.pre.first), CTensor(options.pre.second), CTensor(options.post.first),
                              CTensor(options.post.second)};
-  const rt_hadamard_options c{
-      sizeof(c), options.scale, options.width, {vectors[0], vectors[1]}, {vectors[2], vectors[3]}};
+  const rt_hadamard_options c{sizeof(c),
+                              options.scale,
+                              options.width,
+                              {vectors[0], vectors[1]},
+                              {vectors[2], vectors[3]},
+                              options.matrix.handle()};
   detail::check(rt_hadamard(CTensor(x), CTensor(out), &c, detail::CLaunch(launch)));
 }
 
@@ -89,6 +96,7 @@ struct HadamardQuantizeOptions {
   float amax_ceiling = 0;
   float q_max = 0;
   Formula formula = Formula::ratio;
+  HadamardMatrix matrix{};
 };
 
 /// Rotates as `hadamard` does, and quantises as `quantize` does, in one launch.

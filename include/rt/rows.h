@@ -17,6 +17,7 @@ struct NormOptions {
   std::int64_t width = 1;
   ScaleVectors pre{};
   float scale = 0;
+  HadamardMatrix matrix{};
 };
 
 /// out = RMSNorm(x + residual) * weight, rotated if `width` is above 1. `out` may be `x`.
@@ -25,9 +26,16 @@ inline void rms_norm(const Tensor& x, const Tensor& weight, const Tensor& out, c
   using detail::CTensor;
   const CTensor residual(options.residual), residual_out(options.residual_out);
   const CTensor first(options.pre.first), second(options.pre.second);
-  const rt_norm_options c{sizeof(c),     options.eps,           residual,
-                          residual_out,  options.weight_offset, options.round_before_weight ? 1 : 0,
-                          options.scale, options.width,         {first, second}};
+  const rt_norm_options c{sizeof(c),
+                          options.eps,
+                          residual,
+                          residual_out,
+                          options.weight_offset,
+                          options.round_before_weight ? 1 : 0,
+                          options.scale,
+                          options.width,
+                          {first, second},
+                          options.matrix.handle()};
   detail::check(rt_rms_norm(CTensor(x), CTensor(weight), CTensor(out), &c, detail::CLaunch(launch)));
 }
 
@@ -51,6 +59,7 @@ struct NormQuantizeOptions {
   float amax_ceiling = 0;
   float q_max = 0;
   Formula formula = Formula::ratio;
+  HadamardMatrix matrix{};
 };
 
 /// The same, quantised.
@@ -81,6 +90,7 @@ struct ActAndMulOptions {
   std::int64_t width = 1;
   ScaleVectors pre{};
   float scale = 0;
+  HadamardMatrix matrix{};
 };
 
 /// out = act(gate) * up, rotated if `width` is above 1. The inputs may be two halves of a matrix, or its even and odd
@@ -89,9 +99,13 @@ inline void act_and_mul(const Tensor& gate, const Tensor& up, const Tensor& out,
                         const Launch& launch = {}) {
   using detail::CTensor;
   const CTensor first(options.pre.first), second(options.pre.second);
-  const rt_act_and_mul_options c{sizeof(c),     static_cast<std::int32_t>(options.activation),
-                                 options.clamp, options.scale,
-                                 options.width, {first, second}};
+  const rt_act_and_mul_options c{sizeof(c),
+                                 static_cast<std::int32_t>(options.activation),
+                                 options.clamp,
+                                 options.scale,
+                                 options.width,
+                                 {first, second},
+                                 options.matrix.handle()};
   detail::check(rt_act_and_mul(CTensor(gate), CTensor(up), CTensor(out), &c, detail::CLaunch(launch)));
 }
 
@@ -111,6 +125,7 @@ struct ActAndMulQuantizeOptions {
   float amax_ceiling = 0;
   float q_max = 0;
   Formula formula = Formula::ratio;
+  HadamardMatrix matrix{};
 };
 
 /// The same, quantised.

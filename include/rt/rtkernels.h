@@ -7,6 +7,7 @@
 #include "rt/error.h"
 #include "rt/formats.h"
 #include "rt/launch.h"
+#include "rt/matrix.h"
 #include "rt/ops.h"
 #include "rt/problem.h"
 #include "rt/report.h"

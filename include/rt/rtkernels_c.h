@@ -12,6 +12,7 @@
 #include "rt/c/collectives.h"
 #include "rt/c/formats.h"
 #include "rt/c/generic.h"
+#include "rt/c/matrix.h"
 #include "rt/c/ops.h"
 #include "rt/c/rows.h"
 #include "rt/c/runtime.h"

@@ -2,6 +2,7 @@
 
 #include "api/process.h"
 #include "comm/communicator.h"
+#include "core/sign_matrix.h"
 
 namespace rtk {
 
@@ -42,6 +43,10 @@ void Arguments::add(i64 integer) {
     op_.refuse(parameter.name, " is ", integer, "; ", parameter.name, " should be from 0 to ", INT32_MAX);
   if ((parameter.kind == Kind::integer || parameter.kind == Kind::dtype) && parameter.optional && integer == 0) return;
   call_.options[parameter.position] = parameter.kind == Kind::flag && integer != 0 ? 1 : integer;
+}
+
+void Arguments::add(const rt_hadamard_matrix* matrix) {
+  call_.options[take().position] = matrix != nullptr ? from_handle(matrix).id : 0;
 }
 
 void Arguments::add(const rt_communicator* communicator) {

@@ -18,6 +18,7 @@ class Arguments {
   void add(i64 integer);
   void add(int integer) { add(i64{integer}); }
   void add(float real) { call_.options[take().position] = as_field(real); }
+  void add(const rt_hadamard_matrix* matrix);
   void add(const rt_communicator* communicator);
 
   /// Gives the next parameter its default, or refuses to if it has none.
@@ -47,11 +48,18 @@ void call_op(const Op& op, const rt_launch* launch, const Values&... values) {
   arguments.run();
 }
 
-/// For an op whose last parameters are a quantiser's, which are in `c`.
+/// For an op whose last parameters are a quantiser's, and then perhaps a matrix. They are in `c`.
 template <typename Options, typename... Values>
 void call_quantizer(const Op& op, const rt_launch* launch, const Options& c, const Values&... values) {
-  call_op(op, launch, values..., c.group, c.amax_floor, c.pow2, c.format, c.scale_layout, c.scale_rounding, c.inv_scale,
-          c.amax_ceiling, c.q_max, c.formula);
+  const auto call = [&](const auto&... last) {
+    call_op(op, launch, values..., c.group, c.amax_floor, c.pow2, c.format, c.scale_layout, c.scale_rounding,
+            c.inv_scale, c.amax_ceiling, c.q_max, c.formula, last...);
+  };
+  if constexpr (requires { c.matrix; }) {
+    call(c.matrix);
+  } else {
+    call();
+  }
 }
 
 }  // namespace rtk

@@ -4,6 +4,7 @@
 #include "api/arguments.h"
 #include "api/process.h"
 #include "api/status.h"
+#include "core/sign_matrix.h"
 #include "ops/user_op.h"
 
 namespace rtk {
@@ -66,6 +67,7 @@ class Given {
       case Kind::real: return arguments.add(real());
       case Kind::choice:
       case Kind::dtype: return arguments.add(c_.type == RT_TEXT ? named() : integer());
+      case Kind::matrix: return arguments.add(matrix());
       case Kind::scalar: value->bits = scalar_bits(); return arguments.pass_over();
       case Kind::lamport:
         require(c_.type == RT_LAMPORT_VIEW);
@@ -90,7 +92,8 @@ class Given {
                                           "a type",
                                           "a number",
                                           "a communicator's view",
-                                          "a communicator"};
+                                          "a communicator",
+                                          "a HadamardMatrix"};
     if (!fits) op_.refuse(parameter_.name, " should be ", kinds[static_cast<int>(parameter_.kind) - 1]);
   }
 
@@ -125,6 +128,12 @@ class Given {
     } catch (const Error& error) {
       op_.refuse(error.what());
     }
+  }
+
+  const rt_hadamard_matrix* matrix() const {
+    require(c_.type == RT_MATRIX || c_.type == RT_TEXT);
+    const void* const found = c_.type == RT_TEXT ? &SignMatrix::parse(static_cast<const char*>(c_.number)) : c_.number;
+    return static_cast<const rt_hadamard_matrix*>(found);
   }
 
   u64 scalar_bits() const {

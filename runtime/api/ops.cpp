@@ -26,7 +26,7 @@ rt_status rt_hadamard(const rt_tensor* x, const rt_tensor* out, const rt_hadamar
                       const rt_launch* launch) {
   return guarded([&] {
     const auto c = read_struct(options, "options");
-    call_op(hadamard_op(), launch, x, out, c.width, c.pre, c.post, c.scale);
+    call_op(hadamard_op(), launch, x, out, c.width, c.pre, c.post, c.scale, c.matrix);
   });
 }
 

@@ -10,7 +10,7 @@ rt_status rt_rms_norm(const rt_tensor* x, const rt_tensor* weight, const rt_tens
   return guarded([&] {
     const auto c = read_struct(options, "options");
     call_op(rms_norm_op(), launch, x, weight, out, options != nullptr ? c.eps : RT_DEFAULT_EPS, c.residual,
-            c.residual_out, c.weight_offset, c.round_before_weight, c.width, c.pre, c.scale);
+            c.residual_out, c.weight_offset, c.round_before_weight, c.width, c.pre, c.scale, c.matrix);
   });
 }
 
@@ -28,7 +28,7 @@ rt_status rt_act_and_mul(const rt_tensor* gate, const rt_tensor* up, const rt_te
                          const rt_act_and_mul_options* options, const rt_launch* launch) {
   return guarded([&] {
     const auto c = read_struct(options, "options");
-    call_op(act_and_mul_op(), launch, gate, up, out, c.activation, c.clamp, c.width, c.pre, c.scale);
+    call_op(act_and_mul_op(), launch, gate, up, out, c.activation, c.clamp, c.width, c.pre, c.scale, c.matrix);
   });
 }
 

@@ -11,6 +11,7 @@
 namespace rtk {
 
 class Communicator;
+class SignMatrix;
 
 template <typename T>
 T* non_null(T* pointer, std::string_view name) {
@@ -61,6 +62,10 @@ rt::TensorMapOptions read_map_options(const rt_tensor_map_options* given);
 
 inline Communicator& from_handle(const rt_communicator* handle) {
   return *reinterpret_cast<Communicator*>(const_cast<rt_communicator*>(non_null(handle, "the communicator")));
+}
+
+inline const SignMatrix& from_handle(const rt_hadamard_matrix* handle) {
+  return *reinterpret_cast<const SignMatrix*>(non_null(handle, "the matrix"));
 }
 
 /// For the caller to release with rt_free.

@@ -25,6 +25,7 @@ struct Field {
     real,    // The bits of an f32.
     dtype,   //
     dtypes,  // Up to two, a byte each: "f32,f16".
+    matrix,  // The id of a SignMatrix, or 0.
   };
 
   /// As a field's fallback: it has none. As a size's value: any size.

@@ -44,6 +44,7 @@ struct Parameter {
     scalar = RT_PARAMETER_SCALAR,
     lamport = RT_PARAMETER_LAMPORT,
     communicator = RT_PARAMETER_COMMUNICATOR,
+    matrix = RT_PARAMETER_MATRIX,
   };
 
   std::string name;
@@ -55,7 +56,7 @@ struct Parameter {
   DType scalar_type{};
 
   bool is_operand() const { return kind <= Kind::tensor_map; }
-  bool is_field() const { return kind >= Kind::integer && kind <= Kind::dtype; }
+  bool is_field() const { return (kind >= Kind::integer && kind <= Kind::dtype) || kind == Kind::matrix; }
 };
 
 /// Looks up each name of `signature.call`.

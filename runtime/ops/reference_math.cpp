@@ -42,4 +42,20 @@ void reference_transform(std::span<float> values, i64 width) {
   }
 }
 
+void reference_mix(std::span<float> values, const SignMatrix& matrix, i64 columns) {
+  const int order = matrix.order;
+  const std::vector<float> before(values.begin(), values.end());
+  for (i64 at = 0; at < std::ssize(values); ++at) {
+    const i64 row = at / columns % order;
+    const auto sign = [&](int k) { return static_cast<float>(matrix.signs[row * order + k]); };
+    const auto x = [&](int k) { return before[at + (k - row) * columns]; };
+    const auto pair = [&](int k) { return order == 1 ? x(k) : x(k) + sign(k) * sign(k + 1) * x(k + 1); };
+    const auto four = [&](int k) {
+      return sign(k) * (order < 4 ? pair(k) : pair(k) + sign(k) * sign(k + 2) * pair(k + 2));
+    };
+    values[at] = four(0);
+    for (int k = 4; k < order; k += 4) values[at] += four(k);
+  }
+}
+
 }  // namespace rtk

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "base/types.h"
+#include "core/sign_matrix.h"
 
 namespace rtk {
 
@@ -18,5 +18,8 @@ float reference_logistic(float x, float tail);
 
 /// The unscaled transform of each run of `width` values.
 void reference_transform(std::span<float> values, i64 width);
+
+/// Views each run as [order, columns], and multiplies it by the matrix on the left.
+void reference_mix(std::span<float> values, const SignMatrix& matrix, i64 columns);
 
 }  // namespace rtk

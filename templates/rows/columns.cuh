@@ -7,7 +7,7 @@
 namespace rt::device {
 
 template <typename Spec>
-using SegmentOf = Segment<Spec::width, Spec::elements, Spec::run, Spec::lanes>;
+using SegmentOf = Segment<Spec::butterflies, Spec::elements, Spec::run, Spec::lanes>;
 
 /// A team that takes one row has no loop to gain from working things out ahead, which would only take registers.
 template <typename Spec>

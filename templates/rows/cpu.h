@@ -61,8 +61,8 @@ class CpuRows {
       const i64 last = min(first + sink_.stretch(), end);
 #pragma nounroll
       for (int pass = sink_.measures_first() ? 0 : 1; pass < 2; ++pass) {
-        for (i64 column = first; column < last; column += chunk_columns<Spec>)
-          visit(Chunk{column, static_cast<int>(min<i64>(chunk_columns<Spec>, last - column))}, pass == 1);
+        for (i64 column = first; column < last; column += Spec::chunk)
+          visit(Chunk{column, static_cast<int>(min<i64>(Spec::chunk, last - column))}, pass == 1);
       }
     }
   }

@@ -1,6 +1,7 @@
 // The middle stage of a row kernel on the CPU: it widens a chunk, multiplies it by `pre` and the scale, and rotates it.
 #pragma once
 
+#include "rows/cpu_mix.h"
 #include "rows/cpu_row.h"
 #include "rows/cpu_transform.h"
 
@@ -22,11 +23,22 @@ struct CpuFactors {
       return 1;
     } else {
       const T* const vector = static_cast<const T*>(vectors.data[which]);
-      if (width < pair_lanes && vectors.repeats[which]) {
-        const Pair once = widen_lanes<pair_lanes>(vector, min(width, pair_lanes));
-        return shuffle<pair_lanes>(once, once, [](int lane) { return lane % width; });
-      }
-      return widen_lanes<pair_lanes>(vector + (column & (vectors.repeats[which] ? width - 1 : -1)), count);
+      if (width % pair_lanes != 0 && vectors.repeats[which]) return wrapped(vector, column);
+      return widen_lanes<pair_lanes>(vector + (vectors.repeats[which] ? u64(column) % width : column), count);
+    }
+  }
+
+  /// For a vector that may start again within a Pair.
+  template <typename T>
+  RT_FN static Pair wrapped(const T* vector, u64 column) {
+    if constexpr (pair_lanes % width == 0) {
+      const Pair once = widen_lanes<pair_lanes>(vector, width);
+      return shuffle<pair_lanes>(once, once, [](int lane) { return lane % width; });
+    } else {
+      f32 factors[pair_lanes];
+#pragma nounroll
+      for (int lane = 0; lane < pair_lanes; ++lane) factors[lane] = widen(vector[(column + lane) % width]);
+      return load<Pair>(factors);
     }
   }
 };
@@ -34,11 +46,11 @@ struct CpuFactors {
 template <typename Spec>
 class CpuRotation {
   using Pre = CpuFactors<typename Spec::Pre0, typename Spec::Pre1, Spec::width>;
-  using Transform = CpuTransform<Spec::width>;
+  using Transform = CpuTransform<Spec::butterflies>;
 
  public:
   RT_FN static bool changes_nothing(const RowParams& params) {
-    return Spec::width == 1 && Pre::are_absent && params.scale == 1;
+    return Spec::width == 1 && Spec::order == 0 && Pre::are_absent && params.scale == 1;
   }
 
   /// Gives the sink each Pair of the result. Its `room()` holds the values between passes.
@@ -46,6 +58,20 @@ class CpuRotation {
   RT_FN static void apply(const RowParams& params, const typename Spec::In* x, Chunk chunk,
                           const Lookahead<Spec>& ahead, const Sink& sink) {
     f32* const room = sink.room();
+    const auto take = [&](i64 at, Pair pair, int count) RT_INLINE { sink.take(chunk, at, pair, count); };
+    if constexpr (Spec::order == 0) {
+      butterflies(params, x, chunk, ahead, room, take);
+    } else {
+      butterflies(params, x, chunk, ahead, room, [&](i64 at, Pair pair, int) RT_INLINE { store(room + at, pair); });
+      CpuMix<Spec>::apply(room, chunk.count);
+      in_steps<pair_lanes>(chunk.count, [&](i64 at, int count) RT_INLINE { take(at, load<Pair>(room + at), count); });
+    }
+  }
+
+ private:
+  template <typename Take>
+  RT_FN static void butterflies(const RowParams& params, const typename Spec::In* x, Chunk chunk,
+                                const Lookahead<Spec>& ahead, f32* room, const Take& take) {
     const auto read = [&](i64 at, int count) RT_INLINE {
       ahead.prefetch_if_plain(at);
       return widen_dealt<typename Spec::In>(load_packed(x + at, count)) *
@@ -54,8 +80,8 @@ class CpuRotation {
     const int whole = chunk.count & -Transform::block;
     Transform::run(
         whole, room, [&](int at) RT_INLINE { return read(at, pair_lanes); },
-        [&](int at, Pair pair) RT_INLINE { sink.take(chunk, at, pair, pair_lanes); });
-    if (Spec::width >= Transform::block || whole == chunk.count) return;
+        [&](int at, Pair pair) RT_INLINE { take(at, pair, pair_lanes); });
+    if (Spec::butterflies >= Transform::block || whole == chunk.count) return;
 
     // A narrow rotation may leave part of a block, which is padded with zeros.
     f32* const rest = room + whole;
@@ -68,7 +94,7 @@ class CpuRotation {
         [&](int at, Pair pair) { store(rest + at, pair); });
 #pragma nounroll
     for (int at = whole; at < chunk.count; at += pair_lanes)
-      sink.take(chunk, at, load<Pair>(room + at), min(chunk.count - at, pair_lanes));
+      take(at, load<Pair>(room + at), min(chunk.count - at, pair_lanes));
   }
 };
 

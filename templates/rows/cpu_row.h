@@ -39,9 +39,6 @@ struct Chunk {
   int count;
 };
 
-template <typename Spec>
-constexpr int chunk_columns = max(Spec::width, 512);
-
 /// Finds the input that lies some way ahead, in this row or a later one. Left to the processor's own prefetcher, memory
 /// would stand idle while a chunk is worked on.
 template <typename Spec>
@@ -52,7 +49,7 @@ class Lookahead {
   /// A norm reads a whole row at once, so it looks at least a row ahead.
   RT_FN explicit Lookahead(const RowParams& params) : params_(params) {
     const i64 n = max<i64>(params.n, 1);
-    const i64 distance = max<i64>(Spec::source == SourceKind::norm ? n : chunk_columns<Spec>, least_bytes / sizeof(T));
+    const i64 distance = max<i64>(Spec::source == SourceKind::norm ? n : Spec::chunk, least_bytes / sizeof(T));
     tokens_ = distance / n;
     columns_ = distance % n;
   }

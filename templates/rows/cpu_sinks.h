@@ -23,7 +23,7 @@ class CpuFloatSink {
       Spec::source != SourceKind::plain && is_same<Out, typename Spec::In> && Post::are_absent;
 
   struct Buffers {
-    alignas(line_bytes) f32 values[chunk_columns<Spec>];
+    alignas(line_bytes) f32 values[Spec::chunk];
   };
 
   RT_FN CpuFloatSink(const RowParams& params, Buffers& buffers) : params_(params), buffers_(buffers) {}
@@ -81,7 +81,7 @@ class CpuQuantizingSink {
   using Format = typename Spec::Quantizer;
   using Group = typename Format::Group;
 
-  static constexpr int chunk_size = chunk_columns<Spec>;
+  static constexpr int chunk_size = Spec::chunk;
   static constexpr bool groups_fit_chunks = Spec::group != 0 && Spec::group <= chunk_size;
   static constexpr int capacity = groups_fit_chunks ? chunk_size : 32768;  // A longer group is computed twice.
 
@@ -154,7 +154,7 @@ class CpuQuantizingSink {
     });
     Group groups[most_groups];
     typename Format::Scale scales[most_groups];
-#pragma clang loop vectorize_width(min(float_lanes, most_groups))
+#pragma clang loop vectorize_width(min(float_lanes, most_groups & -most_groups))
     for (int g = 0; g < most_groups; ++g) {
       groups[g] = Group(largest[g], options_);
       scales[g] = groups[g].scale();

@@ -12,7 +12,7 @@ namespace rt::device {
 
 /// Whether a source's results may be stored as they are. If not, it need not choose which NaN it gives.
 template <typename Spec>
-constexpr bool may_be_output = Spec::width == 1 && !Spec::quantizes;
+constexpr bool may_be_output = Spec::width == 1 && Spec::order == 0 && !Spec::quantizes;
 
 template <typename Spec>
 class CpuPlainSource {
@@ -38,7 +38,7 @@ class CpuNormSource {
 
  public:
   struct Buffers {
-    alignas(line_bytes) T normed[chunk_columns<Spec>];
+    alignas(line_bytes) T normed[Spec::chunk];
   };
 
   RT_FN CpuNormSource(const RowParams& params, Buffers& buffers) : params_(params), buffers_(buffers) {}
@@ -92,8 +92,8 @@ class CpuGatedSource {
 
  public:
   struct Buffers {
-    alignas(line_bytes) T up[chunk_columns<Spec>];
-    alignas(line_bytes) T products[chunk_columns<Spec>];  // They replace the gates, if those were gathered.
+    alignas(line_bytes) T up[Spec::chunk];
+    alignas(line_bytes) T products[Spec::chunk];  // They replace the gates, if those were gathered.
   };
 
   RT_FN CpuGatedSource(const RowParams& params, Buffers& buffers)

@@ -5,12 +5,18 @@
 
 namespace rt::device {
 
+template <u32 width>
+RT_FN u32 in_vector(u32 column, bool repeats) {
+  if constexpr ((width & (width - 1)) == 0) return column & (repeats ? width - 1 : ~0U);
+  return repeats ? column % width : column;
+}
+
 /// A run of one vector, for a patch's columns. A patch starts where a vector that repeats does.
 template <typename Spec, typename T, int count>
 RT_FN void read_factors(const FactorVectors& vectors, int which, const Patch& patch, u32 column, f32* factors) {
   const bool repeats = vectors.repeats[which];
   const T* const start = static_cast<const T*>(vectors.data[which]) + (repeats ? 0 : patch.column);
-  load_run<count>(start + (column & (repeats ? Spec::width - 1 : ~0U)), factors);
+  load_run<count>(start + in_vector<Spec::width>(column, repeats), factors);
 }
 
 /// The product of two vectors. One of type None counts as 1.

@@ -4,7 +4,7 @@
 // Teams:    a team keeps its columns and walks down the rows, so its factors are read once and stay in registers.
 // Bytes:    with `rows_ahead`, the next rows are already on their way to shared memory while one is worked on.
 // Barriers: none for a team of lanes. A block needs one a row for a norm, one for a maximum that crosses warps, and two
-//           for a transform that does.
+//           for butterflies that do, or for mixing.
 //
 // Shared memory holds the words in which the warps meet, then `scratch` floats for each thread, then the rows ahead.
 #pragma once
@@ -109,15 +109,17 @@ class RowKernel {
   // ---- A span that the team's registers cannot hold. It is computed again for each pass, and only the last one
   // writes.
 
+  /// The sum's tree takes chunks that are a power of two, and a rotation takes whole periods.
   static constexpr i64 chunk = i64{threads} * Spec::elements;
+  static constexpr i64 rotated_chunk = Spec::order != 0 ? chunk / Spec::period * Spec::period : chunk;
 
   /// Calls `visit(patch)` for each chunk of the `count` columns from `first` on, as far as the row goes.
-  template <typename Visit>
+  template <i64 length, typename Visit>
   RT_FN static void for_each_chunk(const Params& params, Patch patch, i64 first, i64 count, const Visit& visit) {
     const i64 end = min(first + count, params.n);
 #pragma unroll 1
-    for (patch.column = first; patch.column < end; patch.column += chunk) {
-      patch.columns = static_cast<int>(min(end - patch.column, chunk));
+    for (patch.column = first; patch.column < end; patch.column += length) {
+      patch.columns = static_cast<int>(min(end - patch.column, length));
       visit(patch);
     }
   }
@@ -125,7 +127,7 @@ class RowKernel {
   RT_FN static f32 squares_of_row(const Params& params, const Patch& row, Team& team) {
     RunningSum sum;
     if constexpr (normalises) {
-      for_each_chunk(params, row, 0, params.n, [&](const Patch& patch) {
+      for_each_chunk<chunk>(params, row, 0, params.n, [&](const Patch& patch) {
         Source<Spec> source(params, patch, {});
         source.start(params);
         source.read(params, false);
@@ -148,7 +150,7 @@ class RowKernel {
       f32 largest = 0;
 #pragma unroll 1
       for (int pass = group_spans_chunks ? 0 : 1; pass < 2; ++pass) {
-        for_each_chunk(params, span, first, together, [&](const Patch& patch) {
+        for_each_chunk<rotated_chunk>(params, span, first, together, [&](const Patch& patch) {
           Values values;
           Source<Spec> source(params, patch, {});
           source.start(params);

@@ -1,8 +1,9 @@
-// The middle stage of a row kernel: the factors, and then the Hadamard transform. At width 1 only the first is left.
+// The middle stage of a row kernel: the factors, the butterflies, and for a width that is no power of two, the mixing.
 #pragma once
 
 #include "rows/exchange.cuh"
 #include "rows/factors.cuh"
+#include "rows/mix.cuh"
 
 namespace rt::device {
 
@@ -27,8 +28,9 @@ class Rotation {
     if constexpr (!Spec::keeps_factors) pre_.read(patch_, params.pre, params.scale);
     if constexpr (Spec::multiplies) pre_.apply(values);
     Segment::transform(values, signs_);
-    if constexpr (Spec::width > Segment::columns && !Spec::finishes_in_columns)
-      transform_across_waves<Spec::width / Segment::columns, Spec::scratch>(values, scratch_);
+    if constexpr (Spec::butterflies > Segment::columns && !Spec::finishes_in_columns)
+      transform_across_waves<Spec::butterflies / Segment::columns, Spec::scratch>(values, scratch_);
+    if constexpr (Spec::order != 0) Mix<Spec>::apply(values, patch_, scratch_);
   }
 
  private:

@@ -152,7 +152,7 @@ TEST_P(BadGenericArguments, OfTheWrongKindAreRefusedByName) {
       {{argument_size, RT_F64, &zero}, {Kind::real}},
       {{argument_size, RT_F64, nullptr}, {}},
       {{argument_size, RT_F16, &zero}, {}},
-      {{argument_size, RT_TEXT, "add"}, {Kind::choice, Kind::dtype}},
+      {{argument_size, RT_TEXT, "add"}, {Kind::choice, Kind::dtype, Kind::matrix}},
       {{argument_size, RT_LAMPORT_VIEW, &zero}, {}}};
   for (std::size_t at = 0; const Parameter& parameter : op.parameters()) {
     for (const auto& [argument, kinds] : takers) {
@@ -186,11 +186,11 @@ TEST_P(BadGenericArguments, ValuesThatTheirFieldCannotHoldAreRefused) {
       EXPECT_TRUE(refuses(at, {argument_size, RT_F64, &huge}, parameter.name + " is too large for an f32"));
       EXPECT_FALSE(refuses(at, {argument_size, RT_F64, &small}, "for an f32"));
       EXPECT_FALSE(refuses(at, {argument_size, RT_F64, &large}, "for an f32"));
-    } else if (parameter.is_field() && parameter.kind != Kind::flag) {
+    } else if (parameter.is_field() && parameter.kind != Kind::flag && parameter.kind != Kind::matrix) {
       EXPECT_TRUE(refuses(at, {argument_size, RT_I64, &negative}, parameter.name + " is -1"));
       EXPECT_TRUE(refuses(at, {argument_size, RT_I64, &wraps_to_one}, parameter.name + " is 4294967297"));
     }
-    if (parameter.kind == Kind::choice || parameter.kind == Kind::dtype) {
+    if (parameter.kind == Kind::choice || parameter.kind == Kind::dtype || parameter.kind == Kind::matrix) {
       EXPECT_TRUE(refuses(at, {argument_size, RT_TEXT, "nonsense"}, "'nonsense'"));
     }
   }

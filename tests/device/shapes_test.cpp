@@ -203,7 +203,7 @@ TEST_F(BadArguments, OfTheRotations) {
   Tensor elsewhere = at(8192, DType::f32, {128});
   elsewhere.device = Device::hip(1);
   EXPECT_TRUE(refused(rotate({.width = 256}), {"hadamard: width is 256", "does not divide n=128"}));
-  EXPECT_TRUE(refused(rotate({.width = 48}), {"power of two from 1 to 32768"}));
+  EXPECT_TRUE(refused(rotate({.width = 6}), {"width is 6", "nearest width with a default is 4"}));
   EXPECT_TRUE(refused(rotate({}), {"width is 0"}));
   EXPECT_TRUE(refused(rotate({.width = 64, .pre = {at(8192, DType::f32, {32})}}), {"pre[0] has shape [32]", "[128]"}));
   EXPECT_TRUE(refused(rotate({.width = 64, .post = {at(8192, DType::i32, {128})}}), {"post[0] is i32"}));

@@ -59,6 +59,10 @@ rt_argument GenericCall::argument_for(const rt_parameter& parameter, NamedValues
   const NamedValue value = values[name];
   if (parameter.kind == RT_PARAMETER_TENSOR) return {.struct_size = size, .tensor = value};
   if (parameter.kind == RT_PARAMETER_COMMUNICATOR) return {size, RT_COMMUNICATOR, value.communicator->handle()};
+  if (parameter.kind == RT_PARAMETER_MATRIX) {
+    if (value.field == 0) return {size};
+    return style == Style::full ? rt_argument{size, RT_MATRIX, value.matrix().handle()} : text(value.matrix().name());
+  }
 
   const bool is_real = parameter.kind == RT_PARAMETER_REAL;
   const float real = value;

@@ -5,7 +5,9 @@
 #include <set>
 
 #include "core/op.h"
+#include "core/sign_matrix.h"
 #include "rt/communicator.h"
+#include "rt/matrix.h"
 
 namespace test {
 
@@ -17,6 +19,10 @@ struct NamedValue {
   operator const rt_tensor*() const { return c_tensor; }
   operator rt::Communicator&() const { return *communicator; }
   operator rt_communicator*() const { return communicator->handle(); }
+  operator const rt_hadamard_matrix*() const {
+    return field != 0 ? reinterpret_cast<const rt_hadamard_matrix*>(&SignMatrix::numbered(field)) : nullptr;
+  }
+  rt::HadamardMatrix matrix() const { return rt::HadamardMatrix(static_cast<const rt_hadamard_matrix*>(*this)); }
   operator float() const { return std::bit_cast<float>(static_cast<u32>(field)); }
 
   template <typename Integer>

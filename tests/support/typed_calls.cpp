@@ -24,6 +24,11 @@ Options with_quantizer(NamedValues& v, Options options) {
   set(options.amax_ceiling, "amax_ceiling");
   set(options.q_max, "q_max");
   set(options.formula, "formula");
+  if constexpr (requires { options.matrix.handle(); }) {
+    options.matrix = v["matrix"].matrix();
+  } else if constexpr (requires { options.matrix; }) {
+    options.matrix = v["matrix"];
+  }
   return options;
 }
 
@@ -51,7 +56,8 @@ const std::map<std::string_view, TypedCalls> typed_calls{
                                           .scale = v["scale"],
                                           .width = v["width"],
                                           .pre = {v["pre[0]"], v["pre[1]"]},
-                                          .post = {v["post[0]"], v["post[1]"]}};
+                                          .post = {v["post[0]"], v["post[1]"]},
+                                          .matrix = v["matrix"]};
         return rt_hadamard(v["x"], v["out"], &options, v.c_launch);
       },
       [](NamedValues& v) {
@@ -59,7 +65,8 @@ const std::map<std::string_view, TypedCalls> typed_calls{
                      {.width = v["width"],
                       .pre = {v["pre[0]"], v["pre[1]"]},
                       .post = {v["post[0]"], v["post[1]"]},
-                      .scale = v["scale"]},
+                      .scale = v["scale"],
+                      .matrix = v["matrix"].matrix()},
                      v.launch);
       }}},
     {"hadamard_quantize",
@@ -111,7 +118,8 @@ const std::map<std::string_view, TypedCalls> typed_calls{
                                       .round_before_weight = v["round_before_weight"],
                                       .scale = v["scale"],
                                       .width = v["width"],
-                                      .pre = {v["pre[0]"], v["pre[1]"]}};
+                                      .pre = {v["pre[0]"], v["pre[1]"]},
+                                      .matrix = v["matrix"]};
         return rt_rms_norm(v["x"], v["weight"], v["out"], &options, v.c_launch);
       },
       [](NamedValues& v) {
@@ -123,7 +131,8 @@ const std::map<std::string_view, TypedCalls> typed_calls{
                       .round_before_weight = v["round_before_weight"],
                       .width = v["width"],
                       .pre = {v["pre[0]"], v["pre[1]"]},
-                      .scale = v["scale"]},
+                      .scale = v["scale"],
+                      .matrix = v["matrix"].matrix()},
                      v.launch);
       }}},
     {"rms_norm_quantize",
@@ -159,7 +168,8 @@ const std::map<std::string_view, TypedCalls> typed_calls{
                                              .clamp = v["clamp"],
                                              .scale = v["scale"],
                                              .width = v["width"],
-                                             .pre = {v["pre[0]"], v["pre[1]"]}};
+                                             .pre = {v["pre[0]"], v["pre[1]"]},
+                                             .matrix = v["matrix"]};
         return rt_act_and_mul(v["gate"], v["up"], v["out"], &options, v.c_launch);
       },
       [](NamedValues& v) {
@@ -168,7 +178,8 @@ const std::map<std::string_view, TypedCalls> typed_calls{
                          .clamp = v["clamp"],
                          .width = v["width"],
                          .pre = {v["pre[0]"], v["pre[1]"]},
-                         .scale = v["scale"]},
+                         .scale = v["scale"],
+                         .matrix = v["matrix"].matrix()},
                         v.launch);
       }}},
     {"act_and_mul_quantize",

@@ -28,21 +28,23 @@ RT_API rt_status rt_op_describe(const rt_op* op, rt_op_description* description)
 
 /* What a parameter is, and so what its rt_argument holds. */
 enum {
-  RT_PARAMETER_TENSOR = 1,       /* `tensor` */
-  RT_PARAMETER_VECTORS = 2,      /* up to two: `tensor` and `second_tensor` */
-  RT_PARAMETER_TENSOR_MAP = 3,   /* `tensor`, and perhaps `map` */
-  RT_PARAMETER_INTEGER = 4,      /* a `number` of type RT_I32 or RT_I64 */
-  RT_PARAMETER_FLAG = 5,         /* the same; any value but 0 is true */
-  RT_PARAMETER_REAL = 6,         /* a `number` of type RT_F32, or of type RT_F64 that an f32 can stand for */
-  RT_PARAMETER_CHOICE = 7,       /* RT_TEXT: one of `choices`; or an integer: its position among them */
-  RT_PARAMETER_DTYPE = 8,        /* RT_TEXT: a type's name; or an integer: an rt_dtype */
-  RT_PARAMETER_SCALAR = 9,       /* a `number` of just the type `scalar_type` */
-  RT_PARAMETER_LAMPORT = 10,     /* RT_LAMPORT_VIEW */
-  RT_PARAMETER_COMMUNICATOR = 11 /* RT_COMMUNICATOR */
+  RT_PARAMETER_TENSOR = 1,        /* `tensor` */
+  RT_PARAMETER_VECTORS = 2,       /* up to two: `tensor` and `second_tensor` */
+  RT_PARAMETER_TENSOR_MAP = 3,    /* `tensor`, and perhaps `map` */
+  RT_PARAMETER_INTEGER = 4,       /* a `number` of type RT_I32 or RT_I64 */
+  RT_PARAMETER_FLAG = 5,          /* the same; any value but 0 is true */
+  RT_PARAMETER_REAL = 6,          /* a `number` of type RT_F32, or of type RT_F64 that an f32 can stand for */
+  RT_PARAMETER_CHOICE = 7,        /* RT_TEXT: one of `choices`; or an integer: its position among them */
+  RT_PARAMETER_DTYPE = 8,         /* RT_TEXT: a type's name; or an integer: an rt_dtype */
+  RT_PARAMETER_SCALAR = 9,        /* a `number` of just the type `scalar_type` */
+  RT_PARAMETER_LAMPORT = 10,      /* RT_LAMPORT_VIEW */
+  RT_PARAMETER_COMMUNICATOR = 11, /* RT_COMMUNICATOR */
+  RT_PARAMETER_MATRIX = 12        /* RT_MATRIX; or RT_TEXT: its name, which is read again in every call */
 };
 
-/* As the `type` of an argument whose `number` points to text, or is an rt_communicator's handle. */
-enum { RT_TEXT = -2, RT_COMMUNICATOR = -3 };
+/* As the `type` of an argument whose `number` points to text, or is the handle of an rt_communicator or of an
+ * rt_hadamard_matrix. */
+enum { RT_TEXT = -2, RT_COMMUNICATOR = -3, RT_MATRIX = -4 };
 
 /* What an op does to a tensor. An updated one is read and written, and a scratch one is left holding anything. */
 enum { RT_READ = 0, RT_WRITTEN = 1, RT_UPDATED = 2, RT_SCRATCH = 3 };

@@ -4,6 +4,7 @@
 
 #include "rt/c/base.h"
 #include "rt/c/formats.h"
+#include "rt/c/matrix.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -31,6 +32,7 @@ typedef struct rt_hadamard_options {
   int64_t width;
   const rt_tensor* pre[2];
   const rt_tensor* post[2];
+  const rt_hadamard_matrix* matrix; /* NULL: the width's default */
 } rt_hadamard_options;
 
 /* out = H(x * pre * scale) * post, over each run of `width` columns */
@@ -52,6 +54,7 @@ typedef struct rt_hadamard_quantize_options {
   const rt_tensor* inv_scale;
   float amax_ceiling;
   float q_max;
+  const rt_hadamard_matrix* matrix;
 } rt_hadamard_quantize_options;
 
 /* q * scales is H(x * pre * scale), to the precision of the format */

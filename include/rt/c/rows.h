@@ -6,6 +6,7 @@
 
 #include "rt/c/base.h"
 #include "rt/c/formats.h"
+#include "rt/c/matrix.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -21,6 +22,7 @@ typedef struct rt_norm_options {
   float scale;
   int64_t width;
   const rt_tensor* pre[2];
+  const rt_hadamard_matrix* matrix;
 } rt_norm_options;
 
 /* out = H(RMSNorm(x + residual) * weight) */
@@ -48,6 +50,7 @@ typedef struct rt_norm_quantize_options {
   const rt_tensor* inv_scale;
   float amax_ceiling;
   float q_max;
+  const rt_hadamard_matrix* matrix;
 } rt_norm_quantize_options;
 
 /* The same, quantised. */
@@ -64,6 +67,7 @@ typedef struct rt_act_and_mul_options {
   float scale;
   int64_t width;
   const rt_tensor* pre[2];
+  const rt_hadamard_matrix* matrix;
 } rt_act_and_mul_options;
 
 /* out = H(act(gate) * up) */
@@ -87,6 +91,7 @@ typedef struct rt_act_and_mul_quantize_options {
   const rt_tensor* inv_scale;
   float amax_ceiling;
   float q_max;
+  const rt_hadamard_matrix* matrix;
 } rt_act_and_mul_quantize_options;
 
 /* The same, quantised. */

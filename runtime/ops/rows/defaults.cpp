@@ -28,7 +28,7 @@ struct Case : RowVariant {
         width(recipe.width()),
         elements(width > 8192 || width == most_elements * wave ? most_elements : usual_elements),
         team(fit(variant, {1, elements, 128, 0, most_cluster}, target).team.kind),
-        cluster(target.has_clusters ? std::max(longest / most_columns_with_factors, 1) : 1) {}
+        cluster(may_share_rows(recipe, target) ? std::max(longest / most_columns_with_factors, 1) : 1) {}
 };
 
 using Choices = std::vector<Wishes>;
@@ -106,6 +106,18 @@ constexpr Rule plain_rules[] = {
      [](const Case& c) { return Choices{lanes_for_each_span(c), walking_lanes(c)}; }},
 };
 
+// A block waits at two barriers while it mixes, so it counts on other blocks to keep its SM busy.
+constexpr Rule mixing_rules[] = {
+    {[](const Case& c) { return c.team == TeamKind::looped || !c.aligned; },
+     [](const Case& c) { return Choices{{1, c.ample_elements(), 256, 0, 1}}; }},
+
+    {[](const Case& c) { return c.batch == Batch::few; },
+     [](const Case& c) { return Choices{on_demand(c, 8), on_demand(c, 16)}; }},
+
+    {[](const Case&) { return true; },
+     [](const Case& c) { return Choices{on_demand(c, c.ample_elements()), one_row_ahead(c, c.ample_elements())}; }},
+};
+
 // A norm and a gate read two tensors, so a thread has twice the bytes on their way for the same elements.
 constexpr Rule fused_rules[] = {
     // An unaligned row has an address for each element, and 512 threads would not have the registers for them.
@@ -161,7 +173,9 @@ std::vector<Config> candidates(const RowVariant& variant, const Target& target) 
   // On the CPU, block_n is the elements in a task.
   if (!target.is_gpu()) return {{.block_n = 32768}, {.block_n = 8192}};
   const Case known(variant, target);
-  const auto rules = variant.recipe.source == SourceKind::plain ? std::span<const Rule>(plain_rules) : fused_rules;
+  std::span<const Rule> rules = fused_rules;
+  if (variant.recipe.source == SourceKind::plain) rules = plain_rules;
+  if (variant.recipe.mixes()) rules = mixing_rules;
   const Rule& rule = *std::ranges::find_if(rules, [&](const Rule& one) { return one.applies(known); });
   std::vector<Config> configs;
   for (const Wishes& wishes : rule.choose(known)) configs.push_back(wishes.config(target));

@@ -15,31 +15,57 @@ constexpr int lanes_in_line = 8;
 /// The most columns that have to be worked on together.
 i64 longest_span(const RowVariant& variant) {
   const Recipe& recipe = variant.recipe;
-  if (!recipe.needs_whole_row()) return std::max(recipe.width(), recipe.group());
-  return std::max(recipe.width(), variant.longest != 0 ? variant.longest : INT32_MAX);
+  if (!recipe.needs_whole_row()) return recipe.period();
+  return std::max<i64>(recipe.period(), variant.longest != 0 ? variant.longest : INT32_MAX);
+}
+
+/// A thread has a register for each output that it computes. Beside the rest of the kernel, there is room for 64 of
+/// them in a block of up to 512 threads, and for 28 in the largest.
+int slices_for(const Recipe& recipe, int threads) {
+  return static_cast<int>(ceil_div(std::max<int>(recipe.order, 1), threads <= 512 ? 64 : 28));
+}
+
+/// Mixing takes shared memory in trips, each with a share of the butterflies' columns. With few of those, the block's
+/// elements have to fit at once.
+int most_threads_for(const Recipe& recipe, int elements, const Target& target) {
+  if (!recipe.mixes() || recipe.butterflies() >= 8) return max_block_threads;
+  const auto fitting = static_cast<u32>((target.shared_bytes - 1024) / (elements * float_bytes));
+  return std::min(static_cast<int>(std::bit_floor(fitting)), max_block_threads);
 }
 
 Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& target) {
   const int wave = target.wave_size;
-  const int width = variant.recipe.width();
+  const Recipe& recipe = variant.recipe;
+  const auto rotation = static_cast<int>(recipe.mixes() ? std::bit_ceil<u64>(recipe.period()) : recipe.width());
   const i64 span = longest_span(variant);
-  const bool clustered = variant.recipe.needs_whole_row() && target.has_clusters && wishes.cluster > 1;
+  const bool clustered = may_share_rows(recipe, target) && wishes.cluster > 1;
 
   // A transform has to fit in a block. And a row that the threads can hold is not read twice for the sake of fewer
   // elements.
-  int elements = std::clamp(wishes.elements, std::max(least_elements, width / max_block_threads), most_elements);
+  int elements = std::clamp(wishes.elements, std::max(least_elements, rotation / max_block_threads), most_elements);
   const i64 most_threads = i64{max_block_threads} * (clustered ? most_cluster : 1);
   while (span > elements * most_threads && span <= variant.ample_elements() * most_threads) elements *= 2;
 
-  const int threads = std::clamp(wishes.threads, wave, max_block_threads);
-  const int step = std::max(width / elements, wave);
-  if (span <= i64{elements} * wave) return {TeamKind::lanes, elements, threads, step, 1};
+  const int most_in_block = most_threads_for(recipe, elements, target);
+  const int threads = std::clamp(wishes.threads, wave, most_in_block);
+  const int step = std::max(recipe.butterflies() / elements, wave);
+  if (span <= i64{elements} * wave && slices_for(recipe, threads) == 1)
+    return {TeamKind::lanes, elements, threads, step, 1};
 
   int cluster = clustered ? wishes.cluster : 1;
   const auto needed = [&] { return round_up(ceil_div(span, i64{elements} * cluster), step); };
   while (needed() > max_block_threads && cluster > 1 && cluster < most_cluster) cluster *= 2;
-  if (needed() > max_block_threads) return {TeamKind::looped, elements, std::max(threads, step), step, 1};
-  return {TeamKind::block, elements, static_cast<int>(needed()), step, cluster};
+  Team team{TeamKind::block, elements, static_cast<int>(needed()), step, cluster};
+  if (needed() > most_in_block)
+    team = {TeamKind::looped, elements, std::max({threads, step, rotation / elements}), step, 1};
+
+  // Each slice of a matrix takes a warp.
+  if (const int slices = slices_for(recipe, team.threads); slices > 1) {
+    const auto least = static_cast<u32>(round_up(i64{slices} * wave, step));
+    team.least_threads = static_cast<int>(team.kind == TeamKind::looped ? std::bit_ceil(least) : least);
+    team.threads = std::max(team.threads, team.least_threads);
+  }
+  return team;
 }
 
 /// A rotation that is wider than a run gives a lane pairs of runs.
@@ -53,7 +79,7 @@ int choose_run(const RowVariant& variant, const Team& team) {
   const bool has_plain_groups = recipe.group() > 1 && recipe.width() == 1 && variant.batch == Batch::many;
   const bool one_vector = !variant.aligned || (recipe.source == SourceKind::norm && !has_plain_groups);
   const int single = std::min(one_vector ? recipe.vector_length() : recipe.longest_run(), team.elements);
-  if (recipe.width() <= single) return single;
+  if (recipe.butterflies() <= single) return single;
   return one_vector ? least_run : std::min(single, team.elements / 2);
 }
 
@@ -67,10 +93,10 @@ SharedMemory choose_shared_memory(const RowVariant& variant, const Wishes& wishe
   const int room = (target.shared_bytes - shared.reduction_bytes) / team.threads;
 
   // Where there is no room for all of a thread's elements, a transform crosses the waves in several trips.
-  if (team.thread_step > target.wave_size)
+  if (team.thread_step > target.wave_size || recipe.mixes())
     shared.scratch = std::min(team.elements, static_cast<int>(std::bit_floor(static_cast<u32>(room / float_bytes))));
   shared.finishes_in_columns = shared.scratch == team.elements && !recipe.quantizes() && !recipe.needs_whole_row() &&
-                               variant.aligned && waves <= team.elements;
+                               variant.aligned && waves <= team.elements && !recipe.mixes();
 
   const int row_bytes = team.elements * recipe.in.bytes() * recipe.inputs();
   const bool whole_vectors = variant.aligned && (recipe.source != SourceKind::plain || run >= recipe.vector_length());
@@ -92,7 +118,8 @@ int choose_lanes(const RowVariant& variant, const Team& team, int run, const Sha
     // Fewer lanes than a line's waste less on a short row.
     const int fill_row = variant.longest != 0 ? variant.longest / team.elements : lanes_in_line;
     const int least = run >= least_run ? std::min(fill_row, lanes_in_line) : wave;
-    return std::max({static_cast<int>(longest_span(variant)) / team.elements, least, 1});
+    const u64 needed = std::bit_ceil<u64>(ceil_div(longest_span(variant), team.elements));
+    return std::max(static_cast<int>(needed), least);
   }
   // A thread ends with the same columns of every segment, and should have at least two neighbouring ones.
   if (shared.finishes_in_columns)
@@ -102,8 +129,18 @@ int choose_lanes(const RowVariant& variant, const Team& team, int run, const Sha
   const Recipe& recipe = variant.recipe;
   const bool streams = recipe.source == SourceKind::norm && variant.batch == Batch::many;
   if (streams && (recipe.group() <= 1 || recipe.width() == 1)) return wave;
-  const int together = std::max(recipe.width(), recipe.group());
+  const int together = std::max(recipe.butterflies(), recipe.group());
   return std::clamp(together / team.elements, run >= least_run ? lanes_in_line : wave, wave);
+}
+
+/// Two columns at a time halve the accesses to shared memory, where their outputs take at most 40 registers.
+Mixing choose_mixing(const Recipe& recipe, const Team& team, const SharedMemory& shared) {
+  if (!recipe.mixes()) return {};
+  const int most_order = team.threads <= 512 ? 20 : 12;
+  const bool in_pairs = recipe.order <= most_order && recipe.butterflies() > 1 && shared.scratch == team.elements;
+  return {slices_for(recipe, team.threads), getenv("RTK_X_PAIRS") ? atoi(getenv("RTK_X_PAIRS"))
+                                            : in_pairs            ? 2
+                                                                  : 1};  // TEMPORARY
 }
 
 }  // namespace
@@ -124,12 +161,16 @@ Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& targ
   // Only the plain source can take one row after another with none ahead.
   const bool walks =
       team.kind != TeamKind::looped && (variant.recipe.source == SourceKind::plain || shared.rows_ahead > 0);
-  return {team, {run, choose_lanes(variant, team, run, shared, target.wave_size)}, shared, walks};
+  return {team,
+          {run, choose_lanes(variant, team, run, shared, target.wave_size)},
+          shared,
+          choose_mixing(variant.recipe, team, shared),
+          walks};
 }
 
 Config granted(const RowVariant& variant, const Wishes& wishes, const Geometry& geometry, const Target& target) {
   const Team& team = geometry.team;
-  const bool may_cluster = variant.recipe.needs_whole_row() && team.kind != TeamKind::lanes && target.has_clusters;
+  const bool may_cluster = may_share_rows(variant.recipe, target) && team.kind != TeamKind::lanes;
   return Wishes{.most_trips = geometry.walks ? wishes.most_trips : 0,
                 .elements = team.elements,
                 .threads = team.kind != TeamKind::block ? team.threads : 0,

@@ -28,6 +28,7 @@ struct Team {
   int threads;      // The most in a block.
   int thread_step;  // A block has a multiple of this many.
   int cluster;
+  int least_threads = 0;
 };
 
 /// A segment is `lanes` lanes, each of which has its elements in runs of `run` neighbouring columns.
@@ -48,10 +49,17 @@ struct SharedMemory {
   int bytes(int threads) const { return reduction_bytes + threads * thread_bytes; }
 };
 
+/// A thread mixes `columns` neighbouring columns at a time, and computes one of `slices` parts of their outputs.
+struct Mixing {
+  int slices = 1;
+  int columns = 1;
+};
+
 struct Geometry {
   Team team;
   Arrangement arrangement;
   SharedMemory shared;
+  Mixing mixing;
   bool walks;  // A team may take several rows in turn.
 };
 

@@ -1,5 +1,7 @@
 #include "ops/rows/kernel.h"
 
+#include <numeric>
+
 #include "core/floats.h"
 #include "ops/common.h"
 #include "ops/rows/geometry.h"
@@ -13,6 +15,12 @@ using device::RowParams;
 constexpr i64 streaming_bytes = 8 << 20;
 
 constexpr std::string_view team_names[] = {"lanes", "block", "looped"};
+
+/// The columns that go through the stages together on the CPU. A mixing rotation's are also whole blocks of its
+/// butterflies, at every width of register.
+i64 cpu_chunk(const Recipe& recipe) {
+  return round_up(512, recipe.mixes() ? std::lcm<i64>(recipe.period(), 128) : recipe.width());
+}
 
 Spec spec_of(const Recipe& recipe) {
   constexpr std::string_view sources[] = {"plain", "norm", "gated"};
@@ -28,6 +36,10 @@ Spec spec_of(const Recipe& recipe) {
     spec.flag("clamps", recipe.clamps);
   }
   spec.type("Pre0", recipe.pre[0].dtype()).type("Pre1", recipe.pre[1].dtype()).constant("width", recipe.width());
+  spec.constant("butterflies", recipe.butterflies())
+      .constant("order", recipe.order)
+      .constant("period", recipe.period());
+  if (recipe.mixes()) spec.member("RT_FN static const char* signs() { return \"", recipe.signs().digits(), "\"; }");
   spec.type("Post0", recipe.post[0].dtype()).type("Post1", recipe.post[1].dtype());
   spec.type("Out", recipe.quantizes() ? cat(element_name(recipe.quantizer)) : cat(recipe.out.dtype()));
   add_quantizer(spec.flag("quantizes", recipe.quantizes()), recipe.quantizer);
@@ -43,18 +55,21 @@ bool may_approximate(const Recipe& recipe, const Target& target) {
 
 /// As "hadamard_quantize_bf16_h128_e4m3_g128".
 std::string kernel_name(std::string_view op, const Recipe& recipe) {
-  return cat(op, '_', recipe.in.dtype(), recipe.width() > 1 ? cat("_h", recipe.width()) : "", '_',
+  return cat(op, '_', recipe.in.dtype(), recipe.width() > 1 ? cat("_h", recipe.width()) : "",
+             recipe.mixes() ? cat("_k", recipe.order) : "", '_',
              recipe.quantizes() ? name_of(recipe.quantizer) : cat(recipe.out.dtype()));
 }
 
-/// Asking for 1024 threads on an SM holds a thread to 64 registers. A fused kernel that reads its row on demand needs
+/// Asking for 1024 threads on an SM holds a thread to 64 registers. A fused or mixing kernel that reads on demand needs
 /// that many threads to keep memory busy, and would otherwise take up to 80.
 int least_blocks(const RowVariant& variant, const Geometry& geometry) {
   const Recipe& recipe = variant.recipe;
-  if (recipe.source != SourceKind::plain && variant.batch == Batch::few) return 1;
-  const bool fits = recipe.source != SourceKind::plain && variant.ample_elements() == usual_elements &&
-                    geometry.team.elements == usual_elements && geometry.team.kind != TeamKind::looped &&
-                    geometry.shared.rows_ahead == 0 && !recipe.has_factors() && recipe.weight.bytes() <= 2;
+  const bool is_heavy = recipe.source != SourceKind::plain || recipe.mixes();
+  if (is_heavy && variant.batch == Batch::few) return 1;
+  const bool fits = is_heavy && recipe.order * geometry.mixing.columns <= 28 &&
+                    variant.ample_elements() == usual_elements && geometry.team.elements == usual_elements &&
+                    geometry.team.kind != TeamKind::looped && geometry.shared.rows_ahead == 0 &&
+                    !recipe.has_factors() && recipe.weight.bytes() <= 2;
   return fits ? max_block_threads / geometry.team.threads : 0;
 }
 
@@ -66,7 +81,7 @@ bool multiplies(const Preset& preset, const Quantizer& quantizer) {
 
 void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometry, const Target& target) {
   const Recipe& recipe = variant.recipe;
-  const auto& [team, arrangement, shared, walks] = geometry;
+  const auto& [team, arrangement, shared, mixing, walks] = geometry;
   spec.flag("has_heads", variant.has_heads);
   spec.flag("aligned", variant.aligned)
       .flag("interleaved", variant.interleaved)
@@ -78,14 +93,16 @@ void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometr
   spec.constant("reduction_bytes", shared.reduction_bytes).constant("scratch", shared.scratch);
   spec.constant("rows_ahead", shared.rows_ahead).flag("finishes_in_columns", shared.finishes_in_columns);
   spec.flag("keeps_factors", shared.keeps_factors).flag("stages_factors", shared.stages_factors);
+  if (recipe.mixes()) spec.constant("slices", mixing.slices).constant("mixed_together", mixing.columns);
   // Weights that take up to 16 registers are asked for with the row, and so arrive while its squares are added up.
   if (recipe.source == SourceKind::norm) spec.flag("weights_early", team.elements * recipe.weight.bytes() <= 64);
   if (recipe.source == SourceKind::gated) spec.flag("approximates", may_approximate(recipe, target));
 }
 
-/// A row with no columns is one span, since it may have a scale.
-void cut_into_spans(const Recipe& recipe, int least_span, RowParams& params) {
-  params.span = recipe.needs_whole_row() ? params.n : std::max({least_span, recipe.group(), recipe.width()});
+/// A span is as many times `step` as there is `room` for, and at least once. A row with no columns is one span, since
+/// it may have a scale.
+void cut_into_spans(const Recipe& recipe, i64 step, i64 room, RowParams& params) {
+  params.span = recipe.needs_whole_row() ? params.n : step >= room ? step : room - room % step;
   params.spans = divisor(recipe.needs_whole_row() ? 1 : ceil_div(params.n, params.span));
 }
 
@@ -110,7 +127,10 @@ void choose_walkers(i64 at_once, i64 most_trips, RowParams& params) {
 Instance instantiate(const Preset& preset, const RowVariant& variant, const Config& config, const Target& target) {
   Spec spec = spec_of(variant.recipe);
   std::string name = kernel_name(preset.name(), variant.recipe);
-  if (!target.is_gpu()) return {{.block_n = config.block_n}, name, spec.instantiate("rows/cpu.h", "CpuRows", name)};
+  if (!target.is_gpu()) {
+    spec.constant("chunk", cpu_chunk(variant.recipe));
+    return {{.block_n = config.block_n}, name, spec.instantiate("rows/cpu.h", "CpuRows", name)};
+  }
 
   const Wishes wishes = Wishes::of(config, target);
   const Geometry geometry = fit(variant, wishes, target);
@@ -132,7 +152,7 @@ Instance instantiate(const Preset& preset, const RowVariant& variant, const Conf
 
 void share_out_tasks(const Recipe& recipe, int task_elements, RowParams& params, Plan& plan) {
   const i64 rows = params.tokens * static_cast<i64>(params.heads.value);
-  cut_into_spans(recipe, std::max(task_elements, recipe.quantizer.codes_in_byte()), params);
+  cut_into_spans(recipe, std::max<i64>(recipe.period(), cpu_chunk(recipe)), task_elements, params);
   params.trips = std::max<i64>(task_elements / std::clamp<i64>(params.n, 1, std::max<i64>(params.span, 1)), 1);
   params.streaming = params.inputs[0].data != params.out.data && rows * params.n * recipe.out.bytes() > streaming_bytes;
   plan.blocks = ceil_div(rows, params.trips) * static_cast<i64>(params.spans.value);
@@ -144,12 +164,12 @@ void share_out(const Kernel& kernel, const Target& target, int max_sms, RowParam
   if (!target.is_gpu()) return share_out_tasks(recipe, kernel.config.block_n, params, plan);
 
   const Wishes wishes = Wishes::of(kernel.config, target);
-  const auto [team, arrangement, shared, walks] = fit(variant, wishes, target);
-  cut_into_spans(recipe, team.elements * arrangement.lanes, params);
+  const auto [team, arrangement, shared, mixing, walks] = fit(variant, wishes, target);
+  cut_into_spans(recipe, recipe.period(), i64{team.elements} * std::max(arrangement.lanes, team.least_threads), params);
   const auto side_by_side = static_cast<i64>(params.spans.value * params.heads.value);
   if (team.kind == TeamKind::block) {
-    plan.block.threads =
-        static_cast<int>(round_up(ceil_div(params.span, i64{team.elements} * team.cluster), team.thread_step));
+    const i64 needed = round_up(ceil_div(params.span, i64{team.elements} * team.cluster), team.thread_step);
+    plan.block.threads = std::max(static_cast<int>(needed), team.least_threads);
     plan.block.shared_bytes = shared.bytes(plan.block.threads);
   }
 

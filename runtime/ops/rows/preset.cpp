@@ -64,6 +64,7 @@ void Preset::add_fields() {
   add(Option::clamp, gated, {"clamp", Kind::real, 0});
   add(Option::interleaved, gated, {"interleaved", Kind::flag, 0});
   add(Option::width, takes("width"), {"width", Kind::integer, normalises || gated ? 1 : Field::unset}, 1);
+  add(Option::matrix, takes("matrix"), {"matrix", Kind::matrix, 0});
   add(Option::pre, takes("pre"), {"pre", Kind::dtypes, 0});
   add(Option::post, takes("post"), {"post", Kind::dtypes, 0});
   add(Option::scale, takes("scale"), {"scale", Kind::real, 0});
@@ -112,21 +113,22 @@ void Preset::add(Port port, bool wanted, const Operand& operand) {
 namespace rtk {
 
 const Op& hadamard_op() {
-  static const Op& op = rows::make_op(
-      {"hadamard",
-       "x, out, *, width, pre, post, scale",
-       {"dtype=bf16 m=8192 n=5120 width=128 post=f16,f32",
-        "dtype=f16 out=f32 m=8192 n=4096 width=1024 pre=bf16 scale=0.5", "dtype=bf16 m=4096 n=8192 width=8192"}});
+  static const Op& op = rows::make_op({"hadamard",
+                                       "x, out, *, width, pre, post, scale, matrix",
+                                       {"dtype=bf16 m=8192 n=5120 width=128 post=f16,f32",
+                                        "dtype=f16 out=f32 m=8192 n=4096 width=1024 pre=bf16 scale=0.5",
+                                        "dtype=bf16 m=4096 n=8192 width=8192", "dtype=bf16 m=8192 n=5120 width=5120"}});
   return op;
 }
 
 const Op& hadamard_quantize_op() {
   static const Op& op =
       rows::make_op({"hadamard_quantize",
-                     "x, q, scales, *, width, pre, scale, " RT_QUANTIZER,
+                     "x, q, scales, *, width, pre, scale, " RT_QUANTIZER ", matrix",
                      {"dtype=bf16 m=8192 n=5120 width=128 pre=f32,f16",
                       "dtype=f16 out=e5m2fnuz m=8192 n=4096 width=64 group=32 amax_floor=0.0001 pow2=true",
-                      "dtype=bf16 m=8192 n=2880 width=32 format=mxfp4 scale_layout=swizzled"}});
+                      "dtype=bf16 m=8192 n=2880 width=32 format=mxfp4 scale_layout=swizzled",
+                      "dtype=bf16 out=i8 m=8192 n=3584 width=448 group=128"}});
   return op;
 }
 
@@ -152,7 +154,7 @@ const Op& dequantize_op() {
 const Op& rms_norm_op() {
   static const Op& op = rows::make_op(
       {"rms_norm",
-       "x, weight, out, *, eps, residual, residual_out, weight_offset, round_before_weight, width, pre, scale",
+       "x, weight, out, *, eps, residual, residual_out, weight_offset, round_before_weight, width, pre, scale, matrix",
        {"dtype=bf16 m=8192 n=4096 residual=true round_before_weight=true"}});
   return op;
 }
@@ -161,7 +163,7 @@ const Op& rms_norm_quantize_op() {
   static const Op& op = rows::make_op(
       {"rms_norm_quantize",
        "x, weight, q, scales, *, out, eps, residual, residual_out, weight_offset, round_before_weight, width, pre, "
-       "scale, " RT_QUANTIZER,
+       "scale, " RT_QUANTIZER ", matrix",
        {"dtype=bf16 m=8192 n=4096 residual=true width=128",
         "dtype=f16 m=8192 n=2880 weight=f32 weight_offset=1 normed=true group=128"}});
   return op;
@@ -170,7 +172,7 @@ const Op& rms_norm_quantize_op() {
 const Op& act_and_mul_op() {
   static const Op& op = rows::make_op(
       {"act_and_mul",
-       "gate, up, out, *, activation, clamp, width, pre, scale",
+       "gate, up, out, *, activation, clamp, width, pre, scale, matrix",
        {"dtype=bf16 m=8192 n=14336", "dtype=bf16 m=8192 n=2880 activation=swiglu_oai clamp=7 interleaved=true"}});
   return op;
 }
@@ -178,7 +180,7 @@ const Op& act_and_mul_op() {
 const Op& act_and_mul_quantize_op() {
   static const Op& op =
       rows::make_op({"act_and_mul_quantize",
-                     "gate, up, q, scales, *, activation, clamp, width, pre, scale, " RT_QUANTIZER,
+                     "gate, up, q, scales, *, activation, clamp, width, pre, scale, " RT_QUANTIZER ", matrix",
                      {"dtype=bf16 m=8192 n=14336 width=128", "dtype=f16 m=8192 n=15360 activation=gelu_tanh group=128",
                       "dtype=bf16 m=8192 n=2880 format=mxfp8 scale_layout=packed scale_rounding=down"}});
   return op;

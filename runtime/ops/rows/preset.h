@@ -19,7 +19,7 @@ enum class Option : u8 {
   dtype, out, m, heads, n,
   weight, eps, residual, weight_offset, round_before_weight, normed,  // The norm.
   activation, clamp, interleaved,                                     // The gated activation.
-  width, pre, post, scale,                                            // The rotation.
+  width, matrix, pre, post, scale,                                    // The rotation.
   group, amax_floor, pow2, format, scales, scale_layout,              // The quantiser.
   scale_rounding, inv_scale, amax_ceiling, q_max, formula,
   count

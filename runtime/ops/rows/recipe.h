@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "core/sign_matrix.h"
 #include "ops/rows/quantizer.h"
 
 namespace rtk::rows {
@@ -20,15 +21,25 @@ struct Recipe {
   bool clamps = false;
 
   // The rotation.
+  std::uint16_t order = 0;   // Of the matrix that it mixes with. 0 if it has only butterflies.
+  std::uint16_t matrix = 0;  // That matrix's id, or 0 for Paley's.
   std::array<TypeCode, 2> pre;
-  u8 log_width = 0;
+  u8 log_butterflies = 0;
   std::array<TypeCode, 2> post;
 
   // The sink.
   TypeCode out;
   Quantizer quantizer;
 
-  int width() const { return 1 << log_width; }
+  /// The columns that the butterflies span, and that the whole rotation does.
+  int butterflies() const { return 1 << log_butterflies; }
+  int width() const { return std::max<int>(order, 1) << log_butterflies; }
+  bool mixes() const { return order != 0; }
+  const SignMatrix& signs() const { return matrix != 0 ? SignMatrix::numbered(matrix) : SignMatrix::paley(order); }
+
+  /// Rotations and groups end together only every so many columns.
+  i64 period() const;
+
   bool quantizes() const { return static_cast<bool>(quantizer); }
   int group() const { return quantizer.group(); }
   int inputs() const { return has_residual || source == SourceKind::gated ? 2 : 1; }

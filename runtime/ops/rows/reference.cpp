@@ -25,6 +25,7 @@ class Reference {
         n_(tensor(Port::x).shape[tensor(Port::x).rank() - 1]),
         pre_(product(Port::pre0, Port::pre1)),
         post_(product(Port::post0, Port::post1)),
+        matrix_(recipe_.mixes() ? &recipe_.signs() : nullptr),
         storage_(storage()),
         format_(format()) {}
 
@@ -107,7 +108,8 @@ class Reference {
   void rotate(Row& values) const {
     const float scale = scale_of(preset_, call_.options);
     for (i64 c = 0; c < n_; ++c) values[c] *= pre_[c] * scale;
-    reference_transform(values, recipe_.width());
+    reference_transform(values, recipe_.butterflies());
+    if (matrix_ != nullptr) reference_mix(values, *matrix_, recipe_.butterflies());
   }
 
   void quantize(Row& values, i64 row) const {
@@ -207,6 +209,7 @@ class Reference {
   i64 n_;
   Row pre_;
   Row post_;
+  const SignMatrix* matrix_;
   Storage storage_;
   ReferenceFormat format_;
 };

@@ -126,7 +126,8 @@ Layout describe_vectors(const Preset& preset, const Call& call, Problem& problem
     }
     check_dtype(*problem.op, preset.name(port), vector.dtype, wide_floats);
     // One that repeats within a lane's run has to be read element by element.
-    layout = std::max(layout, vector.shape[0] < std::min<i64>(n, vector_bytes) ? Layout::unaligned : layout_of(vector));
+    const bool ends_in_run = vector.shape[0] != n && vector.shape[0] % vector_bytes != 0;
+    layout = std::max(layout, ends_in_run ? Layout::unaligned : layout_of(vector));
   }
   preset.set(problem, Option::weight, as_field(weight.dtype));
   preset.set(problem, Option::pre, as_field(tensor(Port::pre0).dtype, tensor(Port::pre1).dtype));

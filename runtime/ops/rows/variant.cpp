@@ -36,17 +36,17 @@ Batch batch_of(i64 m, i64 n) {
 
 /// A team holds the whole row, so the row's length decides whether that is some lanes, a block or a cluster.
 void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target) {
+  const bool may_cluster = variant.aligned && may_share_rows(variant.recipe, target);
   if (n <= most_columns_in_wave) {
     variant.longest = variant.aligned ? bucket(n, wave_bounds) : most_columns_in_wave;
   } else if (variant.recipe.source != SourceKind::plain) {
     if (variant.aligned && n <= most_columns_in_block) variant.batch = batch_of(m, n);
     variant.longest = variant.batch == Batch::few && n <= very_short_row ? very_short_row : bucket(n, block_bounds);
-    if (variant.longest == 0 && target.has_clusters && variant.aligned)
-      variant.longest = bucket(n, fused_cluster_bounds);
+    if (variant.longest == 0 && may_cluster) variant.longest = bucket(n, fused_cluster_bounds);
   } else if (n <= most_columns_with_factors) {
     if (variant.aligned) variant.batch = batch_of(m, n);
     variant.longest = variant.batch != Batch::many && n <= short_row ? short_row : most_columns_with_factors;
-  } else if (target.has_clusters && variant.aligned) {
+  } else if (may_cluster) {
     variant.longest = bucket(n, cluster_bounds);
   } else {
     variant.longest = bucket(n, {most_columns_in_block});
@@ -55,10 +55,10 @@ void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target
 
 /// A row is cut into spans, so its length matters only if it is shorter than a span would be.
 void classify_spans(RowVariant& variant, i64 m, i64 n) {
-  const bool may_be_short = std::max(variant.recipe.width(), variant.recipe.group()) <= std::max(head_bounds);
+  const bool may_be_short = variant.recipe.period() <= std::max(head_bounds);
   if (variant.aligned && may_be_short) variant.longest = bucket(n, head_bounds);
-  const bool has_much_to_compute =
-      variant.recipe.source != SourceKind::plain || variant.recipe.quantizer.codes_in_byte() == 2;
+  const bool has_much_to_compute = variant.recipe.source != SourceKind::plain ||
+                                   variant.recipe.quantizer.codes_in_byte() == 2 || variant.recipe.mixes();
   if (variant.aligned && variant.longest == 0 && has_much_to_compute) variant.batch = batch_of(m, n);
 }
 

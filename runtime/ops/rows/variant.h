@@ -41,6 +41,11 @@ struct RowVariant {
   }
 };
 
+/// Whether a cluster's blocks may each take a part of a row. They could not mix one.
+inline bool may_share_rows(const Recipe& recipe, const Target& target) {
+  return target.has_clusters && recipe.needs_whole_row() && !recipe.mixes();
+}
+
 RowVariant classify(const Preset& preset, const Problem& problem, const Target& target);
 
 /// The values of m, of heads and of n that reach every variant.

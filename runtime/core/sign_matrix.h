@@ -1,0 +1,55 @@
+// The Hadamard matrices that the process has been given. Each is checked once, and then known by a small number, which
+// a Problem or a Variant can hold and a warm call can look up with no lock.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/types.h"
+
+namespace rtk {
+
+class SignMatrix {
+ public:
+  static constexpr int max_order = 256;
+  static constexpr std::size_t longest_name = 4 + max_order * max_order / 4;
+
+  using Signs = std::vector<std::int8_t>;  // Row after row.
+
+  // These refuse what is no Hadamard matrix. Equal signs give the same object, which lives as long as the process.
+  static const SignMatrix& of(int order, Signs signs);
+  static const SignMatrix& of(const Tensor& signs);
+  static const SignMatrix& parse(std::string_view name);
+
+  /// For an order that `default_order` gave.
+  static const SignMatrix& paley(int order);
+
+  /// For an `id` that some matrix has. None has 0.
+  static const SignMatrix& numbered(i64 id);
+
+  const SignMatrix& transposed() const;
+  bool is_negative(int row, int column) const { return signs[row * order + column] < 0; }
+
+  /// The hexadecimal digits of the name.
+  std::string_view digits() const { return std::string_view(name).substr(name.find(':') + 1); }
+
+  int id;
+  int order;
+  Signs signs;
+  bool is_paley;
+
+  /// "4:0563": the order, and a digit for each four signs of each row. A bit is set for -1, the highest for the first.
+  std::string name;
+};
+
+/// The order of the default matrix for a width: 1 for a power of two, and 0 if there is none.
+int default_order(i64 width);
+
+/// Refuses a width that `matrix` does not fit, or if that is null, one with no default. `who` begins the error.
+void check_width(std::string_view who, i64 width, const SignMatrix* matrix);
+
+inline constexpr i64 max_width = 32768;
+
+}  // namespace rtk

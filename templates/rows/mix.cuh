@@ -1,0 +1,141 @@
+// The K x K step of a rotation whose width is K times a power of two, P. It follows the butterflies.
+//
+// Its inputs lie P columns apart, in other lanes and warps. So the team leaves its span in shared memory, each thread
+// mixes some columns there in place, with the signs compiled into its adds, and all take their own columns back.
+//
+// Banks:    neighbouring lanes mix neighbouring columns. A swizzle spreads the lanes' own runs.
+// Barriers: two a row, and none for a team of lanes.
+// Slices:   where K outputs are more than a thread's registers hold, each warp computes a slice of them. The slices of
+//           a column must all have read it before any writes, which takes another barrier for each round of columns.
+// Trips:    where shared memory cannot hold the span, it takes every second column, or fourth or eighth, at a time.
+#pragma once
+
+#include "rows/columns.cuh"
+#include "rows/fours.h"
+
+namespace rt::device {
+
+template <typename Spec>
+class Mix {
+ public:
+  /// `scratch` has Spec::scratch floats for each thread of the block. A warp's columns go in its own part of that.
+  RT_FN static void apply(f32 (&values)[Spec::elements], const Patch& patch, Shared scratch) {
+    const u32 thread = thread_in_block<Spec>();
+    const u32 team_start = in_lanes ? thread / Spec::lanes * Segment::columns : 0;
+    const u32 mine = team_start + patch.segment + Segment::template lane_column<Side::out>(thread % Spec::lanes);
+    wave_barrier();  // The butterflies or the factors may have used the scratch.
+#pragma unroll 1
+    for (u32 trip = 0; trip < trips; ++trip) {
+      for_each_piece(mine, trip, scratch, [&](int i, Shared place) { store_floats<piece>(place, values + i); });
+      team_barrier();
+      mix_in_place(scratch, team_start / trips, patch.columns / trips, in_lanes ? thread % Spec::lanes : thread);
+      team_barrier();
+      for_each_piece(mine, trip, scratch, [&](int i, Shared place) { load_floats<piece>(place, values + i); });
+    }
+    wave_barrier();
+  }
+
+ private:
+  using Segment = SegmentOf<Spec>;
+
+  static constexpr bool in_lanes = Spec::team == TeamKind::lanes;
+  static constexpr int order = Spec::order;
+  static constexpr int together = Spec::mixed_together;
+  static constexpr int slice_length = (order + Spec::slices - 1) / Spec::slices;
+  static constexpr u32 trips = Spec::elements / Spec::scratch;
+  static constexpr u32 apart = Spec::butterflies / trips;  // From one of a column's inputs to the next, in a trip.
+  static constexpr int piece = trips == 1 ? min(Spec::run, 4) : 1;
+  static_assert(apart >= together);
+
+  /// The Vectors in a lane's stretch of neighbouring columns. So many neighbouring lines are each swizzled differently.
+  static constexpr u32 neighbours = min(max((Segment::lane_stages == 0 ? Segment::stretch : Spec::run) / 4, 1), 8);
+
+  using Outputs = f32[slice_length][together];
+
+  RT_FN static void team_barrier() { in_lanes ? wave_barrier() : block_barrier(); }
+
+  RT_FN static u32 swizzled(u32 column) { return (column ^ column / 32 % neighbours * 4) * sizeof(f32); }
+
+  template <int count>
+  RT_FN static void store_floats(Shared place, const f32* values) {
+    Words<count> words;
+#pragma unroll
+    for (int i = 0; i < count; ++i) words.word[i] = bit_cast<u32>(values[i]);
+    place.store(words);
+  }
+
+  template <int count>
+  RT_FN static void load_floats(Shared place, f32* values) {
+    const auto words = place.template load<Words<count>>();
+#pragma unroll
+    for (int i = 0; i < count; ++i) values[i] = bit_cast<f32>(words.word[i]);
+  }
+
+  /// Calls `visit(element, place)` for the lane's pieces that are in this trip. The swizzle is linear, and a piece's
+  /// offset has no bit in common with the lane's first column, so the offset flips some low bits and adds the rest.
+  template <typename Visit>
+  RT_FN static void for_each_piece(u32 mine, u32 trip, Shared scratch, const Visit& visit) {
+    const u32 first = swizzled(mine / trips);
+#pragma unroll
+    for (int i = 0; i < Spec::elements; i += piece) {
+      const u32 offset = Columns<Spec, Side::out>::offset(i), further = swizzled(offset / trips);
+      if ((mine + offset) % trips == trip) visit(i, scratch + ((first ^ further % 128) + further / 128 * 128));
+    }
+  }
+
+  /// Of input or output `k` of the column whose first is at `first`.
+  RT_FN static Shared place_of(Shared scratch, u32 first, u32 k) {
+    if constexpr (apart >= 32 * neighbours) return scratch + swizzled(first) + k * apart * sizeof(f32);
+    return scratch + swizzled(first + k * apart);
+  }
+
+  RT_FN static void mix_in_place(Shared scratch, u32 start, u32 count, u32 thread) {
+    const u32 threads = in_lanes ? Spec::lanes : block_threads();
+    const u32 wave = thread / wave_size, slice = wave % Spec::slices;
+    const u32 workers = Spec::slices == 1 ? threads : threads / wave_size / Spec::slices * wave_size;
+    const u32 worker = Spec::slices == 1 ? thread : wave / Spec::slices * wave_size + thread % wave_size;
+    const u32 columns = count / order;
+#pragma unroll 1
+    for (u32 round = 0; round < columns; round += workers * together) {
+      const u32 column = round + worker * together;
+      const bool has_work = column < columns && worker < workers;
+      const u32 first = start + column / apart * (order * apart) + column % apart;
+      Outputs outputs;
+      if (has_work) compute<0>(slice, scratch, first, outputs);
+      if constexpr (Spec::slices > 1) block_barrier();
+      if (!has_work) continue;
+#pragma unroll
+      for (int k = 0; k < slice_length; ++k) {
+        if (Spec::slices * slice_length == order || slice * slice_length + k < order)
+          store_floats<together>(place_of(scratch, first, slice * slice_length + k), outputs[k]);
+      }
+    }
+  }
+
+  /// Each slice has its own signs, and so its own code.
+  template <int slice>
+  RT_FN static void compute(u32 wanted, Shared scratch, u32 first, Outputs& outputs) {
+    if constexpr (slice + 1 < Spec::slices) {
+      if (wanted != slice) return compute<slice + 1>(wanted, scratch, first, outputs);
+    }
+#pragma unroll
+    for (int four = 0; four < (order + 3) / 4; ++four) {
+      f32 inputs[4][together] = {};
+#pragma unroll
+      for (int i = 0; i < min(order, 4); ++i) load_floats<together>(place_of(scratch, first, 4 * four + i), inputs[i]);
+#pragma unroll
+      for (int c = 0; c < together; ++c) {
+        f32 sums[8];
+        signed_sums<order>({inputs[0][c], inputs[1][c], inputs[2][c], inputs[3][c]}, sums);
+#pragma unroll
+        for (int k = 0; k < slice_length; ++k) {
+          const Term term = Term::of<Spec>(min(slice * slice_length + k, order - 1), four);
+          const f32 value = term.negated ? -sums[term.sum] : sums[term.sum];
+          outputs[k][c] = four == 0 ? value : outputs[k][c] + value;
+        }
+      }
+    }
+  }
+};
+
+}  // namespace rt::device
