@@ -91,8 +91,9 @@ if [ "$level" != build ] && ! compgen -G "${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.
   fi
 fi
 
-# The file `complete` lists the wheels, so that an environment gains one that is added here.
-wheels=(numpy pytest ruff mypy nanobind scikit-build-core apache-tvm-ffi)
+# The file `complete` lists the wheels, so that an environment gains one that is added here. torchao is pinned
+# because the tests show where its casts differ from ours. It does not depend on PyTorch, and so cannot replace it.
+wheels=(numpy pytest ruff mypy nanobind scikit-build-core apache-tvm-ffi torchao==0.18.0)
 if [[ $level =~ python|lint ]] && ! grep -qsxF "${wheels[*]}" "$deps/python/complete"; then
   if [ ! -e "$deps/python/complete" ]; then
     if [ -n "$conda" ]; then

@@ -17,6 +17,8 @@ class Call {
                             " arguments, but " + std::to_string(count_) + " were given")
                                .c_str());
     }
+    // A quantiser has ten options, which most calls leave alone. The library reads none beyond `count_`.
+    while (count_ > 0 && is_default(count_ - 1)) --count_;
     for (int at = 0; at < count_; ++at) convert(at);
   }
 
@@ -48,6 +50,16 @@ class Call {
   };
 
   nb::handle value_at(int at) const { return at < count_ ? PyTuple_GET_ITEM(values_.ptr(), at) : Py_None; }
+
+  /// It may miss a default that is spelled in an unusual way, which is then converted like any other value.
+  bool is_default(int at) const {
+    const Parameter& parameter = op_.parameters[static_cast<std::size_t>(at)];
+    const nb::handle value = value_at(at);
+    if (parameter.optional == 0 || parameter.keyword == 0) return false;
+    if (value.is_none() || value.is(parameter.default_choice)) return true;
+    return parameter.kind == RT_PARAMETER_REAL && PyFloat_CheckExact(value.ptr()) &&
+           PyFloat_AS_DOUBLE(value.ptr()) == parameter.default_value;
+  }
 
   bool is_written(const Parameter& parameter) const {
     return parameter.access != RT_READ || (parameter.stands_in_for >= 0 && value_at(parameter.stands_in_for).is_none());

@@ -29,6 +29,12 @@ nb::dict codes_of(const rt_parameter& parameter) {
   return codes;
 }
 
+nb::object default_choice_of(const rt_parameter& parameter) {
+  if (parameter.kind != RT_PARAMETER_CHOICE || parameter.optional == 0) return {};
+  const nb::str name = choices_of(parameter)[static_cast<std::size_t>(parameter.default_value)];
+  return nb::steal(PyUnicode_InternFromString(name.c_str()));
+}
+
 nb::object default_of(const Parameter& parameter) {
   if (parameter.optional == 0) return nb::none();
   switch (parameter.kind) {
@@ -36,7 +42,7 @@ nb::object default_of(const Parameter& parameter) {
     case RT_PARAMETER_INTEGER: return nb::int_(static_cast<std::int64_t>(parameter.default_value));
     case RT_PARAMETER_FLAG: return nb::bool_(parameter.default_value != 0);
     case RT_PARAMETER_REAL: return nb::float_(parameter.default_value);
-    case RT_PARAMETER_CHOICE: return choices_of(parameter)[static_cast<std::size_t>(parameter.default_value)];
+    case RT_PARAMETER_CHOICE: return parameter.default_choice;
     default: return nb::none();
   }
 }
@@ -79,6 +85,7 @@ Op::Op(const rt_op* found) : handle(found) {
     parameter.struct_size = sizeof(rt_parameter);
     check(rt_op_parameter(handle, at, &parameter));
     parameter.codes = codes_of(parameter);
+    parameter.default_choice = default_choice_of(parameter);
     if (parameter.defaults_to >= 0) parameters[static_cast<std::size_t>(parameter.defaults_to)].stands_in_for = at;
     ++at;
   }

@@ -11,6 +11,8 @@ namespace rtpy {
 struct Parameter : rt_parameter {
   /// For a choice or a type: the C ABI's number for each name.
   nb::dict codes;
+  /// For an optional choice: its default's name, interned as Python's own literals are.
+  nb::object default_choice;
   /// The output that is written to this input if it is left out, or -1.
   int stands_in_for = -1;
 };

@@ -14,13 +14,15 @@ constinit Helper old_pytorch_capsule("old_pytorch_capsule");
 
 rt_dtype dtype_of(const ArgumentName& name, DLDataType given) {
   for (const auto& type : rt::detail::dtypes) {
-    if (given.code == type.dlpack_code && given.bits == 8 * type.bytes && given.lanes == 1)
+    const int lanes = type.dtype == rt::DType::e2m1x2 ? 2 : 1;
+    if (given.code == type.dlpack_code && given.lanes == lanes && given.bits * lanes == 8 * type.bytes)
       return static_cast<rt_dtype>(type.dtype);
   }
   std::string names;
   for (const auto& type : rt::detail::dtypes) names.append(names.empty() ? "" : ", ").append(type.name);
-  name.refuse("has an unsupported type (DLPack code " + std::to_string(given.code) + ", " + std::to_string(given.bits) +
-              " bits); use one of " + names);
+  const std::string lanes = given.lanes == 1 ? "" : std::to_string(given.lanes) + " lanes of ";
+  name.refuse("has an unsupported type (DLPack code " + std::to_string(given.code) + ", " + lanes +
+              std::to_string(given.bits) + " bits); use one of " + names);
 }
 
 rt_device device_of(const ArgumentName& name, DLDevice given) {

@@ -5,6 +5,7 @@ Every op takes DLPack tensors, writes into the outputs that it is given, and run
 
 from rtkernels import _native, _ops, _wheels, report
 from rtkernels._communicator import Communicator, all_reduce, all_reduce_rmsnorm
+from rtkernels._layout import QuantizedLayout, TensorLayout, quantized_layout
 from rtkernels._ops import *  # noqa: F403
 from rtkernels._runtime import (
     Progress,
@@ -32,8 +33,10 @@ __all__ = [
     "ErrorKind",
     "Launch",
     "Progress",
+    "QuantizedLayout",
     "Stats",
     "Tensor",
+    "TensorLayout",
     "TuneResult",
     "WarmUpResult",
     "all_reduce",
@@ -43,6 +46,7 @@ __all__ = [
     "freeze",
     "is_frozen",
     "precompile",
+    "quantized_layout",
     "read_manifest",
     "report",
     "stats",

@@ -79,7 +79,7 @@ def stream_handle(stream: Any) -> int:
 def old_pytorch_capsule(tensor: Any) -> tuple[object, int]:
     """Exports a tensor of a PyTorch that has no C exchange API, with its rt_dtype, or 0 if the capsule has the type.
 
-    Such a PyTorch's DLPack has no fp8, so those types go as bytes.
+    Such a PyTorch's DLPack has no floats of 8 bits or fewer, so those types go as bytes.
     """
     torch = sys.modules["torch"]
     dtype = tensor.dtype

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, Unpack
 
 from rtkernels._frameworks import dtype_name
+from rtkernels._layout import Format, ScaleLayout
 from rtkernels._native import call, find
 from rtkernels._types import Launch, Tensor
 
@@ -11,6 +12,7 @@ __all__ = [
     "act_and_mul",
     "act_and_mul_quantize",
     "copy",
+    "dequantize",
     "grouped_transpose",
     "hadamard",
     "hadamard_quantize",
@@ -24,7 +26,9 @@ __all__ = [
 ]
 
 Activation = Literal["silu", "gelu_tanh", "swiglu_oai"]
+Formula = Literal["ratio", "reciprocal", "divide"]
 ReduceOp = Literal["add", "min", "max"]
+ScaleRounding = Literal["up", "down", "even"]
 
 _TRANSPOSE_COPY = find("transpose_copy")
 _TRANSPOSE_ADD = find("transpose_add")
@@ -32,6 +36,7 @@ _TRANSPOSE_QUANTIZE = find("transpose_quantize")
 _HADAMARD = find("hadamard")
 _HADAMARD_QUANTIZE = find("hadamard_quantize")
 _QUANTIZE = find("quantize")
+_DEQUANTIZE = find("dequantize")
 _RMS_NORM = find("rms_norm")
 _RMS_NORM_QUANTIZE = find("rms_norm_quantize")
 _ACT_AND_MUL = find("act_and_mul")
@@ -60,7 +65,10 @@ def transpose_quantize(
     amax: Tensor | None = None,
     **launch: Unpack[Launch],
 ) -> None:
-    """q = fp8(src * inv_scale), and q_t its transpose, from one read. max |src| is folded into `amax`."""
+    """q = fp8(src * inv_scale), and q_t its transpose, from one read. max |src| is folded into `amax`.
+
+    `inv_scale` and `amax` are each one f32, or a vector with one for each matrix of a batch.
+    """
     call(_TRANSPOSE_QUANTIZE, (src, q, q_t, inv_scale, amax), launch)
 
 
@@ -85,7 +93,7 @@ def hadamard(
 def hadamard_quantize(
     x: Tensor,
     q: Tensor,
-    scales: Tensor,
+    scales: Tensor | None,
     *,
     width: int,
     pre: Sequence[Tensor] = (),
@@ -93,28 +101,64 @@ def hadamard_quantize(
     group: int = 0,
     amax_floor: float = 0.0,
     pow2: bool = False,
+    format: Format | None = None,
+    scale_layout: ScaleLayout = "strided",
+    scale_rounding: ScaleRounding = "up",
+    inv_scale: Tensor | None = None,
+    amax_ceiling: float = 0.0,
+    q_max: float = 0.0,
+    formula: Formula = "ratio",
     **launch: Unpack[Launch],
 ) -> None:
     """Rotates as `hadamard` does, and quantises as `quantize` does, in one launch."""
-    call(_HADAMARD_QUANTIZE, (x, q, scales, width, pre, scale, group, amax_floor, pow2), launch)
+    quantiser = (group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
+    call(_HADAMARD_QUANTIZE, (x, q, scales, width, pre, scale, *quantiser), launch)
 
 
 def quantize(
     x: Tensor,
     q: Tensor,
-    scales: Tensor,
+    scales: Tensor | None,
     *,
     group: int = 0,
     amax_floor: float = 0.0,
     pow2: bool = False,
+    format: Format | None = None,
+    scale_layout: ScaleLayout = "strided",
+    scale_rounding: ScaleRounding = "up",
+    inv_scale: Tensor | None = None,
+    amax_ceiling: float = 0.0,
+    q_max: float = 0.0,
+    formula: Formula = "ratio",
     **launch: Unpack[Launch],
 ) -> None:
-    """q * scales is x, to the precision of q's fp8 type.
+    """q * scales is x, to the precision of the `format`. With none, q's type decides: any fp8, or i8.
 
-    `group` columns share a scale (0: the whole row), and their largest magnitude counts as at least `amax_floor`.
-    With `pow2`, scales are rounded up to powers of two.
+    `group` columns share a scale (0: the format's group, or else the whole row), and their largest magnitude counts as
+    at least `amax_floor` and at most `amax_ceiling`. With `pow2`, scales are rounded up to powers of two, and
+    `scale_rounding` chooses an MX format's exponent. `q_max` replaces the largest magnitude of q's type, and `formula`
+    says how a scale is applied.
+
+    `inv_scale` is one f32: the global scale of nvfp4 or, if `scales` is None, the factor of a static quantiser.
+    `quantized_layout` gives the tensors that a format and a `scale_layout` take.
     """
-    call(_QUANTIZE, (x, q, scales, group, amax_floor, pow2), launch)
+    quantiser = (group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
+    call(_QUANTIZE, (x, q, scales, *quantiser), launch)
+
+
+def dequantize(
+    q: Tensor,
+    scales: Tensor | None,
+    out: Tensor,
+    *,
+    format: Format | None = None,
+    group: int = 0,
+    scale_layout: ScaleLayout = "strided",
+    inv_scale: Tensor | None = None,
+    **launch: Unpack[Launch],
+) -> None:
+    """out = q * scales, in f16, bf16 or f32. The options are those that the quantiser was given."""
+    call(_DEQUANTIZE, (q, scales, out, format, group, scale_layout, inv_scale), launch)
 
 
 def rms_norm(
@@ -145,7 +189,7 @@ def rms_norm_quantize(
     x: Tensor,
     weight: Tensor,
     q: Tensor,
-    scales: Tensor,
+    scales: Tensor | None,
     *,
     out: Tensor | None = None,
     eps: float = 1e-6,
@@ -159,11 +203,19 @@ def rms_norm_quantize(
     group: int = 0,
     amax_floor: float = 0.0,
     pow2: bool = False,
+    format: Format | None = None,
+    scale_layout: ScaleLayout = "strided",
+    scale_rounding: ScaleRounding = "up",
+    inv_scale: Tensor | None = None,
+    amax_ceiling: float = 0.0,
+    q_max: float = 0.0,
+    formula: Formula = "ratio",
     **launch: Unpack[Launch],
 ) -> None:
     """`rms_norm` and then `hadamard_quantize`, in one launch. `out` takes the norm's own result, not rotated."""
     norm = (eps, residual, residual_out, weight_offset, round_before_weight)
-    call(_RMS_NORM_QUANTIZE, (x, weight, q, scales, out, *norm, width, pre, scale, group, amax_floor, pow2), launch)
+    quantiser = (group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
+    call(_RMS_NORM_QUANTIZE, (x, weight, q, scales, out, *norm, width, pre, scale, *quantiser), launch)
 
 
 def act_and_mul(
@@ -190,7 +242,7 @@ def act_and_mul_quantize(
     gate: Tensor,
     up: Tensor,
     q: Tensor,
-    scales: Tensor,
+    scales: Tensor | None,
     *,
     activation: Activation = "silu",
     clamp: float = 0.0,
@@ -200,10 +252,17 @@ def act_and_mul_quantize(
     group: int = 0,
     amax_floor: float = 0.0,
     pow2: bool = False,
+    format: Format | None = None,
+    scale_layout: ScaleLayout = "strided",
+    scale_rounding: ScaleRounding = "up",
+    inv_scale: Tensor | None = None,
+    amax_ceiling: float = 0.0,
+    q_max: float = 0.0,
+    formula: Formula = "ratio",
     **launch: Unpack[Launch],
 ) -> None:
     """`act_and_mul` and then `hadamard_quantize`, in one launch."""
-    quantiser = (group, amax_floor, pow2)
+    quantiser = (group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
     call(_ACT_AND_MUL_QUANTIZE, (gate, up, q, scales, activation, clamp, width, pre, scale, *quantiser), launch)
 
 

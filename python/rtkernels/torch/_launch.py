@@ -6,6 +6,8 @@ from rtkernels._types import Config
 
 # The dispatcher converts each number of a list twice, so one number stands for all the defaults.
 DEFAULTS = [0]
+# Of any other list. A compiled graph may add one number, which _exponents.py explains.
+LENGTH = 8
 
 
 class TracedLaunch(TypedDict, total=False):

@@ -18,8 +18,9 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode
 from rtkernels import _native
 from rtkernels._communicator import from_key
 from rtkernels._types import Error, ErrorKind
+from rtkernels.torch._exponents import restored
 from rtkernels.torch._gradients import forget_history
-from rtkernels.torch._launch import DEFAULTS
+from rtkernels.torch._launch import DEFAULTS, LENGTH
 from rtkernels.torch._schema import ALGORITHM, LAUNCH, Argument, arguments_of, out_of_place, schema
 from rtkernels.torch._views import staging_rule
 
@@ -108,7 +109,9 @@ class Operator:
     def _run(self, values: tuple[Any, ...]) -> None:
         at = self._launch_at
         launch: Any = {} if values[at] == DEFAULTS else values[at]
-        if self._is_collective:
+        if len(launch) == LENGTH + 1:
+            self._run(restored(values, at))
+        elif self._is_collective:
             own = (from_key(values[0])._open(), *values[1 : at - 1], *values[at + 1 :])
             _native.call(self._op, own, launch, values[at - 1])
         else:

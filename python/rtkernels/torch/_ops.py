@@ -5,7 +5,8 @@ from typing import Unpack
 
 from torch import Tensor
 
-from rtkernels._ops import Activation, ReduceOp
+from rtkernels._layout import Format, ScaleLayout
+from rtkernels._ops import Activation, Formula, ReduceOp, ScaleRounding
 from rtkernels.torch._launch import TracedLaunch, pack
 from rtkernels.torch._library import operators
 
@@ -13,6 +14,7 @@ __all__ = [
     "act_and_mul",
     "act_and_mul_quantize",
     "copy",
+    "dequantize",
     "hadamard",
     "hadamard_quantize",
     "quantize",
@@ -23,6 +25,22 @@ __all__ = [
     "transpose_copy",
     "transpose_quantize",
 ]
+
+
+def _unless_defaults(
+    format: Format | None,
+    scale_layout: ScaleLayout,
+    scale_rounding: ScaleRounding,
+    inv_scale: Tensor | None,
+    amax_ceiling: float,
+    q_max: float,
+    formula: Formula,
+) -> tuple[object, ...]:
+    """A quantiser's last options, or none if all are defaults, because the dispatcher converts each that is given."""
+    choices, limits = (format, scale_layout, scale_rounding, formula), (amax_ceiling, q_max)
+    if inv_scale is None and choices == (None, "strided", "up", "ratio") and limits == (0, 0):
+        return ()
+    return format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula
 
 
 def transpose_copy(src: Tensor, dst: Tensor, **launch: Unpack[TracedLaunch]) -> None:
@@ -65,7 +83,7 @@ def hadamard(
 def hadamard_quantize(
     x: Tensor,
     q: Tensor,
-    scales: Tensor,
+    scales: Tensor | None,
     *,
     width: int,
     pre: Sequence[Tensor] = (),
@@ -73,24 +91,55 @@ def hadamard_quantize(
     group: int = 0,
     amax_floor: float = 0.0,
     pow2: bool = False,
+    format: Format | None = None,
+    scale_layout: ScaleLayout = "strided",
+    scale_rounding: ScaleRounding = "up",
+    inv_scale: Tensor | None = None,
+    amax_ceiling: float = 0.0,
+    q_max: float = 0.0,
+    formula: Formula = "ratio",
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.hadamard_quantize`."""
-    operators.hadamard_quantize(x, q, scales, width, list(pre), scale, group, amax_floor, pow2, pack(**launch))
+    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
+    operators.hadamard_quantize(x, q, scales, width, list(pre), scale, group, amax_floor, pow2, pack(**launch), *later)
 
 
 def quantize(
     x: Tensor,
     q: Tensor,
-    scales: Tensor,
+    scales: Tensor | None,
     *,
     group: int = 0,
     amax_floor: float = 0.0,
     pow2: bool = False,
+    format: Format | None = None,
+    scale_layout: ScaleLayout = "strided",
+    scale_rounding: ScaleRounding = "up",
+    inv_scale: Tensor | None = None,
+    amax_ceiling: float = 0.0,
+    q_max: float = 0.0,
+    formula: Formula = "ratio",
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.quantize`."""
-    operators.quantize(x, q, scales, group, amax_floor, pow2, pack(**launch))
+    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
+    operators.quantize(x, q, scales, group, amax_floor, pow2, pack(**launch), *later)
+
+
+def dequantize(
+    q: Tensor,
+    scales: Tensor | None,
+    out: Tensor,
+    *,
+    format: Format | None = None,
+    group: int = 0,
+    scale_layout: ScaleLayout = "strided",
+    inv_scale: Tensor | None = None,
+    **launch: Unpack[TracedLaunch],
+) -> None:
+    """See `rtkernels.dequantize`."""
+    operators.dequantize(q, scales, out, pack(**launch), format, group, scale_layout, inv_scale)
 
 
 def rms_norm(
@@ -117,7 +166,7 @@ def rms_norm_quantize(
     x: Tensor,
     weight: Tensor,
     q: Tensor,
-    scales: Tensor,
+    scales: Tensor | None,
     *,
     out: Tensor | None = None,
     eps: float = 1e-6,
@@ -131,11 +180,19 @@ def rms_norm_quantize(
     group: int = 0,
     amax_floor: float = 0.0,
     pow2: bool = False,
+    format: Format | None = None,
+    scale_layout: ScaleLayout = "strided",
+    scale_rounding: ScaleRounding = "up",
+    inv_scale: Tensor | None = None,
+    amax_ceiling: float = 0.0,
+    q_max: float = 0.0,
+    formula: Formula = "ratio",
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.rms_norm_quantize`."""
     norm = (eps, residual, residual_out, weight_offset, round_before_weight)
-    rotation, quantiser = (width, list(pre), scale), (group, amax_floor, pow2)
+    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
+    rotation, quantiser = (width, list(pre), scale), (group, amax_floor, pow2, *later)
     operators.rms_norm_quantize(x, weight, q, scales, pack(**launch), out, *norm, *rotation, *quantiser)
 
 
@@ -159,7 +216,7 @@ def act_and_mul_quantize(
     gate: Tensor,
     up: Tensor,
     q: Tensor,
-    scales: Tensor,
+    scales: Tensor | None,
     *,
     activation: Activation = "silu",
     clamp: float = 0.0,
@@ -169,10 +226,18 @@ def act_and_mul_quantize(
     group: int = 0,
     amax_floor: float = 0.0,
     pow2: bool = False,
+    format: Format | None = None,
+    scale_layout: ScaleLayout = "strided",
+    scale_rounding: ScaleRounding = "up",
+    inv_scale: Tensor | None = None,
+    amax_ceiling: float = 0.0,
+    q_max: float = 0.0,
+    formula: Formula = "ratio",
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.act_and_mul_quantize`."""
-    rotation, quantiser = (width, list(pre), scale), (group, amax_floor, pow2)
+    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
+    rotation, quantiser = (width, list(pre), scale), (group, amax_floor, pow2, *later)
     operators.act_and_mul_quantize(gate, up, q, scales, pack(**launch), activation, clamp, *rotation, *quantiser)
 
 

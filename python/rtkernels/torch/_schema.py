@@ -75,14 +75,15 @@ def arguments_of(op: _native.Op) -> list[Argument]:
 def out_of_place(arguments: Sequence[Argument]) -> list[Argument]:
     """The arguments of a call that gives every output which defaults to an input. Those inputs are then only read."""
     given = [argument.unless for argument in arguments]
+    last_given = max(at for at, argument in enumerate(arguments) if argument.name in given)
     return [
         argument._replace(
             optional=argument.optional and argument.name not in given,
-            has_default=False,
+            has_default=argument.has_default and at > last_given,
             written=argument.written and not argument.unless,
             unless=None,
         )
-        for argument in arguments
+        for at, argument in enumerate(arguments)
     ]
 
 

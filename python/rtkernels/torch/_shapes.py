@@ -1,21 +1,28 @@
 """Brings the functional forms' tensors into the shapes that the ops take, copying only if no view will do."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rtkernels._layout import dense_strides
 from rtkernels._types import Error, ErrorKind
+
+
+def require_tensor(op: str, name: str, value: object) -> Tensor:
+    if not isinstance(value, Tensor):
+        message = f"{op}: {name} is a {type(value).__name__}; it must be a PyTorch tensor"
+        raise Error(ErrorKind.invalid_argument, message)
+    return value
 
 
 def contiguous_rows(x: Tensor) -> Tensor:
     return x if x.dim() == 0 or x.stride(-1) == 1 else x.contiguous()
 
 
-def contiguous_vectors(vectors: Sequence[Tensor]) -> list[Tensor]:
-    return [vector.contiguous() for vector in vectors]
+def contiguous_vectors(op: str, name: str, vectors: Sequence[Tensor]) -> list[Tensor]:
+    return [require_tensor(op, name, vector).contiguous() for vector in vectors]
 
 
 def as_rows(op: str, **inputs: Tensor | None) -> list[Any]:
@@ -25,18 +32,32 @@ def as_rows(op: str, **inputs: Tensor | None) -> list[Any]:
 
 def as_strided_rows(op: str, **inputs: Tensor | None) -> list[Any]:
     """The same, for an op that takes any stride along a row."""
-    given = {name: tensor for name, tensor in inputs.items() if tensor is not None}
-    (first, x), *others = given.items()
+    (first, x), *others = inputs.items()
+    x = require_tensor(op, first, x)
+    given = {name: require_tensor(op, name, tensor) for name, tensor in others if tensor is not None}
     if x.dim() == 0:
         raise Error(ErrorKind.invalid_argument, f"{op}: {first} has no axes; it should be [..., n]")
     if x.dim() <= 3:
         return list(inputs.values())
-    for name, other in others:
+    for name, other in given.items():
         if other.shape != x.shape:  # Merging axes could hide this from the op.
             message = f"{op}: {name} has shape {list(other.shape)}; it should be {list(x.shape)}, as {first} is"
             raise Error(ErrorKind.invalid_argument, message)
-    split = _last_axis_that_does_not_merge(list(given.values()))
+    split = _last_axis_that_does_not_merge([x, *given.values()])
     return [None if tensor is None else tensor.flatten(split, -2).flatten(0, split - 1) for tensor in inputs.values()]
+
+
+def as_quantized_rows(op: str, q: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+    """The same, for q and scales that have its leading axes, with or without a last axis of their own."""
+    leading = require_tensor(op, "q", q).dim() - 1
+    if leading <= 2:
+        return as_rows(op, q=q)[0], scales
+    if require_tensor(op, "scales", scales).shape[:leading] != q.shape[:leading]:
+        message = f"{op}: scales has shape {list(scales.shape)}; it should begin with q's {list(q.shape[:leading])}"
+        raise Error(ErrorKind.invalid_argument, message)
+    split = _last_axis_that_does_not_merge([q, scales])
+    q, scales = [tensor.flatten(split, leading - 1).flatten(0, split - 1) for tensor in (q, scales)]
+    return contiguous_rows(q), scales
 
 
 def _last_axis_that_does_not_merge(tensors: Sequence[Tensor]) -> int:
@@ -53,9 +74,19 @@ def _last_axis_that_does_not_merge(tensors: Sequence[Tensor]) -> int:
 
 def as_matrices(op: str, x: Tensor) -> Tensor:
     """x as [m, n] or [batch, m, n]."""
-    if x.dim() < 2:
+    if require_tensor(op, "x", x).dim() < 2:
         raise Error(ErrorKind.invalid_argument, f"{op}: x has shape {list(x.shape)}; it should be [..., m, n]")
     return x.flatten(0, -3) if x.dim() > 3 else x
+
+
+def one_for_each_matrix(op: str, name: str, values: Tensor | None, x: Tensor) -> Tensor | None:
+    """Values with the leading axes of x become a vector, as `as_matrices` merges those axes. One value stays."""
+    if values is None or require_tensor(op, name, values).dim() <= 1 or values.numel() == 1:
+        return values
+    if values.shape != x.shape[:-2]:
+        message = f"{op}: {name} has shape {list(values.shape)}; it should be one value, or {list(x.shape[:-2])}"
+        raise Error(ErrorKind.invalid_argument, message)
+    return values.flatten()
 
 
 def with_leading_axes(result: Tensor, x: Tensor, own_axes: int = 1) -> Tensor:
@@ -63,18 +94,6 @@ def with_leading_axes(result: Tensor, x: Tensor, own_axes: int = 1) -> Tensor:
     return result if result.dim() == x.dim() else result.view(*x.shape[:-own_axes], *result.shape[-own_axes:])
 
 
-def _dense_strides(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
 def empty_rows(rows: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """Contiguous. Unless its strides are spelled out, PyTorch 2.8 compiles a copy if n is half of a dynamic size."""
-    return rows.new_empty_strided(rows.shape, _dense_strides(rows.shape), dtype=dtype)
-
-
-def empty_quantized(rows: Tensor, dtype: torch.dtype, group: int) -> tuple[Tensor, Tensor]:
-    """`torch._scaled_mm` takes the scales of groups column by column, and refuses any padding between the columns."""
-    *leading, n = rows.shape
-    groups, group_stride = ((n + group - 1) // group, math.prod(leading)) if group > 0 else (1, 1)
-    scales = rows.new_empty_strided((*leading, groups), (*_dense_strides(leading), group_stride), dtype=torch.float32)
-    return empty_rows(rows, dtype), scales
+    return rows.new_empty_strided(rows.shape, dense_strides(rows.shape), dtype=dtype)

@@ -9,6 +9,7 @@ from typing import Literal, Unpack, overload
 import torch
 from torch import Tensor
 
+from rtkernels._layout import Format, ScaleLayout, dense_strides, facts_of
 from rtkernels._ops import Activation
 from rtkernels.torch import _ops
 from rtkernels.torch._differentiable import rotated, transposed
@@ -16,17 +17,22 @@ from rtkernels.torch._gradients import no_gradient
 from rtkernels.torch._launch import TracedLaunch, pack
 from rtkernels.torch._shapes import (
     as_matrices,
+    as_quantized_rows,
     as_rows,
     as_strided_rows,
     contiguous_vectors,
-    empty_quantized,
     empty_rows,
+    one_for_each_matrix,
+    require_tensor,
     with_leading_axes,
 )
+from rtkernels.torch._sink import QuantizeOptions, Scales, Sink
 
 __all__ = [
+    "QuantizeOptions",
     "act_and_mul",
     "act_and_mul_quantize",
+    "dequantize",
     "hadamard",
     "hadamard_quantize",
     "quantize",
@@ -47,14 +53,21 @@ def transpose_quantize(
     *,
     dtype: torch.dtype = torch.float8_e4m3fn,
     inv_scale: Tensor | None = None,
+    amax_per_matrix: bool = False,
     **launch: Unpack[TracedLaunch],
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """(q, q_t, amax): fp8(x * inv_scale), its transpose, and max |x| as one f32. See `rtkernels.transpose_quantize`."""
+    """(q, q_t, amax): fp8(x * inv_scale), its transpose, and max |x| in f32. See `rtkernels.transpose_quantize`.
+
+    `inv_scale` is one value, or has the leading axes of x. `amax` is one value, or with `amax_per_matrix` has them too.
+    """
     matrices = as_matrices("transpose_quantize", x)
+    factors = one_for_each_matrix("transpose_quantize", "inv_scale", inv_scale, x)
     q, q_t = x.new_empty(matrices.shape, dtype=dtype), x.new_empty(matrices.mT.shape, dtype=dtype)
-    amax = x.new_zeros(1, dtype=torch.float32)
-    _ops.transpose_quantize(matrices, q, q_t, inv_scale=inv_scale, amax=amax, **launch)
+    amax = x.new_zeros(matrices.shape[:-2] if amax_per_matrix else (1,), dtype=torch.float32)
+    _ops.transpose_quantize(matrices, q, q_t, inv_scale=factors, amax=amax, **launch)
     no_gradient("transpose_quantize", (q, q_t, amax), x, inv_scale)
+    if amax_per_matrix and x.dim() > 3:
+        amax = amax.view(x.shape[:-2])
     return with_leading_axes(q, x, 2), with_leading_axes(q_t, x, 2), amax
 
 
@@ -69,47 +82,52 @@ def hadamard(
 ) -> Tensor:
     """H(x * pre * scale) * post, in x's type. It is differentiable in x and the vectors. See `rtkernels.hadamard`."""
     (rows,) = as_rows("hadamard", x=x)
-    out = rotated(rows, width, contiguous_vectors(pre), contiguous_vectors(post), scale, pack(**launch))
-    return with_leading_axes(out, x)
+    pre, post = contiguous_vectors("hadamard", "pre", pre), contiguous_vectors("hadamard", "post", post)
+    return with_leading_axes(rotated(rows, width, pre, post, scale, pack(**launch)), x)
 
 
 def hadamard_quantize(
-    x: Tensor,
-    *,
-    width: int,
-    dtype: torch.dtype = torch.float8_e4m3fn,
-    pre: Sequence[Tensor] = (),
-    scale: float = 0.0,
-    group: int = 0,
-    amax_floor: float = 0.0,
-    pow2: bool = False,
-    **launch: Unpack[TracedLaunch],
-) -> tuple[Tensor, Tensor]:
+    x: Tensor, *, width: int, pre: Sequence[Tensor] = (), scale: float = 0.0, **options: Unpack[QuantizeOptions]
+) -> tuple[Tensor, Scales]:
     """(q, scales) of the rotated x, in one launch. See `rtkernels.hadamard_quantize`."""
-    (rows,), pre = as_rows("hadamard_quantize", x=x), contiguous_vectors(pre)
-    q, scales = empty_quantized(rows, dtype, group)
-    _ops.hadamard_quantize(
-        rows, q, scales, width=width, pre=pre, scale=scale, group=group, amax_floor=amax_floor, pow2=pow2, **launch
-    )
-    no_gradient("hadamard_quantize", (q, scales), x, *pre)
-    return with_leading_axes(q, x), with_leading_axes(scales, x)
+    op = "hadamard_quantize"
+    (rows,), pre = as_rows(op, x=x), contiguous_vectors(op, "pre", pre)
+    sink = Sink(op, rows, **options)
+    _ops.hadamard_quantize(rows, sink.q, sink.scales, width=width, pre=pre, scale=scale, **sink.options)
+    return sink.results(x, *pre)
 
 
-def quantize(
-    x: Tensor,
-    *,
-    dtype: torch.dtype = torch.float8_e4m3fn,
-    group: int = 0,
-    amax_floor: float = 0.0,
-    pow2: bool = False,
-    **launch: Unpack[TracedLaunch],
-) -> tuple[Tensor, Tensor]:
-    """(q, scales), with a scale for each row, or for each `group` columns of it. See `rtkernels.quantize`."""
+def quantize(x: Tensor, **options: Unpack[QuantizeOptions]) -> tuple[Tensor, Scales]:
+    """(q, scales), laid out as `rtkernels.quantized_layout` says. See `QuantizeOptions` and `rtkernels.quantize`."""
     (rows,) = as_rows("quantize", x=x)
-    q, scales = empty_quantized(rows, dtype, group)
-    _ops.quantize(rows, q, scales, group=group, amax_floor=amax_floor, pow2=pow2, **launch)
-    no_gradient("quantize", (q, scales), x)
-    return with_leading_axes(q, x), with_leading_axes(scales, x)
+    sink = Sink("quantize", rows, **options)
+    _ops.quantize(rows, sink.q, sink.scales, **sink.options)
+    return sink.results(x)
+
+
+def dequantize(
+    q: Tensor,
+    scales: Tensor | None,
+    *,
+    dtype: torch.dtype = torch.bfloat16,
+    format: Format | None = None,
+    group: int = 0,
+    scale_layout: ScaleLayout = "strided",
+    inv_scale: Tensor | None = None,
+    **launch: Unpack[TracedLaunch],
+) -> Tensor:
+    """q * scales, in `dtype`. The other options are those that the quantiser was given. See `rtkernels.dequantize`."""
+    if scales is None or scale_layout == "swizzled":
+        (rows,), of_rows = as_rows("dequantize", q=q), scales
+    else:
+        rows, of_rows = as_quantized_rows("dequantize", q, scales)
+    shape = (*rows.shape[:-1], rows.shape[-1] * facts_of("dequantize", format).per_byte)
+    out = rows.new_empty_strided(shape, dense_strides(shape), dtype=dtype)
+    _ops.dequantize(
+        rows, of_rows, out, format=format, group=group, scale_layout=scale_layout, inv_scale=inv_scale, **launch
+    )
+    no_gradient("dequantize", (out,), q, scales, inv_scale)
+    return with_leading_axes(out, q)
 
 
 class _NormOptions(TracedLaunch, total=False):
@@ -123,11 +141,8 @@ class _NormOptions(TracedLaunch, total=False):
     scale: float
 
 
-class _NormQuantizeOptions(_NormOptions, total=False):
-    dtype: torch.dtype
-    group: int
-    amax_floor: float
-    pow2: bool
+class _NormQuantizeOptions(_NormOptions, QuantizeOptions, total=False):
+    pass
 
 
 @overload
@@ -150,12 +165,12 @@ def rms_norm(
     **launch: Unpack[TracedLaunch],
 ) -> Tensor | tuple[Tensor, Tensor]:
     """The norm in x's type or, with a `residual`, (norm, x + residual). See `rtkernels.rms_norm`."""
-    (rows, addend), pre = as_rows("rms_norm", x=x, residual=residual), contiguous_vectors(pre)
+    (rows, addend), pre = as_rows("rms_norm", x=x, residual=residual), contiguous_vectors("rms_norm", "pre", pre)
     out = empty_rows(rows)
     summed = None if residual is None else empty_rows(rows)
     _ops.rms_norm(
         rows,
-        weight.contiguous(),
+        require_tensor("rms_norm", "weight", weight).contiguous(),
         out,
         eps=eps,
         residual=addend,
@@ -179,7 +194,7 @@ def rms_norm_quantize(
     residual: None = None,
     return_norm: Literal[False] = False,
     **options: Unpack[_NormQuantizeOptions],
-) -> tuple[Tensor, Tensor]: ...
+) -> tuple[Tensor, Scales]: ...
 @overload
 def rms_norm_quantize(
     x: Tensor,
@@ -188,7 +203,7 @@ def rms_norm_quantize(
     residual: Tensor,
     return_norm: Literal[False] = False,
     **options: Unpack[_NormQuantizeOptions],
-) -> tuple[Tensor, Tensor, Tensor]: ...
+) -> tuple[Tensor, Scales, Tensor]: ...
 @overload
 def rms_norm_quantize(
     x: Tensor,
@@ -197,16 +212,15 @@ def rms_norm_quantize(
     residual: None = None,
     return_norm: Literal[True],
     **options: Unpack[_NormQuantizeOptions],
-) -> tuple[Tensor, Tensor, Tensor]: ...
+) -> tuple[Tensor, Scales, Tensor]: ...
 @overload
 def rms_norm_quantize(
     x: Tensor, weight: Tensor, *, residual: Tensor, return_norm: Literal[True], **options: Unpack[_NormQuantizeOptions]
-) -> tuple[Tensor, Tensor, Tensor, Tensor]: ...
+) -> tuple[Tensor, Scales, Tensor, Tensor]: ...
 def rms_norm_quantize(
     x: Tensor,
     weight: Tensor,
     *,
-    dtype: torch.dtype = torch.float8_e4m3fn,
     return_norm: bool = False,
     eps: float = 1e-6,
     residual: Tensor | None = None,
@@ -215,24 +229,22 @@ def rms_norm_quantize(
     width: int = 1,
     pre: Sequence[Tensor] = (),
     scale: float = 0.0,
-    group: int = 0,
-    amax_floor: float = 0.0,
-    pow2: bool = False,
-    **launch: Unpack[TracedLaunch],
+    **options: Unpack[QuantizeOptions],
 ) -> tuple[Tensor, ...]:
     """(q, scales), then the unrotated norm if `return_norm`, then x + residual if there is a `residual`.
 
     See `rtkernels.rms_norm_quantize`.
     """
-    (rows, addend), pre = as_rows("rms_norm_quantize", x=x, residual=residual), contiguous_vectors(pre)
-    q, scales = empty_quantized(rows, dtype, group)
+    op = "rms_norm_quantize"
+    (rows, addend), pre = as_rows(op, x=x, residual=residual), contiguous_vectors(op, "pre", pre)
+    sink = Sink(op, rows, **options)
     out = empty_rows(rows) if return_norm else None
     summed = None if residual is None else empty_rows(rows)
     _ops.rms_norm_quantize(
         rows,
-        weight.contiguous(),
-        q,
-        scales,
+        require_tensor(op, "weight", weight).contiguous(),
+        sink.q,
+        sink.scales,
         out=out,
         eps=eps,
         residual=addend,
@@ -242,12 +254,9 @@ def rms_norm_quantize(
         width=width,
         pre=pre,
         scale=scale,
-        group=group,
-        amax_floor=amax_floor,
-        pow2=pow2,
-        **launch,
+        **sink.options,
     )
-    return _finish("rms_norm_quantize", (q, scales, out, summed), x, weight, residual, *pre)
+    return *sink.results(x, weight, residual, *pre), *_finish(op, (out, summed), x, weight, residual, *pre)
 
 
 def act_and_mul(
@@ -262,7 +271,7 @@ def act_and_mul(
     **launch: Unpack[TracedLaunch],
 ) -> Tensor:
     """act(gate) * up, in their type. See `rtkernels.act_and_mul`."""
-    (gates, ups), pre = as_strided_rows("act_and_mul", gate=gate, up=up), contiguous_vectors(pre)
+    (gates, ups), pre = as_strided_rows("act_and_mul", gate=gate, up=up), contiguous_vectors("act_and_mul", "pre", pre)
     out = empty_rows(gates)
     _ops.act_and_mul(gates, ups, out, activation=activation, clamp=clamp, width=width, pre=pre, scale=scale, **launch)
     no_gradient("act_and_mul", (out,), gate, up, *pre)
@@ -273,37 +282,30 @@ def act_and_mul_quantize(
     gate: Tensor,
     up: Tensor,
     *,
-    dtype: torch.dtype = torch.float8_e4m3fn,
     activation: Activation = "silu",
     clamp: float = 0.0,
     width: int = 1,
     pre: Sequence[Tensor] = (),
     scale: float = 0.0,
-    group: int = 0,
-    amax_floor: float = 0.0,
-    pow2: bool = False,
-    **launch: Unpack[TracedLaunch],
-) -> tuple[Tensor, Tensor]:
+    **options: Unpack[QuantizeOptions],
+) -> tuple[Tensor, Scales]:
     """(q, scales) of act(gate) * up, in one launch. See `rtkernels.act_and_mul_quantize`."""
-    (gates, ups), pre = as_strided_rows("act_and_mul_quantize", gate=gate, up=up), contiguous_vectors(pre)
-    q, scales = empty_quantized(gates, dtype, group)
+    op = "act_and_mul_quantize"
+    (gates, ups), pre = as_strided_rows(op, gate=gate, up=up), contiguous_vectors(op, "pre", pre)
+    sink = Sink(op, gates, **options)
     _ops.act_and_mul_quantize(
         gates,
         ups,
-        q,
-        scales,
+        sink.q,
+        sink.scales,
         activation=activation,
         clamp=clamp,
         width=width,
         pre=pre,
         scale=scale,
-        group=group,
-        amax_floor=amax_floor,
-        pow2=pow2,
-        **launch,
+        **sink.options,
     )
-    no_gradient("act_and_mul_quantize", (q, scales), gate, up, *pre)
-    return with_leading_axes(q, gate), with_leading_axes(scales, gate)
+    return sink.results(gate, up, *pre)
 
 
 def _finish(op: str, outputs: Sequence[Tensor | None], x: Tensor, *other_inputs: Tensor | None) -> tuple[Tensor, ...]:
