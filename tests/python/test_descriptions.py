@@ -42,6 +42,8 @@ def test_a_function_has_its_ops_parameters(op):
             assert written.annotation == (rtkernels.Tensor | None if described.optional else rtkernels.Tensor)
         if described.keyword and described.optional:
             default = float(numpy.float32(written.default)) if described.kind == "real" else written.default
+            if described.kind == "choice" and default is None:
+                default = "none"
             assert (default, type(default)) == (described.default, type(described.default)), written.name
         else:
             assert written.default is written.empty, written.name
@@ -65,7 +67,9 @@ def test_a_function_passes_each_argument_in_its_place(op, monkeypatch):
 
 @each_op
 def test_the_manual_lists_an_ops_parameters(op):
-    row = re.search(rf"^\|.*`{op.name}\((.*?)\)`.*\|(.*)\|$", MANUAL.read_text(), re.MULTILINE)
+    quantiser = re.search(r"QUANTISER stands for ([^.]*)", MANUAL.read_text())[1].replace("\n", " ")
+    manual = MANUAL.read_text().replace("QUANTISER", quantiser)
+    row = re.search(rf"^\|.*`{op.name}\((.*?)\)`.*\|(.*)\|$", manual, re.MULTILINE)
     assert row[1].split(", ") == [parameter.name for parameter in op.parameters if not parameter.keyword]
     options = [parameter.name for parameter in op.parameters if parameter.keyword]
     assert re.findall(r"`(\w+)`", row[2]) == options + ["algorithm"] * is_collective(op)

@@ -34,6 +34,7 @@ def samples(key):
         "hadamard": (x, out, 128, [vector], [], 0.0),
         "hadamard_quantize": (x, q, scales, 128, [vector], 0.0, 0, 0.0, False),
         "quantize": (x, q, scales, 0, 0.0, False),
+        "dequantize": (q, scales + 1, out),
         "rms_norm": (x, vector, out),
         "rms_norm_quantize": (x, vector, q, scales),
         "act_and_mul": (x, random(8, 128), out),
@@ -95,6 +96,23 @@ def test_a_wrapper_has_the_plain_signature_and_passes_each_argument_on(name):
         with Recorder() as recorder:
             getattr(rt, name)(**given, max_sms=3, pdl=True, config=rtkernels.Config(block_m=16, tma=-1))
         assert recorder.given == expected  # Tensors in a container are equal if they are the same object.
+
+
+@pytest.mark.parametrize("name", ["quantize", "hadamard_quantize", "rms_norm_quantize", "act_and_mul_quantize"])
+def test_a_quantiser_passes_on_any_one_of_its_later_options_and_otherwise_none(name):
+    parameters = _native.find(name).parameters
+    required = {
+        p.name: torch.zeros(1) if p.kind == "tensor" else 1 for p in parameters if not p.optional or not p.keyword
+    }
+    later = parameters[[parameter.name for parameter in parameters].index("pow2") + 1 :]
+    with Recorder() as recorder:
+        getattr(rt, name)(**required)
+    assert later and not {parameter.name for parameter in later} & set(recorder.given)
+    for parameter in later:
+        value = parameter.choices[-1] if parameter.choices else {"real": 2.0, "tensor": torch.ones(1)}[parameter.kind]
+        with Recorder() as recorder:
+            getattr(rt, name)(**required, **{parameter.name: value})
+        assert recorder.given[parameter.name] == value
 
 
 def test_every_op_that_takes_only_tensors_and_numbers_is_an_operator():
