@@ -22,7 +22,7 @@ def spread(rows, n, dtype=torch.bfloat16, octaves=6):
         generator = torch.Generator().manual_seed(rows * n)
         magnitudes = torch.exp2((torch.rand(rows, -(-n // 16), generator=generator) * 2 - 1) * octaves)
         x = (torch.randn(rows, n, generator=generator) * magnitudes.repeat_interleave(16, 1)[:, :n]).to(dtype)
-    return x.to(torch.get_default_device())
+    return x.to(torch.empty(()).device)
 
 
 def as_bytes(tensor):

@@ -54,14 +54,14 @@ def test_dequantize_takes_axes_that_do_not_merge(cpu):
 
 @pytest.fixture
 def poisoned_memory(monkeypatch):
-    allocate = torch.Tensor.new_empty_strided
+    allocate = torch.empty
 
     def poisoned(*arguments, **options):
         tensor = allocate(*arguments, **options)
         tensor.untyped_storage().fill_(0xA5)
         return tensor
 
-    monkeypatch.setattr(torch.Tensor, "new_empty_strided", poisoned)
+    monkeypatch.setattr(torch, "empty", poisoned)
 
 
 @pytest.mark.parametrize(("pad_rows", "padded"), [(1, 6), (4, 8), (256, 256)])
@@ -194,6 +194,17 @@ def test_a_compiled_graph_keeps_the_type_of_e8m0_scales(cpu):
 
     for result, expected in zip(torch.compile(there_and_back, fullgraph=True)(x), there_and_back(x), strict=True):
         assert result.dtype == expected.dtype
+        assert_same(result, expected)
+
+
+def test_a_compiled_forward_takes_an_input_that_requires_a_gradient(cpu):
+    def quantize(x):
+        cases = [{"format": format, "pad_rows": rows} for format in ("mxfp4", "nvfp4") for rows in (0, 4)]
+        return [result for options in cases for result in functional.quantize(x, **options)]
+
+    x = spread(6, N).view(1, 2, 3, N).clone().requires_grad_()
+    for result, expected in zip(torch.compile(quantize, fullgraph=True)(x), quantize(x), strict=True):
+        assert result.requires_grad
         assert_same(result, expected)
 
 

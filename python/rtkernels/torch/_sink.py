@@ -1,5 +1,6 @@
 """Allocates the q and scales of a functional quantiser, for any format, and with any rows of padding."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -13,12 +14,15 @@ from rtkernels._types import Error, ErrorKind
 from rtkernels.torch._exponents import is_e8m0
 from rtkernels.torch._gradients import no_gradient
 from rtkernels.torch._launch import TracedLaunch
-from rtkernels.torch._shapes import with_leading_axes
+from rtkernels.torch._shapes import require_tensor, with_leading_axes
 
 # It is None only after a static quantiser. With Any in place of None, a type checker lets other callers use it freely.
 Scales: TypeAlias = Tensor | Any
 
 _library = torch.library.Library("rtkernels", "FRAGMENT")
+
+# Working a layout out takes about a quarter of a small eager call. Symbolic sizes cannot be keys.
+_remembered_layout = functools.lru_cache(maxsize=1024, typed=True)(layout_for)
 
 
 class QuantizeOptions(TracedLaunch, total=False):
@@ -58,9 +62,11 @@ class Sink:
         **options: Any,
     ) -> None:
         self._op, self.options = op, options
-        format = options.get("format")
+        format, inv_scale = options.get("format"), options.get("inv_scale")
+        if inv_scale is not None:
+            require_tensor(op, "inv_scale", inv_scale)
         is_plain = format in (None, "none")
-        is_static = is_plain and options.get("inv_scale") is not None
+        is_static = is_plain and inv_scale is not None
         if is_static and scale_dtype is not None:
             raise Error(
                 ErrorKind.invalid_argument, f"{op}: scale_dtype is given, but with inv_scale there are no scales"
@@ -69,14 +75,16 @@ class Sink:
             raise Error(ErrorKind.invalid_argument, f"{op}: pad_rows is {pad_rows!r}; it must be a count of rows, or 0")
 
         choices = (format, options.get("group", 0), options.get("scale_layout", "strided"), dtype, scale_dtype)
-        q, scales = layout_for(op, rows.shape, *choices)
+        has_plain_sizes = type(rows) is Tensor and not torch.compiler.is_compiling()
+        layout_of = _remembered_layout if has_plain_sizes else layout_for
+        q, scales = layout_of(op, rows.shape, *choices)
         self._is_swizzled = options.get("scale_layout") == "swizzled"
         self._padded: tuple[Tensor, Scales] | None = None
         if pad_rows == 0:
             self.q, self.scales = _empty(rows, q), None if is_static else _empty(rows, _without_gaps(scales))
             return
         count = math.prod(rows.shape[:-1])
-        all_q, all_scales = layout_for(op, (round_up(count, pad_rows), rows.shape[-1]), *choices)
+        all_q, all_scales = layout_of(op, (round_up(count, pad_rows), rows.shape[-1]), *choices)
         padded_q, self.q = _with_padding(rows, all_q, q.shape)
         if is_static:
             self._padded, self.scales = (padded_q, None), None
@@ -89,6 +97,10 @@ class Sink:
     def results(self, x: Tensor, *other_inputs: Tensor | None) -> tuple[Tensor, Scales]:
         """q and scales, with no gradient. Unless they are padded, they have the leading axes of x."""
         q, scales = (self.q, self.scales) if self._padded is None else self._padded
+        if q.dtype == torch.float4_e2m1fn_x2:
+            q = (
+                q.detach()
+            )  # To trace backward through a view, a compiler would need zeros of a type that it cannot fill.
         no_gradient(self._op, [q] if scales is None else [q, scales], x, self.options.get("inv_scale"), *other_inputs)
         if self._padded is not None:
             return q, scales
@@ -96,7 +108,13 @@ class Sink:
 
 
 def _empty(like: Tensor, layout: TensorLayout) -> Tensor:
-    return like.new_empty_strided(layout.shape, layout.strides, dtype=getattr(torch, layout.dtype))
+    dtype = getattr(torch, layout.dtype)
+    if dtype == torch.float4_e2m1fn_x2 and torch.compiler.is_compiling():
+        # A compiler merges equal allocations, unless they are `torch.empty`, and then copies. It cannot copy this type.
+        return torch.empty(math.prod(layout.shape), dtype=dtype, device=like.device).as_strided(
+            layout.shape, layout.strides
+        )
+    return like.new_empty_strided(layout.shape, layout.strides, dtype=dtype)
 
 
 def _without_gaps(layout: TensorLayout) -> TensorLayout:
@@ -119,7 +137,7 @@ def _with_padding(like: Tensor, layout: TensorLayout, written: Sequence[int]) ->
     dtype = getattr(torch, layout.dtype)
     as_bytes = dtype == torch.float8_e8m0fnu
     # The memory is flat, because a compiler compares the sizes of a view with those of a base that has as many axes.
-    memory = like.new_empty_strided((layout.nbytes // dtype.itemsize,), (1,), dtype=torch.uint8 if as_bytes else dtype)
+    memory = torch.empty(layout.nbytes // dtype.itemsize, dtype=torch.uint8 if as_bytes else dtype, device=like.device)
     whole = memory.as_strided(layout.shape, layout.strides)
     if whole.dim() == 1:
         count, strides = written[0], layout.strides

@@ -4,7 +4,7 @@ A tensor may have any leading axes and any strides, and may be empty. docs/pytor
 """
 
 from collections.abc import Sequence
-from typing import Literal, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 import torch
 from torch import Tensor
@@ -117,10 +117,12 @@ def dequantize(
     **launch: Unpack[TracedLaunch],
 ) -> Tensor:
     """q * scales, in `dtype`. The other options are those that the quantiser was given. See `rtkernels.dequantize`."""
-    if scales is None or scale_layout == "swizzled":
-        (rows,), of_rows = as_rows("dequantize", q=q), scales
+    codes = _as_bytes(q, torch.float4_e2m1fn_x2) if format in ("mxfp4", "nvfp4") else q
+    of_rows = _as_bytes(scales, torch.float8_e8m0fnu) if format in ("mxfp8", "mxfp4") else scales
+    if of_rows is None or scale_layout == "swizzled":
+        (rows,) = as_rows("dequantize", q=codes)
     else:
-        rows, of_rows = as_quantized_rows("dequantize", q, scales)
+        rows, of_rows = as_quantized_rows("dequantize", codes, of_rows)
     shape = (*rows.shape[:-1], rows.shape[-1] * facts_of("dequantize", format).per_byte)
     out = rows.new_empty_strided(shape, dense_strides(shape), dtype=dtype)
     _ops.dequantize(
@@ -306,6 +308,11 @@ def act_and_mul_quantize(
         **sink.options,
     )
     return sink.results(gate, up, *pre)
+
+
+def _as_bytes(tensor: Any, dtype: torch.dtype) -> Any:
+    """A tensor of that type as uint8, because PyTorch 2.8 cannot copy e2m1x2, and Inductor cannot copy e8m0."""
+    return tensor.view(torch.uint8) if isinstance(tensor, Tensor) and tensor.dtype == dtype else tensor
 
 
 def _finish(op: str, outputs: Sequence[Tensor | None], x: Tensor, *other_inputs: Tensor | None) -> tuple[Tensor, ...]:
