@@ -41,11 +41,7 @@ void check_orthogonal(const SignMatrix& matrix) {
 std::string name_of(const SignMatrix& matrix) {
   std::string name = cat(matrix.order, ':');
   for (int row = 0; row < matrix.order; ++row) {
-    for (int first = 0; first < matrix.order; first += 4) {
-      int digit = 0;
-      for (int i = 0; i < 4 && first + i < matrix.order; ++i) digit |= matrix.is_negative(row, first + i) ? 8 >> i : 0;
-      name += hex_digits[digit];
-    }
+    for (int first = 0; first < matrix.order; first += 4) name += hex_digits[matrix.four_signs(row, first)];
   }
   return name;
 }
@@ -127,6 +123,12 @@ const SignMatrix& SignMatrix::parse(std::string_view name) {
 
 const SignMatrix& SignMatrix::paley(int order) { return of(order, paley_signs(order)); }
 const SignMatrix& SignMatrix::numbered(i64 id) { return *known[id].load(std::memory_order_acquire); }
+
+int SignMatrix::four_signs(int row, int first) const {
+  int bits = 0;
+  for (int i = 0; i < 4 && first + i < order; ++i) bits |= signs[row * order + first + i] < 0 ? 8 >> i : 0;
+  return bits;
+}
 
 const SignMatrix& SignMatrix::transposed() const {
   Signs turned;

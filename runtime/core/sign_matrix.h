@@ -30,17 +30,16 @@ class SignMatrix {
   static const SignMatrix& numbered(i64 id);
 
   const SignMatrix& transposed() const;
-  bool is_negative(int row, int column) const { return signs[row * order + column] < 0; }
 
-  /// The hexadecimal digits of the name.
-  std::string_view digits() const { return std::string_view(name).substr(name.find(':') + 1); }
+  /// A row's signs from column `first` on, as four bits. A bit is set for -1, the highest for the first.
+  int four_signs(int row, int first) const;
 
   int id;
   int order;
   Signs signs;
   bool is_paley;
 
-  /// "4:0563": the order, and a digit for each four signs of each row. A bit is set for -1, the highest for the first.
+  /// "4:0563": the order, and a hexadecimal digit for each `four_signs` of each row.
   std::string name;
 };
 

@@ -22,32 +22,27 @@ class CpuMix {
   static constexpr int order = Spec::order;
   static constexpr int fours = (order + 3) / 4;
   static constexpr int apart = Spec::butterflies;
-  static constexpr int lanes =
-      min(apart, order > 64 ? min(float_lanes, 8) : float_lanes);  // The sums take 16 KiB at most.
+  static constexpr int lanes = min(apart, float_lanes);
   using V = Simd<f32, lanes>;
 
-  /// A small matrix is unrolled, which leaves nothing but its adds. A large one would take seconds to compile so.
-  static constexpr int unrolled = order <= 32 ? order : 4;
+  /// A small matrix is unrolled, which leaves nothing but its adds. A large one would take seconds to compile so, and
+  /// looks its terms up instead.
+  static constexpr bool is_small = order <= 32;
 
   RT_FN static void mix(f32* first) {
-    V sums[fours][8];
-#pragma clang loop unroll_count(unrolled)
+    V outputs[order];
+    for (V& output : outputs) output = -0.0F;  // Adding to -0 changes no number.
+#pragma clang loop unroll_count(is_small ? fours : 1)
     for (int four = 0; four < fours; ++four) {
-      V inputs[4] = {};
+      V inputs[4] = {}, sums[8], terms[16];
       for (int i = 0; i < min(order, 4); ++i) inputs[i] = load<V>(first + (4 * four + i) * apart);
-      signed_sums<order>(inputs, sums[four]);
+      signed_sums<order>(inputs, sums);
+#pragma unroll
+      for (int signs = 0; signs < 16; ++signs) terms[signs] = term(sums, signs);
+#pragma clang loop unroll_count(is_small ? order : 4)
+      for (int k = 0; k < order; ++k) outputs[k] += terms[signs_of<Spec>(four, k)];
     }
-#pragma clang loop unroll_count(unrolled)
-    for (int k = 0; k < order; ++k) {
-      V output = -0.0F;  // Adding to -0 changes no number.
-#pragma clang loop unroll_count(unrolled)
-      for (int four = 0; four < fours; ++four) {
-#pragma clang fp contract(on)  // Multiplying by +-1 is exact.
-        const Term term = Term::of<Spec>(k, four);
-        output += sums[four][term.sum] * (term.negated ? -1.0F : 1.0F);
-      }
-      store(first + k * apart, output);
-    }
+    for (int k = 0; k < order; ++k) store(first + k * apart, outputs[k]);
   }
 };
 

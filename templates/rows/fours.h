@@ -19,19 +19,19 @@ RT_FN void signed_sums(const V (&x)[4], V (&sums)[8]) {
   }
 }
 
-/// What one output takes from one four.
-struct Term {
-  int sum;
-  bool negated;
+/// The signs with which an output takes the inputs of one four: a bit is set for -1, the highest for the first input.
+/// The Spec has a letter for each, from 'a' on.
+template <typename Spec>
+RT_FN int signs_of(int four, int output) {
+  return Spec::signs()[four * Spec::order + output] - 'a';
+}
 
-  /// The Spec has a hexadecimal digit for each four of each row, whose bits are set for -1.
-  template <typename Spec>
-  RT_FN static Term of(int output, int four) {
-    const int digit = Spec::signs()[output * ((Spec::order + 3) / 4) + four];
-    const int bits = digit - (digit <= '9' ? '0' : 'a' - 10);
-    const int first = bits >> 3, second = bits >> 2 & 1, third = bits >> 1 & 1, fourth = bits & 1;
-    return {(first ^ second) + 2 * (third ^ fourth) + 4 * (first ^ third), first != 0};
-  }
-};
+/// The sum with those signs.
+template <typename V>
+RT_FN V term(const V (&sums)[8], int signs) {
+  const int first = signs >> 3, second = signs >> 2 & 1, third = signs >> 1 & 1, fourth = signs & 1;
+  const V sum = sums[(first ^ second) + 2 * (third ^ fourth) + 4 * (first ^ third)];
+  return first != 0 ? -sum : sum;
+}
 
 }  // namespace rt::device

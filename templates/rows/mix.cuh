@@ -15,22 +15,40 @@
 
 namespace rt::device {
 
+/// Some neighbouring floats in shared memory. `beyond` is a constant, which becomes part of the instruction.
+struct SharedFloats {
+  Shared place;
+  u32 beyond;
+
+  template <int count>
+  RT_FN void store(const f32* values) const {
+    Words<count> words;
+#pragma unroll
+    for (int i = 0; i < count; ++i) words.word[i] = bit_cast<u32>(values[i]);
+    place.store(words, beyond);
+  }
+
+  template <int count>
+  RT_FN void load(f32* values) const {
+    const auto words = place.load<Words<count>>(beyond);
+#pragma unroll
+    for (int i = 0; i < count; ++i) values[i] = bit_cast<f32>(words.word[i]);
+  }
+};
+
 template <typename Spec>
 class Mix {
  public:
   /// `scratch` has Spec::scratch floats for each thread of the block. A warp's columns go in its own part of that.
   RT_FN static void apply(f32 (&values)[Spec::elements], const Patch& patch, Shared scratch) {
-    const u32 thread = thread_in_block<Spec>();
-    const u32 team_start = in_lanes ? thread / Spec::lanes * Segment::columns : 0;
-    const u32 mine = team_start + patch.segment + Segment::template lane_column<Side::out>(thread % Spec::lanes);
     wave_barrier();  // The butterflies or the factors may have used the scratch.
 #pragma unroll 1
     for (u32 trip = 0; trip < trips; ++trip) {
-      for_each_piece(mine, trip, scratch, [&](int i, Shared place) { store_floats<piece>(place, values + i); });
+      for_each_piece(scratch, trip, [&](int i, SharedFloats floats) { floats.store<piece>(values + i); });
       team_barrier();
-      mix_in_place(scratch, team_start / trips, patch.columns / trips, in_lanes ? thread % Spec::lanes : thread);
+      mix_in_place(scratch, patch.columns / trips);
       team_barrier();
-      for_each_piece(mine, trip, scratch, [&](int i, Shared place) { load_floats<piece>(place, values + i); });
+      for_each_piece(scratch, trip, [&](int i, SharedFloats floats) { floats.load<piece>(values + i); });
     }
     wave_barrier();
   }
@@ -54,42 +72,34 @@ class Mix {
 
   RT_FN static void team_barrier() { in_lanes ? wave_barrier() : block_barrier(); }
 
+  RT_FN static u32 segment_start(u32 thread) { return thread / Spec::lanes * Segment::columns; }
   RT_FN static u32 swizzled(u32 column) { return (column ^ column / 32 % neighbours * 4) * sizeof(f32); }
-
-  template <int count>
-  RT_FN static void store_floats(Shared place, const f32* values) {
-    Words<count> words;
-#pragma unroll
-    for (int i = 0; i < count; ++i) words.word[i] = bit_cast<u32>(values[i]);
-    place.store(words);
-  }
-
-  template <int count>
-  RT_FN static void load_floats(Shared place, f32* values) {
-    const auto words = place.template load<Words<count>>();
-#pragma unroll
-    for (int i = 0; i < count; ++i) values[i] = bit_cast<f32>(words.word[i]);
-  }
 
   /// Calls `visit(element, place)` for the lane's pieces that are in this trip. The swizzle is linear, and a piece's
   /// offset has no bit in common with the lane's first column, so the offset flips some low bits and adds the rest.
   template <typename Visit>
-  RT_FN static void for_each_piece(u32 mine, u32 trip, Shared scratch, const Visit& visit) {
+  RT_FN static void for_each_piece(Shared scratch, u32 trip, const Visit& visit) {
+    const u32 thread = thread_index_here();  // Or the places would keep their registers while the team mixes.
+    const u32 mine = segment_start(thread) + Segment::template lane_column<Side::out>(thread % Spec::lanes);
     const u32 first = swizzled(mine / trips);
 #pragma unroll
     for (int i = 0; i < Spec::elements; i += piece) {
       const u32 offset = Columns<Spec, Side::out>::offset(i), further = swizzled(offset / trips);
-      if ((mine + offset) % trips == trip) visit(i, scratch + ((first ^ further % 128) + further / 128 * 128));
+      if ((mine + offset) % trips == trip)
+        visit(i, SharedFloats{scratch + (first ^ further % 128), further / 128 * 128});
     }
   }
 
   /// Of input or output `k` of the column whose first is at `first`.
-  RT_FN static Shared place_of(Shared scratch, u32 first, u32 k) {
-    if constexpr (apart >= 32 * neighbours) return scratch + swizzled(first) + k * apart * sizeof(f32);
-    return scratch + swizzled(first + k * apart);
+  RT_FN static SharedFloats place_of(Shared scratch, u32 first, u32 k) {
+    if constexpr (apart >= 32 * neighbours) return {scratch + swizzled(first), k * apart * u32{sizeof(f32)}};
+    return {scratch + swizzled(first + k * apart), 0};
   }
 
-  RT_FN static void mix_in_place(Shared scratch, u32 start, u32 count, u32 thread) {
+  RT_FN static void mix_in_place(Shared scratch, u32 count) {
+    const u32 in_block = thread_index_here();
+    const u32 start = in_lanes ? segment_start(in_block) / trips : 0;
+    const u32 thread = in_lanes ? in_block % Spec::lanes : in_block;
     const u32 threads = in_lanes ? Spec::lanes : block_threads();
     const u32 wave = thread / wave_size, slice = wave % Spec::slices;
     const u32 workers = Spec::slices == 1 ? threads : threads / wave_size / Spec::slices * wave_size;
@@ -107,7 +117,7 @@ class Mix {
 #pragma unroll
       for (int k = 0; k < slice_length; ++k) {
         if (Spec::slices * slice_length == order || slice * slice_length + k < order)
-          store_floats<together>(place_of(scratch, first, slice * slice_length + k), outputs[k]);
+          place_of(scratch, first, slice * slice_length + k).template store<together>(outputs[k]);
       }
     }
   }
@@ -122,15 +132,14 @@ class Mix {
     for (int four = 0; four < (order + 3) / 4; ++four) {
       f32 inputs[4][together] = {};
 #pragma unroll
-      for (int i = 0; i < min(order, 4); ++i) load_floats<together>(place_of(scratch, first, 4 * four + i), inputs[i]);
+      for (int i = 0; i < min(order, 4); ++i) place_of(scratch, first, 4 * four + i).template load<together>(inputs[i]);
 #pragma unroll
       for (int c = 0; c < together; ++c) {
         f32 sums[8];
         signed_sums<order>({inputs[0][c], inputs[1][c], inputs[2][c], inputs[3][c]}, sums);
 #pragma unroll
         for (int k = 0; k < slice_length; ++k) {
-          const Term term = Term::of<Spec>(min(slice * slice_length + k, order - 1), four);
-          const f32 value = term.negated ? -sums[term.sum] : sums[term.sum];
+          const f32 value = term(sums, signs_of<Spec>(four, min(slice * slice_length + k, order - 1)));
           outputs[k][c] = four == 0 ? value : outputs[k][c] + value;
         }
       }

@@ -59,6 +59,7 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
   if (needed() > most_in_block)
     team = {TeamKind::looped, elements, std::max({threads, step, rotation / elements}), step, 1};
 
+  if (getenv("RTK_X_WIDE") && recipe.mixes() && team.kind == TeamKind::block) team.least_threads = team.threads = std::bit_ceil<u32>(team.threads);  // TEMPORARY
   // Each slice of a matrix takes a warp.
   if (const int slices = slices_for(recipe, team.threads); slices > 1) {
     const auto least = static_cast<u32>(round_up(i64{slices} * wave, step));
@@ -158,9 +159,9 @@ Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& targ
   const Team team = choose_team(variant, wishes, target);
   const int run = choose_run(variant, team);
   const SharedMemory shared = choose_shared_memory(variant, wishes, team, run, target);
-  // Only the plain source can take one row after another with none ahead.
-  const bool walks =
-      team.kind != TeamKind::looped && (variant.recipe.source == SourceKind::plain || shared.rows_ahead > 0);
+  // Only the plain source can take one row after another with none ahead, and mixing leaves it no registers to.
+  const bool walks = team.kind != TeamKind::looped &&
+                     ((variant.recipe.source == SourceKind::plain && !variant.recipe.mixes()) || shared.rows_ahead > 0);
   return {team,
           {run, choose_lanes(variant, team, run, shared, target.wave_size)},
           shared,

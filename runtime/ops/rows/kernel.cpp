@@ -22,6 +22,15 @@ i64 cpu_chunk(const Recipe& recipe) {
   return round_up(512, recipe.mixes() ? std::lcm<i64>(recipe.period(), 128) : recipe.width());
 }
 
+/// As `signs_of` in rows/fours.h reads them.
+std::string letters_of(const SignMatrix& matrix) {
+  std::string letters;
+  for (int first = 0; first < matrix.order; first += 4) {
+    for (int row = 0; row < matrix.order; ++row) letters += static_cast<char>('a' + matrix.four_signs(row, first));
+  }
+  return letters;
+}
+
 Spec spec_of(const Recipe& recipe) {
   constexpr std::string_view sources[] = {"plain", "norm", "gated"};
   Spec spec;
@@ -39,7 +48,7 @@ Spec spec_of(const Recipe& recipe) {
   spec.constant("butterflies", recipe.butterflies())
       .constant("order", recipe.order)
       .constant("period", recipe.period());
-  if (recipe.mixes()) spec.member("RT_FN static const char* signs() { return \"", recipe.signs().digits(), "\"; }");
+  if (recipe.mixes()) spec.member("RT_FN static const char* signs() { return \"", letters_of(recipe.signs()), "\"; }");
   spec.type("Post0", recipe.post[0].dtype()).type("Post1", recipe.post[1].dtype());
   spec.type("Out", recipe.quantizes() ? cat(element_name(recipe.quantizer)) : cat(recipe.out.dtype()));
   add_quantizer(spec.flag("quantizes", recipe.quantizes()), recipe.quantizer);
