@@ -1,5 +1,6 @@
 // The one call of every op. It converts each argument as the op's description says, and runs the op without the GIL,
 // since any call may compile or wait.
+#include "matrix.h"
 #include "module.h"
 #include "rank.h"
 #include "tensors.h"
@@ -90,6 +91,10 @@ class Call {
         rank_ = cast<Rank*>(name, value, "a communicator");
         argument.type = RT_COMMUNICATOR;
         argument.number = rank_ != nullptr ? rank_->communicator().handle() : nullptr;
+        return;
+      case RT_PARAMETER_MATRIX:
+        argument.type = RT_MATRIX;
+        argument.number = matrix_of(name, value).handle();
         return;
       default: name.refuse("is of a kind that only C and C++ can pass");
     }

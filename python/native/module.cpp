@@ -139,6 +139,7 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);
   rtpy::bind_runtime(module);
   rtpy::bind_descriptions(module);
+  rtpy::bind_matrices(module);
   rtpy::bind_rank(module);
   rtpy::bind_call(module);
 }

@@ -7,6 +7,7 @@ namespace rtpy {
 
 void bind_call(nanobind::module_& module);
 void bind_descriptions(nanobind::module_& module);
+void bind_matrices(nanobind::module_& module);
 void bind_rank(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
 

@@ -11,8 +11,8 @@ namespace {
 using rt::detail::check;
 
 // In the order of the C ABI's numbers. Those of the kinds start at 1.
-constexpr std::array kind_names{"tensor", "vectors", "tensor_map", "integer", "flag",        "real",
-                                "choice", "dtype",   "scalar",     "lamport", "communicator"};
+constexpr std::array kind_names{"tensor", "vectors", "tensor_map", "integer", "flag",         "real",
+                                "choice", "dtype",   "scalar",     "lamport", "communicator", "matrix"};
 constexpr std::array access_names{"read", "written", "updated", "scratch"};
 
 nb::str to_str(std::string_view text) { return nb::str(text.data(), text.size()); }

@@ -6,6 +6,7 @@ Every op takes DLPack tensors, writes into the outputs that it is given, and run
 from rtkernels import _native, _ops, _wheels, report
 from rtkernels._communicator import Communicator, all_reduce, all_reduce_rmsnorm
 from rtkernels._layout import QuantizedLayout, TensorLayout, quantized_layout
+from rtkernels._matrix import HadamardMatrix
 from rtkernels._ops import *  # noqa: F403
 from rtkernels._runtime import (
     Progress,
@@ -31,6 +32,7 @@ __all__ = [
     "Config",
     "Error",
     "ErrorKind",
+    "HadamardMatrix",
     "Launch",
     "Progress",
     "QuantizedLayout",

@@ -20,6 +20,7 @@ class Parameter:
         "scalar",
         "lamport",
         "communicator",
+        "matrix",
     ]
     access: Literal["read", "written", "updated", "scratch"]
     keyword: bool
@@ -44,10 +45,19 @@ def call(
 ) -> None:
     """The arguments are in the order of the parameters. None, or a missing tail, leaves optional ones out.
 
-    A choice or a type is its name, and a communicator is its Rank. In place of the keywords, `launch` may be the list
-    [max_sms, pdl, block_m, block_n, num_warps, num_stages, num_ctas, tma]. A collective's `algorithm` is a launch
-    option, as in C, and no parameter. The version of each PyTorch tensor that the op writes goes up.
+    A choice or a type is its name, a communicator is its Rank, and a matrix is a HadamardMatrix. In place of the
+    keywords, `launch` may be the list [max_sms, pdl, block_m, block_n, num_warps, num_stages, num_ctas, tma]. A
+    collective's `algorithm` is a launch option, as in C, and no parameter. The version of each PyTorch tensor that the
+    op writes goes up.
     """
+
+# These take and give a Hadamard matrix as its name.
+def matrix_from_tensor(signs: object, /) -> str: ...
+def matrix_from_entries(entries: Sequence[float], order: int, /) -> str: ...
+def matrix_for_width(width: int, /) -> str: ...
+def matrix_parse(name: str, /) -> str: ...
+def matrix_transposed(name: str, /) -> str: ...
+def matrix_signs(name: str, /) -> list[list[int]]: ...
 
 class Rank:
     def __init__(

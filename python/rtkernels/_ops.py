@@ -5,6 +5,7 @@ from typing import Literal, Unpack
 
 from rtkernels._frameworks import dtype_name
 from rtkernels._layout import Format, ScaleLayout
+from rtkernels._matrix import HadamardMatrix
 from rtkernels._native import call, find
 from rtkernels._types import Launch, Tensor
 
@@ -80,14 +81,16 @@ def hadamard(
     pre: Sequence[Tensor] = (),
     post: Sequence[Tensor] = (),
     scale: float = 0.0,
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[Launch],
 ) -> None:
     """out = H(x * pre * scale) * post, over each run of `width` columns. `out` may be `x`.
 
     `pre` and `post` each hold up to two vectors, with a factor for every column, or `width` factors that repeat.
-    A `scale` of 0 is 1 / sqrt(width).
+    A `scale` of 0 is 1 / sqrt(width). `width` is the order of `matrix` times a power of two, and H is the Kronecker
+    product of that matrix and Sylvester's. By default it is `HadamardMatrix.for_width(width)`.
     """
-    call(_HADAMARD, (x, out, width, pre, post, scale), launch)
+    call(_HADAMARD, (x, out, width, pre, post, scale, matrix), launch)
 
 
 def hadamard_quantize(
@@ -108,11 +111,12 @@ def hadamard_quantize(
     amax_ceiling: float = 0.0,
     q_max: float = 0.0,
     formula: Formula = "ratio",
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[Launch],
 ) -> None:
     """Rotates as `hadamard` does, and quantises as `quantize` does, in one launch."""
     quantiser = (group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
-    call(_HADAMARD_QUANTIZE, (x, q, scales, width, pre, scale, *quantiser), launch)
+    call(_HADAMARD_QUANTIZE, (x, q, scales, width, pre, scale, *quantiser, matrix), launch)
 
 
 def quantize(
@@ -174,6 +178,7 @@ def rms_norm(
     width: int = 1,
     pre: Sequence[Tensor] = (),
     scale: float = 0.0,
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[Launch],
 ) -> None:
     """out = RMSNorm(x + residual) * (weight + weight_offset), rotated if `width` is above 1. `out` may be `x`.
@@ -182,7 +187,7 @@ def rms_norm(
     of x before the weight too, which is `round_before_weight`.
     """
     norm = (eps, residual, residual_out, weight_offset, round_before_weight)
-    call(_RMS_NORM, (x, weight, out, *norm, width, pre, scale), launch)
+    call(_RMS_NORM, (x, weight, out, *norm, width, pre, scale, matrix), launch)
 
 
 def rms_norm_quantize(
@@ -210,12 +215,13 @@ def rms_norm_quantize(
     amax_ceiling: float = 0.0,
     q_max: float = 0.0,
     formula: Formula = "ratio",
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[Launch],
 ) -> None:
     """`rms_norm` and then `hadamard_quantize`, in one launch. `out` takes the norm's own result, not rotated."""
     norm = (eps, residual, residual_out, weight_offset, round_before_weight)
     quantiser = (group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
-    call(_RMS_NORM_QUANTIZE, (x, weight, q, scales, out, *norm, width, pre, scale, *quantiser), launch)
+    call(_RMS_NORM_QUANTIZE, (x, weight, q, scales, out, *norm, width, pre, scale, *quantiser, matrix), launch)
 
 
 def act_and_mul(
@@ -228,6 +234,7 @@ def act_and_mul(
     width: int = 1,
     pre: Sequence[Tensor] = (),
     scale: float = 0.0,
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[Launch],
 ) -> None:
     """out = act(gate) * up, rotated if `width` is above 1. `out` may be a `gate` with contiguous rows.
@@ -235,7 +242,7 @@ def act_and_mul(
     The inputs may be two matrices, two halves of one, or its even and odd columns. A `clamp` above 0 first limits
     `gate` from above and `up` from both sides.
     """
-    call(_ACT_AND_MUL, (gate, up, out, activation, clamp, width, pre, scale), launch)
+    call(_ACT_AND_MUL, (gate, up, out, activation, clamp, width, pre, scale, matrix), launch)
 
 
 def act_and_mul_quantize(
@@ -259,11 +266,12 @@ def act_and_mul_quantize(
     amax_ceiling: float = 0.0,
     q_max: float = 0.0,
     formula: Formula = "ratio",
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[Launch],
 ) -> None:
     """`act_and_mul` and then `hadamard_quantize`, in one launch."""
     quantiser = (group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
-    call(_ACT_AND_MUL_QUANTIZE, (gate, up, q, scales, activation, clamp, width, pre, scale, *quantiser), launch)
+    call(_ACT_AND_MUL_QUANTIZE, (gate, up, q, scales, activation, clamp, width, pre, scale, *quantiser, matrix), launch)
 
 
 def copy(src: Tensor, dst: Tensor, **launch: Unpack[Launch]) -> None:

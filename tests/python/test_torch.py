@@ -21,6 +21,7 @@ from rtkernels.torch import _library
 
 EXAMPLES = Path(__file__).parents[2] / "examples/python"
 LAUNCH = [0] * 8
+MATRIX = rtkernels.HadamardMatrix.for_width(12)
 WRAPPED = set(rt.__all__) - {"communicator", "functional"}
 
 
@@ -90,6 +91,8 @@ def test_a_wrapper_has_the_plain_signature_and_passes_each_argument_on(name):
             values = {"tensor": tensor, "vectors": [tensor], "flag": parameter.name == true_flag, "choice": str(at)}
             value = given[parameter.name] = values.get(parameter.kind, at)
             expected[{"communicator": "key", "op": "reduction"}.get(parameter.name, parameter.name)] = value
+            if parameter.kind == "matrix":
+                given[parameter.name], expected[parameter.name] = MATRIX, MATRIX.name
             if parameter.kind == "communicator":
                 given[parameter.name] = SimpleNamespace(_key=at)
                 given["algorithm"] = expected["algorithm"] = "two_shot"
@@ -109,10 +112,11 @@ def test_a_quantiser_passes_on_any_one_of_its_later_options_and_otherwise_none(n
         getattr(rt, name)(**required)
     assert later and not {parameter.name for parameter in later} & set(recorder.given)
     for parameter in later:
-        value = parameter.choices[-1] if parameter.choices else {"real": 2.0, "tensor": torch.ones(1)}[parameter.kind]
+        others = {"real": 2.0, "tensor": torch.ones(1), "matrix": MATRIX}
+        value = parameter.choices[-1] if parameter.choices else others[parameter.kind]
         with Recorder() as recorder:
             getattr(rt, name)(**required, **{parameter.name: value})
-        assert recorder.given[parameter.name] == value
+        assert recorder.given[parameter.name] == (MATRIX.name if value is MATRIX else value)
 
 
 def test_every_op_that_takes_only_tensors_and_numbers_is_an_operator():

@@ -9,6 +9,7 @@ from torch import Tensor
 from rtkernels import _native
 from rtkernels.torch._gradients import needs_gradient
 from rtkernels.torch._library import operators
+from rtkernels.torch._matrices import name_of_transpose
 from rtkernels.torch._schema import arguments_of, schema
 from rtkernels.torch._shapes import contiguous_rows
 
@@ -66,7 +67,7 @@ def rotated(x: Tensor, width: int, pre: list[Tensor], post: list[Tensor], *optio
 
 
 class _Hadamard(torch.autograd.Function):  # type: ignore[misc]
-    """Sylvester's matrix is symmetric, so the adjoint of the rotation is the same one with `pre` and `post` swapped."""
+    """The adjoint of a rotation is the one with the transposed matrix, and with `pre` and `post` swapped."""
 
     @staticmethod
     def forward(context: Any, settings: tuple[int, int, Sequence[Any]], x: Tensor, *vectors: Tensor) -> Tensor:
@@ -80,12 +81,14 @@ class _Hadamard(torch.autograd.Function):  # type: ignore[misc]
         width, pre_count, options = context.settings
         x, *vectors = context.saved_tensors
         pre, post = vectors[:pre_count], vectors[pre_count:]
+        scale, launch, *matrix = options
+        adjoint = (scale, launch, name_of_transpose(*matrix))
 
         def of_vector(at: int) -> Tensor:
             """Rotates from the far side to the vector's own, leaving the vector out. The sum over rows is in f32."""
             others = vectors[:at] + vectors[at + 1 :]
             if at < pre_count:
-                terms = x * rotated(gradient.float(), width, post, others[: pre_count - 1], *options)
+                terms = x * rotated(gradient.float(), width, post, others[: pre_count - 1], *adjoint)
             else:
                 terms = gradient * rotated(x.float(), width, pre, others[pre_count:], *options)
             of_columns = terms.sum_to_size(terms.shape[-1])
@@ -94,5 +97,5 @@ class _Hadamard(torch.autograd.Function):  # type: ignore[misc]
             return of_columns.to(vectors[at].dtype)
 
         _, x_needs, *vectors_need = context.needs_input_grad
-        of_x = rotated(gradient, width, post, pre, *options) if x_needs else None
+        of_x = rotated(gradient, width, post, pre, *adjoint) if x_needs else None
         return None, of_x, *(of_vector(at) if needed else None for at, needed in enumerate(vectors_need))

@@ -21,6 +21,7 @@ from rtkernels._types import Error, ErrorKind
 from rtkernels.torch._exponents import restored
 from rtkernels.torch._gradients import forget_history
 from rtkernels.torch._launch import DEFAULTS, LENGTH
+from rtkernels.torch._matrices import matrix_named
 from rtkernels.torch._schema import ALGORITHM, LAUNCH, Argument, arguments_of, out_of_place, schema
 from rtkernels.torch._views import staging_rule
 
@@ -56,6 +57,7 @@ class Operator:
         at = {argument.name: position for position, argument in enumerate(arguments)}
         self._op = op
         self._launch_at = arguments.index(LAUNCH)
+        self._matrix_at, self._width_at = at.get("matrix", len(arguments)), at.get("width", len(arguments))
         self._is_collective = ALGORITHM in arguments
         self._outputs = [(at[a.name], at[a.unless] if a.unless else len(arguments)) for a in arguments if a.written]
         self._lists = [at[a.name] for a in arguments if a.type == "Tensor[]"]
@@ -114,6 +116,10 @@ class Operator:
         elif self._is_collective:
             own = (from_key(values[0])._open(), *values[1 : at - 1], *values[at + 1 :])
             _native.call(self._op, own, launch, values[at - 1])
+        elif len(values) > self._matrix_at and values[self._matrix_at] is not None:
+            found = list(values)
+            found[self._matrix_at] = matrix_named(values[self._matrix_at], values[self._width_at])
+            _native.call(self._op, (*found[:at], *found[at + 1 :]), launch)
         else:
             _native.call(self._op, values[:at] + values[at + 1 :], launch)
 

@@ -6,9 +6,11 @@ from typing import Unpack
 from torch import Tensor
 
 from rtkernels._layout import Format, ScaleLayout
+from rtkernels._matrix import HadamardMatrix
 from rtkernels._ops import Activation, Formula, ReduceOp, ScaleRounding
 from rtkernels.torch._launch import TracedLaunch, pack
 from rtkernels.torch._library import operators
+from rtkernels.torch._matrices import name_if_given
 
 __all__ = [
     "act_and_mul",
@@ -35,12 +37,14 @@ def _unless_defaults(
     amax_ceiling: float,
     q_max: float,
     formula: Formula,
+    op: str = "",
+    matrix: HadamardMatrix | None = None,
 ) -> tuple[object, ...]:
     """A quantiser's last options, or none if all are defaults, because the dispatcher converts each that is given."""
     choices, limits = (format, scale_layout, scale_rounding, formula), (amax_ceiling, q_max)
-    if inv_scale is None and choices == (None, "strided", "up", "ratio") and limits == (0, 0):
+    if inv_scale is None and matrix is None and choices == (None, "strided", "up", "ratio") and limits == (0, 0):
         return ()
-    return format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula
+    return format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, *name_if_given(op, matrix)
 
 
 def transpose_copy(src: Tensor, dst: Tensor, **launch: Unpack[TracedLaunch]) -> None:
@@ -74,10 +78,11 @@ def hadamard(
     pre: Sequence[Tensor] = (),
     post: Sequence[Tensor] = (),
     scale: float = 0.0,
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.hadamard`."""
-    operators.hadamard(x, out, width, list(pre), list(post), scale, pack(**launch))
+    operators.hadamard(x, out, width, list(pre), list(post), scale, pack(**launch), *name_if_given("hadamard", matrix))
 
 
 def hadamard_quantize(
@@ -98,10 +103,12 @@ def hadamard_quantize(
     amax_ceiling: float = 0.0,
     q_max: float = 0.0,
     formula: Formula = "ratio",
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.hadamard_quantize`."""
-    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
+    op = "hadamard_quantize"
+    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, op, matrix)
     operators.hadamard_quantize(x, q, scales, width, list(pre), scale, group, amax_floor, pow2, pack(**launch), *later)
 
 
@@ -155,11 +162,13 @@ def rms_norm(
     width: int = 1,
     pre: Sequence[Tensor] = (),
     scale: float = 0.0,
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.rms_norm`."""
     norm = (eps, residual, residual_out, weight_offset, round_before_weight)
-    operators.rms_norm(x, weight, out, pack(**launch), *norm, width, list(pre), scale)
+    rotation = (width, list(pre), scale, *name_if_given("rms_norm", matrix))
+    operators.rms_norm(x, weight, out, pack(**launch), *norm, *rotation)
 
 
 def rms_norm_quantize(
@@ -187,11 +196,13 @@ def rms_norm_quantize(
     amax_ceiling: float = 0.0,
     q_max: float = 0.0,
     formula: Formula = "ratio",
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.rms_norm_quantize`."""
+    op = "rms_norm_quantize"
     norm = (eps, residual, residual_out, weight_offset, round_before_weight)
-    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
+    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, op, matrix)
     rotation, quantiser = (width, list(pre), scale), (group, amax_floor, pow2, *later)
     operators.rms_norm_quantize(x, weight, q, scales, pack(**launch), out, *norm, *rotation, *quantiser)
 
@@ -206,10 +217,12 @@ def act_and_mul(
     width: int = 1,
     pre: Sequence[Tensor] = (),
     scale: float = 0.0,
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.act_and_mul`."""
-    operators.act_and_mul(gate, up, out, pack(**launch), activation, clamp, width, list(pre), scale)
+    rotation = (width, list(pre), scale, *name_if_given("act_and_mul", matrix))
+    operators.act_and_mul(gate, up, out, pack(**launch), activation, clamp, *rotation)
 
 
 def act_and_mul_quantize(
@@ -233,10 +246,12 @@ def act_and_mul_quantize(
     amax_ceiling: float = 0.0,
     q_max: float = 0.0,
     formula: Formula = "ratio",
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.act_and_mul_quantize`."""
-    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
+    op = "act_and_mul_quantize"
+    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, op, matrix)
     rotation, quantiser = (width, list(pre), scale), (group, amax_floor, pow2, *later)
     operators.act_and_mul_quantize(gate, up, q, scales, pack(**launch), activation, clamp, *rotation, *quantiser)
 

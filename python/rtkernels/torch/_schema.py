@@ -18,6 +18,7 @@ _TYPES = {
     "choice": "str",
     "dtype": "str",
     "communicator": "SymInt",  # A graph holds only numbers and tensors, so it names a communicator by its key.
+    "matrix": "str",
 }
 
 # The schemas of release 1.0 have options before `launch` too, up to these, and two names of their own.

@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from rtkernels._layout import Format, ScaleLayout, dense_strides, facts_of
+from rtkernels._matrix import HadamardMatrix
 from rtkernels._ops import Activation
 from rtkernels.torch import _ops
 from rtkernels.torch._differentiable import rotated, transposed
 from rtkernels.torch._gradients import no_gradient
 from rtkernels.torch._launch import TracedLaunch, pack
+from rtkernels.torch._matrices import name_if_given
 from rtkernels.torch._shapes import (
     as_matrices,
     as_quantized_rows,
@@ -78,22 +80,30 @@ def hadamard(
     pre: Sequence[Tensor] = (),
     post: Sequence[Tensor] = (),
     scale: float = 0.0,
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[TracedLaunch],
 ) -> Tensor:
     """H(x * pre * scale) * post, in x's type. It is differentiable in x and the vectors. See `rtkernels.hadamard`."""
     (rows,) = as_rows("hadamard", x=x)
     pre, post = contiguous_vectors("hadamard", "pre", pre), contiguous_vectors("hadamard", "post", post)
-    return with_leading_axes(rotated(rows, width, pre, post, scale, pack(**launch)), x)
+    options = (scale, pack(**launch), *name_if_given("hadamard", matrix))
+    return with_leading_axes(rotated(rows, width, pre, post, *options), x)
 
 
 def hadamard_quantize(
-    x: Tensor, *, width: int, pre: Sequence[Tensor] = (), scale: float = 0.0, **options: Unpack[QuantizeOptions]
+    x: Tensor,
+    *,
+    width: int,
+    pre: Sequence[Tensor] = (),
+    scale: float = 0.0,
+    matrix: HadamardMatrix | None = None,
+    **options: Unpack[QuantizeOptions],
 ) -> tuple[Tensor, Scales]:
     """(q, scales) of the rotated x, in one launch. See `rtkernels.hadamard_quantize`."""
     op = "hadamard_quantize"
     (rows,), pre = as_rows(op, x=x), contiguous_vectors(op, "pre", pre)
     sink = Sink(op, rows, **options)
-    _ops.hadamard_quantize(rows, sink.q, sink.scales, width=width, pre=pre, scale=scale, **sink.options)
+    _ops.hadamard_quantize(rows, sink.q, sink.scales, width=width, pre=pre, scale=scale, matrix=matrix, **sink.options)
     return sink.results(x, *pre)
 
 
@@ -141,6 +151,7 @@ class _NormOptions(TracedLaunch, total=False):
     width: int
     pre: Sequence[Tensor]
     scale: float
+    matrix: HadamardMatrix | None
 
 
 class _NormQuantizeOptions(_NormOptions, QuantizeOptions, total=False):
@@ -164,6 +175,7 @@ def rms_norm(
     width: int = 1,
     pre: Sequence[Tensor] = (),
     scale: float = 0.0,
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[TracedLaunch],
 ) -> Tensor | tuple[Tensor, Tensor]:
     """The norm in x's type or, with a `residual`, (norm, x + residual). See `rtkernels.rms_norm`."""
@@ -182,6 +194,7 @@ def rms_norm(
         width=width,
         pre=pre,
         scale=scale,
+        matrix=matrix,
         **launch,
     )
     results = _finish("rms_norm", (out, summed), x, weight, residual, *pre)
@@ -231,6 +244,7 @@ def rms_norm_quantize(
     width: int = 1,
     pre: Sequence[Tensor] = (),
     scale: float = 0.0,
+    matrix: HadamardMatrix | None = None,
     **options: Unpack[QuantizeOptions],
 ) -> tuple[Tensor, ...]:
     """(q, scales), then the unrotated norm if `return_norm`, then x + residual if there is a `residual`.
@@ -256,6 +270,7 @@ def rms_norm_quantize(
         width=width,
         pre=pre,
         scale=scale,
+        matrix=matrix,
         **sink.options,
     )
     return *sink.results(x, weight, residual, *pre), *_finish(op, (out, summed), x, weight, residual, *pre)
@@ -270,12 +285,15 @@ def act_and_mul(
     width: int = 1,
     pre: Sequence[Tensor] = (),
     scale: float = 0.0,
+    matrix: HadamardMatrix | None = None,
     **launch: Unpack[TracedLaunch],
 ) -> Tensor:
     """act(gate) * up, in their type. See `rtkernels.act_and_mul`."""
     (gates, ups), pre = as_strided_rows("act_and_mul", gate=gate, up=up), contiguous_vectors("act_and_mul", "pre", pre)
     out = empty_rows(gates)
-    _ops.act_and_mul(gates, ups, out, activation=activation, clamp=clamp, width=width, pre=pre, scale=scale, **launch)
+    _ops.act_and_mul(
+        gates, ups, out, activation=activation, clamp=clamp, width=width, pre=pre, scale=scale, matrix=matrix, **launch
+    )
     no_gradient("act_and_mul", (out,), gate, up, *pre)
     return with_leading_axes(out, gate)
 
@@ -289,6 +307,7 @@ def act_and_mul_quantize(
     width: int = 1,
     pre: Sequence[Tensor] = (),
     scale: float = 0.0,
+    matrix: HadamardMatrix | None = None,
     **options: Unpack[QuantizeOptions],
 ) -> tuple[Tensor, Scales]:
     """(q, scales) of act(gate) * up, in one launch. See `rtkernels.act_and_mul_quantize`."""
@@ -305,6 +324,7 @@ def act_and_mul_quantize(
         width=width,
         pre=pre,
         scale=scale,
+        matrix=matrix,
         **sink.options,
     )
     return sink.results(gate, up, *pre)
