@@ -25,6 +25,7 @@ QUICK = {
     "compile_threads": 1,
     "fx_graph_cache": False,  # Its key leaves out the Python code under test.
 }
+MATRIX = rtkernels.HadamardMatrix([[1, 1, 1, 1], [1, -1, 1, -1], [1, -1, -1, 1], [1, 1, -1, -1]])
 
 
 @pytest.fixture(autouse=True)
@@ -93,9 +94,10 @@ class Functions(torch.nn.Module):
         return (
             functional.transpose(x),
             functional.hadamard(x, width=32),
+            functional.hadamard(x, width=32, matrix=MATRIX.T),
             functional.hadamard(x, width=32, pre=[pre], post=[pre, pre], scale=0.5),
             *functional.quantize(x, group=32),
-            *functional.hadamard_quantize(x, width=32, pow2=True),
+            *functional.hadamard_quantize(x, width=32, pow2=True, matrix=MATRIX),
             functional.rms_norm(x[:, 1:], pre, weight_offset=1.0),
             *functional.rms_norm(x, pre, residual=x, round_before_weight=True),
             *functional.rms_norm_quantize(x, pre, residual=x, return_norm=True, width=32, pre=[pre[:32]], group=64),
