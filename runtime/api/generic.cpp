@@ -120,9 +120,11 @@ class Given {
     return narrow;
   }
 
+  /// What the text of a dtype, a choice or a matrix stands for.
   i64 named() const {
     const std::string_view text = static_cast<const char*>(c_.number);
     try {
+      if (parameter_.kind == Kind::matrix) return SignMatrix::parse(text).id;
       return parameter_.kind == Kind::dtype ? as_field(parse_dtype(text))
                                             : index_of(parameter_.name, text, op_.fields[parameter_.position].choices);
     } catch (const Error& error) {
@@ -132,7 +134,7 @@ class Given {
 
   const rt_hadamard_matrix* matrix() const {
     require(c_.type == RT_MATRIX || c_.type == RT_TEXT);
-    const void* const found = c_.type == RT_TEXT ? &SignMatrix::parse(static_cast<const char*>(c_.number)) : c_.number;
+    const void* const found = c_.type == RT_TEXT ? &SignMatrix::numbered(named()) : c_.number;
     return static_cast<const rt_hadamard_matrix*>(found);
   }
 

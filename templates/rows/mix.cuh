@@ -65,8 +65,10 @@ class Mix {
   static constexpr int piece = trips == 1 ? min(Spec::run, 4) : 1;
   static_assert(apart >= together);
 
-  /// The Vectors in a lane's stretch of neighbouring columns. So many neighbouring lines are each swizzled differently.
-  static constexpr u32 neighbours = min(max((Segment::lane_stages == 0 ? Segment::stretch : Spec::run) / 4, 1), 8);
+  /// So many neighbouring lines are each swizzled differently: one for each Vector in a lane's stretch of neighbouring
+  /// columns. But inputs that are swizzled differently each take an address register, and there is room for 12.
+  static constexpr u32 stretch = Segment::lane_stages == 0 ? Segment::stretch : Spec::run;
+  static constexpr u32 neighbours = max<u32>(min<u32>(min<u32>(stretch, 32), order <= 12 ? 32 : apart) / 4, 1);
 
   using Outputs = f32[slice_length][together];
 
@@ -90,10 +92,11 @@ class Mix {
     }
   }
 
-  /// Of input or output `k` of the column whose first is at `first`.
+  /// Of input or output `k` of the column whose first is at `first`. The swizzle repeats, so inputs that are a whole
+  /// number of repeats apart share an address register.
   RT_FN static SharedFloats place_of(Shared scratch, u32 first, u32 k) {
-    if constexpr (apart >= 32 * neighbours) return {scratch + swizzled(first), k * apart * u32{sizeof(f32)}};
-    return {scratch + swizzled(first + k * apart), 0};
+    const u32 within = k * apart % (32 * neighbours);
+    return {scratch + swizzled(first + within), (k * apart - within) * u32{sizeof(f32)}};
   }
 
   RT_FN static void mix_in_place(Shared scratch, u32 count) {

@@ -37,8 +37,8 @@ std::vector<std::string> listed_names() {
 
 /// As "x: tensor, out: written tensor, *, scale: real = 0".
 std::string signature_of(const std::string& op) {
-  constexpr std::string_view kinds[] = {"",     "tensor", "vectors", "tensor map", "integer", "flag",
-                                        "real", "choice", "dtype",   "scalar",     "lamport", "communicator"};
+  constexpr std::string_view kinds[] = {"",       "tensor", "vectors", "tensor map", "integer",      "flag",  "real",
+                                        "choice", "dtype",  "scalar",  "lamport",    "communicator", "matrix"};
   constexpr std::string_view accesses[] = {"", "written ", "updated ", "scratch "};
   std::vector<std::string> words;
   for (const rt_parameter& parameter : described_parameters(find(op))) {
@@ -69,7 +69,7 @@ TEST(Generic, DescribesKindsAccessesAndDefaults) {
       {"reduce_into", "src: tensor, dst: updated tensor, op: choice of add min max"},
       {"grouped_transpose", "table: tensor, *, dtype: dtype, workspace: scratch tensor?"},
       {"hadamard_quantize",
-       "x: tensor, q: written tensor, scales: written tensor, *, width: integer, pre: vectors?, scale: real = 0, "
+       "x: tensor, q: written tensor, scales: written tensor?, *, width: integer, pre: vectors?, scale: real = 0, "
        "group: integer = 0, amax_floor: real = 0, pow2: flag = 0"},
       {"all_reduce_rmsnorm",
        "communicator: communicator, x: tensor, residual: updated tensor, weight: tensor, out: written tensor, *, "

@@ -176,7 +176,7 @@ TEST(Matrix, AWidthThatNoneFitsIsRefusedWithTheNearestThatOneDoes) {
   const auto refused = [](const std::string& options, std::initializer_list<std::string_view> words) {
     return fails_with([&] { rt::Problem::parse("hadamard dtype=f32 " + options); }, words);
   };
-  EXPECT_TRUE(refused("width=11008", {"no default matrix", "a matrix of 172 rows", "default is 11264"}));
+  EXPECT_TRUE(refused("width=11008", {"no default matrix", "a matrix of 172 rows", "default is 10752"}));
   EXPECT_TRUE(refused("width=3073", {"no matrix of up to 256 rows fits", "default is 3072"}));
   EXPECT_TRUE(refused("width=49152", {"from 1 to 32768", "nearest is 32768"}));
   EXPECT_TRUE(refused("width=40 matrix=4:0563", {"the matrix has 4 rows", "nearest is 32"}));
@@ -187,7 +187,7 @@ TEST(Matrix, TwoOfOneOrderNeverShareAKernel) {
   for (const Target& target : {cuda_target("sm_90a"), hip_target("gfx942")}) {
     std::set<std::string> sources;
     for (const HadamardMatrix matrix : {usual, usual.transposed(), shuffled_and_negated(usual)}) {
-      const Problem problem = parse(cat("hadamard dtype=bf16 width=96 matrix=", matrix.name())).closed();
+      const Problem problem = parse(cat("hadamard dtype=bf16 m=8 n=96 width=96 matrix=", matrix.name())).closed();
       sources.insert(instantiate({problem.op, problem.op->classify(problem, target), {}}, target).source);
     }
     EXPECT_EQ(sources.size(), 3);

@@ -59,7 +59,8 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
   if (needed() > most_in_block)
     team = {TeamKind::looped, elements, std::max({threads, step, rotation / elements}), step, 1};
 
-  if (getenv("RTK_X_WIDE") && recipe.mixes() && team.kind == TeamKind::block) team.least_threads = team.threads = std::bit_ceil<u32>(team.threads);  // TEMPORARY
+  if (getenv("RTK_X_WIDE") && recipe.mixes() && team.kind == TeamKind::block)
+    team.least_threads = team.threads = std::bit_ceil<u32>(team.threads);  // TEMPORARY
   // Each slice of a matrix takes a warp.
   if (const int slices = slices_for(recipe, team.threads); slices > 1) {
     const auto least = static_cast<u32>(round_up(i64{slices} * wave, step));

@@ -75,10 +75,10 @@ int least_blocks(const RowVariant& variant, const Geometry& geometry) {
   const Recipe& recipe = variant.recipe;
   const bool is_heavy = recipe.source != SourceKind::plain || recipe.mixes();
   if (is_heavy && variant.batch == Batch::few) return 1;
-  const bool fits = is_heavy && recipe.order * geometry.mixing.columns <= 28 &&
-                    variant.ample_elements() == usual_elements && geometry.team.elements == usual_elements &&
-                    geometry.team.kind != TeamKind::looped && geometry.shared.rows_ahead == 0 &&
-                    !recipe.has_factors() && recipe.weight.bytes() <= 2;
+  const bool mixing_fits = recipe.order * geometry.mixing.columns <= 28 && geometry.team.kind == TeamKind::block;
+  const bool fits = is_heavy && (!recipe.mixes() || mixing_fits) && variant.ample_elements() == usual_elements &&
+                    geometry.team.elements == usual_elements && geometry.team.kind != TeamKind::looped &&
+                    geometry.shared.rows_ahead == 0 && !recipe.has_factors() && recipe.weight.bytes() <= 2;
   return fits ? max_block_threads / geometry.team.threads : 0;
 }
 
