@@ -1,7 +1,8 @@
 // out = q * scales on a GPU. No column depends on another, so there are no barriers, shuffles or shared memory.
 //
-// Bytes: eight lanes take a span of a row, and each stores Vectors of it, so together they fill 128-byte lines. A lane
-//        asks for all its codes and scales before it converts any. In an unaligned row it takes a byte at a time.
+// Bytes: eight lanes or a warp take a span of a row, and each lane stores Vectors of it, so together they fill 128-byte
+//        lines. A lane asks for all its codes and scales before it converts any. In an unaligned row it takes a byte at
+//        a time.
 #pragma once
 
 #include "common/gpu.cuh"
@@ -39,6 +40,16 @@ class Dequantize {
   static constexpr int step = Spec::lanes * length;
   using Codes = Bits<length / codes_in_byte<Q>>;
 
+  /// An e2m1 whose sign and three other bits stand where an f32's sign, lowest exponent bits and first mantissa bit do
+  /// is 2^-126 times its value, subnormals included. That takes half the instructions of widening it by cases.
+  RT_FN static f32 value_of(u32 word, int position) {
+    if constexpr (is_same<Q, e2m1x2>) {
+      return bit_cast<f32>(bit_cast<i32>(word << (28 - 4 * position)) >> 6 & 0x81c00000) * 0x1p126F;
+    } else {
+      return from_codes<Q>(word, position);
+    }
+  }
+
   RT_FN static void convert(const Params& params, i64 token, u32 head, i64 first, f32 inv_scale) {
     const int room = static_cast<int>(min<i64>(params.n - first, runs * step));
     const Q* const from = params.inputs[0].row<const Q>(token, head) + u64(first) / codes_in_byte<Q>;
@@ -62,7 +73,7 @@ class Dequantize {
 #pragma unroll
       for (int i = 0; i < length; ++i) {
         const auto word = static_cast<u32>(u64{codes[k]} >> i / codes_in_word<Q> * 32);
-        values[i] = from_codes<Q>(word, i % codes_in_word<Q>) * unit;
+        values[i] = value_of(word, i % codes_in_word<Q>) * unit;
       }
       constexpr int piece = Spec::aligned ? length : 1;
 #pragma unroll

@@ -309,6 +309,11 @@ TEST_P(Quantized, LongRowsAndWideRotationsEqualTheReference) {
                     "act_and_mul_quantize dtype=bf16 m=1 n=70002 format=int4 group=65536",
                     "hadamard_quantize dtype=bf16 m=3 n=8192 width=8192 format=nvfp4",
                     "hadamard_quantize dtype=f32 m=2 n=4096 width=4096 format=int4 layout=unaligned",
+                    "hadamard_quantize dtype=bf16 m=41 n=2880 width=32 format=mxfp4 pre=f32",
+                    "hadamard_quantize dtype=f16 m=1100 n=288 width=32 format=mxfp4 scale_layout=swizzled",
+                    "hadamard_quantize dtype=f32 m=41 n=288 width=32 format=int4 group=32",
+                    "dequantize dtype=bf16 m=3 n=2880 format=nvfp4 scale_layout=swizzled",
+                    "dequantize dtype=f32 m=3 n=4128 format=mxfp4",
                     "quantize dtype=bf16 m=130 n=0 pow2=true scale_layout=swizzled"});
 }
 

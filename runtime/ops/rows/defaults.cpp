@@ -73,10 +73,18 @@ constexpr Rule plain_rules[] = {
      [](const Case&) { return Choices{{1, usual_elements, 256, 0, 1}}; }},
 
     // Rounding to 4 bits takes 7 instructions, so a few rows are spread thinly, and many share the index arithmetic.
+    // Four trips with a row ahead give MXFP4 0.96 of a copy, where the longer walk that suits a rotation gives 0.91.
     {[](const Case& c) { return c.team == TeamKind::lanes && c.recipe.quantizer.codes_in_byte() == 2; },
      [](const Case& c) {
-       if (c.batch == Batch::many) return Choices{walking_lanes(c), lanes_for_each_span(c)};
-       return Choices{on_demand(c, c.batch == Batch::few ? 16 : c.elements)}; }},
+       if (c.batch == Batch::few) return Choices{on_demand(c, 16)};
+       if (c.batch == Batch::some) return Choices{one_row_ahead(c, c.width > 1 ? c.elements : 16)};
+       const Wishes short_walk{4, c.elements, 128, 1, 1};
+       return c.width > 1 ? Choices{walking_lanes(c), short_walk} : Choices{short_walk, walking_lanes(c)}; }},
+
+    // One warp could hold this width, but its 64 elements a lane leave room for few others. On four warps, 8192 rows
+    // reach 0.93 of a copy in place of 0.80, and 16 rows take 2.3 us in place of 3.4.
+    {[](const Case& c) { return c.width == most_elements * c.wave && !c.recipe.quantizes(); },
+     [](const Case& c) { return Choices{{persistent, 16, 128, 0, 1}, one_row_ahead(c, usual_elements)}; }},
 
     // Latency is all that counts, so a row is spread as thinly as it can be: 16 x 17408 takes 3.1 us, a copy 2.0.
     {[](const Case& c) { return c.batch == Batch::few; },
@@ -111,11 +119,20 @@ constexpr Rule mixing_rules[] = {
     {[](const Case& c) { return c.team == TeamKind::looped || !c.aligned; },
      [](const Case& c) { return Choices{{1, c.ample_elements(), 256, 0, 1}}; }},
 
+    // Latency is all that counts. 8 elements gain nothing over 16, since mixing has work for only P threads.
     {[](const Case& c) { return c.batch == Batch::few; },
-     [](const Case& c) { return Choices{on_demand(c, 8), on_demand(c, 16)}; }},
+     [](const Case& c) { return Choices{on_demand(c, 16), on_demand(c, 8)}; }},
 
-    {[](const Case&) { return true; },
+    // Two inputs ahead would leave shared memory for one block: silu at width 14336 falls from 0.58 of a copy to 0.49.
+    // Factors leave no registers for walking, and some hundreds of rows are too few for it.
+    {[](const Case& c) { return c.recipe.source != SourceKind::plain || c.recipe.has_factors() || c.batch == Batch::some; },
      [](const Case& c) { return Choices{on_demand(c, c.ample_elements()), one_row_ahead(c, c.ample_elements())}; }},
+
+    // A row ahead gains 0.03 to 0.10 of a copy. An SM has room for only one or two of the wider teams, and those stay.
+    {[](const Case&) { return true; },
+     [](const Case& c) {
+       const int trips = c.width > short_row ? persistent : 4;
+       return Choices{{trips, c.ample_elements(), 128, 1, 1}, on_demand(c, c.ample_elements())}; }},
 };
 
 // A norm and a gate read two tensors, so a thread has twice the bytes on their way for the same elements.

@@ -59,8 +59,6 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
   if (needed() > most_in_block)
     team = {TeamKind::looped, elements, std::max({threads, step, rotation / elements}), step, 1};
 
-  if (getenv("RTK_X_WIDE") && recipe.mixes() && team.kind == TeamKind::block)
-    team.least_threads = team.threads = std::bit_ceil<u32>(team.threads);  // TEMPORARY
   // Each slice of a matrix takes a warp.
   if (const int slices = slices_for(recipe, team.threads); slices > 1) {
     const auto least = static_cast<u32>(round_up(i64{slices} * wave, step));
@@ -76,6 +74,9 @@ int choose_run(const RowVariant& variant, const Team& team) {
   const int in_byte = recipe.quantizer.codes_in_byte();
   if (recipe.source == SourceKind::plain && !variant.aligned) return in_byte;
   if (recipe.source == SourceKind::plain && in_byte == 1) return std::min(recipe.longest_run(), team.elements / 2);
+  // A lane with a whole rotation and its group of 4-bit codes needs no shuffles: 0.83 of a copy, from 0.80.
+  if (recipe.source == SourceKind::plain && recipe.width() == 32 && recipe.group() == 32 && team.elements >= 32)
+    return 32;
   // The other sources work on whole Vectors. A norm stores some too, which fills whole sectors only if neighbouring
   // lanes have neighbouring ones. That is worth less than the shuffles which longer runs save a group's maximum.
   const bool has_plain_groups = recipe.group() > 1 && recipe.width() == 1 && variant.batch == Batch::many;
@@ -135,14 +136,13 @@ int choose_lanes(const RowVariant& variant, const Team& team, int run, const Sha
   return std::clamp(together / team.elements, run >= least_run ? lanes_in_line : wave, wave);
 }
 
-/// Two columns at a time halve the accesses to shared memory, where their outputs take at most 40 registers.
+/// Two columns at a time halve the accesses to shared memory, which gains 3% of a copy. Their outputs have to fit in 40
+/// registers: with 28 rows, an SM would hold fewer blocks, and lose more.
 Mixing choose_mixing(const Recipe& recipe, const Team& team, const SharedMemory& shared) {
   if (!recipe.mixes()) return {};
   const int most_order = team.threads <= 512 ? 20 : 12;
   const bool in_pairs = recipe.order <= most_order && recipe.butterflies() > 1 && shared.scratch == team.elements;
-  return {slices_for(recipe, team.threads), getenv("RTK_X_PAIRS") ? atoi(getenv("RTK_X_PAIRS"))
-                                            : in_pairs            ? 2
-                                                                  : 1};  // TEMPORARY
+  return {slices_for(recipe, team.threads), in_pairs ? 2 : 1};
 }
 
 }  // namespace

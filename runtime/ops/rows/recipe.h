@@ -52,10 +52,7 @@ struct Recipe {
   int vector_length() const { return vector_bytes / in.bytes(); }
 
   /// The most neighbouring columns that a lane moves at once: a Vector of the narrower type.
-  int longest_run() const {
-    if (getenv("RTK_X_RUN") && out.dtype() == DType::e2m1x2 && group() == 32) return 32;  // TEMPORARY
-    return vector_bytes / std::min(in.bytes(), out.bytes());
-  }
+  int longest_run() const { return vector_bytes / std::min(in.bytes(), out.bytes()); }
 };
 
 Recipe recipe_of(const Preset& preset, const Problem& problem);
