@@ -1,4 +1,4 @@
-"""The section for the fused row kernels, on the sizes of real models, beside torch.compile and Humming."""
+"""The sections for the fused row kernels, on the sizes of real models, beside torch.compile and Humming."""
 
 import concurrent.futures
 import dataclasses
@@ -18,6 +18,7 @@ from cases import COMPILED, FP8, quantize_in_torch, random, sylvester_128
 from harness import Buffers, Kernel, Row, recorded, rotation, time_us
 
 TOKENS = (8192, 512, 16)
+SWEPT_TOKENS = (1, 4, 16, 32, 33, 128, 256, 257, 1024, 1025, 2048, 8192)  # Both sides of each change of kernel.
 HIDDEN_SIZES = (2880, 4096, 5120, 7168, 8192)  # gpt-oss, Llama 3 8B, Qwen3 32B, DeepSeek V3, Llama 3 70B
 MLP_SIZES = (2048, 11008, 14336, 18944, 28672)  # DeepSeek V3's experts, Llama 2 7B, Llama 3 8B, Qwen2 7B, Llama 3 70B
 MOST_CONTEXTS = 6  # Each process that compiles a rival takes some of the card's memory.
@@ -113,9 +114,9 @@ def jobs() -> list[Job]:
     return [job for job in listed if job.n % max(job.width, job.group or 1) == 0]
 
 
-def _compile_rivals(job: Job, device: str) -> None:
+def _compile_rivals(job: Job, counts: tuple[int, ...], device: str) -> None:
     torch.cuda.set_device(device)
-    for m in TOKENS:
+    for m in counts:
         with torch.device(device), recorded({"case": job.name}, "rivals, ahead of time"):
             for rival in job.rivals(device).values():
                 rival(*job.tensors(m))
@@ -136,14 +137,20 @@ def measure(job: Job, m: int, device: str) -> Row:
     return row
 
 
-def measure_all(chosen: list[Job], device: str) -> Iterator[Row]:
+def measure_all(chosen: list[Job], counts: tuple[int, ...], device: str) -> Iterator[Row]:
     workers = min(len(os.sched_getaffinity(0)) - 1, len(chosen), MOST_CONTEXTS) or 1
     with concurrent.futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        pending = pool.map(_compile_rivals, chosen, [device] * len(chosen))
-        rtkernels.warm_up([job.problem(m) for job in chosen for m in TOKENS], device)
+        pending = pool.map(functools.partial(_compile_rivals, counts=counts, device=device), chosen)
+        rtkernels.warm_up([job.problem(m) for job in chosen for m in counts], device)
         list(pending)
-    return (measure(job, m, device) for job in chosen for m in TOKENS)
+    return (measure(job, m, device) for job in chosen for m in counts)
 
 
 def rows(options: Namespace) -> Iterator[Row]:
-    return measure_all(jobs(), options.device)
+    return measure_all(jobs(), TOKENS, options.device)
+
+
+def tokens(options: Namespace) -> Iterator[Row]:
+    """From one token to a long prompt, for what Llama 3 8B and DeepSeek V3 do before each fp8 product."""
+    chosen = [Job("norm", 4096), Job("silu", 14336), Job("norm", 7168, group=128), Job("silu", 2048, group=128)]
+    return measure_all(chosen, SWEPT_TOKENS, options.device)

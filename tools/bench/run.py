@@ -16,6 +16,8 @@ SECTIONS = (
     "transposes",
     "hadamard",
     "rows",
+    "tokens",
+    "draw",
     "copies",
     "python",
     "frozen",
@@ -26,7 +28,7 @@ SECTIONS = (
     "cpu",
     "sweep",
 )
-ON_CPU = ("copies", "python", "cold", "disk", "cpu")
+ON_CPU = ("draw", "copies", "python", "cold", "disk", "cpu")
 
 
 def parse_options() -> argparse.Namespace:
@@ -36,11 +38,15 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here, after every section")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     parser.add_argument("--load", type=Path, metavar="FILE", help="print the tables of saved results; measure nothing")
+    parser.add_argument("--seed", type=int, default=1, help="of the section draw")
+    parser.add_argument("--count", type=int, default=280, help="of the problems that it draws")
     parser.add_argument("--host-bench", metavar="PATH", default=shutil.which("rtk_host_bench"))
     options = parser.parse_args()
     options.only = options.only and options.only.replace("-", "_").split(",")
     if unknown := set(options.only or ()) - set(SECTIONS):
         parser.error(f"there is no section {', '.join(sorted(unknown))}; there are {', '.join(SECTIONS)}")
+    if options.count < 1:
+        parser.error(f"--count is {options.count}; it should be at least 1")
     if "host" in (options.only or ()) and not options.host_bench:
         parser.error("the section host needs --host-bench")
     return options
@@ -63,6 +69,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     # Imported late: they read the environment, and --load works without them.
     import torch
 
+    import draw
     import kernels
     import overheads
     import rows
@@ -92,7 +99,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         measured = results["sections"][name] = []
         failure = {"case": name}
         with recorded(failure, "section"):
-            measured.extend((vars(kernels) | vars(rows) | vars(overheads) | vars(sweep))[name](options))
+            measured.extend((vars(kernels) | vars(rows) | vars(draw) | vars(overheads) | vars(sweep))[name](options))
         if "errors" in failure:
             measured.append(failure)
         results["seconds"][name] = round(time.monotonic() - start, 1)
