@@ -74,8 +74,10 @@ def quantized_layout(
     `dtype` is the type of q, and `scale_dtype` that of the scales: a name such as "e5m2", or a type of PyTorch or
     NumPy. By default they are the format's or the layout's, and otherwise e4m3 and f32.
     """
-    if len(shape) == 0 or min(shape) < 0:
-        raise _invalid("quantized_layout", f"shape is {list(shape)}; it should be [..., n], with no negative size")
+    if len(shape) == 0 or any(isinstance(size, float) or size < 0 for size in shape):
+        raise _invalid(
+            "quantized_layout", f"shape is {list(shape)}; it should be [..., n], with no negative size or float"
+        )
     return layout_for("quantized_layout", shape, format, group, scale_layout, dtype, scale_dtype)
 
 
@@ -126,7 +128,7 @@ def _invalid(op: str, message: str) -> Error:
 
 
 def _group_of(op: str, format: Format | None, facts: FormatFacts, group: int) -> int:
-    if isinstance(group, (float, str)):
+    if group is None or isinstance(group, (float, str)):
         raise _invalid(op, f"group is {group!r}; it must be an int")
     if group == 0:
         return facts.group

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <bitset>
+#include <charconv>
 #include <memory>
 
 #include "base/text.h"
@@ -95,7 +96,9 @@ const SignMatrix& SignMatrix::of(const Tensor& signs) {
   for_each_offset(signs, [&](i64 offset) {
     const double entry = entry_of(signs, offset);
     if (entry != 1 && entry != -1) {
-      refuse("the matrix has ", static_cast<float>(entry), " in row ", std::ssize(entries) / order, ", column ",
+      std::array<char, 32> digits{};
+      std::to_chars(digits.data(), &digits.back(), entry);
+      refuse("the matrix has ", digits.data(), " in row ", std::ssize(entries) / order, ", column ",
              std::ssize(entries) % order, "; every entry should be exactly 1 or -1");
     }
     entries.push_back(static_cast<std::int8_t>(entry));

@@ -116,3 +116,12 @@ RT_FN Division divide(u64 dividend, const Divisor& divisor) {
 }
 
 }  // namespace rt::device
+
+// A template that was written for an earlier release may declare, in rt::device, any name that was free then. So the
+// names that a released header gains go here. They are found from rt::device, but give way to a declaration there.
+namespace rt::added {
+using namespace device;
+}
+namespace rt::device {
+using namespace added;
+}

@@ -81,51 +81,12 @@ RT_FN f32 square_root(f32 value) {
 #endif
 }
 
-/// The larger of the two, or `bound` if `value` is NaN.
-RT_FN f32 larger(f32 value, f32 bound) {
-#if defined(__CUDACC_RTC__)
-  return fmaxf(value, bound);
-#else
-  return value > bound ? value : bound;
-#endif
-}
-
 /// max(top, |value|), ignoring a value that is NaN.
 RT_FN f32 max_magnitude(f32 top, f32 value) {
 #if defined(__CUDACC_RTC__)
   return fmaxf(top, fabsf(value));
 #else
   return __builtin_fabsf(value) > top ? __builtin_fabsf(value) : top;
-#endif
-}
-
-/// The same, but a NaN in either gives NaN.
-RT_FN f32 max_magnitude_or_nan(f32 top, f32 value) {
-#if defined(__CUDA_ARCH__)
-  asm("{ .reg .f32 a; abs.f32 a, %1; max.NaN.f32 %0, %0, a; }" : "+f"(top) : "f"(value));
-  return top;
-#else
-  return bit_cast<f32>(max(bit_cast<u32>(top), bit_cast<u32>(value) & f32_magnitude));
-#endif
-}
-
-/// From -limit to limit. A NaN stays one.
-RT_FN f32 clamp_magnitude(f32 value, f32 limit) {
-#if defined(__CUDA_ARCH__)
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(-limit));
-  return value;
-#else
-  return value > limit ? limit : value < -limit ? -limit : value;
-#endif
-}
-
-/// min(|value| * factor, 1), which is one instruction on a GPU.
-RT_FN f32 saturated_magnitude(f32 value, f32 factor) {
-#if defined(__CUDACC_RTC__)
-  return __saturatef(fabsf(value) * factor);
-#else
-  return min(1.0F, __builtin_fabsf(value) * factor);
 #endif
 }
 
@@ -279,3 +240,46 @@ RT_FN Vector add_vectors(const Vector& a, const Vector& b) {
 }
 
 }  // namespace rt::device
+
+namespace rt::added {
+
+/// The larger of the two, or `bound` if `value` is NaN.
+RT_FN f32 larger(f32 value, f32 bound) {
+#if defined(__CUDACC_RTC__)
+  return fmaxf(value, bound);
+#else
+  return value > bound ? value : bound;
+#endif
+}
+
+/// max(top, |value|), where a NaN in either gives NaN.
+RT_FN f32 max_magnitude_or_nan(f32 top, f32 value) {
+#if defined(__CUDA_ARCH__)
+  asm("{ .reg .f32 a; abs.f32 a, %1; max.NaN.f32 %0, %0, a; }" : "+f"(top) : "f"(value));
+  return top;
+#else
+  return bit_cast<f32>(max(bit_cast<u32>(top), bit_cast<u32>(value) & f32_magnitude));
+#endif
+}
+
+/// From -limit to limit. A NaN stays one.
+RT_FN f32 clamp_magnitude(f32 value, f32 limit) {
+#if defined(__CUDA_ARCH__)
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(-limit));
+  return value;
+#else
+  return value > limit ? limit : value < -limit ? -limit : value;
+#endif
+}
+
+/// min(|value| * factor, 1), which is one instruction on a GPU.
+RT_FN f32 saturated_magnitude(f32 value, f32 factor) {
+#if defined(__CUDACC_RTC__)
+  return __saturatef(fabsf(value) * factor);
+#else
+  return min(1.0F, __builtin_fabsf(value) * factor);
+#endif
+}
+
+}  // namespace rt::added

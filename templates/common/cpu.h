@@ -11,6 +11,23 @@
     ::rt::device::platform::run_task<__VA_ARGS__>(RT_params, RT_task, RT_buffers);           \
   }
 
+namespace rt::added {
+
+/// The first `count` lanes, and zeros after them. A count that is known to be all of them costs nothing.
+template <typename V>
+RT_FN V load_first(const void* from, int count) {
+  V value = 0;
+  __builtin_memcpy(&value, from, count * sizeof(value[0]));
+  return value;
+}
+
+template <typename V>
+RT_FN void store_first(void* to, V value, int count) {
+  __builtin_memcpy(to, &value, count * sizeof(value[0]));
+}
+
+}  // namespace rt::added
+
 namespace rt::device {
 
 #if !defined(RT_SIMD_BYTES)  // Any width works on any processor, so one machine can test them all.
@@ -47,19 +64,6 @@ RT_FN T load(const void* from) {
 template <typename T>
 RT_FN void store(void* to, const T& value) {
   __builtin_memcpy(to, &value, sizeof(T));
-}
-
-/// The first `count` lanes, and zeros after them. A count that is known to be all of them costs nothing.
-template <typename V>
-RT_FN V load_first(const void* from, int count) {
-  V value = 0;
-  __builtin_memcpy(&value, from, count * sizeof(value[0]));
-  return value;
-}
-
-template <typename V>
-RT_FN void store_first(void* to, V value, int count) {
-  __builtin_memcpy(to, &value, count * sizeof(value[0]));
 }
 
 template <typename T, T... lane>
@@ -101,49 +105,6 @@ RT_FN Simd<f32, lanes> widen_lanes(Simd<Lane, lanes> packed) {
 template <int lanes, typename T>
 RT_FN Simd<f32, lanes> widen_lanes(const T* from, int count = lanes) {
   return widen_lanes<T>(load_first<Simd<Bits<sizeof(T)>, lanes>>(from, count));
-}
-
-template <typename T>
-using Register = Simd<T, simd_bytes / sizeof(T)>;
-
-/// Hides how a register was computed, so that the compiler does not merge those steps with the next into slower ones.
-template <typename V>
-RT_FN V opaque(V value) {
-#if defined(__AVX512BW__) || (defined(__AVX2__) && RT_SIMD_BYTES <= 32)
-  asm("" : "+v"(value));
-#endif
-  return value;
-}
-
-/// Each word's low half times `low`, plus its high half times `high`. The halves are signed.
-template <i16 low, i16 high>
-RT_FN Register<i32> weigh_halves(Register<i32> words) {
-#if defined(RT_X86)
-  return RT_X86(pmaddwd)(bit_cast<Register<i16>>(words), bit_cast<Register<i16>>(Register<i32>(high << 16 | low)));
-#else
-  return (words << 16 >> 16) * low + (words >> 16) * high;
-#endif
-}
-
-/// Two registers in one, with lanes of half the size, saturated. Each 16 bytes of it come from the same 16 of `a` and
-/// then of `b`, since no x86 does better in one instruction.
-template <typename From, int lanes>
-RT_FN auto pack_saturated(Simd<From, lanes> a, Simd<From, lanes> b) {
-  using To = Conditional<sizeof(From) == 4, i16, i8>;
-#if defined(RT_X86)
-  if constexpr (sizeof(From) == 4)
-    return bit_cast<Register<To>>(RT_X86(packssdw)(a, b));
-  else
-    return bit_cast<Register<To>>(RT_X86(packsswb)(a, b));
-#else
-  using Both = Simd<From, 2 * lanes>;
-  constexpr int run = 16 / sizeof(From);
-  constexpr From limit = (1 << (8 * sizeof(To) - 1)) - 1;
-  const Both both =
-      shuffle<2 * lanes>(a, b, [](int lane) { return lane / run % 2 * lanes + lane / run / 2 * run + lane % run; });
-  return __builtin_convertvector(__builtin_elementwise_min(__builtin_elementwise_max(both, Both(~limit)), Both(limit)),
-                                 Register<To>);
-#endif
 }
 
 RT_FN void prefetch(const void* from, i64 bytes) {
@@ -226,3 +187,50 @@ RT_FN void pause(u32 polls) {
 
 }  // namespace platform
 }  // namespace rt::device
+
+namespace rt::added {
+
+template <typename T>
+using Register = Simd<T, simd_bytes / sizeof(T)>;
+
+/// Hides how a register was computed, so that the compiler does not merge those steps with the next into slower ones.
+template <typename V>
+RT_FN V opaque(V value) {
+#if defined(__AVX512BW__) || (defined(__AVX2__) && RT_SIMD_BYTES <= 32)
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
+/// Each word's low half times `low`, plus its high half times `high`. The halves are signed.
+template <i16 low, i16 high>
+RT_FN Register<i32> weigh_halves(Register<i32> words) {
+#if defined(RT_X86)
+  return RT_X86(pmaddwd)(bit_cast<Register<i16>>(words), bit_cast<Register<i16>>(Register<i32>(high << 16 | low)));
+#else
+  return (words << 16 >> 16) * low + (words >> 16) * high;
+#endif
+}
+
+/// Two registers in one, with lanes of half the size, saturated. Each 16 bytes of it come from the same 16 of `a` and
+/// then of `b`, since no x86 does better in one instruction.
+template <typename From, int lanes>
+RT_FN auto pack_saturated(Simd<From, lanes> a, Simd<From, lanes> b) {
+  using To = Conditional<sizeof(From) == 4, i16, i8>;
+#if defined(RT_X86)
+  if constexpr (sizeof(From) == 4)
+    return bit_cast<Register<To>>(RT_X86(packssdw)(a, b));
+  else
+    return bit_cast<Register<To>>(RT_X86(packsswb)(a, b));
+#else
+  using Both = Simd<From, 2 * lanes>;
+  constexpr int run = 16 / sizeof(From);
+  constexpr From limit = (1 << (8 * sizeof(To) - 1)) - 1;
+  const Both both =
+      shuffle<2 * lanes>(a, b, [](int lane) { return lane / run % 2 * lanes + lane / run / 2 * run + lane % run; });
+  return __builtin_convertvector(__builtin_elementwise_min(__builtin_elementwise_max(both, Both(~limit)), Both(limit)),
+                                 Register<To>);
+#endif
+}
+
+}  // namespace rt::added

@@ -30,29 +30,7 @@ using e4m3 = Fp8<3, 7, 448, false>;
 using e5m2 = Fp8<2, 15, 57344, false>;
 using e4m3fnuz = Fp8<3, 8, 240, true>;
 using e5m2fnuz = Fp8<2, 16, 57344, true>;
-
-/// Two 4-bit floats, the even column in the low half. Their magnitudes are 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
-struct e2m1x2 {
-  static constexpr int mantissa_bits = 1;
-  static constexpr int bias = 1;
-  static constexpr f32 limit = 6;
-  u8 bits;
-};
-
-/// Two 4-bit integers in two's complement, in the same order.
-struct i4x2 {
-  static constexpr f32 limit = 7;
-  u8 bits;
-};
-
-/// 2^(bits - 127), or NaN for 255.
-struct e8m0 {
-  u8 bits;
-};
 // NOLINTEND(readability-identifier-naming)
-
-template <typename T>
-concept IsFp8 = requires { T::is_fnuz; };
 
 constexpr u32 f32_magnitude = 0x7fffffff;
 constexpr u32 f32_infinity = 0x7f800000;
@@ -121,3 +99,31 @@ RT_FN f32 from_fp8(u32 bits) {
 
 }  // namespace soft
 }  // namespace rt::device
+
+namespace rt::added {
+
+// NOLINTBEGIN(readability-identifier-naming): these are named as their dtypes are.
+/// Two 4-bit floats, the even column in the low half. Their magnitudes are 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
+struct e2m1x2 {
+  static constexpr int mantissa_bits = 1;
+  static constexpr int bias = 1;
+  static constexpr f32 limit = 6;
+  u8 bits;
+};
+
+/// Two 4-bit integers in two's complement, in the same order.
+struct i4x2 {
+  static constexpr f32 limit = 7;
+  u8 bits;
+};
+
+/// 2^(bits - 127), or NaN for 255.
+struct e8m0 {
+  u8 bits;
+};
+// NOLINTEND(readability-identifier-naming)
+
+template <typename T>
+concept IsFp8 = requires { T::is_fnuz; };
+
+}  // namespace rt::added

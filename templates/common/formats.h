@@ -5,6 +5,7 @@
 // and has it `encode` the values.
 #pragma once
 
+#include "common/codes.h"
 #include "common/format_names.h"
 #include "common/quantize.h"
 

@@ -134,21 +134,6 @@ RT_FN T load_if(bool wanted, const void* from) {
   return wanted ? load<T>(from) : T{};
 }
 
-/// These loads are issued in the order of the program. The assembler puts others off until it thinks that their results
-/// are nearly due, which can make two trips to memory of one.
-RT_FN Vector load_in_order(const void* from) {
-#if defined(__CUDA_ARCH__)
-  Vector v;
-  asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
-               : "l"(from)
-               : "memory");
-  return v;
-#else
-  return load<Vector>(from);
-#endif
-}
-
 /// With no branch. A Vector is sure to be one store: left to itself, NVRTC may make four of one that was put together
 /// from parts, which can halve a kernel's speed.
 template <typename T>
@@ -202,6 +187,25 @@ RT_FN u32 misalignment(const T* address) {
 template <typename Kernel>
 concept Polls = Kernel::polls;
 
+}  // namespace rt::device
+
+namespace rt::added {
+
+/// These loads are issued in the order of the program. The assembler puts others off until it thinks that their results
+/// are nearly due, which can make two trips to memory of one.
+RT_FN Vector load_in_order(const void* from) {
+#if defined(__CUDA_ARCH__)
+  Vector v;
+  asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+               : "l"(from)
+               : "memory");
+  return v;
+#else
+  return load<Vector>(from);
+#endif
+}
+
 /// Under a programmatic dependent launch a kernel starts before the previous one has finished. So every kernel waits
 /// for it before touching memory, and then lets the next one start in the same way. One that polls does not: the next
 /// one's blocks could take the room that a peer on the same card needs.
@@ -213,6 +217,10 @@ RT_FN void wait_for_inputs() {
   platform::wait_for_previous_grid();
   if constexpr (!Polls<Kernel>) platform::allow_next_grid();
 }
+
+}  // namespace rt::added
+
+namespace rt::device {
 
 template <typename Kernel>
 RT_FN void run_kernel(const typename Kernel::Params& params) {

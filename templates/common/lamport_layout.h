@@ -12,9 +12,6 @@ constexpr int max_ranks = 8;
 constexpr int max_stages = 4;
 constexpr int lamport_buffers = 3;
 
-/// In a two-shot exchange, ranks own the Vectors in turn, this many at a time.
-constexpr int shard_run = 64;
-
 /// At the start of a rank's memory. At first `terms` is all sentinels, and the rest, which only that rank touches,
 /// zeros.
 struct alignas(256) LamportFlags {
@@ -25,16 +22,6 @@ struct alignas(256) LamportFlags {
   u64 dirty_vectors[max_stages];  // How much of each stage the previous call used.
   alignas(128) u32 arrivals;
   alignas(256) Vector terms[2][max_ranks];  // Each peer writes here which call it is making.
-};
-
-/// Why a rank has stopped. The first two are added to the number of the peer that caused it.
-enum Failure : u32 { timed_out = 1, disagreed = 0x100, aborted = 0x200 };
-
-/// In host memory, so that the host reads it without waiting for the device.
-struct LamportStatus {
-  u32 failure;  // 0 while all is well.
-  Vector ours;  // After a disagreement: this rank's terms, and those of each peer that differs. Until then, sentinels.
-  Vector theirs[max_ranks];
 };
 
 /// What a kernel needs of a communicator. Each rank's memory is its flags, and then three buffers.
@@ -49,3 +36,20 @@ struct LamportView {
 };
 
 }  // namespace rt::device
+
+namespace rt::added {
+
+/// In a two-shot exchange, ranks own the Vectors in turn, this many at a time.
+constexpr int shard_run = 64;
+
+/// Why a rank has stopped. The first two are added to the number of the peer that caused it.
+enum Failure : u32 { timed_out = 1, disagreed = 0x100, aborted = 0x200 };
+
+/// In host memory, so that the host reads it without waiting for the device.
+struct LamportStatus {
+  u32 failure;  // 0 while all is well.
+  Vector ours;  // After a disagreement: this rank's terms, and those of each peer that differs. Until then, sentinels.
+  Vector theirs[max_ranks];
+};
+
+}  // namespace rt::added

@@ -1,7 +1,7 @@
 // The scale that takes a group's largest magnitude to the limit of its elements.
 #pragma once
 
-#include "common/codes.h"
+#include "common/convert.h"
 
 namespace rt::device {
 
@@ -10,7 +10,7 @@ struct GroupScale {
   GroupScale() = default;
 
   /// Never 0, since a matrix product multiplies by the scale; and not so small that `multiplier` overflows.
-  RT_FN GroupScale(f32 largest, f32 floor, bool power_of_two, f32 q_max = limit_of<Q>)
+  RT_FN GroupScale(f32 largest, f32 floor, bool power_of_two, f32 q_max = Q::limit)
       : amax(max(largest, floor)), pow2(power_of_two), limit(q_max) {
     amax = amax == 0 ? 1 : max(amax, 0x1p-100F);
   }

@@ -41,9 +41,9 @@ class Mix {
  public:
   /// `scratch` has Spec::scratch floats for each thread of the block. A warp's columns go in its own part of that.
   RT_FN static void apply(f32 (&values)[Spec::elements], const Patch& patch, Shared scratch) {
-    wave_barrier();  // The butterflies or the factors may have used the scratch.
 #pragma unroll 1
     for (u32 trip = 0; trip < trips; ++trip) {
+      wave_barrier();  // Other lanes may still be reading: the butterflies, the factors, or the last trip's columns.
       for_each_piece(scratch, trip, [&](int i, SharedFloats floats) { floats.store<piece>(values + i); });
       team_barrier();
       mix_in_place(scratch, patch.columns / trips);

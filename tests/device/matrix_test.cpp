@@ -123,6 +123,12 @@ TEST_P(Mixing, RandomSourcesSinksAndConfigs) {
   expect_all_match(texts, {.max_sms = 2});
 }
 
+/// With 64 KB, the first takes two trips, whose columns are in different lanes. The second has no room for its wish.
+TEST_P(Mixing, WorksWhereSharedMemoryIsShort) {
+  expect_all_match({"hadamard dtype=bf16 m=1 n=28672 width=28672 layout=strided",
+                    "hadamard_quantize dtype=bf16 m=2 n=800 width=200 group=32 block_n=4096"});
+}
+
 TEST_P(Mixing, ARowLongerThanTheChipIsReadAgain) {
   expect_all_match({"rms_norm_quantize dtype=bf16 m=1 n=138240 width=1536 residual=true",
                     "hadamard_quantize dtype=bf16 m=1 n=138240 width=576 out=i8"});
@@ -164,6 +170,10 @@ TEST(Matrix, AFaultyOneIsRefusedWithThePlaceOfTheFault) {
   };
   EXPECT_TRUE(refused({{1, 1}, {1}}, {"not square", "row 1 has 1 entries"}));
   EXPECT_TRUE(refused({{1, 1}, {0, 2}}, {"has 0 in row 1, column 0"}));
+  std::array<double, 1> nearly{1.0000000001};
+  EXPECT_TRUE(
+      fails_with([&] { static_cast<void>(HadamardMatrix(Tensor(nearly.data(), DType::f64, {1, 1}, Device::cpu()))); },
+                 {"has 1.0000000001 in row 0"}));
   EXPECT_TRUE(refused(Signs(260, std::vector(260, 1)), {"260 rows", "from 1 to 256"}));
   Signs signs = HadamardMatrix::for_width(12).signs();
   signs[7] = signs[3];
@@ -180,6 +190,13 @@ TEST(Matrix, AWidthThatNoneFitsIsRefusedWithTheNearestThatOneDoes) {
   EXPECT_TRUE(refused("width=3073", {"no matrix of up to 256 rows fits", "default is 3072"}));
   EXPECT_TRUE(refused("width=49152", {"from 1 to 32768", "nearest is 32768"}));
   EXPECT_TRUE(refused("width=40 matrix=4:0563", {"the matrix has 4 rows", "nearest is 32"}));
+}
+
+TEST(Matrix, GroupsThatSeldomLineUpWithItAreRefused) {
+  const std::string text = "hadamard_quantize dtype=f32 width=2880 group=256 pow2=true";
+  EXPECT_NO_THROW(rt::Problem::parse(text));
+  EXPECT_TRUE(fails_with([&] { rt::Problem::parse(text + " scale_layout=packed"); },
+                         {"group=256 contradicts width=2880", "scale_layout", "every 46080 columns"}));
 }
 
 TEST(Matrix, TwoOfOneOrderNeverShareAKernel) {

@@ -31,7 +31,7 @@ class Numbers : public OnSite {
                                                   {"amax_floor", as_field(arguments.amax_floor)},
                                                   {"pow2", arguments.pow2}};
     for (const Parameter& parameter : op.parameters()) {
-      if (parameter.is_field()) call.options[parameter.position] = options.at(parameter.name);
+      if (options.contains(parameter.name)) call.options[parameter.position] = options.at(parameter.name);
     }
     std::ranges::copy(tensors, call.tensors.begin());
     engine().run(call, launch);

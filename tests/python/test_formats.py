@@ -157,3 +157,10 @@ def test_an_error_names_the_options_or_gives_the_shape(options, message):
     with pytest.raises(rtkernels.Error, match=message) as raised:
         rtkernels.quantize(torch.ones(4, 64), torch.empty(4, 64, dtype=FP8), scales, **options)
     assert raised.value.kind is rtkernels.ErrorKind.invalid_argument
+
+
+def test_a_layout_is_refused_for_what_is_no_count():
+    with pytest.raises(rtkernels.Error, match=r"shape is \[2.5, 64\]"):
+        rtkernels.quantized_layout((2.5, 64))
+    with pytest.raises(rtkernels.Error, match="group is None; it must be an int"):
+        rtkernels.quantized_layout((2, 64), group=None)

@@ -228,3 +228,8 @@ def test_a_cuda_graph_follows_its_input_and_its_static_scale(cuda):
         graph.replay()
         assert_as_eager(results, (x, factor))
         x.mul_(0.3), factor.mul_(1.1)
+
+
+def test_a_misspelt_option_is_named(cpu):
+    with pytest.raises(TypeError, match="rtkernels op got an unexpected keyword argument 'fromat'"):
+        functional.quantize(torch.ones(2, 64), fromat="int4")

@@ -16,8 +16,10 @@ class TracedLaunch(TypedDict, total=False):
     pdl: bool
 
 
-def pack(*, config: Config | None = None, max_sms: int = 0, pdl: bool = False) -> list[int]:
+def pack(*, config: Config | None = None, max_sms: int = 0, pdl: bool = False, **unknown: object) -> list[int]:
     """Exported programs store this list, so it only ever grows at its end."""
+    if unknown:
+        raise TypeError(f"this rtkernels op got an unexpected keyword argument {next(iter(unknown))!r}")
     if config is None:
         return [max_sms, int(pdl), 0, 0, 0, 0, 0, 0] if max_sms or pdl else DEFAULTS
     tile = [config.block_m, config.block_n, config.num_warps, config.num_stages, config.num_ctas, config.tma]

@@ -46,6 +46,9 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
   const i64 most_threads = i64{max_block_threads} * (clustered ? most_cluster : 1);
   while (span > elements * most_threads && span <= variant.ample_elements() * most_threads) elements *= 2;
 
+  // Each slice of a matrix takes a warp, and all those have to fit.
+  while (slices_for(recipe, 0) * wave > most_threads_for(recipe, elements, target)) elements /= 2;
+
   const int most_in_block = most_threads_for(recipe, elements, target);
   const int threads = std::clamp(wishes.threads, wave, most_in_block);
   const int step = std::max(recipe.butterflies() / elements, wave);
@@ -59,7 +62,6 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
   if (needed() > most_in_block)
     team = {TeamKind::looped, elements, std::max({threads, step, rotation / elements}), step, 1};
 
-  // Each slice of a matrix takes a warp.
   if (const int slices = slices_for(recipe, team.threads); slices > 1) {
     const auto least = static_cast<u32>(round_up(i64{slices} * wave, step));
     team.least_threads = static_cast<int>(team.kind == TeamKind::looped ? std::bit_ceil(least) : least);

@@ -65,7 +65,9 @@ void check_period(const Preset& preset, const Problem& problem) {
   const Recipe recipe = recipe_of(preset, problem);
   const i64 most = recipe.butterflies() >= 8 ? max_width : 8192;
   if (!recipe.mixes() || recipe.period() <= most) return;
-  preset.refuse("group=", recipe.group(), " contradicts width=", recipe.width(), ": they line up only every ",
+  const bool in_fours = recipe.quantizer.layout != rt::device::ScaleLayout::strided;
+  preset.refuse("group=", recipe.group(), " contradicts width=", recipe.width(), ": ",
+                in_fours ? "this scale_layout keeps four groups together, so " : "", "they line up only every ",
                 recipe.period(), " columns, and the limit is ", most);
 }
 
