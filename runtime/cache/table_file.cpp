@@ -1,6 +1,7 @@
 #include "cache/table_file.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -143,8 +144,8 @@ class Reader final : public Json::json_sax_t {
 
 std::string cell_text(const TableCell& cell, bool is_number) {
   if (!is_number) return Json(cell.text).dump(-1, ' ', false, Json::error_handler_t::replace);
-  const auto whole = static_cast<i64>(cell.number);
-  return static_cast<double>(whole) == cell.number ? cat(whole) : Json(cell.number).dump();
+  const bool is_whole = std::abs(cell.number) < 0x1p63 && std::trunc(cell.number) == cell.number;
+  return is_whole ? cat(static_cast<i64>(cell.number)) : Json(cell.number).dump();
 }
 
 }  // namespace
