@@ -124,11 +124,12 @@ constexpr Rule mixing_rules[] = {
      [](const Case& c) { return Choices{on_demand(c, 16), on_demand(c, 8)}; }},
 
     // Two inputs ahead would leave shared memory for one block: silu at width 14336 falls from 0.58 of a copy to 0.49.
-    // Factors, f32 input and a row's maximum leave no registers for walking, and some hundreds of rows are too few.
+    // Factors, f32 input, a large matrix and a row's maximum each leave no registers for walking, and some hundreds of
+    // rows are too few for it.
     {[](const Case& c) {
        const Recipe& r = c.recipe;
-       return r.source != SourceKind::plain || r.has_factors() || r.in.bytes() > 2 || r.quantizes_by_row() ||
-              c.batch == Batch::some; },
+       return r.source != SourceKind::plain || r.has_factors() || r.in.bytes() > 2 || r.order > 28 ||
+              r.quantizes_by_row() || c.batch == Batch::some; },
      [](const Case& c) { return Choices{on_demand(c, c.ample_elements()), one_row_ahead(c, c.ample_elements())}; }},
 
     // A row ahead gains 0.03 to 0.10 of a copy. An SM has room for only one or two of the wider teams, and those stay.
