@@ -1,8 +1,7 @@
 // out = q * scales on a GPU. No column depends on another, so there are no barriers, shuffles or shared memory.
 //
-// Bytes: eight lanes or a warp take a span of a row, and each lane stores Vectors of it, so together they fill 128-byte
-//        lines. A lane asks for all its codes and scales before it converts any. In an unaligned row it takes a byte at
-//        a time.
+// Bytes: eight lanes take a span of a row, and each stores Vectors of it, so together they fill 128-byte lines. A lane
+//        asks for all its codes and scales before it converts any. In an unaligned row it takes a byte at a time.
 #pragma once
 
 #include "common/gpu.cuh"

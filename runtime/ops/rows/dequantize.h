@@ -13,10 +13,6 @@ struct DequantizeVariant {
   TypeCode out;
   Quantizer quantizer;
   bool aligned = false;  // Every row of q and of out is whole Vectors' worth of columns, on their boundary.
-  bool has_long_rows = false;
-
-  /// A warp with 32 elements a lane takes 1024 columns, and wastes less than a third of its lanes on a longer row.
-  static constexpr int longest_short_row = 2047;
 
   static DequantizeVariant of(const Preset& preset, const Problem& problem, const Target& target);
 

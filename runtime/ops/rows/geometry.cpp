@@ -76,9 +76,10 @@ int choose_run(const RowVariant& variant, const Team& team) {
   const int in_byte = recipe.quantizer.codes_in_byte();
   if (recipe.source == SourceKind::plain && !variant.aligned) return in_byte;
   if (recipe.source == SourceKind::plain && in_byte == 1) return std::min(recipe.longest_run(), team.elements / 2);
-  // A lane with a whole rotation and its group of 4-bit codes needs no shuffles: 0.83 of a copy, from 0.80.
-  if (recipe.source == SourceKind::plain && recipe.width() == 32 && recipe.group() == 32 && team.elements >= 32)
-    return 32;
+  // A lane with a whole rotation and its group of 4-bit codes needs no shuffles. That takes 8192 rows from 0.80 of a
+  // copy to 0.84, but 512 rows from 5.9 us to 7.9.
+  const bool fits_lane = recipe.width() == 32 && recipe.group() == 32 && team.elements >= 32;
+  if (recipe.source == SourceKind::plain && fits_lane && variant.batch == Batch::many) return 32;
   // The other sources work on whole Vectors. A norm stores some too, which fills whole sectors only if neighbouring
   // lanes have neighbouring ones. That is worth less than the shuffles which longer runs save a group's maximum.
   const bool has_plain_groups = recipe.group() > 1 && recipe.width() == 1 && variant.batch == Batch::many;
