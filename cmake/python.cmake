@@ -1,5 +1,5 @@
 # The binary half of the Python package: the extension, the library with its plug-in, and rtk, all in one folder.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
@@ -13,12 +13,13 @@ find_path(dlpack_include dlpack/dlpack.h PATHS ${tvm_ffi_folder} PATH_SUFFIXES i
 
 file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.cpp)
 # Optimising for size, as nanobind would, adds about 0.1 us to every call.
-nanobind_add_module(_native NOMINSIZE NB_DOMAIN rtkernels NB_SUPPRESS_WARNINGS ${native_sources})
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_DOMAIN rtkernels NB_SUPPRESS_WARNINGS ${native_sources})
 target_include_directories(_native SYSTEM PRIVATE ${dlpack_include})
 target_link_libraries(_native PRIVATE rtkernels rtk_warnings)
 # With a RUNPATH the loader would ignore the interpreter's RPATH. In a conda environment that loads the system's older
 # libstdc++, and a later `import torch` fails.
 target_link_options(_native PRIVATE LINKER:--disable-new-dtags)
+target_link_options(_native PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/python/native/exports.map")
 
 # A wheel holds no symbolic links, so the library's file is named as its SONAME.
 set_target_properties(rtkernels PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
@@ -27,4 +28,15 @@ install(TARGETS _native rtk DESTINATION rtkernels)
 install(TARGETS rtkernels LIBRARY DESTINATION rtkernels NAMELINK_SKIP)
 if(TARGET rtkernels_llvm)
   install(TARGETS rtkernels_llvm LIBRARY DESTINATION rtkernels)
+endif()
+
+option(RTK_PORTABLE "Build the package for other machines, as tools/wheel.sh does" OFF)
+if(RTK_PORTABLE)
+  # manylinux_2_28 allows only the libstdc++ of GCC 8, so each file gets a copy of its own. The version scripts hide it
+  # from PyTorch's, and only C passes between the files. libgcc stays shared: a process needs one unwinder.
+  foreach(target _native rtk rtkernels rtkernels_llvm)
+    target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--gc-sections)
+  endforeach()
+  # LLVM is looked for in the lib folder of the Python environment, where conda puts it, and then on the system.
+  set_target_properties(rtkernels_llvm PROPERTIES INSTALL_RPATH_USE_LINK_PATH OFF INSTALL_RPATH "$ORIGIN/../../..")
 endif()

@@ -50,7 +50,7 @@ class Call {
     double real;
   };
 
-  nb::handle value_at(int at) const { return at < count_ ? PyTuple_GET_ITEM(values_.ptr(), at) : Py_None; }
+  nb::handle value_at(int at) const { return at < count_ ? PyTuple_GetItem(values_.ptr(), at) : Py_None; }
 
   /// It may miss a default that is spelled in an unusual way, which is then converted like any other value.
   bool is_default(int at) const {
@@ -59,7 +59,7 @@ class Call {
     if (parameter.optional == 0 || parameter.keyword == 0) return false;
     if (value.is_none() || value.is(parameter.default_choice)) return true;
     return parameter.kind == RT_PARAMETER_REAL && PyFloat_CheckExact(value.ptr()) &&
-           PyFloat_AS_DOUBLE(value.ptr()) == parameter.default_value;
+           PyFloat_AsDouble(value.ptr()) == parameter.default_value;
   }
 
   bool is_written(const Parameter& parameter) const {
@@ -103,7 +103,7 @@ class Call {
   void convert_vectors(const ArgumentName& name, nb::handle value, bool written, rt_argument& argument) {
     if (!nb::isinstance<nb::tuple>(value) && !nb::isinstance<nb::list>(value))
       name.refuse("is a " + class_of(value) + "; it must be a tuple of up to two vectors");
-    const Py_ssize_t count = PySequence_Fast_GET_SIZE(value.ptr());
+    const Py_ssize_t count = Py_SIZE(value.ptr());
     if (count > 2) name.refuse("has " + std::to_string(count) + " vectors; it takes up to two");
     if (count > 0) argument.tensor = tensors_.add(name, value[0], written);
     if (count > 1) argument.second_tensor = tensors_.add(name, value[1], written);

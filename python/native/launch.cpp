@@ -20,7 +20,7 @@ Launch::Launch(const char* op, nb::handle options) : op_(op) {
   c_.config = &config_;
   if (!nb::isinstance<nb::dict>(options)) {
     read_list(options);
-  } else if (PyDict_GET_SIZE(options.ptr()) != 0) {
+  } else if (PyDict_Size(options.ptr()) != 0) {
     for (const auto [key, value] : nb::borrow<nb::dict>(options)) read_keyword(nb::cast<const char*>(key), value);
   }
 }
@@ -46,12 +46,13 @@ void Launch::read_keyword(const char* name, nb::handle value) {
 void Launch::read_list(nb::handle numbers) {
   constexpr Py_ssize_t length = 2 + std::ssize(config_fields);
   PyObject* const list = numbers.ptr();
-  if ((!PyList_Check(list) && !PyTuple_Check(list)) || PySequence_Fast_GET_SIZE(list) != length)
+  if ((!PyList_Check(list) && !PyTuple_Check(list)) || Py_SIZE(list) != length)
     ArgumentName{op_, "launch"}.refuse("is " + repr_of(numbers) + "; it must be " + std::to_string(length) + " ints");
-  PyObject** next = PySequence_Fast_ITEMS(list);
-  c_.max_sms = integer("max_sms", *next++);
-  c_.pdl = PyObject_IsTrue(*next++) > 0 ? 1 : 0;
-  for (const auto& [field_name, field] : config_fields) config_.*field = integer("config", *next++);
+  Py_ssize_t at = 0;
+  const auto next = [&] { return nb::object(numbers[at++]); };
+  c_.max_sms = integer("max_sms", next());
+  c_.pdl = PyObject_IsTrue(next().ptr()) > 0 ? 1 : 0;
+  for (const auto& [field_name, field] : config_fields) config_.*field = integer("config", next());
 }
 
 int Launch::integer(const char* name, nb::handle value) const {

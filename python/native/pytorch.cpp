@@ -7,6 +7,18 @@ namespace {
 
 constinit Helper has_memory("has_memory");
 
+/// The type of every tensor of PyTorch derives from torch._C.TensorBase.
+bool derives_from_tensor_base(PyTypeObject* type) {
+  for (; type != &PyBaseObject_Type; type = static_cast<PyTypeObject*>(PyType_GetSlot(type, Py_tp_base))) {
+    const nb::object name = nb::steal(PyType_GetName(type));
+    if (!name.is_valid()) throw nb::python_error();
+    if (PyUnicode_CompareWithASCIIString(name.ptr(), "TensorBase") == 0 &&
+        nb::getattr(nb::handle(type), "__module__", nb::none()).equal(nb::str("torch._C")))
+      return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 const DLPackExchangeAPI* exchange_api(nb::handle type) {
@@ -29,10 +41,14 @@ PyTorch::PyTorch(nb::handle torch)
 const PyTorch* PyTorch::owner_of(nb::handle object) {
   static const PyTorch* loaded = nullptr;  // It is never destroyed, since Python has gone by then.
   if (loaded == nullptr) {
-    // Every tensor's type derives from this one, and by the time that there is a tensor, PyTorch has been imported.
-    const PyTypeObject* type = Py_TYPE(object.ptr());
-    while (type != nullptr && std::string_view(type->tp_name) != "torch._C.TensorBase") type = type->tp_base;
-    if (type == nullptr) return nullptr;
+    // Reading a type's names takes 0.1 us, so the last type that was no tensor's is remembered, and kept alive.
+    static nb::handle other;
+    if (object.type().is(other)) return nullptr;
+    if (!derives_from_tensor_base(Py_TYPE(object.ptr()))) {
+      std::exchange(other, object.type().inc_ref()).dec_ref();
+      return nullptr;
+    }
+    // By the time that there is a tensor, PyTorch has been imported.
     loaded = new PyTorch(nb::module_::import_("torch"));
   }
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(loaded->tensor_type_.ptr())) ? loaded
@@ -56,7 +72,7 @@ void PyTorch::check_values(const ArgumentName& name, nb::handle tensor, const vo
         " with no memory of its own; pass the tensor that holds its values, such as wait() or to_local() gives");
   }
   const nb::object bits = call_python(lazy_bits_, tensor);
-  if (PyDict_GET_SIZE(bits.ptr()) != 0 && nb::borrow<nb::dict>(bits).contains("neg"))
+  if (PyDict_Size(bits.ptr()) != 0 && nb::borrow<nb::dict>(bits).contains("neg"))
     name.refuse("is a negated view, whose memory holds the opposite values; resolve_neg() gives a plain tensor");
 }
 

@@ -82,7 +82,7 @@ void Tensors::mark_written() const {
   const auto outputs = nb::steal<nb::tuple>(PyTuple_New(count));
   if (!outputs.is_valid()) throw nb::python_error();
   for (Py_ssize_t at = 0; const Slot& slot : used()) {
-    if (slot.is_pytorch_output) PyTuple_SET_ITEM(outputs.ptr(), at++, Py_NewRef(slot.object));
+    if (slot.is_pytorch_output) PyTuple_SetItem(outputs.ptr(), at++, Py_NewRef(slot.object));
   }
   pytorch_->mark_written(outputs);
 }
