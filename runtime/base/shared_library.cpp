@@ -39,7 +39,8 @@ void* open_best(const SharedLibrary::Search& search) {
       if (void* const handle = open(cat(folder, '/', name))) return handle;
     }
   }
-  fail(ErrorKind::unavailable, "cannot load ", search.title, " (", cause, "); install it, or set ", search.variable);
+  fail(ErrorKind::unavailable, "cannot load ", search.title, " (", cause, "); ", search.remedy, ", or set ",
+       search.variable);
 }
 
 }  // namespace

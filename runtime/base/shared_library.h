@@ -15,6 +15,7 @@ class SharedLibrary {
     std::string path;                    // If set, nothing else is tried.
     std::vector<std::string> names;      // File names, best first.
     std::vector<std::string> folders{};  // Tried after the dynamic loader's own search.
+    std::string remedy = "install it";   // What the error advises if none of them loads.
   };
 
   /// A copy that is already in the process wins. Failure is ErrorKind::unavailable.

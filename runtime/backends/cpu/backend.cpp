@@ -25,11 +25,28 @@ LlvmPlugin::Sink into(std::string& text) {
           }};
 }
 
+/// What to do if the plug-in at `path` does not load. It works with no LLVM but the one that it was built against.
+std::string remedy_for(const std::string& path) {
+  constexpr std::string_view clang = "libclang-cpp.so.";
+  for (const std::string& name : needed_libraries(path)) {
+    if (!name.starts_with(clang)) continue;
+    const std::string version = name.substr(clang.size());  // "22.1"
+    const std::string major = version.substr(0, version.find('.'));
+    return cat("the CPU backend needs LLVM ", major, ", though GPUs do not: install libclang-cpp", major,
+               " with apt or libclang-cpp", version, " from conda-forge");
+  }
+  return "build rtkernels where LLVM 19 or later and its headers are installed";
+}
+
 std::unique_ptr<LlvmPlugin> load_plugin() {
   std::string path = settings().llvm_plugin_path;
   if (path.empty()) path = cat(own_folder(), '/', plugin_file);
   check_llvm_clash(path);
-  const SharedLibrary library({"the CPU's compiler", "RTK_LLVM_PLUGIN_PATH", settings().llvm_plugin_path, {path}});
+  const SharedLibrary library({.title = "the CPU's compiler",
+                               .variable = "RTK_LLVM_PLUGIN_PATH",
+                               .path = settings().llvm_plugin_path,
+                               .names = {path},
+                               .remedy = remedy_for(path)});
   const LlvmPlugin* (*table)() = nullptr;
   library.bind(table, LlvmPlugin::entry_point);
   if (table()->interface != LlvmPlugin::current_interface) {
