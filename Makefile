@@ -11,7 +11,7 @@ NOT_SANITIZED := emulated|Offsets|CpuKernels|Architecture|Numbers|Shapes|Nvrtc|H
 SANITIZED := -DCMAKE_CXX_COMPILER=clang++$$LLVM_SUFFIX -DCMAKE_C_COMPILER=clang$$LLVM_SUFFIX -DCMAKE_BUILD_TYPE=Sanitized \
              -DCMAKE_CXX_FLAGS=-gline-tables-only
 
-.PHONY: demo test test-native test-asan test-tsan test-packaging test-python test-from-git lint clean
+.PHONY: demo wheel test test-native test-asan test-tsan test-packaging test-python test-from-git test-wheel lint clean
 .NOTPARALLEL:
 
 demo:
@@ -19,6 +19,10 @@ demo:
 	$(CONFIGURE) -B build-demo -DBUILD_TESTING=OFF
 	cmake --build build-demo
 	$(ENV) tools/demo.sh build-demo/bin/rtk
+
+wheel:
+	tools/setup.sh wheel
+	tools/wheel.sh
 
 test: test-native test-packaging test-python test-asan test-tsan
 
@@ -42,6 +46,10 @@ test-from-git:
 	tools/setup.sh python
 	$(ENV) tests/from_git.sh
 
+test-wheel: wheel
+	tools/setup.sh python
+	$(ENV) tests/wheel.sh dist/*.whl .deps/python/bin/python .deps/newer-python/bin/python
+
 test-asan:
 	tools/setup.sh test
 	$(ENV) $(CONFIGURE) -B build-asan $(SANITIZED) -DRTK_SANITIZE=address,undefined -DRTK_FUZZ=ON
@@ -59,4 +67,4 @@ lint:
 	$(ENV) tools/lint.sh
 
 clean:
-	rm -rf build build-demo build-asan build-tsan .deps
+	rm -rf build build-demo build-asan build-tsan dist .deps

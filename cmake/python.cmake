@@ -34,9 +34,12 @@ option(RTK_PORTABLE "Build the package for other machines, as tools/wheel.sh doe
 if(RTK_PORTABLE)
   # manylinux_2_28 allows only the libstdc++ of GCC 8, so each file gets a copy of its own. The version scripts hide it
   # from PyTorch's, and only C passes between the files. libgcc stays shared: a process needs one unwinder.
-  foreach(target _native rtk rtkernels rtkernels_llvm)
+  foreach(target rtk rtkernels rtkernels_llvm)
     target_link_options(${target} PRIVATE -static-libstdc++ LINKER:--gc-sections)
   endforeach()
-  # LLVM is looked for in the lib folder of the Python environment, where conda puts it, and then on the system.
-  set_target_properties(rtkernels_llvm PROPERTIES INSTALL_RPATH_USE_LINK_PATH OFF INSTALL_RPATH "$ORIGIN/../../..")
+  # The extension still names the shared one, for the reason given above: it has to be loaded by the interpreter's
+  # RPATH before LLVM or hipRTC can load the system's.
+  target_link_libraries(_native PRIVATE -l:libstdc++.a)
+  target_link_options(_native PRIVATE LINKER:--no-as-needed)
+  set_target_properties(rtkernels_llvm PROPERTIES INSTALL_RPATH_USE_LINK_PATH OFF)
 endif()

@@ -5,11 +5,14 @@
 #   tools/setup.sh test    also the test libraries, the sanitizers, NVRTC, and hipRTC if conda is at hand
 #   tools/setup.sh python  also a Python environment with PyTorch, pytest, ruff and mypy
 #   tools/setup.sh lint    also clang-format and clang-tidy
+#   tools/setup.sh wheel   what `build` installs, and from conda-forge a compiler for glibc 2.28 and a second Python
 #
 # Libraries that have no Debian package go to .deps/, and .deps/env says where they are.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 level=${1:-build}
+for_wheel=
+[ "$level" != wheel ] || { level=build && for_wheel=1; }
 deps=$PWD/.deps
 conda=$(command -v micromamba mamba conda | head -n 1 || true)
 mkdir -p "$deps"
@@ -69,7 +72,7 @@ if [ ! -e "$deps/nvtx/nvidia/nvtx/include/nvtx3/nvToolsExt.h" ]; then
   install_wheel nvtx nvidia-nvtx-cu12 || echo "There is no NVTX header, so profilers will show no ranges."
 fi
 
-if [ "$level" != build ] || has_library libcuda.so.1; then
+if [ "$level" != build ] || [ -n "$for_wheel" ] || has_library libcuda.so.1; then
   nvrtc=$(tools/find_nvrtc.sh)
   if [ -z "$nvrtc" ]; then
     nvrtc=$deps/nvrtc/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
@@ -89,6 +92,23 @@ if [ "$level" != build ] && ! compgen -G "${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.
   else
     echo "There is no hipRTC (it takes ROCm, or conda and an LLVM other than 19); its tests will be skipped."
   fi
+fi
+
+if [ -n "$for_wheel" ] && [ ! -e "$deps/manylinux/complete" ]; then
+  if [ -z "$conda" ]; then
+    echo "The wheel's compiler comes from conda-forge. Install micromamba, mamba or conda first." >&2
+    exit 1
+  fi
+  toolchain=(gxx_impl_linux-64=12 sysroot_linux-64=2.28 python=3.12 pip spdlog=1.15 cli11 nlohmann_json xxhash)
+  echo "Installing from conda-forge into .deps/: ${toolchain[*]}; python=3.14"
+  rm -rf "$deps/manylinux" "$deps/newer-python"
+  "$conda" create -y -q -p "$deps/manylinux" -c conda-forge "${toolchain[@]}" >/dev/null
+  # This file makes conda's compiler write the environment's path into all that it links.
+  rm "$deps"/manylinux/lib/gcc/*/*/specs
+  "$conda" create -y -q -p "$deps/newer-python" -c conda-forge python=3.14 pip >/dev/null
+  echo "Installing with pip into .deps/: build auditwheel patchelf abi3audit"
+  "$deps/manylinux/bin/python" -m pip install -q --root-user-action=ignore build auditwheel patchelf abi3audit
+  touch "$deps/manylinux/complete"
 fi
 
 # The file `complete` lists the wheels, so that an environment gains one that is added here. torchao is pinned
