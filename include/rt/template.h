@@ -54,6 +54,7 @@ struct TemplateSpec {
   std::vector<std::string> arguments{};  ///< Such as "x: in dtype[m, n]", "alpha: f32" or "unroll: const".
   std::vector<Config> space{};           ///< What the tuner tries. The first is the default.
   std::function<Geometry(const Choice&)> geometry{};
+  bool replace = false;  ///< Takes the name from an earlier template, which is otherwise an error.
 };
 
 /// A tensor, a tensor map, a communicator's view or a number, which must outlive it.
@@ -94,7 +95,7 @@ class Argument {
   } number_{};
 };
 
-/// A handle. The template stays registered for the life of the process.
+/// A handle. It launches its own source for the life of the process, even if another template takes the name.
 class Template {
  public:
   explicit Template(const TemplateSpec& spec) {
@@ -122,7 +123,8 @@ class Template {
                              spec.cpu_source.c_str(),
                              arguments.c_str(),
                              spec.geometry ? forward : nullptr,
-                             geometry.get()};
+                             geometry.get(),
+                             spec.replace ? 1 : 0};
     detail::check(rt_template_register(&c, &handle_));
     geometry_ = geometry.release();
   }

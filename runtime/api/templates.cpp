@@ -31,7 +31,7 @@ rt_status rt_template_register(const rt_template_spec* spec, const rt_template**
     for (int at = 0; at < c.space_size; ++at) definition.space.push_back(to_config(read_element(c.space, at, "space")));
     non_null(handle, "handle");
     std::unique_ptr<UserOp> op = make_user_op(std::move(definition));
-    engine().add_op(*op);
+    engine().add_op(*op, c.replace != 0);
     *handle = reinterpret_cast<const rt_template*>(static_cast<const Op*>(op.release()));
   });
 }

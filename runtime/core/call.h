@@ -11,6 +11,14 @@
 
 namespace rtk {
 
+/// A result passes for the expected one if they differ by at most `absolute + relative * |expected|`.
+struct Tolerance {
+  double relative = 0;
+  double absolute = 0;
+
+  bool is_exact() const { return relative == 0 && absolute == 0; }
+};
+
 /// A tensor argument of an op.
 struct Operand {
   enum class Role : u8 { input = RT_READ, output = RT_WRITTEN, updated = RT_UPDATED, scratch = RT_SCRATCH };
@@ -22,6 +30,7 @@ struct Operand {
   int in_place_with = -1;          // An input that this output may be exactly the same view as.
   bool as_arranged = false;        // Tests must keep the strides that Op::arrange gives it.
   bool defaults_to_input = false;  // If it is left out, it is the input that it may be in place with.
+  Tolerance tolerance{};           // Only the output of a user's template may be inexact.
 
   bool is_written() const { return role != Role::input; }
 };

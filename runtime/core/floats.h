@@ -30,6 +30,8 @@ struct FloatFormat {
   double limit() const;
 };
 
+constexpr bool is_integer(DType dtype) { return dtype >= DType::u8 && dtype <= DType::i64; }
+
 /// The element `offset` elements from a host tensor's first, as its bits or as the number that they stand for.
 u64 load_bits(const Tensor& tensor, i64 offset);
 void store_bits(const Tensor& tensor, i64 offset, u64 bits);

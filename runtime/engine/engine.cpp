@@ -274,6 +274,11 @@ std::vector<Problem> Engine::used() const {
   };
   for (const Slot* present : table_.slots()) std::ranges::for_each(present->used, take);
   std::ranges::for_each(unserved_, take);
+  // The text of a replaced op's problem would be read as its successor's, whose fields may differ.
+  std::erase_if(problems, [named = ops()](const Problem& problem) {
+    const auto namesake = std::ranges::find(named, problem.op->name, &Op::name);
+    return namesake != named.end() && *namesake != problem.op;
+  });
   return problems;
 }
 
@@ -290,11 +295,16 @@ std::vector<const Op*> Engine::ops() const {
   return ops_;
 }
 
-void Engine::add_op(const Op& op) {
+void Engine::add_op(const Op& op, bool replace) {
   const NoFork no_fork;
   const std::scoped_lock lock(mutex_);
-  if (std::ranges::find(ops_, op.name, &Op::name) != ops_.end()) op.refuse("an op of this name is already registered");
-  ops_.push_back(&op);
+  if (const auto namesake = std::ranges::find(ops_, op.name, &Op::name); namesake == ops_.end()) {
+    ops_.push_back(&op);
+  } else if (replace) {
+    *namesake = &op;
+  } else {
+    op.refuse("an op of this name is already registered");
+  }
   tunings_.reset();  // The files may have records for it.
 }
 

@@ -65,8 +65,9 @@ class Engine {
   const Backends& backends() const { return backends_; }
   std::vector<const Op*> ops() const;
 
-  /// The op must outlive the engine.
-  void add_op(const Op& op);
+  /// The op must outlive the engine. With `replace` it takes the place of any that has its name. That one can still be
+  /// run, but no problem text names it.
+  void add_op(const Op& op, bool replace = false);
 
  private:
   /// One counter for each few cores, so that threads which launch together do not fight over a cache line.

@@ -15,6 +15,20 @@ constexpr i64 guard_bytes = 256;
 
 std::string hex(u64 bits, int size) { return "0x" + Hash{0, bits}.hex().substr(32 - 2 * size); }
 
+/// The value of an element of a floating-point or an integer type. It is NaN for a packed type, which has no one value.
+double value_of(const Tensor& tensor, i64 at) {
+  if (FloatFormat::of(tensor.dtype) != nullptr) return load_number(tensor, at);
+  if (!is_integer(tensor.dtype)) return std::nan("");
+  const int unused_bits = tensor.dtype == DType::u8 ? 0 : 64 - 8 * size_of(tensor.dtype);
+  return static_cast<double>(static_cast<i64>(load_bits(tensor, at) << unused_bits) >> unused_bits);
+}
+
+/// Nothing is close to an infinity, though a relative tolerance of one is infinite too.
+bool is_close(double got, double wanted, const Tolerance& tolerance) {
+  return !tolerance.is_exact() && std::isfinite(wanted) &&
+         std::abs(got - wanted) <= tolerance.absolute + tolerance.relative * std::abs(wanted);
+}
+
 }  // namespace
 
 Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill, const Edit& edit)
@@ -94,11 +108,15 @@ std::optional<std::string> Trial::compare(const Buffer& buffer, std::vector<u8>&
   wanted.data = const_cast<u8*>(buffer.expected.data());
   const int size = size_of(got.dtype);
   const bool nans_agree = !op.moves_bytes && size > 1 && FloatFormat::of(got.dtype) != nullptr;
+  const i64 first = buffer.first / size;
+  const i64 end = (std::ssize(actual) - guard_bytes) / size;
   for (i64 at = 0; at < std::ssize(actual) / size; ++at) {
     if (load_bits(got, at) == load_bits(wanted, at)) continue;
     if (nans_agree && std::isnan(load_number(got, at)) && std::isnan(load_number(wanted, at))) continue;
+    const bool is_guard = at < first || at >= end;
+    if (!is_guard && is_close(value_of(got, at), value_of(wanted, at), op.operands[buffer.operand].tolerance)) continue;
     return cat(op.operands[buffer.operand].name, " (shape ", got.shape, ", strides ", got.strides, ") has ",
-               hex(load_bits(got, at), size), " at offset ", at - buffer.first / size, ", where the reference has ",
+               hex(load_bits(got, at), size), " at offset ", at - first, ", where the reference has ",
                hex(load_bits(wanted, at), size));
   }
   return std::nullopt;

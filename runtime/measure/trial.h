@@ -31,7 +31,7 @@ class Trial {
   void expect_present_outputs();
 
   /// The first way in which the outputs and their guards differ from the reference's. Two NaNs of 16 bits or more
-  /// count as equal, unless the op only moves bytes.
+  /// count as equal, unless the op only moves bytes, and so do numbers within their operand's tolerance.
   std::optional<std::string> mismatch();
 
  private:

@@ -4,6 +4,7 @@
 #include "core/collective.h"
 #include "core/extent.h"
 #include "ops/common.h"
+#include "ops/user_indices.h"
 
 namespace rtk {
 namespace {
@@ -114,8 +115,8 @@ class Registered final : private Parts, public UserOp {
         refuse(argument.name, " is ", tensor.dtype, tensor.shape, "; it should be ", type, shape);
       }
       if (argument.kind != Kind::pointer) continue;
-      if (!is_empty(tensor) && !is_contiguous(tensor)) {
-        refuse(argument.name, " has strides ", tensor.strides, "; it should be contiguous");
+      if (argument.strides_name.empty() && !is_empty(tensor) && !is_contiguous(tensor)) {
+        refuse(argument.name, " has strides ", tensor.strides, "; it should be contiguous, or be declared strided");
       }
       problem.layout = std::max(*problem.layout, layout_of(tensor));
     }
@@ -148,7 +149,7 @@ class Registered final : private Parts, public UserOp {
     const auto* const values = static_cast<const UserValue*>(call.extra);
     for (int at = 0; const UserArgument& argument : arguments()) {
       const UserValue* const value = values != nullptr ? &values[at++] : nullptr;
-      if (argument.kind == Kind::pointer) plan.append(call.tensors[argument.operand].data);
+      if (argument.kind == Kind::pointer) append_pointer(argument, call.tensors[argument.operand], plan);
       if (argument.kind == Kind::scalar) append_scalar(argument, value, plan);
       if (argument.kind == Kind::lamport) {
         if (value == nullptr) refuse("it takes a communicator, so it can be run only by its own launch");
@@ -228,6 +229,12 @@ class Registered final : private Parts, public UserOp {
     return call;
   }
 
+  /// Indices are the same wherever the tensors lie, so no operand has to be written again for another place.
+  int fix_inputs(const Call& on_host, const Call& /*placed*/) const override {
+    fill_indices(signature, on_host);
+    return -1;
+  }
+
   void reference(const Call& /*call*/) const override {}
   std::vector<std::string> samples() const override { return {}; }
 
@@ -253,8 +260,17 @@ class Registered final : private Parts, public UserOp {
                      : argument.kind == Kind::lamport ? "LamportView"
                                                       : type,
                      ' ', argument.name, ";\n");
+      if (!argument.strides_name.empty())
+        members += cat("    i64 ", argument.strides_name, '[', argument.shape.size(), "];\n");
     }
     return spec.flag("aligned", traits.aligned != 0).member("struct Params {\n", members, "  }");
+  }
+
+  static void append_pointer(const UserArgument& argument, const Tensor& tensor, Plan& plan) {
+    plan.append(tensor.data);
+    if (argument.strides_name.empty()) return;
+    for (int axis = 0; axis + 1 < tensor.rank(); ++axis) plan.append(tensor.strides[axis]);
+    plan.append(i64{1});  // A last axis of one element may have come with any stride.
   }
 
   static void append_scalar(const UserArgument& argument, const UserValue* value, Plan& plan) {

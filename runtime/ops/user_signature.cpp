@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "base/text.h"
+#include "core/floats.h"
 
 namespace rtk {
 namespace {
@@ -16,8 +18,16 @@ constexpr int max_fields = 12;
 // The last four are in the order of TensorMapUse.
 constexpr std::string_view roles[] = {"in", "out", "inout", "load", "multicast_load", "store", "reduce"};
 constexpr int first_map_role = 3;
-constexpr std::string_view map_options[] = {"tile", "swizzle", "multicast", "fill_nan", "rewritable", "internal_type"};
+constexpr std::string_view options[] = {"strided", "rtol",      "atol",     "below",      "sorted",       "tile",
+                                        "swizzle", "multicast", "fill_nan", "rewritable", "internal_type"};
+constexpr int first_map_option = 5;
 constexpr std::string_view reserved[] = {"layout", "aligned", "threads", "max_sms", "multiprocessors", "wave_size"};
+
+std::optional<double> parse_real(std::string_view text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc{} && end == text.end() && std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
 
 class Parser {
  public:
@@ -42,10 +52,25 @@ class Parser {
     signature_.arguments.push_back(std::move(argument));
   }
 
+  /// Indices often come before the tensor that they point into, so a bound is looked up once every size is known.
+  void finish() {
+    for (const auto& [position, bound] : bounds_) {
+      UserArgument& argument = signature_.arguments[position];
+      try {
+        argument.below = number(bound, false);
+      } catch (const Error&) {
+        refuse(argument.name, " has below=", quote(bound), "; it should be a positive number, a size or a constant");
+      }
+      // Every config is tried on the same data.
+      if (argument.below->member != nullptr) refuse("the bound of ", argument.name, " cannot be a field of the config");
+    }
+  }
+
  private:
   void check_new(std::string_view name) const {
     check_identifier("the name", name);
     if (std::ranges::count(signature_.arguments, name, &UserArgument::name) +
+            std::ranges::count(signature_.arguments, name, &UserArgument::strides_name) +
             std::ranges::count(signature_.fields, name, &Field::name) >
         0) {
       refuse(quote(name), " is already the name of something else");
@@ -101,10 +126,10 @@ class Parser {
     argument.type = {as_field(parse_dtype(names[index_of("scalar type", trim(sides[0]), names)]))};
     if (sides.size() == 1) return;
     const std::string_view value = trim(sides[1]);
-    const auto [end, error] = std::from_chars(value.begin(), value.end(), argument.example);
-    if (sides.size() > 2 || error != std::errc{} || end != value.end() || !(std::abs(argument.example) <= INT32_MAX)) {
+    const std::optional<double> example = parse_real(value);
+    if (sides.size() > 2 || !example || std::abs(*example) > INT32_MAX)
       refuse(quote(value), " should be a number of ordinary size");
-    }
+    argument.example = *example;
   }
 
   void parse_tensor(std::string_view text, UserArgument& argument) {
@@ -128,15 +153,47 @@ class Parser {
     if (argument.map.use == TensorMapUse::multicast_load) argument.multicast = {.member = &Config::num_ctas};
     for (const std::string_view word : split(text.substr(close + 1), ' ')) {
       if (word.empty()) continue;
-      if (argument.kind != Kind::map) refuse(quote(word), " follows the shape, but only a tensor map has options");
-      parse_map_option(word, argument);
+      const std::string_view name = word.substr(0, word.find('='));
+      const std::string_view value = word.substr(std::min(name.size() + 1, word.size()));
+      if (index_of("option", name, options) >= first_map_option) {
+        parse_map_option(name, value, argument);
+      } else if (name == "rtol" || name == "atol") {
+        parse_tolerance(name, value, signature_.operands.back());
+      } else if (name != "below" && word != name) {
+        refuse(name, " takes no value");
+      } else if (name == "strided") {
+        allow_strides(argument);
+      } else {
+        parse_index_option(name, value, argument);
+      }
     }
   }
 
-  void parse_map_option(std::string_view word, UserArgument& argument) {
-    const std::string_view name = word.substr(0, word.find('='));
-    const std::string_view value = word.substr(std::min(name.size() + 1, word.size()));
-    index_of("option", name, map_options);
+  static void parse_tolerance(std::string_view name, std::string_view value, Operand& operand) {
+    if (!operand.is_written()) refuse(name, " is for comparing results, so only an output has it");
+    const double tolerance = parse_real(value).value_or(-1);
+    if (tolerance < 0) refuse(name, " is ", quote(value), "; it should be a finite number, and not negative");
+    (name == "rtol" ? operand.tolerance.relative : operand.tolerance.absolute) = tolerance;
+  }
+
+  void allow_strides(UserArgument& argument) const {
+    if (argument.kind == Kind::map) refuse("a tensor map takes strides without being declared strided");
+    if (argument.shape.size() < 2) refuse("strided needs at least two axes, since the last stride is always 1");
+    argument.strides_name = argument.name + "_strides";
+    check_new(argument.strides_name);
+  }
+
+  void parse_index_option(std::string_view name, std::string_view value, UserArgument& argument) {
+    if (signature_.operands.back().role == Operand::Role::output)
+      refuse(name, " says what the tuner puts in a tensor, so only one that is read has it");
+    if (argument.type.field < 0 && !is_integer(static_cast<DType>(argument.type.number)))
+      refuse(name, " is for a tensor of integers");
+    if (name == "below") bounds_.emplace_back(signature_.arguments.size(), value);
+    argument.sorted |= name == "sorted";
+  }
+
+  void parse_map_option(std::string_view name, std::string_view value, UserArgument& argument) {
+    if (argument.kind != Kind::map) refuse("only a tensor map has the option ", name);
     if (name == "tile") {
       for (const std::string_view side : split(value, ',')) argument.tile.push_back(number(side, false));
       if (argument.tile.size() != argument.shape.size()) refuse("the tile needs a side for each axis");
@@ -152,6 +209,8 @@ class Parser {
   }
 
   UserSignature& signature_;
+  std::vector<std::pair<std::size_t, std::string_view>>
+      bounds_;  // An argument's position, and the text of its `below`.
 };
 
 }  // namespace
@@ -187,6 +246,7 @@ UserSignature::UserSignature(std::string_view text) {
       refuse("in the argument ", quote(trim(line)), ": ", error.what());
     }
   }
+  parser.finish();
   const auto compiled =
       std::ranges::count_if(fields, [](const Field& field) { return field.kind != Field::Kind::size; });
   if (operands.empty() || operands.size() > max_tensors || arguments.size() > RT_MAX_ARGUMENTS ||

@@ -1,12 +1,15 @@
 // The declared arguments of a user's template, one a line. docs/custom-kernels.md gives the grammar.
 //
 //     x: in dtype[m, n]
+//     y: out dtype[m, n] strided rtol=1e-3
+//     rows: in i32[k] below=m
 //     tiles: load bf16[m, n] tile=block_m,64 swizzle=128
 //     alpha: f32
 //     unroll: const
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +38,10 @@ struct UserArgument {
   int operand = -1;
   std::vector<Term> shape;
   double example = 1;  // What the tuner passes for a scalar.
+
+  std::string strides_name;   // Of the member of Params that has its strides. It is empty for a contiguous tensor.
+  std::optional<Term> below;  // The tuner fills it with integers from 0 up to, and not including, this.
+  bool sorted = false;        // Those integers never fall.
 
   TensorMapOptions map;  // Without its tile and multicast count, which are these.
   std::vector<Term> tile;

@@ -70,9 +70,10 @@ typedef struct rt_template_spec {
   const char* arguments; /* one a line */
   rt_geometry_function geometry;
   void* user;
+  int32_t replace; /* if not 0, it takes the name from an earlier template, which is otherwise an error */
 } rt_template_spec;
 
-/* The template stays registered, and `user` in use, for the life of the process. */
+/* The handle stays valid, and `user` in use, for the life of the process, even if another template takes the name. */
 RT_API rt_status rt_template_register(const rt_template_spec* spec, const rt_template** handle);
 
 /* As the `type` of an argument whose `number` points to an rt_lamport_view. */
