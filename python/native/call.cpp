@@ -1,5 +1,9 @@
 // The one call of every op. It converts each argument as the op's description says, and runs the op without the GIL,
 // since any call may compile or wait.
+#include <cmath>
+#include <forward_list>
+
+#include "geometry.h"
 #include "matrix.h"
 #include "module.h"
 #include "rank.h"
@@ -35,12 +39,11 @@ class Call {
   }
 
   void run() {
-    if (rank_ != nullptr) {
-      rank_->call(op_.handle, arguments_.data(), count_, launch_.c());
-    } else {
+    GeometryErrors::raise_from([&] {
+      if (rank_ != nullptr) return rank_->call(op_.handle, arguments_.data(), count_, launch_.c());
       const WithoutGil released;
       rt::detail::check(rt_op_call(op_.handle, arguments_.data(), count_, launch_.c()));
-    }
+    });
     tensors_.mark_written();
   }
 
@@ -48,6 +51,14 @@ class Call {
   union Number {
     std::int64_t integer;
     double real;
+    std::int32_t narrow_integer;
+    float narrow_real;
+  };
+
+  /// It holds the rank, since another thread may close the communicator during the call.
+  struct Peers {
+    nb::object rank;
+    rt_lamport_view view;
   };
 
   nb::handle value_at(int at) const { return at < count_ ? PyTuple_GetItem(values_.ptr(), at) : Py_None; }
@@ -80,6 +91,7 @@ class Call {
       argument.number = &(numbers_[index] = number);
     };
     switch (parameter.kind) {
+      case RT_PARAMETER_TENSOR_MAP:  // It gets the tile that the template declares.
       case RT_PARAMETER_TENSOR: argument.tensor = tensors_.add(name, value, is_written(parameter)); return;
       case RT_PARAMETER_VECTORS: return convert_vectors(name, value, is_written(parameter), argument);
       case RT_PARAMETER_INTEGER: return set(RT_I64, {.integer = cast<std::int64_t>(name, value, "an int of 64 bits")});
@@ -96,8 +108,34 @@ class Call {
         argument.type = RT_MATRIX;
         argument.number = matrix_of(name, value).handle();
         return;
+      case RT_PARAMETER_SCALAR: return set(parameter.scalar_type, scalar_of(name, value, parameter.scalar_type));
+      case RT_PARAMETER_LAMPORT:
+        argument.type = RT_LAMPORT_VIEW;
+        argument.number = &view_of(name, value);
+        return;
       default: name.refuse("is of a kind that only C and C++ can pass");
     }
+  }
+
+  /// A template takes a number only as the type that it declares, which Python's numbers do not have.
+  static Number scalar_of(const ArgumentName& name, nb::handle value, rt_dtype type) {
+    if (type == RT_I32) return {.narrow_integer = cast<std::int32_t>(name, value, "an int of 32 bits")};
+    if (type == RT_I64) return {.integer = cast<std::int64_t>(name, value, "an int of 64 bits")};
+    const auto wide = cast<double>(name, value, "a float");
+    if (type == RT_F64) return {.real = wide};
+    const auto narrow = static_cast<float>(wide);
+    if (wide != 0 && narrow == 0) name.refuse("is too small for an f32, in which it would be 0");
+    if (std::isfinite(wide) && !std::isfinite(narrow)) name.refuse("is too large for an f32");
+    return {.narrow_real = narrow};
+  }
+
+  const rt_lamport_view& view_of(const ArgumentName& name, nb::handle communicator) {
+    if (!nb::isinstance(communicator, nb::module_::import_("rtkernels").attr("Communicator")))
+      throw nb::type_error(name.says("is a " + class_of(communicator) + "; it must be a Communicator").c_str());
+    nb::object rank = call_python(nb::object(communicator.attr("_open")));
+    rank_ = nb::cast<Rank*>(rank);
+    peers_.push_front({std::move(rank), rank_->communicator().view()});
+    return peers_.front().view;
   }
 
   void convert_vectors(const ArgumentName& name, nb::handle value, bool written, rt_argument& argument) {
@@ -128,6 +166,7 @@ class Call {
   Launch launch_;
   Tensors tensors_{launch_};
   Rank* rank_ = nullptr;
+  std::forward_list<Peers> peers_;
   std::array<rt_argument, Op::most_parameters> arguments_;
   std::array<Number, Op::most_parameters> numbers_;
 };

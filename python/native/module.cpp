@@ -6,6 +6,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "geometry.h"
 #include "interpreter.h"
 #include "rt/rtkernels.h"
 
@@ -48,6 +49,7 @@ auto relay(nb::handle progress) {
   return [progress](const rt::Progress& step) {
     const WithGil held;
     check_signals();
+    GeometryErrors::check_stop();
     call_python(progress, nb::int_(step.done), nb::int_(step.total), nb::str(step.kernel));
   };
 }
@@ -61,13 +63,20 @@ nb::tuple fields(const rt::TuneResult& result) {
                         to_message(result.skip_reasons));
 }
 
-/// Runs `work` without the GIL, and gives its result's fields.
+/// Runs work that may launch a template, without the GIL.
+template <typename Work>
+auto result_of(const Work& work) {
+  decltype(work()) result{};
+  GeometryErrors::raise_from([&] {
+    const WithoutGil released;
+    result = work();
+  });
+  return result;
+}
+
 template <typename Work>
 nb::tuple fields_from(const Work& work) {
-  return fields([&] {
-    const WithoutGil released;
-    return work();
-  }());
+  return fields(result_of(work));
 }
 
 rt::Device device_of(const string& text) { return text.empty() ? rt::Device::best() : rt::Device::parse(text); }
@@ -118,12 +127,10 @@ void bind_runtime(nb::module_& module) {
 
   module.def("report_info", rt::report::info, released);
   module.def("report_cache", rt::report::cache, released);
-  module.def(
-      "report_run",
-      [](const string& problem, const string& device, bool check) {
-        return (check ? rt::report::run : rt::report::bench)(rt::Problem::parse(problem), device_of(device));
-      },
-      released);
+  module.def("report_run", [](const string& problem, const string& device, bool check) {
+    return result_of(
+        [&] { return (check ? rt::report::run : rt::report::bench)(rt::Problem::parse(problem), device_of(device)); });
+  });
   module.def(
       "report_explain",
       [](const string& problem, const string& target) {
@@ -142,4 +149,5 @@ NB_MODULE(_native, module) {
   rtpy::bind_matrices(module);
   rtpy::bind_rank(module);
   rtpy::bind_call(module);
+  rtpy::bind_templates(module);
 }

@@ -10,5 +10,6 @@ void bind_descriptions(nanobind::module_& module);
 void bind_matrices(nanobind::module_& module);
 void bind_rank(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
+void bind_templates(nanobind::module_& module);
 
 }  // namespace rtpy

@@ -25,18 +25,22 @@ from rtkernels._runtime import (
     warm_up,
     write_manifest,
 )
+from rtkernels._template import Choice, Geometry, Template
 from rtkernels._types import Config, Error, ErrorKind, Launch, Tensor
 
 __all__ = [
+    "Choice",
     "Communicator",
     "Config",
     "Error",
     "ErrorKind",
+    "Geometry",
     "HadamardMatrix",
     "Launch",
     "Progress",
     "QuantizedLayout",
     "Stats",
+    "Template",
     "Tensor",
     "TensorLayout",
     "TuneResult",

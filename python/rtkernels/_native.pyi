@@ -45,11 +45,24 @@ def call(
 ) -> None:
     """The arguments are in the order of the parameters. None, or a missing tail, leaves optional ones out.
 
-    A choice or a type is its name, a communicator is its Rank, and a matrix is a HadamardMatrix. In place of the
-    keywords, `launch` may be the list [max_sms, pdl, block_m, block_n, num_warps, num_stages, num_ctas, tma]. A
-    collective's `algorithm` is a launch option, as in C, and no parameter. The version of each PyTorch tensor that the
-    op writes goes up.
+    A choice or a type is its name, a communicator is its Rank, a Lamport view is a Communicator, and a matrix is a
+    HadamardMatrix. In place of the keywords, `launch` may be the list [max_sms, pdl, block_m, block_n, num_warps,
+    num_stages, num_ctas, tma]. A collective's `algorithm` is a launch option, as in C, and no parameter. The version of
+    each PyTorch tensor that the op writes goes up.
     """
+
+def register_template(
+    name: str,
+    file: str,
+    gpu_source: str,
+    cpu_source: str,
+    arguments: str,
+    space: Sequence[Sequence[int]],
+    geometry: Callable[[dict[str, int]], tuple[int, int]],
+    replace: bool,
+    /,
+) -> Op:
+    """A config is the list of its fields. `geometry` gives blocks and shared bytes; the caller must keep it alive."""
 
 # These take and give a Hadamard matrix as its name.
 def matrix_from_tensor(signs: object, /) -> str: ...
