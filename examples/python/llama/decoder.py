@@ -1,0 +1,100 @@
+"""Rewires a model of Transformers, so that one fused call comes before each of a decoder layer's matrix products.
+
+Attention, with its rotary embedding and its cache, stays Transformers' own. As in a server, a layer does not add its
+last product to the residual: it hands both on, and the next norm adds them in its own kernel.
+"""
+
+from typing import Any
+
+import torch
+from linear import Quantized, QuantizedLinear
+from recipe import Recipe
+from torch import Tensor, nn
+
+from rtkernels.torch import functional
+
+
+class Norm(nn.Module):
+    """A norm whose result stays bf16: the model's last one, and those of Qwen3's queries and keys."""
+
+    def __init__(self, norm: nn.Module) -> None:
+        super().__init__()
+        self.weight, self.eps = norm.weight, norm.variance_epsilon
+
+    def forward(self, hidden: Tensor | tuple[Tensor, Tensor]) -> Tensor:
+        options = {"eps": self.eps, "round_before_weight": True}
+        if isinstance(hidden, Tensor):
+            return functional.rms_norm(hidden, self.weight, **options)
+        return functional.rms_norm(hidden[0], self.weight, residual=hidden[1], **options)[0]
+
+
+class QuantizingNorm(nn.Module):
+    """Adds the residual, normalises, rotates and quantises. It returns that, and the new residual."""
+
+    def __init__(self, norm: nn.Module, recipe: Recipe) -> None:
+        super().__init__()
+        self.weight = norm.weight
+        self.options = {"eps": norm.variance_epsilon, "round_before_weight": True}
+        self.options |= recipe.activation_options(len(norm.weight))
+
+    def forward(self, x: Tensor, residual: Tensor | None) -> tuple[Quantized, Tensor]:
+        if residual is None:
+            return Quantized(*functional.rms_norm_quantize(x, self.weight, **self.options), x.shape), x
+        q, scales, residual = functional.rms_norm_quantize(x, self.weight, residual=residual, **self.options)
+        return Quantized(q, scales, x.shape), residual
+
+
+class OutputProjection(nn.Module):
+    """Rotates and quantises attention's result, and multiplies it by `o_proj`."""
+
+    def __init__(self, linear: nn.Linear, recipe: Recipe) -> None:
+        super().__init__()
+        self.linear, self.options = QuantizedLinear(linear, recipe), recipe.activation_options(linear.in_features)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.linear(Quantized(*functional.hadamard_quantize(x, **self.options), x.shape))
+
+
+class Mlp(nn.Module):
+    def __init__(self, mlp: nn.Module, recipe: Recipe) -> None:
+        super().__init__()
+        self.gate, self.up, self.down = (
+            QuantizedLinear(p, recipe) for p in (mlp.gate_proj, mlp.up_proj, mlp.down_proj)
+        )
+        self.options = recipe.activation_options(mlp.down_proj.in_features)
+
+    def forward(self, x: Quantized) -> Tensor:
+        gate, up = self.gate(x), self.up(x)
+        return self.down(Quantized(*functional.act_and_mul_quantize(gate, up, **self.options), gate.shape))
+
+
+class Layer(nn.Module):
+    def __init__(self, layer: nn.Module, recipe: Recipe) -> None:
+        super().__init__()
+        self.attention_type = getattr(layer, "attention_type", None)  # Transformers 5.0 picks Qwen's mask by it.
+        self.attention_norm = QuantizingNorm(layer.input_layernorm, recipe)
+        self.attention = attention = layer.self_attn
+        for name in ("q_proj", "k_proj", "v_proj"):
+            setattr(attention, name, QuantizedLinear(getattr(attention, name), recipe))
+        attention.o_proj = OutputProjection(attention.o_proj, recipe)
+        if hasattr(attention, "q_norm"):
+            attention.q_norm, attention.k_norm = Norm(attention.q_norm), Norm(attention.k_norm)
+        self.mlp_norm = QuantizingNorm(layer.post_attention_layernorm, recipe)
+        self.mlp = Mlp(layer.mlp, recipe)
+
+    def forward(self, hidden: Tensor | tuple[Tensor, Tensor], **attention_arguments: Any) -> tuple[Tensor, Tensor]:
+        """The first layer gets the embeddings, and any other the pair that the one before it returned."""
+        x, residual = (hidden, None) if isinstance(hidden, Tensor) else hidden
+        x, residual = self.attention_norm(x, residual)
+        x, _ = self.attention(hidden_states=x, **attention_arguments)
+        x, residual = self.mlp_norm(x, residual)
+        return self.mlp(x), residual
+
+
+@torch.no_grad()
+def convert(model: nn.Module, recipe: Recipe) -> None:
+    """In place and a layer at a time, so that two copies of the weights are never in memory."""
+    layers = model.model.layers
+    for index in range(len(layers)):
+        layers[index] = Layer(layers[index], recipe)
+    model.model.norm = Norm(model.model.norm)
