@@ -34,12 +34,12 @@ class Variant {
     return traits;
   }
 
-  const std::array<u64, 4>& words() const { return words_; }
+  const std::array<u64, 5>& words() const { return words_; }
 
   friend auto operator<=>(const Variant&, const Variant&) = default;
 
  private:
-  std::array<u64, 4> words_{};
+  std::array<u64, 5> words_{};
 };
 
 /// The most that one block of a kernel asks for.

@@ -3,6 +3,7 @@
 // Dispatch, warm-up, tuning, `rtk` and the conformance suite are each written once, over this interface.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -50,6 +51,11 @@ class Op : public Signature {
 
   /// Sorts a closed, non-empty problem into one of finitely many variants. `sizes_to_try` must reach them all.
   virtual Variant classify(const Problem& problem, const Target& target) const = 0;
+
+  /// The same variant with the problem's sizes compiled in, if that makes a faster kernel. It takes the same configs
+  /// and gives the same bytes. Only warm-up and tuning load one, so a call never waits for it. It depends on no size
+  /// that is unset.
+  virtual std::optional<Variant> sized(const Variant& /*variant*/, const Problem& /*problem*/) const { return {}; }
 
   /// The launch geometry and parameters for actual tensors. `plan.block` starts as the kernel's.
   virtual void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const = 0;

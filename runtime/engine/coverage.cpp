@@ -63,6 +63,22 @@ class TunedConfigs {
   std::map<Key, std::vector<Config>> configs_;
 };
 
+class DistinctRequests {
+ public:
+  void add(const Request& request) {
+    std::vector<Request>& alike = seen_[request.variant];
+    if (std::ranges::find(alike, request) != alike.end()) return;
+    alike.push_back(request);
+    in_order_.push_back(request);
+  }
+
+  const std::vector<Request>& in_order() const { return in_order_; }
+
+ private:
+  std::map<Variant, std::vector<Request>> seen_;
+  std::vector<Request> in_order_;
+};
+
 }  // namespace
 
 std::vector<Problem> witnesses(const Problem& problem, const Target& target) {
@@ -84,28 +100,43 @@ std::vector<Problem> witnesses(const Problem& problem, const Target& target) {
 std::vector<Request> requests_of(const std::vector<Problem>& problems, const Target& target,
                                  const std::vector<TuningRecord>& tunings) {
   const TunedConfigs tuned(tunings, target);
-  std::vector<Request> requests;
-  std::map<Variant, std::vector<Request>> seen;
-  const auto add = [&](const Request& request) {
-    std::vector<Request>& alike = seen[request.variant];
-    if (std::ranges::find(alike, request) != alike.end()) return;
-    alike.push_back(request);
-    requests.push_back(request);
-  };
+  DistinctRequests requests;
   std::set<const Config*> lists_added;  // Many lines of a manifest may share one list of tuned configs.
   for (const Problem& problem : problems) {
     const Op& op = *problem.op;
     for (const Problem& witness : witnesses(problem, target)) {
       const Variant variant = op.classify(witness, target);
-      add({&op, variant, problem.config});
+      requests.add({&op, variant, problem.config});
       const std::span<const Config> configs = tuned.of(problem, variant);
       if (problem.config != Config{} || !lists_added.insert(configs.data()).second) continue;
-      for (const Config& config : configs) add({&op, variant, config});
+      for (const Config& config : configs) requests.add({&op, variant, config});
     }
-    add({&op, op.general(problem, target), problem.config});
-    for (const Problem& other : op.companions()) add({other.op, other.op->general(other, target), {}});
+    requests.add({&op, op.general(problem, target), problem.config});
+    for (const Problem& other : op.companions()) requests.add({other.op, other.op->general(other, target), {}});
   }
-  return requests;
+  return requests.in_order();
+}
+
+std::vector<Request> sized_requests_of(const std::vector<Problem>& problems, const Target& target,
+                                       const std::vector<TuningRecord>& tunings) {
+  const TunedConfigs tuned(tunings, target);
+  DistinctRequests requests;
+  std::map<std::pair<const Op*, Variant>, std::set<Variant>> sizes_of;
+  for (const Problem& problem : problems) {
+    const Op& op = *problem.op;
+    for (const Problem& witness : witnesses(problem, target)) {
+      const Variant variant = op.classify(witness, target);
+      const std::optional<Variant> sized = op.sized(variant, problem);
+      if (!sized) continue;
+      std::set<Variant>& sizes = sizes_of[{&op, variant}];
+      if (std::ssize(sizes) < most_sizes_of_variant) sizes.insert(*sized);
+      if (!sizes.contains(*sized)) continue;
+      requests.add({&op, *sized, problem.config});
+      if (problem.config != Config{}) continue;
+      for (const Config& config : tuned.of(problem, variant)) requests.add({&op, *sized, config});
+    }
+  }
+  return requests.in_order();
 }
 
 }  // namespace rtk

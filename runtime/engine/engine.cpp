@@ -41,6 +41,11 @@ Instance instantiate(const Request& request, const Target& target) {
   return request.op->instantiate(request.variant, overlay(request.config, guess), target);
 }
 
+Variant best_variant(const Problem& problem, const Target& target) {
+  const Variant variant = problem.op->classify(problem, target);
+  return problem.op->sized(variant, problem).value_or(variant);
+}
+
 void Engine::run(const Call& call, const Launch& options) {
   const Problem problem = validate(call);
   check_launch(*problem.op, options);
@@ -54,14 +59,33 @@ void Engine::run(const Call& call, const Launch& options) {
   Executor& chosen = known != nullptr ? *known : executor(device);
   const ContextScope context(chosen);
   const Slot& found = find(problem, key_of(problem, chosen, context.id()));
-  const Kernel* kernel = found.kernel.peek();
+  const Kernel* kernel = &sized_if_loaded(found, problem);
   const int most_blocks = std::min(options.max_sms > 0 ? options.max_sms : INT32_MAX, kernel->function.max_cluster);
   if (kernel->block.cluster > most_blocks) kernel = within_cluster(problem, found, most_blocks).kernel.peek();
   launch(call, *kernel, chosen, options);
 }
 
 const Kernel& Engine::kernel_for(const Problem& problem, Executor& executor, u64 context) {
-  return *find(problem, key_of(problem, executor, context)).kernel.peek();
+  return sized_if_loaded(find(problem, key_of(problem, executor, context)), problem);
+}
+
+const Kernel& Engine::load_sized(const Problem& problem, Executor& executor, u64 context) {
+  const Slot& unsized = find(problem, key_of(problem, executor, context));
+  const Request& request = unsized.key.request;
+  const std::optional<Variant> sized = problem.op->sized(request.variant, problem);
+  if (sized && !gate_.is_closed() && is_present(executor.compiler()))
+    load({problem.op, *sized, request.config}, executor, context);
+  return sized_if_loaded(unsized, problem);
+}
+
+const Kernel& Engine::sized_if_loaded(const Slot& unsized, const Problem& problem) const {
+  if (const std::optional<Variant> variant = problem.op->sized(unsized.key.request.variant, problem)) {
+    Slot::Key key = unsized.key;
+    key.request.variant = *variant;
+    const Slot* const found = table_.find(key);
+    if (const Kernel* const kernel = found != nullptr ? found->kernel.peek() : nullptr) return *kernel;
+  }
+  return *unsized.kernel.peek();
 }
 
 Slot& Engine::find(const Problem& problem, const Slot::Key& key) {

@@ -17,6 +17,9 @@ namespace rtk {
 /// The template instantiation for a request. The op's best guess fills in the zeros of its config.
 Instance instantiate(const Request& request, const Target& target);
 
+/// The variant that serves a closed problem once it has been warmed up: the sized one, if there is one.
+Variant best_variant(const Problem& problem, const Target& target);
+
 class Engine {
  public:
   /// In the order of DeviceKind.
@@ -33,6 +36,9 @@ class Engine {
 
   /// The kernel that `run` would use.
   const Kernel& kernel_for(const Problem& problem, Executor& executor, u64 context);
+
+  /// The same after a warm-up that named the problem's sizes, as far as kernels may be compiled.
+  const Kernel& load_sized(const Problem& problem, Executor& executor, u64 context);
 
   /// Compiles and loads as needed. If the context cannot hold the kernel's cluster, the kernel has a smaller one.
   const Kernel& load(const Request& request, Executor& executor, u64 context, OnDamage on_damage = OnDamage::fail);
@@ -76,6 +82,8 @@ class Engine {
   };
 
   Executor* known_executor(Device device) const;
+
+  const Kernel& sized_if_loaded(const Slot& unsized, const Problem& problem) const;
 
   // The slots that these return have their kernels loaded.
   Slot& find(const Problem& problem, const Slot::Key& key);

@@ -9,6 +9,7 @@ Explanation explain(Engine& engine, const Problem& problem, const Destination& d
   Request request{problem.op, problem.op->classify(problem, target), problem.config};
   const std::vector<TuningRecord> records =
       within_reach(tunings_for(engine.refresh_tunings(), *request.op, request.variant, target), *destination.compiler);
+  request.variant = best_variant(problem, target);
   if (request.config != Config{}) return {"explicit", {}, instantiate(request, target)};
   const TuningRecord* const record = nearest(records, problem);
   if (record == nullptr) return {"default", {}, instantiate(request, target)};

@@ -1,4 +1,4 @@
-// Which kernel a problem would get, why, and what the compiler makes of it. Nothing is loaded or run.
+// Which kernel a warmed problem would get, why, and what the compiler makes of it. Nothing is loaded or run.
 #pragma once
 
 #include "engine/warm_up.h"

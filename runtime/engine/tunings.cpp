@@ -57,13 +57,19 @@ std::vector<TuningRecord> tunings_for(const std::vector<TuningRecord>& records, 
   return found;
 }
 
-std::vector<TuningRecord> within_reach(std::vector<TuningRecord> records, Compiler& compiler) {
+bool is_present(Compiler& compiler) {
   try {
-    if (!std::ranges::all_of(records, &TuningRecord::is_bundled)) compiler.version();
+    compiler.version();
+    return true;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unavailable) throw;
-    std::erase_if(records, [](const TuningRecord& record) { return !record.is_bundled; });
+    return false;
   }
+}
+
+std::vector<TuningRecord> within_reach(std::vector<TuningRecord> records, Compiler& compiler) {
+  if (!std::ranges::all_of(records, &TuningRecord::is_bundled) && !is_present(compiler))
+    std::erase_if(records, [](const TuningRecord& record) { return !record.is_bundled; });
   return records;
 }
 

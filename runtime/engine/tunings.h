@@ -25,6 +25,9 @@ bool is_for(const TuningRecord& record, const Target& target);
 std::vector<TuningRecord> tunings_for(const std::vector<TuningRecord>& records, const Op& op, const Variant& variant,
                                       const Target& target);
 
+/// Opens the compiler, if this machine has it.
+bool is_present(Compiler& compiler);
+
 /// With no compiler, only a bundle's records have kernels.
 std::vector<TuningRecord> within_reach(std::vector<TuningRecord> records, Compiler& compiler);
 

@@ -39,6 +39,20 @@ std::vector<TuningRecord> tunings_to_warm(Engine& engine, Compiler& compiler) {
   return within_reach(engine.refresh_tunings(), compiler);
 }
 
+/// Where there is no compiler, a bundle that was made without a size still serves that size, with its unsized kernel.
+bool is_obtainable(Engine& engine, const Request& request, Executor& executor) {
+  const Gate::Pass pass(engine.gate());
+  Engine::require(pass, "warm up");
+  if (is_present(executor.compiler())) return true;
+  try {
+    engine.binary(instantiate(request, executor.target()), executor.target(), executor.compiler());
+    return true;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unavailable) throw;
+    return false;
+  }
+}
+
 /// Finds what would keep a bundle from being written before anything compiles. Returns its records and the process's.
 std::vector<TuningRecord> open_bundle(Engine& engine, const std::string& folder, const std::vector<Problem>& problems) {
   const Gate::Pass pass(engine.gate());
@@ -63,7 +77,11 @@ WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Devic
   const TraceRange range("warm up");
   Executor& executor = engine.executor(device);
   const Target& target = executor.target();
-  const std::vector<Request> requests = requests_of(problems, target, tunings_to_warm(engine, executor.compiler()));
+  const std::vector<TuningRecord> tunings = tunings_to_warm(engine, executor.compiler());
+  std::vector<Request> requests = requests_of(problems, target, tunings);
+  for (const Request& sized : sized_requests_of(problems, target, tunings)) {
+    if (is_obtainable(engine, sized, executor)) requests.push_back(sized);
+  }
   const Tally tally(engine, requests.size());
   const ContextScope context(executor);
   run_ahead(
@@ -107,8 +125,9 @@ WarmUpCounts precompile(Engine& engine, const std::vector<Problem>& problems, co
   for (const std::string& name : targets) {
     Destination& destination = destinations.emplace_back(engine, name);
     destination.target.model.clear();  // A bundle serves every card of the architecture.
-    for (const Request& request : requests_of(problems, destination.target, tunings)) {
-      jobs.push_back({instantiate(request, destination.target), &destination});
+    for (const auto list : {requests_of, sized_requests_of}) {
+      for (const Request& request : list(problems, destination.target, tunings))
+        jobs.push_back({instantiate(request, destination.target), &destination});
     }
   }
 

@@ -79,9 +79,10 @@ TuneOutcome autotune(Engine& engine, const Problem& problem, Device device, cons
                engine.ops());
   engine.refresh_tunings();
   const ContextScope context(executor);
-  const Variant variant = op.classify(closed, target);
-  if (outcome.default_us > 0) engine.load({&op, variant, {}}, executor, context.id());
-  engine.load({&op, variant, config}, executor, context.id());
+  for (const Variant& variant : {op.classify(closed, target), best_variant(closed, target)}) {
+    if (outcome.default_us > 0) engine.load({&op, variant, {}}, executor, context.id());
+    engine.load({&op, variant, config}, executor, context.id());
+  }
   return outcome;
 }
 

@@ -69,7 +69,7 @@ Search::Search(Engine& engine, Executor& executor, const Problem& closed, const 
       stopwatch_(stopwatch),
       context_(executor),
       problem_(closed),
-      variant_(closed.op->classify(closed, executor.target())),
+      variant_(best_variant(closed, executor.target())),
       timer_(engine, executor, closed),
       trial_(executor, Placement(shrink(closed, executor.target())), 1, Fill::ordinary) {}
 

@@ -122,6 +122,11 @@ class Transpose final : public Op {
                                           problem.layout.value_or(Layout::dense), target));
   }
 
+  std::optional<Variant> sized(const Variant& variant, const Problem& problem) const override {
+    const auto own = sized_transpose(variant.as<TransposeVariant>(), problem[m_field], problem[n_field]);
+    return own ? std::optional(Variant::of(*own)) : std::nullopt;
+  }
+
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
     const Matrices matrices(call);
     const Tiling tiling = Tiling::of(kernel.config);

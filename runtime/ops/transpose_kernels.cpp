@@ -177,7 +177,8 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
   if (tiling.tma) fit_tma_tile(tiling, size);
   if (path == Path::strided) fit_strided(tiling, size, target);
 
-  const Template& source = templates[static_cast<int>(transpose_kernel(path, tiling, target))];
+  const TransposeKernel which = transpose_kernel(path, tiling, target);
+  const Template& source = templates[static_cast<int>(which)];
   const std::string type = accumulate ? cat(variant.dtype) : cat('b', 8 * size);
   Instance instance{tiling.config(), cat(op, '_', type, '_', source.name, name_suffix(tiling.config())), {}};
   Spec spec;
@@ -189,6 +190,10 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
                                                          : bytes(tiling) * tiling.buffers};
   } else {
     spec.flag("streaming", path == Path::cpu_streaming);
+  }
+  if (which == TransposeKernel::elementwise) {
+    spec.constant("m", variant.m).constant("n", variant.n);
+    if (variant.m != 0) instance.name += cat("_m", variant.m, "_n", variant.n);
   }
   instance.source = spec.instantiate(source.header, source.kernel, instance.name);
   return instance;

@@ -19,10 +19,20 @@ struct TransposeVariant {
   bool small;         // Too few tiles of the usual size to fill a card.
   bool tiny = false;  // Ragged, and with so few elements that the time before the first load is what counts.
   std::array<u8, 3> unused{};
+  int m = 0;  // In a sized variant, the sides of every matrix.
+  int n = 0;
 };
 
 TransposeVariant classify_transpose(DType dtype, bool accumulate, const TransposeShape& shape, Layout layout,
                                     const Target& target);
+
+/// Only a tiny matrix spends enough of its time on index arithmetic to gain from a sized variant.
+inline std::optional<TransposeVariant> sized_transpose(TransposeVariant variant, i64 m, i64 n) {
+  if (!variant.tiny || m == Field::unset || n == Field::unset) return {};
+  variant.m = static_cast<int>(m);
+  variant.n = static_cast<int>(n);
+  return variant;
+}
 
 /// The lengths of one side that reach every variant. The other side may be unset, and is then left to vary the total.
 std::vector<i64> transpose_sides(DType dtype, i64 batches, i64 other_side);

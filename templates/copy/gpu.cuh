@@ -28,7 +28,7 @@ template <typename Spec>
 struct Copy {
   using Params = CopyParams;
   using T = typename Spec::T;
-  using TranslationUnit = Conditional<Spec::aligned, Vector, T>;
+  using Unit = Conditional<Spec::aligned, Vector, T>;
   static constexpr auto how = static_cast<Combine>(Spec::combine);
   static constexpr u32 threads = Spec::num_warps * wave_size;
 
@@ -40,14 +40,14 @@ struct Copy {
 #pragma unroll 1
     for (u64 first = u64{block_index()} * per_block + thread_index(); first < params.units;
          first += u64{block_count()} * per_block) {
-      TranslationUnit values[Spec::per_thread], old[Spec::per_thread] = {};
+      Unit values[Spec::per_thread], old[Spec::per_thread] = {};
       T* to[Spec::per_thread];
 #pragma unroll
       for (u32 k = 0; k < Spec::per_thread; ++k) {
         const auto at = params.locate(first + k * threads < params.units ? first + k * threads : first);
         to[k] = static_cast<T*>(params.dst) + at.dst;
-        values[k] = load<TranslationUnit>(static_cast<const T*>(params.src) + at.src);
-        if constexpr (how != Combine::assign) old[k] = load<TranslationUnit>(to[k]);
+        values[k] = load<Unit>(static_cast<const T*>(params.src) + at.src);
+        if constexpr (how != Combine::assign) old[k] = load<Unit>(to[k]);
       }
 #pragma unroll
       for (u32 k = 0; k < Spec::per_thread; ++k) {

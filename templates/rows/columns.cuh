@@ -1,8 +1,8 @@
 // Which part of the rows a team works on, and which of its columns a lane has.
 #pragma once
 
-#include "rows/params.h"
 #include "rows/segment.cuh"
+#include "rows/sizes.cuh"
 
 namespace rt::device {
 
@@ -24,6 +24,13 @@ struct Patch {
   int columns;
   u32 segment;  // The column at which this lane's segment starts.
 
+  /// The columns from a lane's `first` to the end. Where no lane reaches beyond the end, a constant that is large enough
+  /// takes every test of a bound out of the kernel.
+  template <typename Spec>
+  RT_FN int room_from(u32 first) const {
+    return Spec::spans_are_full ? Spec::span : kept(columns - static_cast<int>(first));
+  }
+
   /// The address of column `first` of the patch, in its first row.
   template <typename T>
   RT_FN T* start(const RowTensor& tensor, u32 first, i64 column_stride = 1) const {
@@ -44,7 +51,7 @@ struct Columns {
 
   RT_FN explicit Columns(const Patch& patch)
       : first(patch.segment + Segment::template lane_column<side>(thread_in_block<Spec>() % Spec::lanes)),
-        room(kept(patch.columns - static_cast<int>(first))) {
+        room(patch.room_from<Spec>(first)) {
     first = kept(room > 0 ? first : 0);
   }
 

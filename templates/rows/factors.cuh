@@ -59,7 +59,7 @@ class Factors {
 #pragma unroll
     for (int i = 0; i < Spec::elements; i += Turn::length) {
       const u32 column = first + i * Spec::lanes;
-      const bool inside = static_cast<int>(column) < patch.columns;
+      const bool inside = Spec::spans_are_full || static_cast<int>(column) < patch.columns;
       read_product<Spec, A, B, Turn::length>(vectors, patch, inside ? column : 0, factors_ + i);
 #pragma unroll
       for (int j = i; j < i + Turn::length; ++j) factors_[j] *= inside ? scale : 0;

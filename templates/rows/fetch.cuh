@@ -17,7 +17,7 @@ class RowsAhead {
   RT_FN RowsAhead(const RowParams& params, const Patch& patch, Shared ring)
       : slot_(ring + thread_index() / wave_size * Spec::rows_ahead * slot_bytes), rows_left_(patch.rows) {
     const u32 first = patch.segment + thread_index() % Spec::lanes * Slot::length;
-    room_ = kept(patch.columns - static_cast<int>(first));
+    room_ = patch.room_from<Spec>(first);
 #pragma unroll
     for (int input = 0; input < inputs; ++input) next_[input] = patch.start<const T>(params.inputs[input], first);
   }

@@ -27,7 +27,7 @@ class RowKernel {
   RT_FN static void run(const Params& params) {
     Team team;
     const u64 teams =
-        params.walkers * (Spec::has_heads ? params.heads.value : 1) * (whole_row ? 1 : params.spans.value);
+        params.walkers * (Spec::has_heads ? params.heads.value : 1) * (whole_row ? 1 : Sizes::spans(params));
     if constexpr (Spec::team == TeamKind::lanes) {
       // Teams beyond the last go through the motions, since their lanes take part in the warp's shuffles.
       constexpr u32 per_block = threads / Spec::lanes;
@@ -37,7 +37,7 @@ class RowKernel {
     } else {
 #pragma unroll 1
       for (u64 index = block_index() / Spec::cluster; index < teams; index += block_count() / Spec::cluster) {
-        const u32 thread = block_index() % Spec::cluster * block_threads() + thread_in_block<Spec>();
+        const u32 thread = block_index() % Spec::cluster * Sizes::threads() + thread_in_block<Spec>();
         const Patch patch = locate(params, index, thread / Spec::lanes * SegmentOf<Spec>::columns);
         if constexpr (Spec::team == TeamKind::block) {
           walk(params, patch, team);
@@ -50,6 +50,7 @@ class RowKernel {
   }
 
  private:
+  using Sizes = RowSizes<Spec>;
   using Values = f32[Spec::elements];
 
   static constexpr bool normalises = Spec::source == SourceKind::norm;
@@ -60,23 +61,23 @@ class RowKernel {
       Spec::group != 0 ? min<u32>(max(Spec::group / (wave_size * Spec::elements), 1), most_waves) : most_waves;
   static constexpr bool waves_meet =
       Spec::team != TeamKind::lanes && (whole_row || Spec::group > wave_size * Spec::elements);
-  using Team = Conditional<waves_meet, AcrossWaves<most_waves, group_waves, Spec::cluster>, None>;
+  using Team = Conditional<waves_meet, AcrossWaves<most_waves, group_waves, Spec::cluster, Spec::block_threads>, None>;
 
   RT_FN static Shared scratch() { return {Spec::reduction_bytes}; }
-  RT_FN static Shared ring() { return scratch() + block_threads() * Spec::scratch * sizeof(f32); }
+  RT_FN static Shared ring() { return scratch() + Sizes::threads() * Spec::scratch * sizeof(f32); }
 
   /// Neighbouring teams take neighbouring spans, then heads, then tokens, which is the order of memory.
   RT_FN static Patch locate(const Params& params, u64 index, u32 segment) {
-    const auto [row, span] = whole_row ? Division{index, 0} : divide(index, params.spans);
+    const auto [row, span] = whole_row ? Division{index, 0} : Sizes::locate_span(params, index);
     const auto [token, head] = Spec::has_heads ? divide(row, params.heads) : Division{row, 0};
     const bool exists = Spec::team != TeamKind::lanes || token < params.walkers;
     const int trips = Spec::walks ? static_cast<int>(params.trips) - (token < params.full_walkers ? 0 : 1) : 1;
-    const i64 column = static_cast<i64>(span) * params.span;
+    const i64 column = static_cast<i64>(span) * Sizes::span(params);
     return {.token = exists ? static_cast<i64>(token) : 0,
             .head = static_cast<u32>(head),
             .column = column,
             .rows = kept(exists ? trips : 0),
-            .columns = static_cast<int>(whole_row ? params.n : min(params.n - column, params.span)),
+            .columns = whole_row ? static_cast<int>(Sizes::n(params)) : Sizes::columns_from(params, column),
             .segment = segment};
   }
 

@@ -103,7 +103,7 @@ class Mix {
     const u32 in_block = thread_index_here();
     const u32 start = in_lanes ? segment_start(in_block) / trips : 0;
     const u32 thread = in_lanes ? in_block % Spec::lanes : in_block;
-    const u32 threads = in_lanes ? Spec::lanes : block_threads();
+    const u32 threads = in_lanes ? Spec::lanes : RowSizes<Spec>::threads();
     const u32 wave = thread / wave_size, slice = wave % Spec::slices;
     const u32 workers = Spec::slices == 1 ? threads : threads / wave_size / Spec::slices * wave_size;
     const u32 worker = Spec::slices == 1 ? thread : wave / Spec::slices * wave_size + thread % wave_size;

@@ -60,8 +60,9 @@ class RunningSum {
 };
 
 /// Where the warps of a block or a cluster meet, at the start of shared memory. Every thread makes the same calls. A
-/// maximum is over `group_waves` neighbouring warps, or over all of them if that is `most_waves`.
-template <u32 most_waves, u32 group_waves, u32 cluster>
+/// maximum is over `group_waves` neighbouring warps, or over all of them if that is `most_waves`. A block has
+/// `fixed_threads`, or if that is 0, as many as it was launched with.
+template <u32 most_waves, u32 group_waves, u32 cluster, u32 fixed_threads>
 class AcrossWaves {
  public:
   RT_FN AcrossWaves() {
@@ -69,7 +70,7 @@ class AcrossWaves {
       if (thread_index() < 2) arrivals(thread_index()).init(1);
       cluster_arrive();
     }
-    const u32 wave = block_index() % cluster * (block_threads() / wave_size) + thread_index() / wave_size;
+    const u32 wave = block_index() % cluster * waves_in_block() + thread_index() / wave_size;
     mine_ = kept(word(wave));
     // A lane with no warp of its own to read takes the group's last again.
     const u32 first = group_waves == most_waves ? 0 : wave - wave % group_waves;
@@ -123,7 +124,8 @@ class AcrossWaves {
   }
 
   RT_FN static u32 lane() { return thread_index() % wave_size; }
-  RT_FN static u32 waves() { return block_threads() / wave_size * cluster; }
+  RT_FN static u32 waves_in_block() { return (fixed_threads != 0 ? fixed_threads : block_threads()) / wave_size; }
+  RT_FN static u32 waves() { return waves_in_block() * cluster; }
   RT_FN static Mbarrier arrivals(u32 turn) { return {Shared{turn % 2 * 8}}; }
   RT_FN static u32 word(u32 wave) { return 16 + wave * u32{sizeof(u32)}; }
 

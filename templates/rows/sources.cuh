@@ -146,7 +146,7 @@ class NormSource : public PackedSource<Spec, Spec::has_residual ? 2 : 1> {
 
   RT_FN void normalise(const RowParams& params, f32 row_squares, bool writes) {
     if constexpr (!Spec::weights_early) weights_.read(weight_, columns_);
-    const f32 r = 1 / square_root(row_squares / static_cast<f32>(params.n) + params.eps);
+    const f32 r = 1 / square_root(row_squares / static_cast<f32>(RowSizes<Spec>::n(params)) + params.eps);
 #pragma unroll
     for (int v = 0; v < Row::count; ++v) {
       f32 values[Row::length];

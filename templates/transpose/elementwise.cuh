@@ -60,7 +60,7 @@ class ElementwiseTranspose {
   RT_FN static void run(const Params& params) {
 #pragma unroll 1
     for (u64 index = block_index();;) {
-      move(params, Tile(params, locate_tile(params, index)));
+      move(params, tile_at(params, index));
       if ((index += block_count()) >= params.tiles) return;
     }
   }
@@ -69,6 +69,18 @@ class ElementwiseTranspose {
   static constexpr u32 area = Spec::block_m * Spec::block_n;
   static constexpr u32 count = max(area / threads, 1U);  // Elements for each thread.
   static constexpr u32 batch = min(count, 16U);
+
+  /// A sized kernel, whose Spec::m is not 0, divides by constants. It has fewer than 2^32 tiles, as its matrices are
+  /// tiny.
+  RT_FN static Tile tile_at(const Params& params, u64 index) {
+    if constexpr (Spec::m != 0) {
+      constexpr u32 down = (Spec::m - 1) / Spec::block_m + 1, across = (Spec::n - 1) / Spec::block_n + 1;
+      const auto tile = static_cast<u32>(index);
+      return Tile(params, {tile / (down * across), tile % down, tile / down % across}, Spec::m, Spec::n);
+    } else {
+      return Tile(params, locate_tile(params, index));
+    }
+  }
 
   /// A thread's elements on one side, where the threads go along lines of that length.
   template <u32 length, typename Element>

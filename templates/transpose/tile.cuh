@@ -17,11 +17,14 @@ struct TransposeTile {
   int rows;  // How much of the tile is inside the matrix. The ragged kernel's last tile can have fewer than none.
   int cols;
 
-  RT_FN TransposeTile(const TransposeParams& params, const TileIndex& at) {
+  RT_FN TransposeTile(const TransposeParams& params, const TileIndex& at)
+      : TransposeTile(params, at, params.m, params.n) {}
+
+  RT_FN TransposeTile(const TransposeParams& params, const TileIndex& at, i64 m, i64 n) {
     const i64 first_col = at.across * Spec::block_n;
     first_row = at.down * Spec::block_m;
-    rows = static_cast<int>(min<i64>(params.m - first_row, Spec::block_m));
-    cols = static_cast<int>(min<i64>(params.n - first_col, Spec::block_n));
+    rows = static_cast<int>(min<i64>(m - first_row, Spec::block_m));
+    cols = static_cast<int>(min<i64>(n - first_col, Spec::block_n));
     const TransposeStrides& from = params.src_strides;
     const TransposeStrides& to = params.dst_strides;
     src = static_cast<const T*>(params.src) + at.batch * from.batch + first_row * from.row + first_col;

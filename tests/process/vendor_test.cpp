@@ -206,6 +206,27 @@ TEST_F(StandIn, NvidiaIsServedFromABundleWithNoCompiler) {
                          {"unavailable", bundle.path(), "transpose_add", "RTK_NVRTC_PATH"}));
 }
 
+TEST_F(StandIn, ABundleServesASizeThatItWasNotMadeForWithNoCompiler) {
+  NEED("nvrtc", compiler(DeviceKind::cuda));
+  const TemporaryFolder bundle;
+  const Problem named = parse("transpose_copy dtype=bf16 m=100 n=101").closed();
+  const Problem other = parse("transpose_copy dtype=bf16 m=100 n=103").closed();
+  precompile(*engine, {named}, {"sm_90a"}, bundle.path());
+  edit_settings([&](Settings& settings) {
+    settings.bundle = bundle.path();
+    settings.nvrtc_path = "/absent";
+    settings.cache_dir = bundle / "index.json/cache";
+  });
+  engine = make_engine();
+  warm_up(*engine, {named, other}, Device::cuda());
+  Executor& executor = engine->executor(Device::cuda());
+  const ContextScope context(executor);
+  const Target& target = executor.target();
+  ASSERT_NE(best_variant(named, target), named.op->classify(named, target));
+  EXPECT_EQ(engine->kernel_for(named, executor, context.id()).variant, best_variant(named, target));
+  EXPECT_EQ(engine->kernel_for(other, executor, context.id()).variant, other.op->classify(other, target));
+}
+
 /// The order matters only in a process of the test's own, which is how ctest runs it.
 void compile_in_turn(const std::vector<std::string>& targets) {
   const TemporaryFolder scratch;

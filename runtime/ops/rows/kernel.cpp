@@ -115,6 +115,28 @@ void cut_into_spans(const Recipe& recipe, i64 step, i64 room, RowParams& params)
   params.spans = divisor(recipe.needs_whole_row() ? 1 : ceil_div(params.n, params.span));
 }
 
+/// Cuts rows of `params.n` into a GPU's spans, and returns the threads that a block then has.
+int fit_to_row(const Recipe& recipe, const Geometry& geometry, RowParams& params) {
+  const Team& team = geometry.team;
+  const i64 room = i64{team.elements} * std::max(geometry.arrangement.lanes, team.least_threads);
+  cut_into_spans(recipe, recipe.period(), room, params);
+  if (team.kind != TeamKind::block) return team.threads;
+  const i64 needed = round_up(ceil_div(params.span, i64{team.elements} * team.cluster), team.thread_step);
+  return std::max(static_cast<int>(needed), team.least_threads);
+}
+
+/// The constants of rows/sizes.cuh. They are all 0 if `n` is.
+void add_sizes(Spec& spec, const Recipe& recipe, const Geometry& geometry, int n) {
+  const Team& team = geometry.team;
+  RowParams params{};
+  params.n = n;
+  const int threads = n != 0 ? fit_to_row(recipe, geometry, params) : 0;
+  const i64 lanes = team.kind == TeamKind::lanes ? geometry.arrangement.lanes : threads * team.cluster;
+  spec.constant("n", n).constant("span", params.span).constant("spans", static_cast<i64>(params.spans.value));
+  spec.constant("block_threads", threads);
+  spec.flag("spans_are_full", n != 0 && n % params.span == 0 && params.span == lanes * team.elements);
+}
+
 /// A team walks down several rows only as far as leaves every SM busy. `at_once` teams are resident for each span and
 /// head.
 void choose_walkers(i64 at_once, i64 most_trips, RowParams& params) {
@@ -145,6 +167,8 @@ Instance instantiate(const Preset& preset, const RowVariant& variant, const Conf
   const Geometry geometry = fit(variant, wishes, target);
   const Team& team = geometry.team;
   add_geometry(spec.flag("multiplies", multiplies(preset, variant.recipe.quantizer)), variant, geometry, target);
+  const int n = team.kind != TeamKind::looped ? variant.n : 0;  // A config may leave a team too few registers.
+  add_sizes(spec, variant.recipe, geometry, n);
   const Config used = granted(variant, wishes, geometry, target);
   Config compiled_in = used;
   compiled_in.block_m = 0;
@@ -152,7 +176,7 @@ Instance instantiate(const Preset& preset, const RowVariant& variant, const Conf
               !variant.aligned    ? "_unaligned"
               : variant.has_heads ? "_heads"
                                   : "",
-              name_suffix(compiled_in));
+              name_suffix(compiled_in), n != 0 ? cat("_n", n) : "");
   return {used,
           name,
           spec.instantiate("rows/gpu.cuh", "RowKernel", name),
@@ -173,15 +197,12 @@ void share_out(const Kernel& kernel, const Target& target, int max_sms, RowParam
   if (!target.is_gpu()) return share_out_tasks(recipe, kernel.config.block_n, params, plan);
 
   const Wishes wishes = Wishes::of(kernel.config, target);
-  const auto [team, arrangement, shared, mixing, walks] = fit(variant, wishes, target);
-  cut_into_spans(recipe, recipe.period(), i64{team.elements} * std::max(arrangement.lanes, team.least_threads), params);
-  const auto side_by_side = static_cast<i64>(params.spans.value * params.heads.value);
-  if (team.kind == TeamKind::block) {
-    const i64 needed = round_up(ceil_div(params.span, i64{team.elements} * team.cluster), team.thread_step);
-    plan.block.threads = std::max(static_cast<int>(needed), team.least_threads);
-    plan.block.shared_bytes = shared.bytes(plan.block.threads);
-  }
+  const Geometry geometry = fit(variant, wishes, target);
+  const auto& [team, arrangement, shared, mixing, walks] = geometry;
+  plan.block.threads = fit_to_row(recipe, geometry, params);
+  plan.block.shared_bytes = shared.bytes(plan.block.threads);
 
+  const auto side_by_side = static_cast<i64>(params.spans.value * params.heads.value);
   const i64 teams_in_block = team.kind == TeamKind::lanes ? team.threads / arrangement.lanes : 1;
   const int blocks_on_sm = kernel.function.blocks_per_multiprocessor * team.threads / plan.block.threads;
   const i64 resident_teams =

@@ -57,6 +57,14 @@ class RowOp final : public PresetOp {
     return Variant::of(rows::classify(preset, problem, target));
   }
 
+  std::optional<Variant> sized(const Variant& variant, const Problem& problem) const override {
+    auto own = variant.as<RowVariant>();
+    const i64 n = preset.get(problem, Option::n);
+    if (!gains_from_size(own, n)) return {};
+    own.n = static_cast<int>(n);
+    return Variant::of(own);
+  }
+
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
     auto& params = plan.emplace<rt::device::RowParams>();
     const Quantizer quantizer = kernel.variant.as<RowVariant>().recipe.quantizer;

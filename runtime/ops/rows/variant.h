@@ -32,6 +32,7 @@ struct RowVariant {
   bool has_heads = true;     // There may be two leading axes. They take some 35 instructions before the first load.
   Batch batch = Batch::many;
   int longest = 0;  // No row is longer. 0 if any may be.
+  int n = 0;        // In a sized variant, the length of every row.
 
   /// The most elements that a thread holds of its own accord. Where a source's inputs take a register for each element,
   /// or an address, 32 would not fit the 64 registers that a thread of the largest block has.
@@ -47,6 +48,12 @@ inline bool may_share_rows(const Recipe& recipe, const Target& target) {
 }
 
 RowVariant classify(const Preset& preset, const Problem& problem, const Target& target);
+
+/// Rows of whole Vectors that a team holds in its registers have a sized variant. The rest spend too long on each
+/// element for their index arithmetic to matter.
+inline bool gains_from_size(const RowVariant& variant, i64 n) {
+  return variant.aligned && n > 0 && n <= INT32_MAX && (variant.longest != 0 || !variant.recipe.needs_whole_row());
+}
 
 /// The values of m, of heads and of n that reach every variant.
 std::vector<i64> row_counts_to_try();

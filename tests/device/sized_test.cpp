@@ -1,0 +1,112 @@
+// Kernels with their sizes compiled in: who makes them, which calls get them, and that they give the same bytes.
+#include <algorithm>
+
+#include "api/process.h"
+#include "backends/cuda/compiler.h"
+#include "engine/coverage.h"
+#include "engine/warm_up.h"
+#include "support/random_calls.h"
+#include "support/rig.h"
+
+namespace test {
+namespace {
+
+const std::vector<std::string> gpu_sites{"cuda", "hip", "emulated32", "emulated64"};
+
+class Sized : public OnSite {
+ protected:
+  bool is_sized(const Problem& closed) {
+    const ContextScope context(executor());
+    return engine().kernel_for(closed, executor(), context.id()).variant != closed.op->classify(closed, target());
+  }
+  bool is_sized(const std::string& problem) { return is_sized(parse(problem).closed()); }
+
+  void expect_same_bytes(const Problem& closed, Random& random) {
+    const ContextScope context(executor());
+    engine().load_sized(closed, executor(), context.id());
+    ASSERT_TRUE(is_sized(closed)) << cat(closed);
+    EXPECT_TRUE(matches(Placement(closed)));
+    EXPECT_TRUE(matches(random_placement(closed, random), {.max_sms = 2, .pdl = true}, Fill::any_bits));
+  }
+};
+
+/// Each kind of team, with rows that fill it and rows that end within it.
+TEST_P(Sized, EveryKindOfTeamGivesTheReferenceBytes) {
+  Random random(1);
+  for (const char* problem : {
+           "quantize dtype=bf16 m=40 n=1024 group=128",
+           "quantize dtype=bf16 m=5 n=1152 group=128",
+           "quantize dtype=f16 m=3 n=2880 format=mxfp4 scale_layout=swizzled",
+           "rms_norm dtype=bf16 m=9 heads=4 n=128",
+           "rms_norm_quantize dtype=bf16 m=3 n=4096 residual=true width=128",
+           "rms_norm_quantize dtype=bf16 m=33 n=2880 residual=true",
+           "act_and_mul_quantize dtype=bf16 m=2 n=14336 width=128",
+           "act_and_mul dtype=f32 m=35 n=768 interleaved=true",
+           "hadamard dtype=bf16 m=3 n=3072 width=3072",
+           "hadamard_quantize dtype=bf16 m=40 n=2048 width=64 pre=f32 block_m=4 num_stages=3",
+           "transpose_copy dtype=bf16 batch=2 m=100 n=67",
+           "transpose_add dtype=f32 m=33 n=95",
+       }) {
+    expect_same_bytes(parse(problem).closed(), random);
+  }
+}
+
+TEST_P(Sized, OnlyAWarmUpThatNamesTheSizeMakesOne) {
+  const std::string line = "quantize dtype=bf16 m=3 group=128 n=";
+  EXPECT_TRUE(matches(line + "1024"));
+  EXPECT_FALSE(is_sized(line + "1024"));
+
+  warm_up(engine(), {parse(line + "1024")}, device());
+  engine().gate().close();
+  EXPECT_TRUE(is_sized(line + "1024"));
+  EXPECT_TRUE(is_sized("quantize dtype=bf16 m=17 group=128 n=1024"));
+  EXPECT_FALSE(is_sized(line + "1152"));
+  EXPECT_TRUE(matches(line + "1152"));
+  EXPECT_EQ(engine().stats().fallbacks, 0);
+}
+
+RUN_ON(Sized, gpu_sites);
+
+std::size_t sized_kernels(const std::vector<std::string>& lines, const Target& target = cuda_target("sm_90a")) {
+  std::vector<Problem> problems;
+  std::ranges::transform(lines, std::back_inserter(problems), parse);
+  return sized_requests_of(problems, target, {}).size();
+}
+
+TEST(SizedRequests, NeedEverySizeThatIsCompiledInAndAGpu) {
+  EXPECT_EQ(sized_kernels({"rms_norm dtype=bf16 m=7 n=4096", "rms_norm dtype=bf16 m=8 n=4096"}), 1);
+  EXPECT_EQ(sized_kernels({"rms_norm dtype=bf16 m=7 n=4096"}, Target{}), 0);
+  EXPECT_EQ(sized_kernels({"rms_norm dtype=bf16 m=7", "transpose_copy dtype=bf16 m=1001"}), 0);
+  EXPECT_EQ(sized_kernels({"transpose_copy dtype=bf16 m=1000 n=1001"}), 1);
+  EXPECT_EQ(sized_kernels({"transpose_copy dtype=bf16 m=8191 n=8193"}), 0);
+}
+
+TEST(SizedRequests, AreFewHoweverManyShapesAManifestLists) {
+  std::vector<std::string> lines;
+  for (int m = 101; m < 400; ++m) lines.push_back(cat("transpose_copy dtype=bf16 n=333 m=", m));
+  EXPECT_EQ(sized_kernels(lines), most_sizes_of_variant);
+}
+
+void expect_no_spills(const char* arch, const char* compiler) {
+  const auto engine = make_engine();
+  const Destination destination(*engine, arch);
+  const Target& target = destination.target;
+  NEED(compiler, destination.compiler->version());
+  std::vector<Problem> problems;
+  for (const Op* op : builtin_ops()) {
+    for (const std::string& sample : op->samples()) problems.push_back(parse(cat(op->name, ' ', sample)));
+  }
+  const std::vector<Request> requests = sized_requests_of(problems, target, {});
+  ASSERT_FALSE(requests.empty());
+  for (const Request& request : requests) {
+    const Instance instance = instantiate(request, target);
+    const TranslationUnit unit(instance, target, *destination.compiler);
+    EXPECT_EQ(destination.compiler->inspect(unit.source, target).scratch_bytes, 0) << instance.name;
+  }
+}
+
+TEST(Nvrtc, CompilesEverySizedSampleWithoutScratchMemory) { expect_no_spills("sm_90a", "nvrtc"); }
+TEST(Hiprtc, CompilesEverySizedSampleWithoutScratchMemory) { expect_no_spills("gfx942", "hiprtc"); }
+
+}  // namespace
+}  // namespace test
