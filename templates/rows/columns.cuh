@@ -24,8 +24,8 @@ struct Patch {
   int columns;
   u32 segment;  // The column at which this lane's segment starts.
 
-  /// The columns from a lane's `first` to the end. Where no lane reaches beyond the end, a constant that is large enough
-  /// takes every test of a bound out of the kernel.
+  /// The columns from a lane's `first` to the end. Where no lane reaches beyond the end, a constant that is large
+  /// enough takes every test of a bound out of the kernel.
   template <typename Spec>
   RT_FN int room_from(u32 first) const {
     return Spec::spans_are_full ? Spec::span : kept(columns - static_cast<int>(first));

@@ -168,9 +168,10 @@ class NormSource : public PackedSource<Spec, Spec::has_residual ? 2 : 1> {
   RT_FN Row& h() { return this->rows_[0]; }
 
   /// Columns beyond the end are cleared. So are the signs, which makes these other values than `normalise` widens: the
-  /// compiler would keep those in twice the registers meanwhile.
+  /// compiler would keep those in twice the registers meanwhile. It would see through a constant mask.
   RT_FN f32 vector_squares(int first) {
-    const u32 mask = !columns_.has(first) ? 0 : sizeof(T) == 2 ? 0x7fff7fff : f32_magnitude;
+    constexpr u32 unsigned_bits = sizeof(T) == 2 ? 0x7fff7fff : f32_magnitude;
+    const u32 mask = Spec::spans_are_full ? kept(unsigned_bits) : columns_.has(first) ? unsigned_bits : 0;
     Vector magnitudes = h().vectors[first / Row::length];
 #pragma unroll
     for (u32& word : magnitudes.word) word &= mask;
