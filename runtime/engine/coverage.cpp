@@ -111,6 +111,10 @@ std::vector<Request> requests_of(const std::vector<Problem>& problems, const Tar
       if (problem.config != Config{} || !lists_added.insert(configs.data()).second) continue;
       for (const Config& config : configs) requests.add({&op, variant, config});
     }
+    for (const Problem& meant : op.also_stands_for(problem)) {
+      for (const Problem& witness : witnesses(meant, target))
+        requests.add({&op, op.classify(witness, target), problem.config});
+    }
     requests.add({&op, op.general(problem, target), problem.config});
     for (const Problem& other : op.companions()) requests.add({other.op, other.op->general(other, target), {}});
   }

@@ -3,7 +3,6 @@
 namespace rtk {
 namespace {
 
-constexpr int max_tile_side = 4096;
 constexpr int max_row_part = 1 << 18;
 constexpr int max_tile_bytes = 256 << 10;
 constexpr int max_warps = 32;

@@ -21,6 +21,8 @@ inline void check_dtype(const Op& op, std::string_view what, DType dtype, std::i
   }
 }
 
+inline constexpr int max_tile_side = 4096;
+
 /// What a config may hold on every target, so that one which works on one machine is not an error on another.
 /// `element_bytes` is the size of a tile's elements; 0 if the op has no tile.
 void check_given_config(const Op& op, const Config& config, int element_bytes);

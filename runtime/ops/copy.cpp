@@ -1,9 +1,9 @@
 // copy and reduce_into.
 #include <cmath>
 
-#include "copy/params.h"
 #include "core/extent.h"
 #include "core/floats.h"
+#include "ops/copy_axes.h"
 #include "ops/copy_kernels.h"
 #include "ops/ops.h"
 
@@ -14,68 +14,21 @@ using device::Combine;
 using Kind = Field::Kind;
 using Path = CopyVariant::Path;
 
-constexpr int max_rank = device::max_descriptor_rank;
+constexpr int max_rank = CopyAxes::max_rank;
 constexpr int least_ragged_bytes = 64;  // In a shorter row, most Vectors would stick out.
 
-// A problem's sizes are those of its merged axes: the innermost, the next, and the product of the rest.
-enum : u8 { dtype_field, batch_field, m_field, n_field, op_field };
-constexpr Field problem_fields[] = {{"dtype", Kind::dtype},
-                                    {"batch", Kind::size, 1},
-                                    {"m", Kind::size, 1},
-                                    {"n", Kind::size},
-                                    {"op", Kind::choice, Field::unset, reduction_names}};
+// A problem's sizes are those of its merged axes: the innermost, the next, and the product of the rest. If the
+// source is contiguous along another axis than the destination's innermost, that one is left out of them, and is k.
+enum : u8 { dtype_field, batch_field, m_field, n_field, k_field, op_field };
+constexpr Field problem_fields[] = {{"dtype", Kind::dtype}, {"batch", Kind::size, 1},
+                                    {"m", Kind::size, 1},   {"n", Kind::size},
+                                    {"k", Kind::size, 1},   {"op", Kind::choice, Field::unset, reduction_names}};
 
 constexpr Operand source{.name = "src", .any_strides = true};
 constexpr Operand copy_operands[] = {source, {.name = "dst", .role = Operand::Role::output, .any_strides = true}};
 constexpr Operand reduce_operands[] = {source, {.name = "dst", .role = Operand::Role::updated, .any_strides = true}};
 
-/// Two tensors' axes, by rising stride in the destination, with neighbours merged where both tensors allow it.
-struct Axes {
-  struct Axis {
-    i64 size = 1;
-    i64 src = 0;
-    i64 dst = 0;
-  };
-
-  Axes(const Tensor& src, const Tensor& dst) {
-    std::array<Axis, max_rank> sorted{};
-    int count = 0;
-    for (int axis = 0; axis < src.rank(); ++axis) {
-      if (src.shape[axis] == 1) continue;
-      int at = count++;
-      for (; at > 0 && sorted[at - 1].dst > dst.strides[axis]; --at) sorted[at] = sorted[at - 1];
-      sorted[at] = {src.shape[axis], src.strides[axis], dst.strides[axis]};
-    }
-    along[0] = count > 0 ? sorted[0] : Axis{1, 1, 1};
-    for (int at = 1; at < count; ++at) {
-      Axis& inner = along[rank - 1];
-      if (sorted[at].src == inner.src * inner.size && sorted[at].dst == inner.dst * inner.size) {
-        inner.size *= sorted[at].size;
-      } else {
-        along[rank++] = sorted[at];
-      }
-    }
-  }
-
-  /// Dense takes in TMA's limits too, so that any dense call can go by it.
-  Layout layout(const Call& call) const {
-    if (along[0].src != 1 || along[0].dst != 1) return Layout::strided;
-    const int size = size_of(call.tensors[0].dtype);
-    u64 bits = address_of(call.tensors[0].data) | address_of(call.tensors[1].data);
-    bool within_limits = rank == 1 || along[0].size <= INT32_MAX;
-    for (const Axis& axis : std::span(along).first(rank).subspan(1)) {
-      bits |= (axis.src | axis.dst) * size;
-      within_limits &=
-          axis.size <= INT32_MAX && static_cast<u64>((axis.src | axis.dst) * size) < DescriptorFields::stride_limit;
-    }
-    return bits % vector_bytes == 0 && within_limits ? Layout::dense : Layout::unaligned;
-  }
-
-  std::array<Axis, max_rank> along{};
-  int rank = 1;
-};
-
-i64 plan_tiles(const Call& call, Axes axes, bool assigns, i64 tile_bytes, Plan& plan) {
+i64 plan_tiles(const Call& call, CopyAxes axes, bool assigns, i64 tile_bytes, Plan& plan) {
   const int size = size_of(call.tensors[0].dtype);
   auto& params = plan.emplace<device::TiledCopyParams>();
   std::ranges::fill(params.tiles_along, divisor(1));
@@ -111,6 +64,15 @@ i64 plan_tiles(const Call& call, Axes axes, bool assigns, i64 tile_bytes, Plan& 
   return static_cast<i64>(params.tiles = tiles);
 }
 
+/// The source is a transposed view of a contiguous tensor.
+Call arrange_transposed(const Problem& problem) {
+  const Dims shape{problem[batch_field], problem[m_field], problem[k_field], problem[n_field]};
+  const Tensor dst = unplaced(problem.dtype(dtype_field), shape);
+  Tensor src = dst;
+  src.strides = transposed(rt::contiguous_strides(transposed(shape)));
+  return {problem, {src, dst}};
+}
+
 double reduced(Combine how, double old, double value) {
   if (how == Combine::add) return old + value;
   if (old == value) return std::signbit(old) == (how == Combine::min) ? old : value;
@@ -132,8 +94,17 @@ class Copy final : public Op {
     Problem problem = call.options;
     problem[dtype_field] = as_field(src.dtype);
     if (is_empty(src)) return problem;
-    const Axes axes(src, dst);
+    const CopyAxes axes(call);
     problem[n_field] = axes.along[0].size;
+    if (axes.are_transposed() && may_transpose(problem)) {
+      const Call turned = axes.as_transpose(transpose(), call);
+      problem[k_field] = turned.tensors[0].shape[2];
+      problem[m_field] = 1;
+      problem[batch_field] = turned.tensors[0].shape[0];
+      problem.layout = transpose().describe(turned).layout;
+      return problem;
+    }
+    problem[k_field] = 1;
     problem[m_field] = axes.along[1].size;
     problem[batch_field] = axes.along[2].size * axes.along[3].size * axes.along[4].size;
     problem.layout = axes.layout(call);
@@ -154,7 +125,14 @@ class Copy final : public Op {
     const i64 row_bytes = problem[n_field] * size_of(dtype);
     CopyVariant variant{moves_bytes ? bytes_type(size_of(dtype)) : dtype, static_cast<int>(combine_of(problem)),
                         Path::strided};
-    if (!target.is_gpu() || problem.layout == Layout::strided) return Variant::of(variant);
+    const bool has_two_sides = problem[n_field] > 1 && problem[k_field] > 1;
+    if (has_two_sides && problem.layout != Layout::strided && may_transpose(problem)) {
+      variant.path = Path::transposed;
+      const TransposeShape shape{problem[batch_field] * problem[m_field], problem[n_field], problem[k_field]};
+      variant.transpose =
+          classify_transpose(dtype, !moves_bytes, shape, problem.layout.value_or(Layout::dense), target);
+    }
+    if (!target.is_gpu() || problem.layout == Layout::strided || problem[k_field] > 1) return Variant::of(variant);
     if (problem.layout == Layout::dense && row_bytes % vector_bytes == 0 &&
         (moves_bytes || problem[n_field] <= INT32_MAX)) {
       variant.path = Path::aligned;
@@ -164,8 +142,21 @@ class Copy final : public Op {
     return Variant::of(variant);
   }
 
+  std::optional<Variant> sized(const Variant& variant, const Problem& problem) const override {
+    auto own = variant.as<CopyVariant>();
+    const std::optional<TransposeVariant> sized = sized_transpose(own.transpose, problem[n_field], problem[k_field]);
+    if (!sized) return {};
+    own.transpose = *sized;
+    return Variant::of(own);
+  }
+
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
-    const Axes axes(call.tensors[0], call.tensors[1]);
+    const CopyAxes axes(call);
+    const auto variant = kernel.variant.as<CopyVariant>();
+    if (variant.path == Path::transposed) {
+      const Kernel turning{Variant::of(variant.transpose), kernel.config, kernel.block, kernel.function};
+      return transpose().plan(axes.as_transpose(transpose(), call), turning, target, max_sms, plan);
+    }
     const int size = size_of(call.tensors[0].dtype);
     const CopyBlock block = CopyBlock::of(kernel.config);
     if (block.tma) {
@@ -174,7 +165,6 @@ class Copy final : public Op {
       if (plan.blocks == tiles) plan.block.shared_bytes = ring_barrier_bytes + block.elements * size;
       return;
     }
-    const auto variant = kernel.variant.as<CopyVariant>();
     const int length = variant.unit_length();
     auto& params = plan.emplace<device::CopyParams>();
     params.src = call.tensors[0].data;
@@ -186,7 +176,7 @@ class Copy final : public Op {
     const i64 row_units = ceil_div(params.row_length + (variant.path == Path::ragged ? length - 1 : 0), length);
     params.units = 1;
     for (int at = 0; at < axes.rank; ++at) {
-      const Axes::Axis& axis = axes.along[at];
+      const CopyAxes::Axis& axis = axes.along[at];
       params.sizes[at] = divisor(at == 0 ? row_units : axis.size);
       params.src_strides[at] = axis.src * (at == 0 ? length : 1);
       params.dst_strides[at] = axis.dst * (at == 0 ? length : 1);
@@ -196,9 +186,36 @@ class Copy final : public Op {
   }
 
   std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
-    if (field != n_field) return {1};
-    const int size = size_of(problem.dtype(dtype_field));
-    return sizes_across({.limits = {(least_ragged_bytes - 1) / size}, .multiples = {vector_bytes / size}});
+    if (field != n_field && field != k_field) return {1};
+    const DType dtype = problem.dtype(dtype_field);
+    const int size = size_of(dtype);
+    // The limit of 1 is where a row becomes a matrix.
+    std::vector<i64> sizes = sizes_across({{1, (least_ragged_bytes - 1) / size}, {vector_bytes / size}});
+    const i64 other_side = problem[field == n_field ? k_field : n_field];
+    std::ranges::copy(transpose_sides(dtype, problem[batch_field] * problem[m_field], other_side),
+                      std::back_inserter(sizes));
+    return sizes;
+  }
+
+  /// Release 1.0 had no k. Its line for a transposed view has the strided layout, and that axis as m or batch.
+  std::vector<Problem> also_stands_for(const Problem& line) const override {
+    if (!may_transpose(line) || line[k_field] > 1) return {};
+    if (line.is_open()) {
+      Problem any = line;
+      any[batch_field] = any[m_field] = any[k_field] = Field::unset;
+      any.layout.reset();
+      return line.layout.value_or(Layout::strided) == Layout::strided ? std::vector{any} : std::vector<Problem>{};
+    }
+    std::vector<Problem> views;
+    for (const int field : {m_field, batch_field}) {
+      for (const Layout layout : {Layout::dense, Layout::unaligned}) {
+        Problem view = line.closed();
+        std::swap(view[field], view[k_field]);
+        view.layout = layout;
+        if (line.layout == Layout::strided && view[k_field] > 1) views.push_back(view);
+      }
+    }
+    return views;
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
@@ -211,6 +228,7 @@ class Copy final : public Op {
 
   /// Contiguous tensors would have but one axis, so the source has gaps after its rows and its matrices.
   Call arrange(const Problem& problem) const override {
+    if (problem[k_field] != 1) return arrange_transposed(problem);
     const Tensor dst = unplaced(problem.dtype(dtype_field), {problem[batch_field], problem[m_field], problem[n_field]});
     Tensor src = dst;
     constexpr i64 gap = 128;
@@ -238,12 +256,20 @@ class Copy final : public Op {
   }
 
   std::vector<std::string> samples() const override {
-    if (moves_bytes) return {"dtype=bf16 m=8192 n=8192", "dtype=u8 batch=64 m=1024 n=1001"};
+    if (moves_bytes)
+      return {"dtype=bf16 m=8192 n=8192", "dtype=u8 batch=64 m=1024 n=1001", "dtype=bf16 batch=64 n=256 k=3136"};
     return {"dtype=bf16 m=8192 n=4096 op=add", "dtype=f16 m=8192 n=4096 op=min", "dtype=f32 m=4096 n=4096 op=max",
             "dtype=i32 n=16777216 op=add"};
   }
 
  private:
+  /// The op whose kernels serve tensors that are contiguous along different axes.
+  const Op& transpose() const { return moves_bytes ? transpose_copy_op() : transpose_add_op(); }
+
+  bool may_transpose(const Problem& problem) const {
+    return moves_bytes || (combine_of(problem) == Combine::add && problem.dtype(dtype_field) != DType::i32);
+  }
+
   Combine combine_of(const Problem& problem) const {
     return moves_bytes ? Combine::assign : static_cast<Combine>(problem[op_field] + 1);
   }

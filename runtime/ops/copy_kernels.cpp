@@ -23,9 +23,19 @@ constexpr Template templates[] = {{"", "copy/gpu.cuh", "Copy", 8},
                                   {"_ragged", "copy/ragged.cuh", "RaggedCopy", 2},
                                   {"_aligned", "copy/gpu.cuh", "Copy", 4}};
 
+bool assigns(const CopyVariant& variant) { return variant.combine == static_cast<int>(device::Combine::assign); }
+
 /// TMA's own reduction has no f32 minimum or maximum, and its f32 add flushes subnormals.
 bool can_use_tma(const CopyVariant& variant, const Target& target) {
   return target.has_bulk_copy && variant.path == Path::aligned && variant.dtype != DType::f32;
+}
+
+/// The very kernel of the transposing op, so that the two share a binary. A copy's block_n may be longer than a tile's
+/// side can be.
+Instance by_transposing(const CopyVariant& variant, Config config, const Target& target) {
+  config.block_n = std::min(config.block_n, max_tile_side);
+  const std::string_view op = assigns(variant) ? "transpose_copy" : "transpose_add";
+  return instantiate_transpose(op, variant.transpose, !assigns(variant), config, target);
 }
 
 // Each of these finishes a kernel whose name begins with `stem`, and whose `spec` has its type and its reduction.
@@ -64,6 +74,7 @@ Instance by_threads(const std::string& stem, Spec& spec, const CopyBlock& wanted
 }  // namespace
 
 std::vector<Config> copy_candidates(const CopyVariant& variant, const Target& target) {
+  if (variant.path == Path::transposed) return transpose_candidates(variant.transpose, !assigns(variant), target);
   const int size = size_of(variant.dtype);
   if (!target.is_gpu()) return {CopyBlock{(256 << 10) / size}.config()};
   const int warps = 256 / target.wave_size;
@@ -80,11 +91,11 @@ std::vector<Config> copy_candidates(const CopyVariant& variant, const Target& ta
 }
 
 Instance instantiate_copy(std::string_view op, const CopyVariant& variant, const Config& config, const Target& target) {
+  if (variant.path == Path::transposed) return by_transposing(variant, config, target);
   const CopyBlock wanted = CopyBlock::of(config);
   const int size = size_of(variant.dtype);
-  const bool assigns = static_cast<device::Combine>(variant.combine) == device::Combine::assign;
-  const std::string type = assigns ? cat('u', 8 * size) : cat(variant.dtype);
-  const std::string stem = cat(op, '_', assigns ? "" : cat(reduction_names[variant.combine - 1], '_'), type);
+  const std::string type = assigns(variant) ? cat('u', 8 * size) : cat(variant.dtype);
+  const std::string stem = cat(op, '_', assigns(variant) ? "" : cat(reduction_names[variant.combine - 1], '_'), type);
   Spec spec;
   spec.type("T", type).constant("combine", variant.combine);
   if (!target.is_gpu()) return on_cpu(stem, spec, wanted);

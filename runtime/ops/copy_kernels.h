@@ -1,7 +1,7 @@
 // Which copy kernel a problem gets, and what a Config means to it.
 #pragma once
 
-#include "ops/common.h"
+#include "ops/transpose_kernels.h"
 
 namespace rtk {
 
@@ -9,12 +9,14 @@ namespace rtk {
 inline constexpr std::string_view reduction_names[] = {"add", "min", "max"};
 
 struct CopyVariant {
-  /// How a GPU moves a row: by elements, or by Vectors that are shifted or that lie as they are needed.
-  enum class Path : int { strided, ragged, aligned };
+  /// How a GPU moves a row: by elements, or by Vectors that are shifted or that lie as they are needed. On any
+  /// device, tensors that are contiguous along different axes go through a transpose's kernel.
+  enum class Path : int { strided, ragged, aligned, transposed };
 
   DType dtype;  // For a copy, only its size counts.
   int combine;  // A device::Combine.
   Path path;
+  TransposeVariant transpose{};
 
   /// The elements that a thread moves at once.
   int unit_length() const { return path == Path::strided ? 1 : vector_bytes / size_of(dtype); }
