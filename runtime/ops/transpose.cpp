@@ -153,10 +153,7 @@ class Transpose final : public Op {
       batches = ceil_div(batches, reshape_tile(tiling, params));
     } else if (which == TransposeKernel::ragged) {
       params.src_span = span_bytes(call.tensors[0]) / size;
-      // A column's runs begin up to a grain early, so the last tile may lie wholly below the matrix.
-      const u64 starts = address_of(params.dst) | (matrices.dst.batch | matrices.dst.col) * size;
-      const int grain = device::ragged_grain_bytes(tiling.rows, tiling.cols, size, accumulates());
-      if (starts % grain != 0) rows += grain / size - 1;
+      rows = ragged_rows(params, size, device::ragged_grain_bytes(tiling.rows, tiling.cols, size, accumulates()));
     }
     const i64 down = ((rows - 1) >> params.log_rows) + 1;
     const i64 across = ((params.n - 1) >> params.log_cols) + 1;

@@ -34,14 +34,23 @@ constexpr Operand op_operands[] = {{.name = "src", .any_strides = true},
                                    {.name = "inv_scale", .optional = true, .any_strides = true},
                                    {.name = "amax", .role = Role::updated, .optional = true, .any_strides = true}};
 
-constexpr int least_side = 16;
 constexpr int cpu_tile_bytes = 64 << 10;
+
+/// How a GPU moves the bytes: singly, as Vectors on both sides, or as Vectors into rows of q_t that are not aligned.
+enum class Path : int { strided, aligned, ragged };
+constexpr std::string_view path_suffixes[] = {"", "_aligned", "_ragged"};
 
 struct Traits {
   DType in;
   DType out;
-  int aligned;
+  Path path;
 };
+
+Path path_of(const Problem& problem, const Target& target) {
+  if (!target.is_gpu() || problem.layout != Layout::dense || problem[n_field] % vector_bytes != 0) return Path::strided;
+  if (problem[q_t_field] == 0 || problem[m_field] % vector_bytes == 0) return Path::aligned;
+  return problem[m_field] > device::sector_bytes ? Path::ragged : Path::strided;
+}
 
 /// From one matrix's inv_scale or amax to the next one's.
 i64 matrix_step(const Tensor& numbers) { return numbers.rank() > 0 && numbers.shape[0] > 1 ? numbers.strides[0] : 0; }
@@ -74,9 +83,7 @@ class TransposeQuantize final : public Op {
   }
 
   Variant classify(const Problem& problem, const Target& target) const override {
-    const bool aligned = target.is_gpu() && problem.layout == Layout::dense && problem[n_field] % vector_bytes == 0 &&
-                         (problem[q_t_field] == 0 || problem[m_field] % vector_bytes == 0);
-    return Variant::of(Traits{problem.dtype(dtype_field), problem.dtype(out_field), aligned ? 1 : 0});
+    return Variant::of(Traits{problem.dtype(dtype_field), problem.dtype(out_field), path_of(problem, target)});
   }
 
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
@@ -96,34 +103,44 @@ class TransposeQuantize final : public Op {
     params.m = shape.m;
     params.n = shape.n;
     const Tiling tiling = Tiling::of(kernel.config);
-    const i64 tiles = set_tiles(params, shape.batches, ceil_div(shape.m, tiling.rows), ceil_div(shape.n, tiling.cols));
+    const bool is_ragged = kernel.variant.as<Traits>().path == Path::ragged;
+    const i64 rows = is_ragged ? ragged_rows(params, 1, device::sector_bytes) : shape.m;
+    const i64 tiles = set_tiles(params, shape.batches, ceil_div(rows, tiling.rows), ceil_div(shape.n, tiling.cols));
     plan.blocks = blocks_for(tiles, target, max_sms);
   }
 
   Variant general(const Problem& problem, const Target& /*target*/) const override {
-    return Variant::of(Traits{problem.dtype(dtype_field), problem.dtype(out_field), 0});
+    return Variant::of(Traits{problem.dtype(dtype_field), problem.dtype(out_field), Path::strided});
   }
 
   std::vector<i64> sizes_to_try(const Problem& /*problem*/, int field) const override {
     if (field == batch_field) return {1};
-    return sizes_across({.multiples = {vector_bytes}});
+    return sizes_across({.limits = {device::sector_bytes}, .multiples = {vector_bytes}});
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
     if (!target.is_gpu()) return {{128, 256}, {256, 128}};
     const int warps = 256 / target.wave_size;
-    if (variant.as<Traits>().aligned == 0) return {{64, 64, warps, 1}};
+    const Path path = variant.as<Traits>().path;
+    if (path == Path::strided) return {{64, 64, warps, 1}};
+    // A halo is up to 32 rows that are read twice, so a ragged tile is taller.
+    if (path == Path::ragged) return {{128, 128, warps, 1}, {256, 128, warps, 1}};
     return {{64, 128, warps, 1}, {128, 128, warps, 1}};
   }
 
   Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
     const auto traits = variant.as<Traits>();
-    const auto bytes = [&](const Tiling& tile) { return (tile.rows + (target.is_gpu() ? 0 : 64)) * tile.cols; };
+    const bool is_ragged = traits.path == Path::ragged;
+    const auto bytes = [&](const Tiling& tile) {
+      if (is_ragged) return device::ragged_tile_bytes(tile.rows, tile.cols, 1, false);
+      return (tile.rows + (target.is_gpu() ? 0 : 64)) * tile.cols;
+    };
     Tiling tiling = Tiling::wanted(config, target, false);
-    tiling.fit(least_side, target.is_gpu() ? target.shared_bytes : cpu_tile_bytes, bytes);
+    tiling.fit(is_ragged ? device::sector_bytes : vector_bytes, target.is_gpu() ? target.shared_bytes : cpu_tile_bytes,
+               bytes);
     tiling.buffers = std::min(tiling.buffers, 1);
-    const std::string entry_point =
-        cat(name, '_', traits.in, '_', traits.out, traits.aligned != 0 ? "_aligned" : "", name_suffix(tiling.config()));
+    const std::string entry_point = cat(name, '_', traits.in, '_', traits.out,
+                                        path_suffixes[static_cast<int>(traits.path)], name_suffix(tiling.config()));
     Spec spec;
     spec.type("In", traits.in).type("Out", traits.out).type("T", "u8").flag("accumulate", false);
     spec.constant("block_m", tiling.rows).constant("block_n", tiling.cols);
@@ -132,7 +149,7 @@ class TransposeQuantize final : public Op {
           tiling.config(), entry_point,
           spec.flag("streaming", false).instantiate("transpose/quantize_cpu.h", "CpuTransposeQuantize", entry_point)};
     }
-    spec.constant("num_warps", tiling.warps).flag("aligned", traits.aligned != 0);
+    spec.constant("num_warps", tiling.warps).flag("aligned", traits.path != Path::strided).flag("ragged", is_ragged);
     return {tiling.config(),
             entry_point,
             spec.instantiate("transpose/quantize.cuh", "TransposeQuantize", entry_point),
@@ -164,7 +181,8 @@ class TransposeQuantize final : public Op {
   }
 
   std::vector<std::string> samples() const override {
-    return {"dtype=bf16 m=8192 n=8192", "dtype=f32 out=e5m2 batch=4 m=1024 n=4096 q=false per_matrix=true",
+    return {"dtype=bf16 m=8192 n=8192", "dtype=bf16 m=4100 n=7168",
+            "dtype=f32 out=e5m2 batch=4 m=1024 n=4096 q=false per_matrix=true",
             "dtype=f16 out=e4m3fnuz m=4001 n=4096 q_t=false amax=false"};
   }
 

@@ -3,12 +3,15 @@
 // Bytes:    a thread reads a run of a source row, converts it, and stores it both to q and to a tile in shared memory.
 //           From there on it is the transpose of a 1-byte type. If `aligned`, a run is 16 bytes of the source, and the
 //           tile is turned as in aligned.cuh; otherwise a run is one element, and any strides will do.
+// Odd m:    if `ragged`, the source's rows are aligned and q_t's are not. The tile is turned as in ragged.cuh, so the
+//           rows of its halo are converted too, though only the tile above writes them to q.
 // Maximum:  each wave offers its own, unless what is there is already as large, which soon it nearly always is.
 // Barriers: one between filling the tile and emptying it, and one before it is filled again.
 #pragma once
 
 #include "common/formats.h"
 #include "transpose/aligned.cuh"
+#include "transpose/ragged.cuh"
 
 namespace rt::device {
 
@@ -18,36 +21,47 @@ struct TransposeQuantize {
   using In = typename Spec::In;
   using Out = typename Spec::Out;
   using Group = typename Format<Out, ScaleRule::given>::Group;
-  using Turn = AlignedTranspose<Spec>;
+  using Tile = TransposeTile<Spec>;
+  using Turn = Conditional<Spec::ragged, RaggedTranspose<Spec, false>, AlignedTranspose<Spec>>;
   static constexpr u32 threads = Turn::threads;
   static constexpr u32 length = Spec::aligned ? vector_length<In> : 1;
   static constexpr u32 runs_across = Spec::block_n / length;
-  static constexpr u32 runs = Spec::block_m * runs_across;
-  static constexpr u32 batch =
-      min(max(runs / threads, 1U), Spec::aligned ? 4U : 8U);  // Loads that a thread has in flight.
 
-  RT_FN static i64 offset(const TransposeStrides& strides, const TileIndex& tile, u32 row, u32 col) {
+  RT_FN static i64 offset(const TransposeStrides& strides, const TileIndex& tile, int row, u32 col) {
     return tile.batch * strides.batch + (tile.down * Spec::block_m + row) * strides.row +
            (tile.across * Spec::block_n + col) * (Spec::aligned ? 1 : strides.col);
   }
 
-  /// Returns the largest magnitude that this thread saw.
-  RT_FN static f32 convert(const Params& params, const TileIndex& at, const typename Turn::Tile& tile) {
+  RT_FN static Shared place(int row, u32 col) {
+    if constexpr (Spec::ragged) {
+      return Shared{Turn::place(Turn::halo + row)} + col;
+    } else {
+      return {Turn::Swizzled::place(row, col)};
+    }
+  }
+
+  /// Converts the rows from `start` up to `end`, which are a power of two, but for those above `first_needed`. Returns
+  /// the largest magnitude that this thread saw.
+  template <int start, int end>
+  RT_FN static f32 convert_rows(const Params& params, const TileIndex& at, const Tile& tile, const Group& group,
+                                int first_needed = start) {
     using Raw = Conditional<Spec::aligned, Vector, In>;
-    const Group group(
-        0, {params.inv_scale != nullptr ? load<f32>(params.inv_scale + at.batch * params.inv_scale_stride) : 1});
+    constexpr u32 runs = (end - start) * runs_across;
+    constexpr u32 batch = min(max(runs / threads, 1U), Spec::aligned ? 4U : 8U);  // Loads that a thread has in flight.
+    constexpr bool is_halo = start < 0;
     f32 largest = 0;
 #pragma unroll 1
     for (u32 first = thread_index(); first < runs; first += batch * threads) {
-      const u32 top = first / runs_across, left = first % runs_across * length;
-      const auto row = [&](u32 k) { return top + k * threads / runs_across; };
-      const auto col = [&](u32 k) { return left + k * threads % runs_across * length; };
+      const int top = start + static_cast<int>(first / runs_across);
+      const u32 left = first % runs_across * length;
+      const auto down = [](u32 k) { return static_cast<int>(k * threads / runs_across); };
+      const auto across = [](u32 k) { return k * threads % runs_across * length; };
       const auto element = [&](const TransposeStrides& strides, u32 k) {
-        return offset(strides, at, top, left) +
-               offset(strides, {}, k * threads / runs_across, k * threads % runs_across * length);
+        return offset(strides, at, top, left) + offset(strides, {}, down(k), across(k));
       };
       const auto inside = [&](u32 k) {
-        return static_cast<int>(row(k)) < tile.rows && static_cast<int>(col(k)) < tile.cols;
+        const int row = top + down(k);
+        return (!is_halo || row >= first_needed) && row < tile.rows && static_cast<int>(left + across(k)) < tile.cols;
       };
       Raw raw[batch] = {};
 #pragma unroll
@@ -57,11 +71,22 @@ struct TransposeQuantize {
 #pragma unroll
       for (u32 k = 0; k < batch; ++k) {
         const auto bytes = convert_run(raw[k], group, largest);
-        (Shared{} + Turn::Swizzled::place(row(k), col(k))).store(bytes);
-        if (params.q != nullptr && inside(k)) store(static_cast<Out*>(params.q) + element(params.q_strides, k), bytes);
+        place(top + down(k), left + across(k)).store(bytes);
+        if (!is_halo && params.q != nullptr && inside(k))
+          store(static_cast<Out*>(params.q) + element(params.q_strides, k), bytes);
       }
     }
     return largest;
+  }
+
+  RT_FN static f32 convert(const Params& params, const TileIndex& at, const Tile& tile) {
+    const Group group(
+        0, {params.inv_scale != nullptr ? load<f32>(params.inv_scale + at.batch * params.inv_scale_stride) : 1});
+    if constexpr (Spec::ragged) {
+      constexpr int halo = Turn::halo;
+      convert_rows<-halo, 0>(params, at, tile, group, static_cast<int>(Turn::first_needed_row(params, tile)) - halo);
+    }
+    return convert_rows<0, Spec::block_m>(params, at, tile, group);
   }
 
   RT_FN static Out convert_run(In raw, const Group& group, f32& largest) {
@@ -81,15 +106,15 @@ struct TransposeQuantize {
     return words;
   }
 
-  RT_FN static void write_transposed(const Params& params, const TileIndex& at, const typename Turn::Tile& tile) {
+  RT_FN static void write_transposed(const Params& params, const TileIndex& at, const Tile& tile) {
     if constexpr (Spec::aligned) {
       Turn::consume(params, tile, Shared{}, [] {});
     } else {
-      for (u32 index = thread_index_here(); index < runs; index += threads) {
+      for (u32 index = thread_index_here(); index < Spec::block_m * Spec::block_n; index += threads) {
         const u32 row = index % Spec::block_m, col = index / Spec::block_m;
         if (static_cast<int>(row) >= tile.rows || static_cast<int>(col) >= tile.cols) continue;
-        store(static_cast<Out*>(params.dst) + offset(params.dst_strides, at, row, col),
-              (Shared{} + Turn::Swizzled::place(row, col)).template load<Out>());
+        store(static_cast<Out*>(params.dst) + offset(params.dst_strides, at, static_cast<int>(row), col),
+              place(static_cast<int>(row), col).template load<Out>());
       }
     }
   }
@@ -97,7 +122,7 @@ struct TransposeQuantize {
   RT_FN static void run(const Params& params) {
     for (u64 index = block_index(); index < params.tiles; index += block_count()) {
       const TileIndex at = params.q != nullptr ? locate_tile_across(params, index) : locate_tile(params, index);
-      const typename Turn::Tile tile(params, at);
+      const Tile tile(params, at);
       i32* const amax = params.amax + at.batch * params.amax_stride;
       const i32 seen = amax != nullptr ? load<i32>(amax) : 0;
       if (index != block_index()) block_barrier();

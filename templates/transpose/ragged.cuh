@@ -19,7 +19,8 @@
 
 namespace rt::device {
 
-template <typename Spec>
+/// A kernel that fills the buffer itself, and only has it emptied here, may leave its rows not `shifted`.
+template <typename Spec, bool shifted = true>
 struct RaggedTranspose {
   using Params = TransposeParams;
   using T = typename Spec::T;
@@ -43,6 +44,7 @@ struct RaggedTranspose {
 
   /// How far into its first Vector a row of the buffer begins.
   RT_FN static u32 shift(const Params& params, const Tile& tile, u32 row) {
+    if constexpr (!shifted) return 0;
     return (misalignment<sizeof(Vector)>(tile.src) + (row - halo) * static_cast<u32>(params.src_strides.row)) % length;
   }
 

@@ -72,6 +72,21 @@ TEST_P(Shapes, CopiesOfFiveAxesInAnyOrder) {
 
 RUN_ON(Shapes, real_sites);
 
+class OddSides : public OnSite {};
+
+/// The rows of q_t begin at every distance from a sector, and end just before, on and after the edge of a tile.
+TEST_P(OddSides, TransposeQuantizeTakesAnyTokenCount) {
+  std::vector<std::string> problems;
+  for (const int m : {31, 33, 100, 127, 129, 225, 260, 385}) {
+    problems.push_back(cat("transpose_quantize dtype=bf16 n=144 m=", m));
+    problems.push_back(cat("transpose_quantize dtype=f32 batch=2 n=48 q=false per_matrix=true m=", m));
+  }
+  expect_all_match(problems);
+  expect_all_match(problems, {.max_sms = 2});
+}
+
+RUN_ON(OddSides, all_sites);
+
 TEST(CpuKernels, AreRightForEveryWidthOfVectorUnit) {
   Site site;
   site.open("cpu");
