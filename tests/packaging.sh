@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Uses the library as others would, from outside the tree: an installed prefix that has been moved, through its CMake
-# package and through pkg-config. Each runs a transpose.
+# package and through pkg-config. Each runs a transpose, and the README's program is built as it stands.
 set -euo pipefail
 build=$(realpath "$1")
 tree=$(realpath "$(dirname "$0")/..")
@@ -19,6 +19,10 @@ cmake --build found --target example_transpose >/dev/null
 found/example_transpose
 
 libraries=$(dirname "$(find "$scratch/moved" -name librtkernels.so)")
-# shellcheck disable=SC2046  # pkg-config prints several words.
-cc -std=c99 -pedantic -Wall -Werror examples/from_c.c -o from_c $(PKG_CONFIG_PATH=$libraries/pkgconfig pkg-config --cflags --libs rtkernels)
+read -ra flags < <(PKG_CONFIG_PATH=$libraries/pkgconfig pkg-config --cflags --libs rtkernels)
+cc -std=c99 -pedantic -Wall -Werror examples/from_c.c -o from_c "${flags[@]}"
 LD_LIBRARY_PATH=$libraries ./from_c
+
+sed -n '/^```cpp$/,/^```$/{/^```/d;p}' "$tree/README.md" >readme.cpp
+c++ -std=c++20 -Wall -Werror readme.cpp -o readme "${flags[@]}"
+diff <(sed -n 's|.*// Prints ||p' readme.cpp) <(LD_LIBRARY_PATH=$libraries ./readme)
