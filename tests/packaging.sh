@@ -11,6 +11,7 @@ export RTK_CACHE_DIR=$scratch/cache
 
 cmake --install "$build" --prefix first >/dev/null
 mv first moved
+diff -r "$tree/templates" moved/share/rtkernels/templates
 moved/bin/rtk run transpose_copy dtype=f32 m=300 n=200
 
 cp -r "$tree/examples" examples

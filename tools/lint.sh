@@ -18,9 +18,9 @@ includes() { printf "#include \"$PWD/%s\"\n" "$@" | awk '!seen[$0]++' >"$scratch
 device() { "${tidy[@]}" --config-file=.clang-tidy "$scratch/all.cpp" -- -std=c++20 -w -Itemplates -Itests "$@"; }
 mapfile -t cpu < <(git ls-files 'templates/*cpu.h')
 mapfile -t gpu < <(git ls-files 'templates/*.cuh' tests/device/tma_kernels.cuh | grep -v common/hip.cuh)
-includes templates/common/cpu.h "${cpu[@]}"
+includes templates/common/{cpu,reduce}.h "${cpu[@]}"
 device
-includes templates/common/gpu.cuh
+includes templates/common/{gpu.cuh,reduce.h}
 device -x hip -nogpuinc -nogpulib --cuda-device-only --offload-arch=gfx942
 includes tests/emulator/platform.cuh
 device -DRT_WAVE_SIZE=32
