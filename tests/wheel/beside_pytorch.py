@@ -1,6 +1,7 @@
 """Tries the installed wheel beside PyTorch, imported in the order of the arguments. tests/wheel.sh runs it."""
 
 import importlib
+import runpy
 import sys
 import unittest
 from pathlib import Path
@@ -12,6 +13,7 @@ for name in sys.argv[1:]:
         modules[name].report.info()  # This loads the compilers, which must not bring a libstdc++ that PyTorch rejects.
 torch, rtkernels = modules["torch"], modules["rtkernels"]
 expect = unittest.TestCase()
+EXAMPLE = Path(__file__).parents[2] / "examples/python/softmax_kernel.py"
 
 
 def check_exceptions():
@@ -45,6 +47,14 @@ def check_readme_call(device):
     assert error < 2**-4, error  # That is the most that rounding to e4m3's three bits can give.
 
 
+def check_template(device):
+    softmax = runpy.run_path(str(EXAMPLE))["softmax"]
+    x = torch.randn(64, 4000, device=device)
+    y = torch.empty_like(x)
+    softmax(x, 0.5, y)
+    torch.testing.assert_close(y, torch.softmax(x * 0.5, dim=1), rtol=1e-4, atol=0)
+
+
 assert Path(rtkernels.__file__).is_relative_to(sys.prefix), rtkernels.__file__
 order = " before ".join(modules)
 torch.manual_seed(0)
@@ -58,7 +68,8 @@ for backend in rtkernels.report.info()["backends"]:
         print(f"SKIPPED: the calls on {backend['name']}: {reason}")
     else:
         check_readme_call(device)
-        print(f"ok: the README's call on {backend['name']}, with {order}")
+        check_template(device)
+        print(f"ok: the README's call and a Python template on {backend['name']}, with {order}")
 
 check_exceptions()
 print(f"ok: exceptions, with {order}")
