@@ -31,11 +31,10 @@ def check_exceptions():
 def check_readme_call(device):
     x, residual = torch.randn(2, 64, 1024, dtype=torch.bfloat16, device=device)
     weight = torch.randn(1024, dtype=torch.bfloat16, device=device)
-    q = torch.empty_like(x, dtype=torch.float8_e4m3fn)
-    scales = torch.empty(64, 1, device=device)
     total = x + residual
 
-    rtkernels.rms_norm_quantize(x, weight, q, scales, residual=residual, width=128)
+    functional = importlib.import_module("rtkernels.torch.functional")
+    q, scales, residual = functional.rms_norm_quantize(x, weight, residual=residual, width=128)
 
     rotation = torch.ones(1, 1)
     while len(rotation) < 128:
