@@ -21,10 +21,9 @@ constexpr double pass_us = 20'000;
 /// The most of the budget that is kept for timing the finalists again.
 constexpr double final_share = 1.0 / 3;
 
-/// A problem of the same variant, small enough for the reference. Sizes keep their low bits, and so their edges.
-Problem shrink(Problem problem, const Target& target) {
+/// Roughly halves each size by a multiple of `grain`, while the problem is too large and `variant` still serves it.
+Problem halve_sizes(Problem problem, i64 grain, const Variant& variant, const Target& target) {
   const Op& op = *problem.op;
-  const Variant variant = op.classify(problem, target);
   for (bool changed = true; changed;) {
     changed = false;
     double elements = 1;
@@ -34,9 +33,10 @@ Problem shrink(Problem problem, const Target& target) {
     for (int at = 0; at < std::ssize(op.fields) && elements > checked_elements; ++at) {
       if (op.fields[at].kind != Field::Kind::size) continue;
       Problem smaller = problem;
-      smaller[at] -= problem[at] / 1024 * 512;
+      smaller[at] -= problem[at] / (2 * grain) * grain;
       smaller = op.round_up_sizes(smaller);
-      if (smaller[at] >= problem[at] || op.classify(smaller, target) != variant) continue;
+      if (smaller[at] >= problem[at]) continue;
+      if (op.classify(smaller, target) != variant && best_variant(smaller, target) != variant) continue;
       problem = smaller;
       changed = true;
     }
@@ -60,6 +60,12 @@ std::string_view gist(std::string_view message) {
 }
 
 }  // namespace
+
+Problem shrink(const Problem& closed, const Target& target) {
+  // A sized kernel keeps its long rows, so their count may have to fall below what the coarse grain allows.
+  const Variant variant = best_variant(closed, target);
+  return halve_sizes(halve_sizes(closed, 512, variant, target), 64, variant, target);
+}
 
 Search::Search(Engine& engine, Executor& executor, const Problem& closed, const TuneRequest& request,
                Stopwatch stopwatch)

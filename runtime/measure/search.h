@@ -11,6 +11,10 @@
 
 namespace rtk {
 
+/// A problem that the same kernels serve, small enough for the reference. Sizes keep their low bits, and so their
+/// edges. One that is compiled into the kernel stays whole.
+Problem shrink(const Problem& closed, const Target& target);
+
 class Search {
  public:
   /// The budget began when `stopwatch` did.

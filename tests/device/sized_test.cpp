@@ -5,6 +5,7 @@
 #include "backends/cuda/compiler.h"
 #include "engine/coverage.h"
 #include "engine/warm_up.h"
+#include "measure/search.h"
 #include "support/random_calls.h"
 #include "support/rig.h"
 
@@ -65,6 +66,16 @@ TEST_P(Sized, OnlyAWarmUpThatNamesTheSizeMakesOne) {
   EXPECT_EQ(engine().stats().fallbacks, 0);
 }
 
+/// Both are large enough for the tuner to check them on a smaller problem. A wrong default makes it throw.
+TEST_P(Sized, IsCheckedByTheTunerAtItsOwnSize) {
+  const TemporaryFolder scratch;
+  const ScopedSettings scoped([&](Settings& settings) { settings.tuning_file = scratch / "tuning.json"; });
+  for (const char* problem : {"rms_norm dtype=bf16 m=520 n=4096", "transpose_copy dtype=bf16 m=1201 n=1201"}) {
+    EXPECT_GE(autotune(engine(), parse(problem), device(), {0.01}).tried, 1);
+    EXPECT_TRUE(is_sized(problem));
+  }
+}
+
 RUN_ON(Sized, gpu_sites);
 
 std::size_t sized_kernels(const std::vector<std::string>& lines, const Target& target = cuda_target("sm_90a")) {
@@ -85,6 +96,15 @@ TEST(SizedRequests, AreFewHoweverManyShapesAManifestLists) {
   std::vector<std::string> lines;
   for (int m = 101; m < 400; ++m) lines.push_back(cat("transpose_copy dtype=bf16 n=333 m=", m));
   EXPECT_EQ(sized_kernels(lines), most_sizes_of_variant);
+}
+
+TEST(SizedRequests, KeepTheirSizesInTheTunersSmallerProblem) {
+  const auto shrunk = [](const char* problem) { return cat(shrink(parse(problem).closed(), cuda_target("sm_90a"))); };
+  EXPECT_EQ(shrunk("quantize dtype=bf16 m=8192 n=4096 group=128"), "quantize dtype=bf16 m=256 n=4096 group=128");
+  EXPECT_EQ(shrunk("hadamard_quantize dtype=bf16 m=8192 n=17408 width=128"),
+            "hadamard_quantize dtype=bf16 m=512 n=17408 width=128");
+  EXPECT_EQ(shrunk("copy dtype=bf16 n=1201 k=1201"), "copy dtype=bf16 n=1201 k=1201");
+  EXPECT_EQ(shrunk("transpose_copy dtype=bf16 m=8191 n=8193"), "transpose_copy dtype=bf16 m=2559 n=4097");
 }
 
 void expect_no_spills(const char* arch, const char* compiler) {
