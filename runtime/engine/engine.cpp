@@ -325,6 +325,7 @@ void Engine::add_op(const Op& op, bool replace) {
   if (const auto namesake = std::ranges::find(ops_, op.name, &Op::name); namesake == ops_.end()) {
     ops_.push_back(&op);
   } else if (replace) {
+    replaced_ops_.push_back(*namesake);
     *namesake = &op;
   } else {
     op.refuse("an op of this name is already registered");

@@ -104,8 +104,9 @@ class Engine {
   Binaries binaries_;
   OncePerKey<std::tuple<const Executor*, u64, const std::string*>, Function> functions_;
 
-  mutable std::recursive_mutex mutex_;  // For the next three, and for adding a slot.
+  mutable std::recursive_mutex mutex_;  // For the next four, and for adding a slot.
   std::vector<const Op*> ops_;
+  std::vector<const Op*> replaced_ops_;  // They live on for their handles, and a leak checker finds them here.
   std::optional<std::vector<TuningRecord>> tunings_;
   std::list<Slot::Tuned> tuned_lists_;  // Old ones stay, as a call may still be reading one.
 
