@@ -58,7 +58,8 @@ Problem open_sample(const Op& op, const std::string& sample) {
 i64 volume(const Problem& problem) {
   i64 product = 1;
   for (int at = 0; at < std::ssize(problem.op->fields); ++at) {
-    if (problem.op->fields[at].kind == Field::Kind::size) product *= problem[at];
+    if (problem.op->fields[at].kind != Field::Kind::size) continue;
+    if (__builtin_mul_overflow(product, problem[at], &product)) return INT64_MAX;
   }
   return product;
 }
