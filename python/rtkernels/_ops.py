@@ -1,4 +1,7 @@
-"""The ops. Inputs come first, then outputs, then the op's options, then how to launch."""
+"""The ops. Inputs come first, then outputs, then the op's options, then how to launch.
+
+Each call spells its arguments out as one tuple. Unpacking shared options into it would cost 0.2 us.
+"""
 
 from collections.abc import Sequence
 from typing import Literal, Unpack
@@ -115,8 +118,8 @@ def hadamard_quantize(
     **launch: Unpack[Launch],
 ) -> None:
     """Rotates as `hadamard` does, and quantises as `quantize` does, in one launch."""
-    quantiser = (group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
-    call(_HADAMARD_QUANTIZE, (x, q, scales, width, pre, scale, *quantiser, matrix), launch)
+    call(_HADAMARD_QUANTIZE, (x, q, scales, width, pre, scale, group, amax_floor, pow2, format, scale_layout,
+                              scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix), launch)  # fmt: skip
 
 
 def quantize(
@@ -146,8 +149,8 @@ def quantize(
     `inv_scale` is one f32: the global scale of nvfp4 or, if `scales` is None, the factor of a static quantiser.
     `quantized_layout` gives the tensors that a format and a `scale_layout` take.
     """
-    quantiser = (group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
-    call(_QUANTIZE, (x, q, scales, *quantiser), launch)
+    call(_QUANTIZE, (x, q, scales, group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale,
+                     amax_ceiling, q_max, formula), launch)  # fmt: skip
 
 
 def dequantize(
@@ -186,8 +189,8 @@ def rms_norm(
     The sum goes to `residual_out`, or else back to `residual`. Gemma's `weight_offset` is 1. Llama rounds to the type
     of x before the weight too, which is `round_before_weight`.
     """
-    norm = (eps, residual, residual_out, weight_offset, round_before_weight)
-    call(_RMS_NORM, (x, weight, out, *norm, width, pre, scale, matrix), launch)
+    call(_RMS_NORM, (x, weight, out, eps, residual, residual_out, weight_offset, round_before_weight, width, pre, scale,
+                     matrix), launch)  # fmt: skip
 
 
 def rms_norm_quantize(
@@ -219,9 +222,9 @@ def rms_norm_quantize(
     **launch: Unpack[Launch],
 ) -> None:
     """`rms_norm` and then `hadamard_quantize`, in one launch. `out` takes the norm's own result, not rotated."""
-    norm = (eps, residual, residual_out, weight_offset, round_before_weight)
-    quantiser = (group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
-    call(_RMS_NORM_QUANTIZE, (x, weight, q, scales, out, *norm, width, pre, scale, *quantiser, matrix), launch)
+    call(_RMS_NORM_QUANTIZE, (x, weight, q, scales, out, eps, residual, residual_out, weight_offset,
+                              round_before_weight, width, pre, scale, group, amax_floor, pow2, format, scale_layout,
+                              scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix), launch)  # fmt: skip
 
 
 def act_and_mul(
@@ -270,8 +273,9 @@ def act_and_mul_quantize(
     **launch: Unpack[Launch],
 ) -> None:
     """`act_and_mul` and then `hadamard_quantize`, in one launch."""
-    quantiser = (group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
-    call(_ACT_AND_MUL_QUANTIZE, (gate, up, q, scales, activation, clamp, width, pre, scale, *quantiser, matrix), launch)
+    call(_ACT_AND_MUL_QUANTIZE, (gate, up, q, scales, activation, clamp, width, pre, scale, group, amax_floor, pow2,
+                                 format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix),
+                                 launch)  # fmt: skip
 
 
 def copy(src: Tensor, dst: Tensor, **launch: Unpack[Launch]) -> None:
