@@ -6,6 +6,7 @@
 #include "ops/common.h"
 #include "ops/ops.h"
 #include "ops/transpose_kernels.h"
+#include "ops/transpose_thin.h"
 #include "transpose/params.h"
 
 namespace rtk {
@@ -42,6 +43,16 @@ struct Matrices {
     }
     if (shape.n == 1) src.col = 1;
     if (shape.m == 1) dst.row = 1;
+  }
+
+  void describe(const Call& call, TransposeParams& params) const {
+    params.src = call.tensors[0].data;
+    params.dst = call.tensors[1].data;
+    params.batches = shape.batches;
+    params.m = shape.m;
+    params.n = shape.n;
+    params.src_strides = src;
+    params.dst_strides = dst;
   }
 
   Layout layout(const Call& call) const {
@@ -136,14 +147,17 @@ class Transpose final : public Op {
       return;
     }
     const int size = size_of(call.tensors[0].dtype);
+    if (which == TransposeKernel::thin) {
+      auto& params = plan.emplace<device::ThinParams>();
+      matrices.describe(call, params);
+      params.src_span = span_bytes(call.tensors[0]) / size;
+      const int tile_bytes = plan_thin_tiles(tiling, size, target, params);
+      plan.blocks = blocks_for(static_cast<i64>(params.tiles), target, max_sms);
+      if (std::cmp_equal(plan.blocks, params.tiles)) plan.block.shared_bytes = tile_bytes;
+      return;
+    }
     auto& params = plan.emplace<TransposeParams>();
-    params.src = call.tensors[0].data;
-    params.dst = call.tensors[1].data;
-    params.batches = matrices.shape.batches;
-    params.m = matrices.shape.m;
-    params.n = matrices.shape.n;
-    params.src_strides = matrices.src;
-    params.dst_strides = matrices.dst;
+    matrices.describe(call, params);
     params.log_rows = ceil_log2(tiling.rows);
     params.log_cols = ceil_log2(tiling.cols);
 
@@ -204,10 +218,10 @@ class Transpose final : public Op {
   std::vector<std::string> samples() const override {
     if (accumulates()) {
       return {"dtype=bf16 m=50304 n=768", "dtype=f16 m=50257 n=768", "dtype=f32 m=4096 n=4096",
-              "dtype=f64 batch=8 m=1000 n=1001"};
+              "dtype=f64 batch=8 m=1000 n=1001", "dtype=bf16 m=1048576 n=33"};
     }
     return {"dtype=bf16 m=50304 n=768", "dtype=e4m3 m=8191 n=8193", "dtype=f32 batch=32 m=2048 n=128",
-            "dtype=i64 m=1048576 n=4"};
+            "dtype=i64 m=1048576 n=4",  "dtype=u8 m=1048576 n=24",  "dtype=bf16 batch=8192 m=49 n=96"};
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include "core/source.h"
 #include "ops/common.h"
+#include "ops/transpose_thin.h"
 #include "transpose/params.h"
 
 namespace rtk {
@@ -15,6 +16,11 @@ constexpr i64 tiny_elements = 2 << 20;
 constexpr i64 streaming_bytes = 8 << 20;  // Beyond what a CPU's cache would keep for the next reader.
 constexpr int capped_buffers = 4;  // Used only when a block has several tiles, as under a cap on multiprocessors.
 
+// Below these, a matrix leaves at least half of the aligned or ragged kernel's tile empty, and goes to the thin kernel.
+constexpr i64 filling_side = 64;
+constexpr i64 filling_bytes = 16 << 10;
+constexpr i64 filling_bytes_of_cut_tile = 4 << 10;
+
 struct Template {
   std::string_view name;
   std::string_view header;
@@ -26,6 +32,7 @@ constexpr Template templates[] = {{"aligned", "transpose/aligned.cuh", "AlignedT
                                   {"tma", "transpose/tma.cuh", "TmaTranspose"},
                                   {"ragged", "transpose/ragged.cuh", "RaggedTranspose"},
                                   {"elementwise", "transpose/elementwise.cuh", "ElementwiseTranspose"},
+                                  {"thin", "transpose/thin.cuh", "ThinTranspose"},
                                   {"strided", "transpose/strided.cuh", "StridedTranspose"},
                                   {"cached", "transpose/cpu.h", "CpuTranspose"},
                                   {"streaming", "transpose/cpu.h", "CpuTranspose"}};
@@ -56,6 +63,7 @@ int tile_bytes(Path path, const Tiling& tiling, int size, bool accumulate) {
   switch (path) {
     case Path::aligned: return device::aligned_tile_bytes(tiling.rows, tiling.cols, size);
     case Path::ragged: return device::ragged_tile_bytes(tiling.rows, tiling.cols, size, accumulate);
+    case Path::thin: return device::thin_tile_bytes(tiling.rows, tiling.cols, size);
     case Path::strided: return device::strided_tile_bytes(tiling.rows, tiling.cols, size);
     default: return cpu_tile_buffer_bytes(tiling, size);
   }
@@ -109,21 +117,28 @@ TransposeVariant classify_transpose(DType dtype, bool accumulate, const Transpos
     return variant;
   }
 
-  if (layout == Layout::strided || std::max(down, across) <= line_bytes / 2) return variant;
+  if (layout == Layout::strided) return variant;
+  const i64 shorter = std::min(down, across);
   // The aligned variant without short sides may go by TMA, whose coordinates have 32 bits.
-  const bool in_reach =
-      std::min(down, across) <= line_bytes / 2 || (shape.batches | shape.m | shape.n) <= INT32_MAX / 2;
-  if (layout == Layout::dense && (down | across) % vector_bytes == 0 && in_reach) {
+  const bool in_reach = shorter <= line_bytes / 2 || (shape.batches | shape.m | shape.n) <= INT32_MAX / 2;
+  const bool aligned = layout == Layout::dense && (down | across) % vector_bytes == 0 && in_reach;
+  const bool has_cut_tile = aligned && shorter <= line_bytes / 2;
+  const bool fills_tile = has_cut_tile ? shape.m * across >= filling_bytes_of_cut_tile
+                                       : shape.m * across >= filling_bytes && shorter >= filling_side * size;
+  // A tiny problem waits on latency, to which an empty part of a tile adds nothing.
+  const bool tiny = bytes <= tiny_elements * size;
+  const bool too_short = std::max(down, across) <= line_bytes / 2 || (!aligned && shorter <= device::sector_bytes);
+  if (too_short || (!fills_tile && !tiny)) {
+    variant.path = Path::thin;
+  } else if (has_cut_tile) {
     variant.path = Path::aligned;
     variant.short_m = short_side(down);
     variant.short_n = short_side(across);
-  } else if (std::min(down, across) > device::sector_bytes) {
-    variant.path = Path::ragged;
   } else {
-    return variant;
+    variant.path = aligned ? Path::aligned : Path::ragged;
+    variant.small = bytes <= small_bytes;
+    variant.tiny = !aligned && tiny;
   }
-  variant.small = bytes <= small_bytes && variant.short_m == 0 && variant.short_n == 0;
-  variant.tiny = variant.path == Path::ragged && bytes <= tiny_elements * size;
   return variant;
 }
 
@@ -131,7 +146,10 @@ std::vector<i64> transpose_sides(DType dtype, i64 batches, i64 other_side) {
   const int size = size_of(dtype);
   SizeClasses classes{.multiples = {vector_bytes / size}};
   for (int bytes = vector_bytes; bytes <= line_bytes / 2; bytes *= 2) classes.limits.push_back(bytes / size);
+  classes.limits.push_back(filling_side - 1);
   if (other_side != Field::unset) {
+    for (const i64 bytes : {filling_bytes_of_cut_tile, filling_bytes})
+      classes.limits.push_back((bytes - 1) / size / other_side);
     for (const i64 elements : {tiny_elements, streaming_bytes / size, small_bytes / size})
       classes.limits.push_back(elements / batches / other_side);
   }
@@ -150,6 +168,10 @@ std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool a
     for (const int down : {512, 256, 1024}) add(down, (64 << 10) / down * size, 0);
   } else if (variant.path == Path::strided) {
     for (const int threads : {128, 256}) add(32 * size, 64 * size, threads);
+  } else if (variant.path == Path::thin) {
+    add(128 * size, 128, 128);  // Only the area counts: 16, 8 and 32 KiB.
+    add(64 * size, 128, 128);
+    add(128 * size, 256, 256);
   } else if (variant.short_m != 0 || variant.short_n != 0) {
     for (const int bytes : {4 << 10, 8 << 10}) {
       const int other = bytes * size / std::max(variant.short_m, variant.short_n);
@@ -173,6 +195,7 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
   const int least_side = path == Path::strided ? 8 : (path == Path::ragged ? device::sector_bytes : 16) / size;
   const auto bytes = [&](const Tiling& tile) { return tile_bytes(path, tile, size, accumulate); };
   Tiling tiling = Tiling::wanted(config, target, can_use_tma(variant, accumulate, target));
+  if (path == Path::thin) fit_thin_area(tiling, size);
   tiling.fit(least_side, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
   if (tiling.tma) fit_tma_tile(tiling, size);
   if (path == Path::strided) fit_strided(tiling, size, target);

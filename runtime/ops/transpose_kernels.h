@@ -10,7 +10,7 @@
 namespace rtk {
 
 struct TransposeVariant {
-  enum class Path : u8 { aligned, ragged, strided, cpu_cached, cpu_streaming };
+  enum class Path : u8 { aligned, ragged, strided, cpu_cached, cpu_streaming, thin };
 
   DType dtype;  // For a copy, only its size counts.
   Path path;
@@ -43,7 +43,7 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
                                const Config& config, const Target& target);
 
 /// A variant's path allows one or two of these, and the tiling decides between them.
-enum class TransposeKernel : u8 { aligned, tma, ragged, elementwise, strided, cpu_cached, cpu_streaming };
+enum class TransposeKernel : u8 { aligned, tma, ragged, elementwise, thin, strided, cpu_cached, cpu_streaming };
 
 inline TransposeKernel transpose_kernel(TransposeVariant::Path path, const Tiling& tiling, const Target& target) {
   using Path = TransposeVariant::Path;
@@ -55,6 +55,7 @@ inline TransposeKernel transpose_kernel(TransposeVariant::Path path, const Tilin
       const bool singly = tiling.buffers == 1 && tiling.elements() <= few_elements * tiling.threads(target);
       return singly ? TransposeKernel::elementwise : TransposeKernel::ragged;
     }
+    case Path::thin: return TransposeKernel::thin;
     case Path::strided: return TransposeKernel::strided;
     default: return path == Path::cpu_cached ? TransposeKernel::cpu_cached : TransposeKernel::cpu_streaming;
   }

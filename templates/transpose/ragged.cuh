@@ -66,14 +66,11 @@ struct RaggedTranspose {
     if (row < first_needed_row(params, tile) || row >= halo + tile.rows || col >= tile.cols) return;
     const T* from = tile.src + static_cast<int>(row - halo) * params.src_strides.row + col;
     const Shared to = buffer + place(row) + vector * sizeof(Vector);
-    const i64 at = from - static_cast<const T*>(params.src);
-    if (!near_an_end || (at >= 0 && at + length <= params.src_span)) return to.template copy_async<128>(from);
-    Vector part{};
-#pragma unroll
-    for (u32 e = 0; e < length; ++e) {
-      if (static_cast<u64>(at + e) < params.src_span) set_element(part, e, load<T>(from + e));
+    if constexpr (near_an_end) {
+      fetch_inside_source<128>(params, from, to);
+    } else {
+      to.template copy_async<128>(from);
     }
-    to.store(part);
   }
 
   RT_FN static void fetch(const Params& params, const Tile& tile, Shared buffer) {

@@ -1,5 +1,4 @@
-// The transpose that takes any strides, one element at a time. It also serves matrices too thin or too small for
-// Vectors.
+// The transpose that takes any strides, one element at a time.
 //
 // Tile:     it keeps the config's area but takes its shape from the launch, so a matrix of three columns fills it with
 //           rows, and a batch of tiny matrices fills it with matrices.
@@ -115,7 +114,9 @@ struct StridedTranspose {
 
       const Walk destination(params, at, to, to.row <= to.col);
       write_results<Spec, T, count>(
-          [&](int k) { return Destination{static_cast<T*>(params.dst) + destination[k].offset, destination.has(k)}; },
+          [&](int k) {
+            return Destination{static_cast<T*>(params.dst) + destination[k].offset, destination.has(k)};
+          },
           [&](T* results) {
 #pragma unroll
             for (u32 k = 0; k < count; ++k) Shared{source[k].place}.store(values[k]);

@@ -32,6 +32,20 @@ struct TransposeTile {
   }
 };
 
+/// Starts copying an aligned Vector that holds some of the source. If it sticks out of either end of the source, only
+/// the elements inside are read. `reach` is as for Shared::copy_async.
+template <int reach = 16, typename T>
+RT_FN void fetch_inside_source(const TransposeParams& params, const T* from, Shared to) {
+  const i64 at = from - static_cast<const T*>(params.src);
+  if (at >= 0 && at + vector_length<T> <= params.src_span) return to.template copy_async<reach>(from);
+  Vector part{};
+#pragma unroll
+  for (int e = 0; e < vector_length<T>; ++e) {
+    if (static_cast<u64>(at + e) < params.src_span) set_element(part, e, load<T>(from + e));
+  }
+  to.store(part);
+}
+
 struct Destination {
   void* pointer;
   bool inside;

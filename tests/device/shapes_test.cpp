@@ -2,6 +2,7 @@
 #include <rt/rtkernels.h>
 #include <sys/mman.h>
 
+#include "ops/common.h"
 #include "support/array.h"
 #include "support/rig.h"
 
@@ -83,6 +84,50 @@ TEST_P(OddSides, TransposeQuantizeTakesAnyTokenCount) {
   }
   expect_all_match(problems);
   expect_all_match(problems, {.max_sms = 2});
+}
+
+/// Tiles of part of a matrix and of several whole ones, whose runs are shorter than a Vector or end inside one.
+TEST_P(OddSides, ThinMatricesAndBatchesOfSmallOnes) {
+  std::vector<std::string> problems;
+  for (const std::string_view op :
+       {"transpose_copy dtype=u8", "transpose_copy dtype=f32", "transpose_add dtype=bf16", "transpose_add dtype=f64"}) {
+    for (const std::string_view sizes : {"m=1 n=1", "m=1 n=5003", "m=5003 n=1", "m=3 n=4099", "batch=3 m=2050 n=3",
+                                         "batch=1001 m=2 n=3", "batch=131 m=8 n=8", "batch=77 m=7 n=5"}) {
+      problems.push_back(cat(op, ' ', sizes));
+      problems.push_back(cat(op, ' ', sizes, " layout=unaligned"));
+    }
+  }
+  expect_all_match(problems);
+  expect_all_match(problems, {.max_sms = 2});
+}
+
+/// Gaps part the runs on either side, or on both, and are left as they were.
+TEST_P(OddSides, ThinMatricesWithGapsBetweenRowsOrMatrices) {
+  Random random(2);
+  for (int round = 0; round < 120; ++round) {
+    const i64 size = i64{1} << round % 4;
+    const i64 shorter = random.between(1, 31 / size), longer = random.between(1, random.one_in(2) ? 64 / size : 1500);
+    const bool is_tall = random.one_in(2);
+    Placement placement(parse(cat("transpose_copy dtype=", bytes_type(static_cast<int>(size)),
+                                  " batch=", random.between(2, 3000 / longer), " m=", is_tall ? longer : shorter,
+                                  " n=", is_tall ? shorter : longer))
+                            .closed());
+    for (int at = 0; at < 2; ++at) {
+      Tensor& tensor = placement.call.tensors[at];
+      const auto gap = [&] { return random.one_in(2) ? 0 : random.between(1, 20); };
+      tensor.strides[1] += gap();
+      tensor.strides[0] = tensor.shape[1] * tensor.strides[1] + gap();
+      placement.offsets[at] = gap() * size;
+    }
+    EXPECT_TRUE(matches(placement, {.max_sms = round % 3}));
+  }
+}
+
+/// Only beyond two million elements do these leave the square tiles, and then their own tiles have the full area.
+TEST_P(OddSides, MatricesThatWouldHalfFillASquareTile) {
+  expect_all_match({"transpose_copy dtype=bf16 m=65537 n=33", "transpose_copy dtype=bf16 batch=450 m=49 n=96",
+                    "transpose_copy dtype=u8 batch=133 m=127 n=125 block_m=16 block_n=16",
+                    "transpose_copy dtype=u8 m=24 n=180001 block_m=256 block_n=256"});
 }
 
 RUN_ON(OddSides, all_sites);
@@ -201,8 +246,11 @@ TEST_F(BadArguments, OfTheTransposes) {
   EXPECT_TRUE(refused(copy(x_, turned_, {.config = {.num_warps = 64}}), {"num_warps is 64"}));
   EXPECT_TRUE(refused(copy(x_, turned_, {.config = {.block_m = 1024, .block_n = 1024}}), {"shared memory"}));
   EXPECT_TRUE(refused(copy(x_, turned_, {.max_sms = -1}), {"max_sms is -1"}));
-  EXPECT_TRUE(refused([&] { rt::transpose_add(q_, at(0, DType::e4m3, {128, 4})); },
-                      {"transpose_add", "e4m3", "f16, bf16, f32, f64"}));
+  EXPECT_TRUE(refused(
+      [&] {
+        rt::transpose_add(q_, at(0, DType::e4m3, {128, 4}));
+      },
+      {"transpose_add", "e4m3", "f16, bf16, f32, f64"}));
   EXPECT_TRUE(refused([&] { rt::transpose_quantize(x_, {}, {}); }, {"both left out"}));
   EXPECT_TRUE(refused([&] { rt::transpose_quantize(x_, q_, {}, {.inv_scale = scales_}); }, {"inv_scale", "one f32"}));
   EXPECT_TRUE(refused([&] { rt::grouped_transpose(at(0, DType::i64, {2, 5}), {DType::bf16}); }, {"[count, 6]"}));
@@ -223,8 +271,11 @@ TEST_F(BadArguments, OfTheRotations) {
   EXPECT_TRUE(refused(rotate({.width = 64, .pre = {at(8192, DType::f32, {32})}}), {"pre[0] has shape [32]", "[128]"}));
   EXPECT_TRUE(refused(rotate({.width = 64, .post = {at(8192, DType::i32, {128})}}), {"post[0] is i32"}));
   EXPECT_TRUE(refused(rotate({.width = 64, .post = {elsewhere}}), {"post[0] is on hip:1"}));
-  EXPECT_TRUE(
-      refused([&] { rt::hadamard(x_, at(2, DType::bf16, {4, 128}), {.width = 2}); }, {"exactly the same view"}));
+  EXPECT_TRUE(refused(
+      [&] {
+        rt::hadamard(x_, at(2, DType::bf16, {4, 128}), {.width = 2});
+      },
+      {"exactly the same view"}));
   EXPECT_TRUE(refused([&] { rt::quantize(x_, out_, scales_); }, {"q is bf16", "e4m3"}));
   EXPECT_TRUE(refused([&] { rt::quantize(x_, q_, scales_, {.group = 32}); }, {"scales has shape [4]", "[4, 4]"}));
   EXPECT_TRUE(refused([&] { rt::quantize(x_, q_, scales_, {.group = 16}); }, {"group is 16"}));

@@ -1,0 +1,121 @@
+#include "ops/transpose_thin.h"
+
+#include <bit>
+
+#include "ops/transpose_axes.h"
+
+namespace rtk {
+namespace {
+
+using device::RunSpan;
+using device::ThinParams;
+using device::ThinRuns;
+
+constexpr int line_bytes = 128;
+constexpr int least_area_bytes = 8 << 10;  // Holds one column of the longest short side, with a gap after every row.
+constexpr int most_area_bytes = 32 << 10;  // Keeps the numbers of a tile's elements within a TileDivisor's range.
+
+// A problem that is too small to give every multiprocessor so many tiles of the config's area gets smaller ones.
+constexpr i64 tiles_per_multiprocessor = 8;
+constexpr i64 least_tile_bytes = 2 << 10;
+
+device::TileDivisor tile_divisor(i64 value) {
+  return {static_cast<u32>(value), static_cast<u32>(ceil_div(i64{1} << 31, value))};
+}
+
+/// The stretch of a long side that a tile takes, at most `room` elements. The tiles are about equally long, and are
+/// whole lines of memory, or else whole Vectors, where there is room for that.
+i64 stretch_of(i64 side, i64 room, int size) {
+  const i64 unit = room * size >= line_bytes     ? line_bytes / size
+                   : room * size >= vector_bytes ? vector_bytes / size
+                                                 : 1;
+  const i64 tiles = ceil_div(side, std::max<i64>(room / unit, 1) * unit);
+  return std::min(ceil_div(ceil_div(side, tiles), unit) * unit, side);
+}
+
+/// A tile of at most `room` elements, but never less than the short side.
+TransposeShape tile_shape(const ThinParams& params, i64 room, int size) {
+  const i64 m = params.m, n = params.n;
+  if (m * n <= room) return {std::min(room / (m * n), params.batches), m, n};
+  if (m < n) return {1, m, stretch_of(n, room / m, size)};
+  return {1, stretch_of(m, room / n, size), n};
+}
+
+/// For one side, on which a tile's matrices are `tile.m` lines of `tile.n` elements. Only `whole_lines` can join.
+ThinRuns runs_of(const TransposeShape& tile, bool whole_lines, i64 line_stride, i64 matrix_stride) {
+  const i64 between_matrices = tile.batches > 1 ? matrix_stride : 0;
+  if (tile.m > 1 && (!whole_lines || line_stride != tile.n))
+    return {RunSpan::line, tile_divisor(tile.m), line_stride, between_matrices};
+  if (between_matrices != tile.m * tile.n) return {RunSpan::matrix, tile_divisor(1), 0, between_matrices};
+  return {RunSpan::tile, tile_divisor(1), 0, 0};
+}
+
+/// From one run to the next in shared memory: far enough that they share no Vector, and congruent to their `stride`.
+i64 pitch_of(i64 extent, i64 stride, int length) {
+  const i64 least = extent + length - 1;
+  return least + ((stride - least) & (length - 1));
+}
+
+/// Lays the source's side of a tile out in shared memory, and returns the bytes that it takes.
+int lay_out_source(const TransposeShape& tile, int size, ThinParams& params) {
+  const int length = vector_bytes / size;
+  const i64 row_stride = params.src_strides.row;
+  const ThinRuns& runs = params.src_runs = runs_of(tile, tile.n == params.n, row_stride, params.src_strides.batch);
+  const i64 row_pitch = runs.span == RunSpan::line ? pitch_of(tile.n, row_stride, length) : tile.n;
+  const i64 matrix = (tile.m - 1) * row_pitch + tile.n;
+  const i64 matrix_pitch = runs.span == RunSpan::tile ? matrix : pitch_of(matrix, runs.matrix_stride, length);
+  params.row_pitch = row_pitch * size;
+  params.matrix_pitch = matrix_pitch * size;
+  params.src_vectors = tile_divisor(ceil_div(runs.length(tile.batches, tile.m, tile.n) + length - 1, length));
+
+  // Lanes that are `row_pitch` Vectors apart differ first in this bit of a Vector's number.
+  const int lowest_bit = std::countr_zero(static_cast<u64>(row_pitch));
+  params.swizzle_shift = std::max(lowest_bit, 3);
+  params.swizzle_mask = ((1 << std::min(lowest_bit, 3)) - 1) * vector_bytes;
+  const i64 elements = length - 1 + (tile.batches - 1) * matrix_pitch + matrix;
+  return static_cast<int>(ceil_div(elements * size, line_bytes) * line_bytes);
+}
+
+void share_out_destination(const TransposeShape& tile, int size, ThinParams& params) {
+  const u32 length = vector_bytes / size;
+  const ThinRuns& runs = params.dst_runs =
+      runs_of({tile.batches, tile.n, tile.m}, tile.m == params.m, params.dst_strides.col, params.dst_strides.batch);
+  const u32 count = runs.count(tile.batches, tile.n);
+  const u32 elements = runs.length(tile.batches, tile.n, tile.m);
+  const u32 lanes = std::min<u32>(std::bit_ceil(elements / length), line_bytes / vector_bytes);
+  params.dst_run_count = tile_divisor(count);
+  params.log_lanes = ceil_log2(lanes);
+  params.dst_vector_slots = count * ceil_div(elements / length, lanes) * lanes;
+  params.dst_edges = tile_divisor(std::min(elements, 2 * (length - 1)));
+}
+
+}  // namespace
+
+void fit_thin_area(Tiling& tiling, int size) {
+  while (tiling.elements() * size < least_area_bytes) (tiling.rows < tiling.cols ? tiling.rows : tiling.cols) *= 2;
+  while (tiling.elements() * size > most_area_bytes) tiling.halve();
+}
+
+int plan_thin_tiles(const Tiling& tiling, int size, const Target& target, ThinParams& params) {
+  const i64 enough_tiles = std::max<i64>(tiles_per_multiprocessor * target.multiprocessors, 1);
+  const i64 share = params.batches * params.m * params.n / enough_tiles;
+  i64 room = std::clamp<i64>(share, least_tile_bytes / size, tiling.elements());
+  TransposeShape tile{};
+  int bytes = 0;
+  // Many short runs need more for their gaps than a buffer has to spare.
+  do {
+    tile = tile_shape(params, room, size);
+    bytes = lay_out_source(tile, size, params);
+    room /= 2;
+  } while (bytes > device::thin_tile_bytes(tiling.rows, tiling.cols, size));
+
+  params.matrices = tile.batches;
+  params.rows = tile_divisor(tile.m);
+  params.cols = tile.n;
+  params.matrix_elements = tile_divisor(tile.m * tile.n);
+  share_out_destination(tile, size, params);
+  set_tiles(params, ceil_div(params.batches, tile.batches), ceil_div(params.m, tile.m), ceil_div(params.n, tile.n));
+  return bytes;
+}
+
+}  // namespace rtk
