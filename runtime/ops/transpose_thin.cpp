@@ -43,11 +43,25 @@ TransposeShape tile_shape(const ThinParams& params, i64 room, int size) {
 
 /// For one side, on which a tile's matrices are `tile.m` lines of `tile.n` elements. Only `whole_lines` can join.
 ThinRuns runs_of(const TransposeShape& tile, bool whole_lines, i64 line_stride, i64 matrix_stride) {
-  const i64 between_matrices = tile.batches > 1 ? matrix_stride : 0;
-  if (tile.m > 1 && (!whole_lines || line_stride != tile.n))
-    return {RunSpan::line, tile_divisor(tile.m), line_stride, between_matrices};
-  if (between_matrices != tile.m * tile.n) return {RunSpan::matrix, tile_divisor(1), 0, between_matrices};
-  return {RunSpan::tile, tile_divisor(1), 0, 0};
+  ThinRuns runs{.span = RunSpan::tile, .per_matrix = tile_divisor(1)};
+  const bool lines_join = tile.m == 1 || (whole_lines && line_stride == tile.n);
+  if (!lines_join || tile.batches == 1 || matrix_stride != tile.m * tile.n) {
+    runs.span = lines_join ? RunSpan::matrix : RunSpan::line;
+    runs.matrix_stride = tile.batches > 1 ? matrix_stride : 0;
+  }
+  if (!lines_join) {
+    runs.per_matrix = tile_divisor(tile.m);
+    runs.line_stride = line_stride;
+  }
+  return runs;
+}
+
+/// Teams are as small as will keep the block busy, since each has a run's address to work out. But one instruction of a
+/// team should move a whole line of memory, if the run has that much.
+void form_teams(ThinRuns& runs, const TransposeShape& tile, int size, int threads) {
+  const u32 vectors = runs.length(tile.batches, tile.m, tile.n) * size / vector_bytes;
+  const u32 for_a_line = std::min<u32>(std::bit_ceil(vectors), line_bytes / vector_bytes);
+  runs.log_lanes = ceil_log2(std::max(for_a_line, threads / std::bit_ceil(runs.count(tile.batches, tile.m))));
 }
 
 /// From one run to the next in shared memory: far enough that they share no Vector, and congruent to their `stride`.
@@ -66,7 +80,6 @@ int lay_out_source(const TransposeShape& tile, int size, ThinParams& params) {
   const i64 matrix_pitch = runs.span == RunSpan::tile ? matrix : pitch_of(matrix, runs.matrix_stride, length);
   params.row_pitch = row_pitch * size;
   params.matrix_pitch = matrix_pitch * size;
-  params.src_vectors = tile_divisor(ceil_div(runs.length(tile.batches, tile.m, tile.n) + length - 1, length));
 
   // Lanes that are `row_pitch` Vectors apart differ first in this bit of a Vector's number.
   const int lowest_bit = std::countr_zero(static_cast<u64>(row_pitch));
@@ -76,17 +89,12 @@ int lay_out_source(const TransposeShape& tile, int size, ThinParams& params) {
   return static_cast<int>(ceil_div(elements * size, line_bytes) * line_bytes);
 }
 
-void share_out_destination(const TransposeShape& tile, int size, ThinParams& params) {
-  const u32 length = vector_bytes / size;
-  const ThinRuns& runs = params.dst_runs =
-      runs_of({tile.batches, tile.n, tile.m}, tile.m == params.m, params.dst_strides.col, params.dst_strides.batch);
-  const u32 count = runs.count(tile.batches, tile.n);
-  const u32 elements = runs.length(tile.batches, tile.n, tile.m);
-  const u32 lanes = std::min<u32>(std::bit_ceil(elements / length), line_bytes / vector_bytes);
-  params.dst_run_count = tile_divisor(count);
-  params.log_lanes = ceil_log2(lanes);
-  params.dst_vector_slots = count * ceil_div(elements / length, lanes) * lanes;
-  params.dst_edges = tile_divisor(std::min(elements, 2 * (length - 1)));
+/// A Vector that lies within less than its run is gathered with fewer divisions.
+RunSpan vector_span(const TransposeShape& tile, int size, const ThinParams& params) {
+  const RunSpan of_runs = params.dst_runs.span;
+  const u64 matrix_starts = address_of(params.dst) | params.dst_strides.batch * size;
+  if ((matrix_starts | params.dst_strides.col * size | tile.m * size) % vector_bytes == 0) return RunSpan::line;
+  return matrix_starts % vector_bytes == 0 ? std::min(of_runs, RunSpan::matrix) : of_runs;
 }
 
 }  // namespace
@@ -113,7 +121,13 @@ int plan_thin_tiles(const Tiling& tiling, int size, const Target& target, ThinPa
   params.rows = tile_divisor(tile.m);
   params.cols = tile.n;
   params.matrix_elements = tile_divisor(tile.m * tile.n);
-  share_out_destination(tile, size, params);
+  const TransposeShape turned{tile.batches, tile.n, tile.m};
+  params.dst_runs = runs_of(turned, tile.m == params.m, params.dst_strides.col, params.dst_strides.batch);
+  form_teams(params.src_runs, tile, size, tiling.threads(target));
+  form_teams(params.dst_runs, turned, size, tiling.threads(target));
+  params.vector_span = vector_span(tile, size, params);
+  const i64 most_edges = 2 * (i64{vector_bytes} / size - 1);
+  params.dst_edges = tile_divisor(std::min<i64>(params.dst_runs.length(tile.batches, tile.n, tile.m), most_edges));
   set_tiles(params, ceil_div(params.batches, tile.batches), ceil_div(params.m, tile.m), ceil_div(params.n, tile.n));
   return bytes;
 }

@@ -3,7 +3,9 @@
 //
 // Tile:     it keeps the config's area but takes its shape from the launch: several whole matrices, or the whole of the
 //           short side by a stretch of the long one. On each side it is a few contiguous runs; see thin_params.h.
-// Reading:  a run is copied as the aligned Vectors that cover it. The pitches in shared memory are congruent to the
+// Teams:    a team of neighbouring threads takes a run at a time, so a run's address is worked out once for many
+// Vectors. Reading:  a run is copied as the aligned Vectors that cover it. The pitches in shared memory are congruent
+// to the
 //           source's strides modulo a Vector, so every run lands shifted by just its own misalignment, and an element's
 //           place is still a linear function of its coordinates.
 // Writing:  a thread gathers an aligned Vector of a run element by element, and follows the run from one line or matrix
@@ -31,10 +33,11 @@ class ThinTranspose {
         [&](const Tile& tile, Shared buffer) { fetch(params, tile, buffer); },
         [&](const Tile& tile, Shared buffer, auto wait) {
           const u32 origin = tile.origin(buffer);
-          switch (params.dst_runs.span) {
-            case RunSpan::line: write_vectors<RunSpan::line>(params, tile, origin, wait); break;
-            case RunSpan::matrix: write_vectors<RunSpan::matrix>(params, tile, origin, wait); break;
-            default: write_vectors<RunSpan::tile>(params, tile, origin, wait);
+          wait();
+          switch (params.vector_span) {
+            case RunSpan::line: write_vectors<RunSpan::line>(params, tile, origin); break;
+            case RunSpan::matrix: write_vectors<RunSpan::matrix>(params, tile, origin); break;
+            default: write_vectors<RunSpan::tile>(params, tile, origin);
           }
           write_edges(params, tile, origin);
         });
@@ -44,7 +47,7 @@ class ThinTranspose {
   using T = typename Spec::T;
   static constexpr u32 size = sizeof(T);
   static constexpr u32 length = vector_length<T>;
-  static constexpr u32 batch = Spec::accumulate ? 4 : 1;  // An add needs several reads of the destination in flight.
+  static constexpr int batch = Spec::accumulate ? 4 : 1;  // An add needs several reads of the destination in flight.
 
   struct Tile {
     const T* src;  // At the tile's first element.
@@ -82,27 +85,18 @@ class ThinTranspose {
   struct Column {
     T* start;
     u32 place;
-    u32 elements;  // None, if the run is beyond the tile's last.
-    u32 head;      // The elements before its first aligned Vector.
 
-    RT_FN Column(const Params& params, const Tile& tile, u32 origin, u32 number) {
-      const ThinRuns& runs = params.dst_runs;
-      const Run run(runs, number);
-      start = tile.dst + run.offset;
-      place = origin + run.matrix * params.matrix_pitch + run.line * size;
-      elements = number < runs.count(tile.matrices, tile.cols) ? runs.length(tile.matrices, tile.cols, tile.rows) : 0;
-      head = min(-misalignment<sizeof(Vector)>(start) % length, elements);
-    }
+    RT_FN Column(const Params& params, const Tile& tile, u32 origin, const Run& run)
+        : start(tile.dst + run.offset), place(origin + run.matrix * params.matrix_pitch + run.line * size) {}
 
-    /// Each step along the run goes down a row; but from a column's end to the top of the next, and from a matrix's end
-    /// to the next matrix. A run of a narrower `span` never takes those steps, and is spared their divisions.
-    template <RunSpan span>
-    RT_FN T read(const Params& params, u32 element) const {
-      u32 at = place + element * params.row_pitch;
-      if constexpr (span != RunSpan::line)
-        at += params.rows.quotient(element) * (size - params.rows.value * params.row_pitch);
-      if constexpr (span == RunSpan::tile)
-        at += params.matrix_elements.quotient(element) * (params.matrix_pitch - params.cols * size);
+    /// The element that comes `step` after `first`, with which it shares a `span`. Each step along the run goes down a
+    /// row; but from a column's end to the top of the next, and from a matrix's end to the next matrix.
+    template <RunSpan span = RunSpan::line>
+    RT_FN T read(const Params& params, u32 first, u32 step = 0) const {
+      const u32 columns = params.rows.quotient(span != RunSpan::line ? first + step : first);
+      const u32 matrices = params.matrix_elements.quotient(span == RunSpan::tile ? first + step : first);
+      const u32 at = place + matrices * (params.matrix_pitch - params.cols * size) +
+                     columns * (size - params.rows.value * params.row_pitch) + (first + step) * params.row_pitch;
       return swizzled(params, at).template load<T>();
     }
   };
@@ -111,79 +105,86 @@ class ThinTranspose {
     return {place ^ (place >> params.swizzle_shift & params.swizzle_mask)};
   }
 
+  /// Calls `visit(run, first, step)` for each of the first `count` runs that this thread's team has. The thread's
+  /// Vectors in it begin at element `first` and every `step` elements from there, counted from an aligned place.
+  template <typename Visit>
+  RT_FN static void for_each_run(const ThinRuns& runs, u32 count, const Visit& visit) {
+    const u32 thread = thread_index_here(), lanes = 1 << runs.log_lanes;
+#pragma unroll 1
+    for (u32 number = thread >> runs.log_lanes; number < count; number += threads >> runs.log_lanes)
+      visit(Run(runs, number), static_cast<int>((thread & (lanes - 1)) * length), static_cast<int>(lanes * length));
+  }
+
   RT_FN static void fetch(const Params& params, const Tile& tile, Shared buffer) {
     const ThinRuns& runs = params.src_runs;
-    const u32 elements = runs.length(tile.matrices, tile.rows, tile.cols);
-    const u32 slots = runs.count(tile.matrices, tile.rows) * params.src_vectors.value;
-#pragma unroll 1
-    for (u32 slot = thread_index_here(); slot < slots; slot += threads) {
-      const u32 number = params.src_vectors.quotient(slot);
-      const Run run(runs, number);
+    const int elements = static_cast<int>(runs.length(tile.matrices, tile.rows, tile.cols));
+    for_each_run(runs, runs.count(tile.matrices, tile.rows), [&](const Run& run, int first, int step) {
+      const T* const start = tile.src + run.offset;
       const u32 place = tile.origin(buffer) + run.matrix * params.matrix_pitch + run.line * params.row_pitch;
-      const int first = static_cast<int>((slot - number * params.src_vectors.value) * length - place / size % length);
-      if (first < static_cast<int>(elements))
-        fetch_inside_source(params, tile.src + run.offset + first, swizzled(params, place + first * size));
-    }
-  }
-
-  /// One aligned Vector of a run of the destination.
-  struct Slot {
-    Column column;
-    u32 first;
-
-    RT_FN static Slot numbered(const Params& params, const Tile& tile, u32 origin, u32 number) {
-      const u32 group = number >> params.log_lanes, lane = number - (group << params.log_lanes);
-      const u32 stretch = params.dst_run_count.quotient(group);
-      const Column column(params, tile, origin, group - stretch * params.dst_run_count.value);
-      return {column, column.head + ((stretch << params.log_lanes) + lane) * length};
-    }
-
-    RT_FN Destination destination() const { return {column.start + first, first + length <= column.elements}; }
-
-    template <RunSpan span>
-    RT_FN Vector gather(const Params& params) const {
-      Vector vector{};
-      if (!destination().inside) return vector;
-#pragma unroll
-      for (u32 e = 0; e < length; ++e) set_element(vector, e, column.template read<span>(params, first + e));
-      return vector;
-    }
-  };
-
-  template <RunSpan span, typename Wait>
-  RT_FN static void write_vectors(const Params& params, const Tile& tile, u32 origin, const Wait& wait) {
-    const u32 thread = thread_index_here();
-    u32 done = 0;
-    // Every thread goes round at least once, since every thread has to wait.
+      const auto copy_vectors = [&](const auto& copy) {
 #pragma unroll 1
-    do {
-      const auto slot = [&](u32 k) { return Slot::numbered(params, tile, origin, done + k * threads + thread); };
-      const auto produce = [&](Vector* results) {
-        if (done == 0) wait();
-#pragma unroll
-        for (u32 k = 0; k < batch; ++k) results[k] = slot(k).template gather<span>(params);
+        for (int at = first - static_cast<int>(misalignment<sizeof(Vector)>(start)); at < elements; at += step)
+          copy(start + at, swizzled(params, place + at * size));
       };
-      write_results<Spec, Vector, batch>([&](u32 k) { return slot(k).destination(); }, produce);
-    } while ((done += batch * threads) < params.dst_vector_slots);
+      const i64 before = start - static_cast<const T*>(params.src);
+      if (before < length || before + elements + length > params.src_span) {
+        copy_vectors([&](const T* from, Shared to) { fetch_inside_source(params, from, to); });
+      } else {
+        copy_vectors([](const T* from, Shared to) { to.copy_async(from); });
+      }
+    });
   }
 
+  /// Lanes are counted from a sector's start, so that no two stores share a sector.
+  template <RunSpan span>
+  RT_FN static void write_vectors(const Params& params, const Tile& tile, u32 origin) {
+    const ThinRuns& runs = params.dst_runs;
+    const int last = static_cast<int>(runs.length(tile.matrices, tile.cols, tile.rows) - length);
+    for_each_run(runs, runs.count(tile.matrices, tile.cols), [&](const Run& run, int first, int step) {
+      const Column column(params, tile, origin, run);
+#pragma unroll 1
+      for (first -= static_cast<int>(misalignment<sector_bytes>(column.start)); first <= last; first += batch * step) {
+        const auto destination = [&](int k) {
+          const int at = first + k * step;
+          return Destination{column.start + at, at >= 0 && at <= last};
+        };
+        write_results<Spec, Vector, batch>(destination, [&](Vector* results) {
+#pragma unroll
+          for (int k = 0; k < batch; ++k)
+            results[k] = destination(k).inside ? gather<span>(params, column, first + k * step) : Vector{};
+        });
+      }
+    });
+  }
+
+  template <RunSpan span>
+  RT_FN static Vector gather(const Params& params, const Column& column, u32 first) {
+    Vector vector{};
+#pragma unroll
+    for (u32 e = 0; e < length; ++e) set_element(vector, e, column.template read<span>(params, first, e));
+    return vector;
+  }
+
+  /// The elements before each run's first whole Vector and after its last.
   RT_FN static void write_edges(const Params& params, const Tile& tile, u32 origin) {
     const ThinRuns& runs = params.dst_runs;
-    const u32 ends = misalignment<sizeof(Vector)>(tile.dst) | runs.length(tile.matrices, tile.cols, tile.rows);
-    if ((ends | runs.line_stride | runs.matrix_stride) % length == 0) return;
+    const u32 elements = runs.length(tile.matrices, tile.cols, tile.rows);
+    const i64 ends = misalignment<sizeof(Vector)>(tile.dst) | elements | runs.line_stride | runs.matrix_stride;
+    if (ends % length == 0) return;
     const u32 slots = runs.count(tile.matrices, tile.cols) * params.dst_edges.value;
 #pragma unroll 1
     for (u32 slot = thread_index_here(); slot < slots; slot += threads) {
       const u32 number = params.dst_edges.quotient(slot);
-      const Column column(params, tile, origin, number);
+      const Column column(params, tile, origin, Run(runs, number));
+      const u32 head = min(-misalignment<sizeof(Vector)>(column.start) % length, elements);
       u32 element = slot - number * params.dst_edges.value;
-      if (element >= column.head) element += (column.elements - column.head) / length * length;
-      if (element >= column.elements) continue;
+      if (element >= head) element += (elements - head) / length * length;
+      if (element >= elements) continue;
       write_results<Spec, T, 1>(
           [&](int /*k*/) {
             return Destination{column.start + element, true};
           },
-          [&](T* result) { *result = column.template read<RunSpan::tile>(params, element); });
+          [&](T* result) { *result = column.read(params, element); });
     }
   }
 };

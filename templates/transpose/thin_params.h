@@ -20,6 +20,7 @@ enum class RunSpan : u32 { line, matrix, tile };
 /// How one side of a tile falls into contiguous runs.
 struct ThinRuns {
   RunSpan span;
+  u32 log_lanes;  // In a team, which goes along one run.
   TileDivisor per_matrix;
   i64 line_stride;  // From one run to the next, or 0 if no step of that kind begins a new run.
   i64 matrix_stride;
@@ -47,12 +48,8 @@ struct ThinParams : TransposeParams {
   u32 swizzle_mask;
 
   ThinRuns src_runs;
-  TileDivisor src_vectors;  // The most aligned Vectors that it takes to cover a run.
-
   ThinRuns dst_runs;
-  TileDivisor dst_run_count;
-  u32 log_lanes;          // So many neighbouring lanes go along a run, and the next ones take the next run.
-  u32 dst_vector_slots;   // Enough for the whole Vectors of all the runs.
+  RunSpan vector_span;    // What each whole Vector of the destination lies within.
   TileDivisor dst_edges;  // The most elements of a run that are in no whole Vector.
 };
 
