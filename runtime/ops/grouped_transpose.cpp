@@ -107,7 +107,8 @@ class GroupedTranspose final : public Op {
     const auto traits = variant.as<Traits>();
     const int size = size_of(traits.dtype);
     if (!target.is_gpu()) return {{512 / size, 128}};
-    std::vector<Config> configs{{size == 1 ? 128 : 256 / size, 256 / size, 256 / target.wave_size, 1, 0, -1}};
+    // Registers leave a multiprocessor three or four blocks, whose tiles should keep at least 64 KiB in flight.
+    std::vector<Config> configs{{size <= 2 ? 128 : 64, 256 / size, 256 / target.wave_size, 1, 0, -1}};
     if (can_use_tma(traits, target)) configs.push_back(overlay({.tma = 1}, configs.front()));
     return configs;
   }
@@ -123,7 +124,8 @@ class GroupedTranspose final : public Op {
     if (tiling.tma) {
       fit_tma_tile(tiling, size);
     } else {
-      tiling.fit(vector_bytes / size, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
+      const int least_side = (target.is_gpu() ? device::sector_bytes : vector_bytes) / size;
+      tiling.fit(least_side, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
     }
     tiling.buffers = std::min(tiling.buffers, 1);
 

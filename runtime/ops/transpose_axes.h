@@ -53,13 +53,6 @@ inline i64 set_tiles(device::TransposeParams& params, i64 batches, i64 down, i64
   return batches * down * across;
 }
 
-/// The rows that a ragged kernel's tiles have to cover. A column's runs begin up to a grain early, so the last tile may
-/// lie wholly below the matrix.
-inline i64 ragged_rows(const device::TransposeParams& params, int size, int grain_bytes) {
-  const u64 starts = address_of(params.dst) | (params.dst_strides.batch | params.dst_strides.col) * size;
-  return starts % grain_bytes != 0 ? params.m + grain_bytes / size - 1 : params.m;
-}
-
 // ---- For references.
 
 inline i64 offset_of(const Tensor& tensor, i64 batch, i64 row, i64 col) {

@@ -18,7 +18,6 @@ class ElementwiseTranspose {
   using Tile = TransposeTile<Spec>;
   static constexpr u32 threads = Spec::num_warps * wave_size;
 
-  /// Through the start of shared memory.
   RT_FN static void move(const Params& params, const Tile& tile) {
     Walk<Spec::block_n, const T> source(tile.src, params.src_strides.row, tile.rows, tile.cols);
     const Shared filled = place(source.line, source.along);

@@ -2,13 +2,13 @@
 //
 // Sharing:  the tiles of all the matrices are numbered in a row, and a block takes every block_count()-th. It finds
 //           them by going down a tree of the matrices' tile counts, which it builds in shared memory.
-// Tiles:    a matrix whose rows are aligned Vectors goes the way of aligned.cuh; any other, that of elementwise.cuh.
+// Tiles:    a matrix whose rows are aligned Vectors goes the way of aligned.cuh; any other, that of ragged.cuh.
 // TMA:      with `tma`, aligned matrices go the way of tma.cuh instead. Each block has two descriptors of its own in
 //           the workspace, and rewrites them when it moves on to another matrix.
 #pragma once
 
 #include "transpose/aligned.cuh"
-#include "transpose/elementwise.cuh"
+#include "transpose/ragged.cuh"
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 #include "common/tma_descriptor.cuh"
 #include "transpose/tma.cuh"
@@ -47,9 +47,10 @@ class RewrittenMaps {
                            step_++);
   }
 
-  /// Before a barrier, after which threads may write over a tile that was being stored.
+  /// After this, threads may write over a tile that was being stored.
   RT_FN static void make_room() {
     if (thread_index() == 0) tma::wait_for_store_reads<0>();
+    block_barrier();
   }
 
   /// Between threads writing the tile and the engine doing so.
@@ -80,6 +81,7 @@ struct GroupedTranspose {
   using Params = GroupedParams;
   using T = typename Spec::T;
   using Turn = AlignedTranspose<Spec>;
+  using Ragged = RaggedTranspose<Spec>;
   using Maps = Conditional<Spec::tma, RewrittenMaps<Spec>, None>;
   static constexpr u32 threads = Spec::num_warps * wave_size;
 
@@ -93,14 +95,44 @@ struct GroupedTranspose {
             load<i64>(&at.dst_stride)};
   }
 
-  /// Moves tiles `next`, `next + block_count()`, ... of one matrix, and returns the first number beyond it.
-  RT_FN static u64 move_tiles(const Params& params, const GroupedEntry& entry, u64 next, u64 tiles, Maps& maps) {
-    const TransposeParams matrix{
-        entry.src, entry.dst, 1, entry.m, entry.n, {0, entry.src_stride, 1}, {0, 1, entry.dst_stride}};
+  RT_FN static bool is_aligned(const GroupedEntry& entry) {
     const u64 steps = (entry.m | entry.n | entry.src_stride | entry.dst_stride) * sizeof(T);
     const u64 starts = steps | reinterpret_cast<u64>(entry.src) | reinterpret_cast<u64>(entry.dst);
-    const bool aligned = starts % sizeof(Vector) == 0 && (!Spec::tma || steps < u64{1} << 31);
-    const u64 down = (entry.m + Spec::block_m - 1) / Spec::block_m;
+    return starts % sizeof(Vector) == 0 && (!Spec::tma || steps < u64{1} << 31);
+  }
+
+  RT_FN static TransposeParams as_matrix(const GroupedEntry& entry) {
+    return {entry.src, entry.dst, 1, entry.m, entry.n, {0, entry.src_stride, 1}, {0, 1, entry.dst_stride}};
+  }
+
+  RT_FN static u64 tiles_down(const GroupedEntry& entry) {
+    const i64 rows = is_aligned(entry) ? entry.m : ragged_rows(as_matrix(entry), sizeof(T), Ragged::grain_bytes);
+    return (rows + Spec::block_m - 1) / Spec::block_m;
+  }
+
+  RT_FN static void await_tile() {
+    wait_for_copies<0>();
+    block_barrier();
+  }
+
+  RT_FN static void move_ragged(const GroupedEntry& entry, const typename Ragged::Tile& tile) {
+    // What may be read. Nothing has checked the table, so the source's rows may also go backwards.
+    TransposeParams bounds = as_matrix(entry);
+    const i64 last_row = (entry.m - 1) * entry.src_stride;
+    bounds.src = static_cast<const T*>(entry.src) + min<i64>(last_row, 0);
+    bounds.src_span = max(last_row, -last_row) + entry.n;
+    if constexpr (Spec::tma) Maps::make_room();
+    Ragged::fetch(bounds, tile, Shared{}, entry.src_stride < 0);
+    commit_copies();
+    Ragged::consume(bounds, tile, Shared{}, [] { await_tile(); });
+    if constexpr (Spec::tma) Maps::fence();
+  }
+
+  /// Moves tiles `next`, `next + block_count()`, ... of one matrix, and returns the first number beyond it.
+  RT_FN static u64 move_tiles(const Params& params, const GroupedEntry& entry, u64 next, u64 tiles, Maps& maps) {
+    const TransposeParams matrix = as_matrix(entry);
+    const bool aligned = is_aligned(entry);
+    const u64 down = tiles_down(entry);
     if constexpr (Spec::tma) {
       if (aligned) maps.aim(params, entry);
     }
@@ -109,19 +141,14 @@ struct GroupedTranspose {
       const TileIndex at{0, static_cast<i64>(next % down), static_cast<i64>(next / down)};
       const typename Turn::Tile tile(matrix, at);
       if (!aligned) {
-        if constexpr (Spec::tma) Maps::make_room();
-        ElementwiseTranspose<Spec>::move(matrix, tile);
-        if constexpr (Spec::tma) Maps::fence();
+        move_ragged(entry, tile);
       } else if constexpr (Spec::tma) {
         maps.move(params, static_cast<i32>(at.down * Spec::block_m), static_cast<i32>(at.across * Spec::block_n));
         continue;
       } else {
         Turn::fetch(matrix, tile, Shared{});
         commit_copies();
-        Turn::consume(matrix, tile, Shared{}, [] {
-          wait_for_copies<0>();
-          block_barrier();
-        });
+        Turn::consume(matrix, tile, Shared{}, [] { await_tile(); });
       }
       block_barrier();
     }
@@ -139,9 +166,8 @@ struct GroupedTranspose {
   RT_FN static void build_tree(const Params& params, i64 first) {
     u64 tiles = 0;
     if (first + thread_index() < params.count) {
-      const GroupedEntry& entry = params.table[first + thread_index()];
-      const u64 down = (max<i64>(load<i64>(&entry.m), 0) + Spec::block_m - 1) / Spec::block_m;
-      tiles = down * ((max<i64>(load<i64>(&entry.n), 0) + Spec::block_n - 1) / Spec::block_n);
+      const GroupedEntry entry = read_entry(params, first + thread_index());
+      if (entry.m > 0 && entry.n > 0) tiles = tiles_down(entry) * ((entry.n + Spec::block_n - 1) / Spec::block_n);
     }
     if (first != 0) block_barrier();
     node(threads + thread_index()).store(tiles);

@@ -99,6 +99,13 @@ RT_FN constexpr int ragged_grain_bytes(int block_m, int block_n, int size, bool 
   return accumulate && block_m * size >= 512 && block_n * size >= 128 ? 128 : sector_bytes;
 }
 
+/// The rows that its tiles have to cover. A column's runs begin up to a grain early, so the last tile may lie wholly
+/// below the matrix.
+RT_FN i64 ragged_rows(const TransposeParams& params, int size, int grain_bytes) {
+  const u64 starts = reinterpret_cast<u64>(params.dst) | (params.dst_strides.batch | params.dst_strides.col) * size;
+  return starts % grain_bytes != 0 ? params.m + grain_bytes / size - 1 : params.m;
+}
+
 /// Shared memory for one tile of each GPU kernel.
 RT_FN constexpr int aligned_tile_bytes(int block_m, int block_n, int size) { return block_m * block_n * size; }
 
@@ -111,14 +118,14 @@ RT_FN constexpr int elementwise_tile_bytes(int block_m, int block_n, int size) {
   return block_m * (block_n * size + max(size, 4));
 }
 
-/// The grouped kernel's tree of tile counts comes after its tiles, and has 16 bytes for each thread.
-RT_FN constexpr int grouped_tree_offset(int block_m, int block_n, int size, bool tma) {
-  return tma ? tma_tile_bytes(block_m, block_n, size) : elementwise_tile_bytes(block_m, block_n, size);
-}
-
 RT_FN constexpr int ragged_tile_bytes(int block_m, int block_n, int size, bool accumulate) {
   const int rows = block_m + ragged_grain_bytes(block_m, block_n, size, accumulate) / size;
   return rows * (block_n * size + 16) + rows * size;
+}
+
+/// The grouped kernel's tree of tile counts comes after its tiles, and has 16 bytes for each thread.
+RT_FN constexpr int grouped_tree_offset(int block_m, int block_n, int size, bool tma) {
+  return tma ? tma_tile_bytes(block_m, block_n, size) : ragged_tile_bytes(block_m, block_n, size, false);
 }
 
 RT_FN constexpr int strided_tile_bytes(int block_m, int block_n, int size) {

@@ -73,12 +73,13 @@ struct RaggedTranspose {
     }
   }
 
-  RT_FN static void fetch(const Params& params, const Tile& tile, Shared buffer) {
+  /// If the source's rows go `backwards`, every tile is taken to be near one of its ends.
+  RT_FN static void fetch(const Params& params, const Tile& tile, Shared buffer, bool backwards = false) {
     const u32 thread = thread_index_here();
     const i64 at = tile.src - static_cast<const T*>(params.src);
     const i64 lowest = at - min<i64>(tile.first_row, halo) * params.src_strides.row;
     const i64 highest = at + (tile.rows - 1) * params.src_strides.row + tile.cols;
-    if (lowest < length || highest + length > params.src_span) {
+    if (backwards || lowest < length || highest + length > params.src_span) {
 #pragma unroll 1
       for (u32 index = thread; index < buffer_rows * (vectors_across + 1); index += threads) {
         fetch_vector<true>(params, tile, buffer, index / (vectors_across + 1), index % (vectors_across + 1));
@@ -208,8 +209,9 @@ struct RaggedTranspose {
         const int start = edge - ((edge - run) & int{length - 1});
         const int row = start + static_cast<int>(first % length);
         const bool is_ours = start != edge && start >= run && start < run + Spec::block_m;
-        to[k] = {tile.dst + col * params.dst_strides.col + row,
-                 is_ours && (row >= edge) == at_top && static_cast<int>(col) < tile.cols};
+        // In a matrix that is shorter than a Vector, one may stick out of both. It counts as the top's.
+        const bool inside = row < tile.rows && (at_top ? row >= 0 : tile.first_row + start >= 0);
+        to[k] = {tile.dst + col * params.dst_strides.col + row, is_ours && inside && static_cast<int>(col) < tile.cols};
         from[k] = buffer + place(halo + row) + (shift(params, tile, halo + row) + col) * size;
       }
       write_results<Spec, T, batch>([&](int k) { return to[k]; },

@@ -2,6 +2,8 @@
 #include <rt/rtkernels.h>
 #include <sys/mman.h>
 
+#include <cstring>
+
 #include "ops/common.h"
 #include "support/array.h"
 #include "support/rig.h"
@@ -128,6 +130,29 @@ TEST_P(OddSides, MatricesThatWouldHalfFillASquareTile) {
   expect_all_match({"transpose_copy dtype=bf16 m=65537 n=33", "transpose_copy dtype=bf16 batch=450 m=49 n=96",
                     "transpose_copy dtype=u8 batch=133 m=127 n=125 block_m=16 block_n=16",
                     "transpose_copy dtype=u8 m=24 n=180001 block_m=256 block_n=256"});
+}
+
+TEST_P(OddSides, GroupedTransposeTakesAnySides) {
+  std::vector<std::string> problems;
+  for (const std::string_view dtype : {"u8", "bf16", "f64"}) {
+    for (const std::string_view sides : {"m=1 n=1", "m=3 n=300", "m=300 n=3", "m=127 n=129", "m=257 n=255"})
+      problems.push_back(cat("grouped_transpose count=3 dtype=", dtype, ' ', sides));
+  }
+  expect_all_match(problems);
+  expect_all_match(problems, {.max_sms = 2});
+}
+
+TEST_P(OddSides, GroupedTransposeTakesRowsThatGoBackwards) {
+  constexpr i64 m = 301, n = 131;
+  const Array src(executor(), DType::bf16, {m, n});
+  Array dst(executor(), DType::bf16, {n, m}, 2), table(executor(), DType::i64, {1, 6});
+  const rt::TransposeEntry entry{
+      src.view({n}, {1}, (m - 1) * n).data, dst.view({m}, {1}, (n - 1) * m).data, m, n, -n, -m};
+  std::memcpy(table.bytes.data(), &entry, sizeof(entry));
+  table.upload();
+  engine().run({parse("grouped_transpose dtype=bf16"), {table}}, dst.launch());
+  dst.download();
+  for (i64 at = 0; at < m * n; ++at) ASSERT_EQ(dst.bits(m * n - 1 - at), src.bits(at % m * n + at / m)) << at;
 }
 
 RUN_ON(OddSides, all_sites);
