@@ -243,6 +243,20 @@ RT_FN Vector add_vectors(const Vector& a, const Vector& b) {
 
 namespace rt::added {
 
+/// `count` values as neighbouring elements of T, which take at most one Vector.
+template <int count, typename T>
+RT_FN auto narrow_run(const f32* values) {
+  if constexpr (count == 1) {
+    return narrow<T>(values[0]);
+  } else {
+    constexpr int per_word = 4 / sizeof(T);
+    Words<count / per_word> words;
+#pragma unroll
+    for (int i = 0; i < count / per_word; ++i) words.word[i] = narrow_to_word<T>(values + i * per_word);
+    return words;
+  }
+}
+
 /// The larger of the two, or `bound` if `value` is NaN.
 RT_FN f32 larger(f32 value, f32 bound) {
 #if defined(__CUDACC_RTC__)

@@ -162,18 +162,10 @@ RT_FN void load_run(const T* from, f32* values) {
 
 template <int count, typename T>
 RT_FN void store_run(T* to, const f32* values, bool wanted = true) {
-  if constexpr (count == 1) {
-    store_if(wanted, to, narrow<T>(values[0]));
-  } else {
-    constexpr int per_word = 4 / sizeof(T), step = min(count, vector_length<T>);
+  constexpr int step = min(count, vector_length<T>);
 #pragma unroll
-    for (int first = 0; first < count; first += step) {
-      Words<step / per_word> words;
-#pragma unroll
-      for (int i = 0; i < step / per_word; ++i) words.word[i] = narrow_to_word<T>(values + first + i * per_word);
-      store_if(wanted, to + first, words);
-    }
-  }
+  for (int first = 0; first < count; first += step)
+    store_if(wanted, to + first, added::narrow_run<step, T>(values + first));
 }
 
 RT_FN f32 shuffle_xor(f32 value, int lane_mask) { return bit_cast<f32>(shuffle_xor(bit_cast<u32>(value), lane_mask)); }

@@ -6,6 +6,7 @@
 //           they stick out, and there it is read element by element.
 #pragma once
 
+#include "common/unaligned.cuh"
 #include "copy/gpu.cuh"
 
 namespace rt::device {
@@ -61,7 +62,7 @@ class RaggedCopy {
     }
 
     RT_FN void write() const {
-      const Vector value = shifted();
+      const Vector value = shift_vectors(low_, high_, shift_);
       if (is_whole()) return store(to_, combine_vectors<how, T>(old_, value));
 #pragma unroll
       for (int e = 0; e < length; ++e) {
@@ -72,23 +73,6 @@ class RaggedCopy {
 
    private:
     RT_FN bool is_whole() const { return end_ - begin_ == length; }
-
-    /// By two words, by one, and then by bytes. With ?: a compiler may move the words out of their registers.
-    RT_FN Vector shifted() const {
-      u32 words[8];
-#pragma unroll
-      for (int w = 0; w < 8; ++w) words[w] = (w < 4 ? low_ : high_).word[w % 4];
-#pragma unroll
-      for (int by = 2; by > 0; --by) {
-        const u32 either = (shift_ & 4 * by) != 0 ? 0x7654 : 0x3210;
-#pragma unroll
-        for (int w = 0; w < 4 + by; ++w) words[w] = permute_bytes(words[w], words[w + by], either);
-      }
-      Vector value;
-#pragma unroll
-      for (int w = 0; w < 4; ++w) value.word[w] = permute_bytes(words[w], words[w + 1], 0x3210 + shift_ % 4 * 0x1111);
-      return value;
-    }
 
     Vector low_{}, high_{}, old_{};
     T* to_ = nullptr;

@@ -55,6 +55,9 @@ struct Columns {
     first = kept(room > 0 ? first : 0);
   }
 
+  /// The column whose address a lane keeps: its own first, or its warp's if the row goes through a window.
+  RT_FN u32 anchor(const Patch& patch) const { return Spec::windowed ? patch.segment : first; }
+
   /// From `first` to the lane's element `i`.
   RT_FN static constexpr int offset(int i) { return Segment::template run_column<side>(i / Spec::run) + i % Spec::run; }
   RT_FN bool has(int i) const { return offset(i) < room; }
@@ -81,6 +84,8 @@ struct PackedRow {
       if constexpr (Spec::aligned) {
         const T* const at = from + columns.readable(v * length);
         vectors[v] = Spec::few_rows ? load_in_order(at) : load<Vector>(at);
+      } else if (Spec::windowed && misalignment<sizeof(Vector)>(from) == 0 && columns.has((v + 1) * length - 1)) {
+        vectors[v] = load<Vector>(from + columns.offset(v * length));  // A norm's weight is seldom unaligned itself.
       } else {
         vectors[v] = {};
 #pragma unroll

@@ -46,7 +46,7 @@ class Factors {
       read_product<Spec, A, B, Place::piece>(vectors, patch, columns.first + columns.readable(first), factors_ + first);
 #pragma unroll
       for (int i = first; i < first + Place::piece && side == Side::in; ++i)
-        factors_[i] *= !Spec::quantizes || columns.has(first) ? scale : 0;
+        factors_[i] *= !Spec::quantizes || Spec::windowed || columns.has(first) ? scale : 0;
     }
   }
 

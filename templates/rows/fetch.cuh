@@ -3,6 +3,7 @@
 
 #include "common/packed.cuh"
 #include "rows/staging.cuh"
+#include "rows/window.cuh"
 
 namespace rt::device {
 
@@ -122,7 +123,35 @@ class OneRow {
   Row rows_[inputs];
 };
 
+/// A team's only row, which is unaligned, by way of a window for each input.
 template <typename Spec, int inputs>
-using Fetch = Conditional<(Spec::rows_ahead > 0), RowsAhead<Spec, inputs>, OneRow<Spec, inputs>>;
+class WindowedRow {
+  using T = typename Spec::In;
+
+ public:
+  RT_FN WindowedRow(const RowParams& /*params*/, const Patch& patch, Shared windows)
+      : patch_(patch), windows_{{patch, windows, 0}, {patch, windows, 1}} {}
+
+  RT_FN void start(const RowParams& params) {
+#pragma unroll
+    for (int input = 0; input < inputs; ++input)
+      windows_[input].fetch(patch_.start<const T>(params.inputs[input], patch_.segment));
+    commit_copies();
+  }
+
+  RT_FN void take(const RowParams& /*params*/, PackedRow<Spec, T> (&rows)[inputs]) const {
+    wait_for_copies<0>();
+#pragma unroll
+    for (int input = 0; input < inputs; ++input) windows_[input].take(rows[input]);
+  }
+
+ private:
+  const Patch& patch_;
+  Window<Spec, T> windows_[2];
+};
+
+template <typename Spec, int inputs>
+using Fetch = Conditional<(Spec::rows_ahead > 0), RowsAhead<Spec, inputs>,
+                          Conditional<Spec::windowed, WindowedRow<Spec, inputs>, OneRow<Spec, inputs>>>;
 
 }  // namespace rt::device

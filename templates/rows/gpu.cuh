@@ -7,6 +7,7 @@
 //           for butterflies that do, or for mixing.
 //
 // Shared memory holds the words in which the warps meet, then `scratch` floats for each thread, then the rows ahead.
+// A kernel for unaligned rows may have the warps' windows in place of those two.
 #pragma once
 
 #include "rows/rotation.cuh"

@@ -6,6 +6,7 @@
 #include "rows/exchange.cuh"
 #include "rows/factors.cuh"
 #include "rows/scales.h"
+#include "rows/window.cuh"
 
 namespace rt::device {
 
@@ -13,10 +14,12 @@ namespace rt::device {
 template <typename Spec>
 class Output {
  public:
-  RT_FN Output(const RowParams& params, const Patch& patch)
+  RT_FN Output(const RowParams& params, const Patch& patch, Shared scratch)
       : patch_(patch),
+        scratch_(scratch),
         columns_(patch),
-        to_(params.out.row<Out>(patch.token, patch.head) + u64(patch.column + columns_.first) / codes_in_byte<Out>) {}
+        to_(params.out.row<Out>(patch.token, patch.head) +
+            u64(patch.column + columns_.anchor(patch)) / codes_in_byte<Out>) {}
 
   /// The teams of one warp all make as many trips as the first does, so that they stay together for the shuffles.
   RT_FN bool row_exists() const { return Spec::team != TeamKind::lanes || trip_ < patch_.rows; }
@@ -34,7 +37,25 @@ class Output {
 
   RT_FN bool has(int element) const { return row_exists() && columns_.has(element); }
 
+  /// The neighbouring elements that a lane stores at once.
+  static constexpr int piece = Spec::windowed ? Spec::run : max(Place::piece, codes_in_byte<Out>);
+
+  /// Stores the bytes of the lane's elements from `element` on. Those in a window wait there for `flush`.
+  template <typename Bytes>
+  RT_FN void put(int element, const Bytes& bytes) const {
+    if constexpr (Spec::windowed) {
+      Window<Spec, Out>(patch_, scratch_).template put<Side::out>(element, bytes);
+    } else {
+      store_if(has(element), to_ + Place::offset(element) / codes_in_byte<Out>, bytes);
+    }
+  }
+
+  RT_FN void flush() const {
+    if constexpr (Spec::windowed) Window<Spec, Out>(patch_, scratch_).flush(to_, row_exists());
+  }
+
   const Patch& patch_;
+  Shared scratch_;
   Place columns_;
   Out* to_;
   int trip_ = 0;
@@ -44,14 +65,13 @@ class Output {
 template <typename Spec>
 class FloatSink : public Output<Spec> {
   using Base = Output<Spec>;
-  using typename Base::Place;
+  using typename Base::Out;
   using typename Base::Values;
   using Post0 = typename Spec::Post0;
   using Post1 = typename Spec::Post1;
 
  public:
-  RT_FN FloatSink(const RowParams& params, const Patch& patch, Shared scratch)
-      : Base(params, patch), scratch_(scratch) {
+  RT_FN FloatSink(const RowParams& params, const Patch& patch, Shared scratch) : Base(params, patch, scratch) {
     if constexpr (Spec::keeps_factors && !Spec::finishes_in_columns) post_.read(patch, params.post);
   }
 
@@ -62,9 +82,10 @@ class FloatSink : public Output<Spec> {
     } else {
       if constexpr (!Spec::keeps_factors) post_.read(this->patch_, params.post);
       post_.apply(values);
+      constexpr int step = min(Base::piece, vector_length<Out>);
 #pragma unroll
-      for (int i = 0; i < Spec::elements; i += Place::piece)
-        store_run<Place::piece>(this->to_ + Place::offset(i), values + i, this->has(i));
+      for (int i = 0; i < Spec::elements; i += step) this->put(i, narrow_run<step, Out>(values + i));
+      this->flush();
     }
   }
 
@@ -75,7 +96,7 @@ class FloatSink : public Output<Spec> {
     constexpr int piece = Spec::elements * Segment::columns / Spec::width;
     const u32 first = thread_index_here() * piece;
     auto* const to = this->to_ - this->columns_.first + first;
-    finish_across_segments<Segment, Spec::width>(values, scratch_);
+    finish_across_segments<Segment, Spec::width>(values, this->scratch_);
     // All the factors are read before any store, since a load cannot overtake one.
 #pragma unroll
     for (int at = 0; at < Spec::elements && !is_same<Post0, None>; at += piece) {
@@ -90,7 +111,6 @@ class FloatSink : public Output<Spec> {
       store_run<piece>(to + at / piece * Segment::columns, values + at);
   }
 
-  Shared scratch_;
   Factors<Spec, Post0, Post1, Side::out> post_;
 };
 
@@ -117,8 +137,8 @@ class QuantizingSink : public Output<Spec> {
   static constexpr bool group_spans_waves =
       Spec::team != TeamKind::lanes && (Spec::group == 0 || Spec::group > wave_size * Spec::elements);
 
-  RT_FN QuantizingSink(const RowParams& params, const Patch& patch, Shared /*scratch*/)
-      : Base(params, patch),
+  RT_FN QuantizingSink(const RowParams& params, const Patch& patch, Shared scratch)
+      : Base(params, patch, scratch),
         starts_group_((Spec::group == 0 ? first_column() : first_column() % max(Spec::group, 1)) == 0),
         scales_(scale_at<Spec>(params, 0, first_column())),
         inv_scale_(Format::has_inv_scale && params.inv_scale != nullptr ? load<f32>(params.inv_scale) : 1) {}
@@ -143,6 +163,7 @@ class QuantizingSink : public Output<Spec> {
         write_group(params, values, largest, runs);
       }
     }
+    this->flush();
   }
 
   /// A row with no columns has no lane with a first column, and still has a scale.
@@ -196,18 +217,17 @@ class QuantizingSink : public Output<Spec> {
   }
 
   RT_FN void store_codes(const Group& group, const Values& values, Runs runs) const {
-    constexpr int piece = max(Place::piece, codes_in_byte<Out>), step = min(piece, codes_in_word<Out>);
+    constexpr int piece = Base::piece, step = min(piece, codes_in_word<Out>);
 #pragma unroll
     for (int i = 0; i < Spec::elements; i += piece) {
       if (!runs.include(i)) continue;
       Words<piece / step> words;
 #pragma unroll
       for (int k = 0; k < piece / step; ++k) words.word[k] = group.template encode<step>(values + i + k * step);
-      Out* const to = this->to_ + Place::offset(i) / codes_in_byte<Out>;
       if constexpr (step == codes_in_word<Out>) {
-        store_if(this->has(i), to, words);
+        this->put(i, words);
       } else {
-        store_if(this->has(i), to, static_cast<Bits<step / codes_in_byte<Out>>>(words.word[0]));
+        this->put(i, static_cast<Bits<step / codes_in_byte<Out>>>(words.word[0]));
       }
     }
   }

@@ -11,7 +11,7 @@
 
 namespace rt::device {
 
-/// x as it is, with no rows ahead. Its runs may be shorter than a Vector, so it widens them as it reads.
+/// x as it is, straight from memory. Its runs may be shorter than a Vector, so it widens them as it reads.
 template <typename Spec>
 class PlainSource {
   using T = typename Spec::In;
@@ -108,10 +108,12 @@ class NormSource : public PackedSource<Spec, Spec::has_residual ? 2 : 1> {
  public:
   RT_FN NormSource(const RowParams& params, const Patch& patch, Shared ring)
       : Base(params, patch, ring),
+        patch_(patch),
+        ring_(ring),
         columns_(patch),
         weight_(static_cast<const W*>(params.weight) + patch.column + columns_.first),
-        residual_out_(patch.start<T>(params.residual_out, columns_.first)),
-        normed_(patch.start<T>(params.normed, columns_.first)) {}
+        residual_out_(patch.start<T>(params.residual_out, columns_.anchor(patch))),
+        normed_(patch.start<T>(params.normed, columns_.anchor(patch))) {}
 
   RT_FN void start(const RowParams& params) {
     if constexpr (Spec::weights_early) weights_.read(weight_, columns_);
@@ -123,7 +125,7 @@ class NormSource : public PackedSource<Spec, Spec::has_residual ? 2 : 1> {
     if constexpr (Spec::has_residual) {
 #pragma unroll
       for (int v = 0; v < Row::count; ++v) h().vectors[v] = packed::add<T>(h().vectors[v], this->rows_[1].vectors[v]);
-      h().write(residual_out_, columns_, writes);
+      write_h(residual_out_, writes);
       residual_out_ += params.residual_out.trip_stride;
     }
   }
@@ -159,13 +161,21 @@ class NormSource : public PackedSource<Spec, Spec::has_residual ? 2 : 1> {
       h().vectors[v] = narrow_to_vector<T>(values);
     }
     if constexpr (Spec::keeps_normed) {
-      h().write(normed_, columns_, writes);
+      write_h(normed_, writes);
       normed_ += params.normed.trip_stride;
     }
   }
 
  private:
   RT_FN Row& h() { return this->rows_[0]; }
+
+  RT_FN void write_h(T* to, bool wanted) {
+    if constexpr (Spec::windowed) {
+      Window<Spec, T>(patch_, ring_).write(h(), to, wanted);
+    } else {
+      h().write(to, columns_, wanted);
+    }
+  }
 
   /// Columns beyond the end are cleared. So are the signs, which makes these other values than `normalise` widens: the
   /// compiler would keep those in twice the registers meanwhile. It would see through a constant mask.
@@ -182,6 +192,8 @@ class NormSource : public PackedSource<Spec, Spec::has_residual ? 2 : 1> {
     return pairwise_sum(values);
   }
 
+  const Patch& patch_;
+  Shared ring_;
   Columns<Spec, Side::in> columns_;
   const W* weight_;
   T* residual_out_;
@@ -190,8 +202,9 @@ class NormSource : public PackedSource<Spec, Spec::has_residual ? 2 : 1> {
 };
 
 template <typename Spec>
-using Source = Conditional<Spec::source == SourceKind::plain,
-                           Conditional<(Spec::rows_ahead > 0), PackedSource<Spec, 1>, PlainSource<Spec>>,
-                           Conditional<Spec::source == SourceKind::norm, NormSource<Spec>, GatedSource<Spec>>>;
+using Source =
+    Conditional<Spec::source == SourceKind::plain,
+                Conditional<(Spec::rows_ahead > 0 || Spec::windowed), PackedSource<Spec, 1>, PlainSource<Spec>>,
+                Conditional<Spec::source == SourceKind::norm, NormSource<Spec>, GatedSource<Spec>>>;
 
 }  // namespace rt::device

@@ -155,6 +155,26 @@ TEST_P(OddSides, GroupedTransposeTakesRowsThatGoBackwards) {
   for (i64 at = 0; at < m * n; ++at) ASSERT_EQ(dst.bits(m * n - 1 - at), src.bits(at % m * n + at / m)) << at;
 }
 
+/// Seventeen rows of an odd length begin at every distance from a Vector. They end just before or after the end of a
+/// warp's columns, or are shorter than a Vector.
+TEST_P(OddSides, RowsThatAreNoWholeVectors) {
+  std::vector<std::string> problems;
+  for (const int n : {1, 7, 511, 1023, 1025, 2049, 2884}) {
+    for (const std::string_view op :
+         {"quantize dtype=bf16", "quantize dtype=f32 out=i8 group=128", "quantize dtype=f16 group=2048",
+          "rms_norm dtype=bf16 out=f32 residual=true", "rms_norm_quantize dtype=f16 weight=f32 normed=true group=32",
+          "act_and_mul dtype=f32 activation=swiglu_oai", "act_and_mul_quantize dtype=bf16"}) {
+      problems.push_back(cat(op, " m=17 n=", n));
+    }
+  }
+  for (const std::string_view op : {"quantize format=mxfp4", "hadamard_quantize width=32 format=nvfp4",
+                                    "hadamard width=128", "rms_norm_quantize width=512 residual=true"}) {
+    problems.push_back(cat(op, " dtype=bf16 m=17 n=1536 layout=unaligned"));
+  }
+  expect_all_match(problems);
+  expect_all_match(problems, {.max_sms = 2});
+}
+
 RUN_ON(OddSides, all_sites);
 
 TEST(CpuKernels, AreRightForEveryWidthOfVectorUnit) {

@@ -68,7 +68,7 @@ struct Rule {
 // Wishes are {trips, elements, threads, rows ahead, cluster}.
 // clang-format off
 constexpr Rule plain_rules[] = {
-    // Elements are read one by one, so there is nothing to fetch ahead.
+    // Only aligned rows can be fetched ahead.
     {[](const Case& c) { return !c.aligned; },
      [](const Case&) { return Choices{{1, usual_elements, 256, 0, 1}}; }},
 
@@ -145,7 +145,7 @@ constexpr Rule fused_rules[] = {
     {[](const Case& c) { return c.team == TeamKind::looped; },
      [](const Case& c) { return Choices{{1, c.ample_elements(), c.aligned ? 512 : 256, 0, 1}}; }},
 
-    // Elements are read one by one, so there is nothing to fetch ahead.
+    // Only aligned rows can be fetched ahead.
     {[](const Case& c) { return !c.aligned; },
      [](const Case& c) { return Choices{on_demand(c, c.ample_elements())}; }},
 

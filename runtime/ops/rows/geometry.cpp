@@ -70,9 +70,24 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
   return team;
 }
 
-/// A rotation that is wider than a run gives a lane pairs of runs.
-int choose_run(const RowVariant& variant, const Team& team) {
+int reduction_bytes(const Recipe& recipe, const Team& team, const Target& target) {
+  const bool waves_meet = team.kind != TeamKind::lanes && (recipe.quantizes() || recipe.needs_whole_row());
+  return waves_meet ? rt::device::reduction_bytes(team.threads / target.wave_size * team.cluster) : 0;
+}
+
+/// A thread's share of its wave's windows, or 0 if the row has to go element by element. One more byte a thread gives
+/// each of two windows the Vector that a shifted row reaches into.
+int window_bytes(const RowVariant& variant, const Team& team, const Target& target) {
   const Recipe& recipe = variant.recipe;
+  if (!variant.windowed || team.kind == TeamKind::looped || team.thread_step > target.wave_size) return 0;
+  const int bytes = team.elements * std::max(recipe.in.bytes() * recipe.inputs(), recipe.out.bytes()) + 1;
+  return reduction_bytes(recipe, team, target) + team.threads * bytes <= target.shared_bytes ? bytes : 0;
+}
+
+/// A rotation that is wider than a run gives a lane pairs of runs.
+int choose_run(const RowVariant& variant, const Team& team, bool windowed) {
+  const Recipe& recipe = variant.recipe;
+  if (windowed) return recipe.butterflies() <= recipe.vector_length() ? recipe.vector_length() : least_run;
   const int in_byte = recipe.quantizer.codes_in_byte();
   if (recipe.source == SourceKind::plain && !variant.aligned) return in_byte;
   if (recipe.source == SourceKind::plain && in_byte == 1) return std::min(recipe.longest_run(), team.elements / 2);
@@ -93,9 +108,7 @@ SharedMemory choose_shared_memory(const RowVariant& variant, const Wishes& wishe
                                   const Target& target) {
   const Recipe& recipe = variant.recipe;
   const int waves = team.threads / target.wave_size;
-  SharedMemory shared;
-  if (team.kind != TeamKind::lanes && (recipe.quantizes() || recipe.needs_whole_row()))
-    shared.reduction_bytes = rt::device::reduction_bytes(waves * team.cluster);
+  SharedMemory shared{.reduction_bytes = reduction_bytes(recipe, team, target)};
   const int room = (target.shared_bytes - shared.reduction_bytes) / team.threads;
 
   // Where there is no room for all of a thread's elements, a transform crosses the waves in several trips.
@@ -114,12 +127,14 @@ SharedMemory choose_shared_memory(const RowVariant& variant, const Wishes& wishe
   shared.stages_factors =
       recipe.pre[0] && shared.keeps_factors && room - shared.rows_ahead * row_bytes >= team.elements * float_bytes;
   if (shared.stages_factors) shared.scratch = team.elements;
-  shared.thread_bytes = shared.rows_ahead * row_bytes + shared.scratch * float_bytes;
+  shared.window_bytes = window_bytes(variant, team, target);
+  shared.thread_bytes = shared.rows_ahead * row_bytes + shared.scratch * float_bytes + shared.window_bytes;
   return shared;
 }
 
 /// The fewer lanes a segment has, the fewer shuffles a transform or a group's maximum takes.
 int choose_lanes(const RowVariant& variant, const Team& team, int run, const SharedMemory& shared, int wave) {
+  if (shared.window_bytes != 0) return wave;
   if (team.kind == TeamKind::lanes) {
     // Fewer lanes than a line's waste less on a short row.
     const int fill_row = variant.longest != 0 ? variant.longest / team.elements : lanes_in_line;
@@ -161,10 +176,11 @@ Config Wishes::config(const Target& target) const {
 
 Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& target) {
   const Team team = choose_team(variant, wishes, target);
-  const int run = choose_run(variant, team);
+  const bool windowed = window_bytes(variant, team, target) != 0;
+  const int run = choose_run(variant, team, windowed);
   const SharedMemory shared = choose_shared_memory(variant, wishes, team, run, target);
   // Only the plain source can take one row after another with none ahead, and mixing leaves it no registers to.
-  const bool walks = team.kind != TeamKind::looped &&
+  const bool walks = team.kind != TeamKind::looped && !windowed &&
                      ((variant.recipe.source == SourceKind::plain && !variant.recipe.mixes()) || shared.rows_ahead > 0);
   return {team,
           {run, choose_lanes(variant, team, run, shared, target.wave_size)},

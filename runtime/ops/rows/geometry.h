@@ -41,7 +41,8 @@ struct SharedMemory {
   int reduction_bytes = 0;  // Where the waves of a team meet.
   int scratch = 0;          // Floats for each thread, for the strides that cross waves and for staging factors.
   int rows_ahead = 0;       //
-  int thread_bytes = 0;     // What those two come to.
+  int window_bytes = 0;     // For each thread, if an unaligned row goes through windows. It then has neither of those.
+  int thread_bytes = 0;     // What they all come to.
   bool finishes_in_columns = false;  // A wide rotation goes from the scratch straight to memory.
   bool keeps_factors = false;        // They are read once for all of a team's rows, and stay in registers.
   bool stages_factors = false;       // They go through the scratch on their way there.

@@ -101,10 +101,14 @@ void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometr
   spec.constant("run", arrangement.run).constant("lanes", arrangement.lanes);
   spec.constant("reduction_bytes", shared.reduction_bytes).constant("scratch", shared.scratch);
   spec.constant("rows_ahead", shared.rows_ahead).flag("finishes_in_columns", shared.finishes_in_columns);
+  spec.flag("windowed", shared.window_bytes != 0).constant("window_bytes", shared.window_bytes);
   spec.flag("keeps_factors", shared.keeps_factors).flag("stages_factors", shared.stages_factors);
   if (recipe.mixes()) spec.constant("slices", mixing.slices).constant("mixed_together", mixing.columns);
   // Weights that take up to 16 registers are asked for with the row, and so arrive while its squares are added up.
-  if (recipe.source == SourceKind::norm) spec.flag("weights_early", team.elements * recipe.weight.bytes() <= 64);
+  // Shifting a row out of its window takes half of those.
+  const int early_bytes = shared.window_bytes != 0 ? 32 : 64;
+  if (recipe.source == SourceKind::norm)
+    spec.flag("weights_early", team.elements * recipe.weight.bytes() <= early_bytes);
   if (recipe.source == SourceKind::gated) spec.flag("approximates", may_approximate(recipe, target));
 }
 
@@ -173,9 +177,10 @@ Instance instantiate(const Preset& preset, const RowVariant& variant, const Conf
   Config compiled_in = used;
   compiled_in.block_m = 0;
   name += cat('_', team_names[static_cast<int>(team.kind)],
-              !variant.aligned    ? "_unaligned"
-              : variant.has_heads ? "_heads"
-                                  : "",
+              geometry.shared.window_bytes != 0 ? "_windowed"
+              : !variant.aligned                ? "_unaligned"
+              : variant.has_heads               ? "_heads"
+                                                : "",
               name_suffix(compiled_in), n != 0 ? cat("_n", n) : "");
   return {used,
           name,

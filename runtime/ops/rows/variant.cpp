@@ -18,7 +18,7 @@ using Bounds = std::initializer_list<int>;
 constexpr Bounds head_bounds{64, 128};
 constexpr Bounds wave_bounds{64, 128, 256, 512, most_columns_in_wave};
 constexpr Bounds cluster_bounds{2 * most_columns_with_factors, 4 * most_columns_with_factors,
-                                most_cluster * most_columns_with_factors};
+                                most_cluster* most_columns_with_factors};
 
 constexpr Bounds block_bounds{short_row, 2 * short_row, most_columns_in_block};
 constexpr Bounds fused_cluster_bounds{2 * most_columns_in_block, 4 * most_columns_in_block};
@@ -76,7 +76,12 @@ RowVariant classify(const Preset& preset, const Problem& problem, const Target& 
   if (!target.is_gpu() || n == 0 || (has_heads && !aligned && n > most_columns_in_wave)) return variant;
   variant.aligned = aligned;
   variant.has_heads = has_heads;
-  variant.interleaved = variant.aligned && preset.get(problem, Option::interleaved) != 0;
+  const bool interleaved = preset.get(problem, Option::interleaved) != 0;
+  variant.interleaved = aligned && interleaved;
+  // Only gate and up may have gaps between their columns. Factors would still be read one by one, and then by lanes
+  // that are a Vector apart. Heads are too short to gain.
+  const bool has_gaps = interleaved || (recipe.source == SourceKind::gated && problem.layout == Layout::strided);
+  variant.windowed = !aligned && !has_gaps && !has_heads && !recipe.has_factors() && !recipe.mixes();
   // A slice of heads has one kernel for every batch, which keeps warm-up short.
   const i64 m = has_heads ? INT64_MAX : tokens * heads;
   if (recipe.needs_whole_row()) {

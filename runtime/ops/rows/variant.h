@@ -1,6 +1,7 @@
 // Which of a recipe's kernels a call gets: the classes of sizes and layouts that have a kernel of their own.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "core/target.h"
@@ -31,6 +32,8 @@ struct RowVariant {
   bool interleaved = false;  // Gate and up are the even and odd columns of such rows.
   bool has_heads = true;     // There may be two leading axes. They take some 35 instructions before the first load.
   Batch batch = Batch::many;
+  bool windowed = false;  // Rows are not aligned, but may go as Vectors through rows/window.cuh.
+  std::array<u8, 3> unused{};
   int longest = 0;  // No row is longer. 0 if any may be.
   int n = 0;        // In a sized variant, the length of every row.
 

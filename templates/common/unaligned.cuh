@@ -1,0 +1,44 @@
+// Moving a row that begins or ends inside a Vector, with aligned Vectors for all but its two ends.
+#pragma once
+
+#include "common/gpu.cuh"
+
+namespace rt::device {
+
+/// The Vector that begins `bytes` into `low`, and runs on into `high`. It shifts by two words, by one, and then by
+/// bytes, since with ?: or an index a compiler may move the words out of their registers.
+RT_FN Vector shift_vectors(const Vector& low, const Vector& high, u32 bytes) {
+  u32 words[8];
+#pragma unroll
+  for (int w = 0; w < 8; ++w) words[w] = (w < 4 ? low : high).word[w % 4];
+#pragma unroll
+  for (int by = 2; by > 0; --by) {
+    const u32 either = (bytes & 4 * by) != 0 ? 0x7654 : 0x3210;
+#pragma unroll
+    for (int w = 0; w < 4 + by; ++w) words[w] = permute_bytes(words[w], words[w + by], either);
+  }
+  Vector value;
+#pragma unroll
+  for (int w = 0; w < 4; ++w) value.word[w] = permute_bytes(words[w], words[w + 1], 0x3210 + bytes % 4 * 0x1111);
+  return value;
+}
+
+/// How `count` elements from `start` on fall into whole aligned Vectors, and loose elements before and after them.
+template <typename T>
+struct RowCut {
+  static constexpr int length = vector_length<T>;
+
+  int count;
+  int begin;  // Of the whole Vectors.
+  int end;
+
+  RT_FN RowCut(const T* start, int elements)
+      : count(elements),
+        begin(min(static_cast<int>(-misalignment<sizeof(Vector)>(start) % length), count)),
+        end(count - static_cast<int>(static_cast<u32>(count - begin) % length)) {}
+
+  /// The column of the loose element with that number. It is `count` or more if there are not so many.
+  RT_FN int loose(int number) const { return number < begin ? number : end + number - begin; }
+};
+
+}  // namespace rt::device

@@ -1,0 +1,109 @@
+// A warp's columns of an unaligned row in shared memory, between memory's Vectors and the lanes' own.
+//
+// In:       the whole Vectors arrive by asynchronous copies, and each of the few loose elements by one lane. They lie
+// as
+//           they do in memory, so a lane shifts each of its Vectors out of two. Columns beyond the row's end are zero.
+// Out:      the lanes leave their runs at their columns, and memory's Vectors are shifted out of those.
+// Bytes:    a warp touches no byte beyond its own columns, so a call may work in place.
+// Barriers: only within the warp. Each use of the window ends with one, and so leaves it free for the next.
+#pragma once
+
+#include "common/unaligned.cuh"
+#include "rows/columns.cuh"
+
+namespace rt::device {
+
+template <typename Spec, typename T>
+class Window {
+ public:
+  /// A warp has Spec::window_bytes for each lane, from `windows` on. That holds one output, or each `input`.
+  RT_FN Window(const Patch& patch, Shared windows, int input = 0)
+      : start_(windows + thread_index() / wave_size * wave_size * Spec::window_bytes + input * bytes),
+        count_(min(max(patch.columns - static_cast<int>(patch.segment), 0) / codes_in_byte<T>, capacity)) {}
+
+  /// `from` is at the warp's first column. The caller commits the copies.
+  RT_FN void fetch(const T* from) {
+    const RowCut cut(from, count_);
+    shift_ = misalignment<sizeof(Vector)>(from);
+    for_each_slot([&](int slot) {
+      const int column = slot * length - static_cast<int>(shift_);
+      const bool is_whole = column >= 0 && column < cut.end;
+      at(slot * length).copy_async(from + column, is_whole);
+      if (!is_whole) at(slot * length).store(Vector{});
+    });
+    if (lane() == 0) at(capacity).store(Vector{});
+    loose_column_ = cut.loose(lane());
+    loose_ = load_if<T>(loose_column_ < count_, from + loose_column_);
+  }
+
+  /// After the copies have been waited for.
+  RT_FN void take(PackedRow<Spec, T>& row) const {
+    wave_barrier();
+    if (loose_column_ < count_) at(shift_ + loose_column_).store(loose_);
+    wave_barrier();
+#pragma unroll
+    for (int v = 0; v < row.count; ++v) row.vectors[v] = shifted(column_of<Side::in>(v * length), shift_);
+    wave_barrier();
+  }
+
+  /// Leaves the lane's run that begins at its `element` for `flush`.
+  template <Side side, typename Run>
+  RT_FN void put(int element, const Run& run) const {
+    at(column_of<side>(element) / codes_in_byte<T>).store(run);
+  }
+
+  /// `to` is at the warp's first column.
+  RT_FN void flush(T* to, bool wanted) const {
+    const RowCut cut(to, wanted ? count_ : 0);
+    wave_barrier();
+    for_each_slot([&](int slot) {
+      const int column = cut.begin + slot * length;
+      store_if(column < cut.end, to + column, shifted(slot * length, cut.begin));
+    });
+    if (const int column = cut.loose(lane()); column < cut.count) store(to + column, at(column).template load<T>());
+    wave_barrier();
+  }
+
+  RT_FN void write(const PackedRow<Spec, T>& row, T* to, bool wanted) const {
+#pragma unroll
+    for (int v = 0; v < row.count; ++v) put<Side::in>(v * length, row.vectors[v]);
+    flush(to, wanted);
+  }
+
+ private:
+  static constexpr int length = vector_length<T>;
+  static constexpr int capacity = wave_size * Spec::elements / codes_in_byte<T>;
+  static constexpr u32 bytes = capacity * sizeof(T) + sizeof(Vector);  // A shifted row reaches into one more slot.
+  static_assert(Spec::lanes == wave_size && 2 * (length - 1) <= wave_size, "a lane has at most one loose element");
+
+  RT_FN static int lane() { return static_cast<int>(thread_in_block<Spec>() % wave_size); }
+
+  template <Side side>
+  RT_FN static u32 column_of(int element) {
+    return SegmentOf<Spec>::template lane_column<side>(lane()) + Columns<Spec, side>::offset(element);
+  }
+
+  template <typename Visit>
+  RT_FN static void for_each_slot(const Visit& visit) {
+    constexpr int slots = capacity / length;
+#pragma unroll
+    for (int first = 0; first < slots; first += wave_size) {
+      if (slots >= wave_size || lane() < slots) visit(first + lane());
+    }
+  }
+
+  RT_FN Shared at(u32 element) const { return start_ + element * sizeof(T); }
+
+  RT_FN Vector shifted(u32 element, u32 by) const {
+    const Shared low = at(element);
+    return shift_vectors(low.template load<Vector>(), low.template load<Vector>(sizeof(Vector)), by * sizeof(T));
+  }
+
+  Shared start_;
+  int count_;  // The elements that are inside the row.
+  u32 shift_ = 0;
+  int loose_column_ = 0;
+  T loose_{};
+};
+
+}  // namespace rt::device
