@@ -25,12 +25,13 @@ class Window {
   RT_FN void fetch(const T* from) {
     const RowCut cut(from, count_);
     shift_ = misalignment<sizeof(Vector)>(from);
-    for_each_slot([&](int slot) {
-      const int column = slot * length - static_cast<int>(shift_);
+#pragma unroll
+    for (int v = 0; v < slots_each; ++v) {
+      const int column = slot(v) * length - static_cast<int>(shift_);
       const bool is_whole = column >= 0 && column < cut.end;
-      at(slot * length).copy_async(from + column, is_whole);
-      if (!is_whole) at(slot * length).store(Vector{});
-    });
+      at(slot(v) * length).copy_async(from + column, is_whole);
+      if (!is_whole) at(slot(v) * length).store(Vector{});
+    }
     if (lane() == 0) at(capacity).store(Vector{});
     loose_column_ = cut.loose(lane());
     loose_ = load_if<T>(loose_column_ < count_, from + loose_column_);
@@ -41,8 +42,7 @@ class Window {
     wave_barrier();
     if (loose_column_ < count_) at(shift_ + loose_column_).store(loose_);
     wave_barrier();
-#pragma unroll
-    for (int v = 0; v < row.count; ++v) row.vectors[v] = shifted(column_of<Side::in>(v * length), shift_);
+    read_shifted(row.vectors, shift_, [](int v) { return column_of<Side::in>(v * length); });
     wave_barrier();
   }
 
@@ -56,10 +56,13 @@ class Window {
   RT_FN void flush(T* to, bool wanted) const {
     const RowCut cut(to, wanted ? count_ : 0);
     wave_barrier();
-    for_each_slot([&](int slot) {
-      const int column = cut.begin + slot * length;
-      store_if(column < cut.end, to + column, shifted(slot * length, cut.begin));
-    });
+    Vector vectors[slots_each];
+    read_shifted(vectors, cut.begin, [](int v) { return slot(v) % slots * length; });
+#pragma unroll
+    for (int v = 0; v < slots_each; ++v) {
+      const int column = cut.begin + slot(v) * length;
+      store_if(column < cut.end, to + column, vectors[v]);
+    }
     if (const int column = cut.loose(lane()); column < cut.count) store(to + column, at(column).template load<T>());
     wave_barrier();
   }
@@ -73,6 +76,8 @@ class Window {
  private:
   static constexpr int length = vector_length<T>;
   static constexpr int capacity = wave_size * Spec::elements / codes_in_byte<T>;
+  static constexpr int slots = capacity / length;
+  static constexpr int slots_each = max(slots / wave_size, 1);  // Only an output of codes may have fewer than lanes.
   static constexpr u32 bytes = capacity * sizeof(T) + sizeof(Vector);  // A shifted row reaches into one more slot.
   static_assert(Spec::lanes == wave_size && 2 * (length - 1) <= wave_size, "a lane has at most one loose element");
 
@@ -83,20 +88,30 @@ class Window {
     return SegmentOf<Spec>::template lane_column<side>(lane()) + Columns<Spec, side>::offset(element);
   }
 
-  template <typename Visit>
-  RT_FN static void for_each_slot(const Visit& visit) {
-    constexpr int slots = capacity / length;
-#pragma unroll
-    for (int first = 0; first < slots; first += wave_size) {
-      if (slots >= wave_size || lane() < slots) visit(first + lane());
-    }
-  }
-
+  RT_FN static int slot(int v) { return v * wave_size + lane(); }
   RT_FN Shared at(u32 element) const { return start_ + element * sizeof(T); }
 
-  RT_FN Vector shifted(u32 element, u32 by) const {
-    const Shared low = at(element);
-    return shift_vectors(low.template load<Vector>(), low.template load<Vector>(sizeof(Vector)), by * sizeof(T));
+  /// Vector v begins `by` elements after `element(v)`. The whole warp shifts alike, so a branch picks the words, and
+  /// only the shift within a word takes instructions.
+  template <int count, typename Element>
+  RT_FN void read_shifted(Vector (&vectors)[count], u32 by, const Element& element) const {
+    const u32 selector = 0x3210 + by * u32{sizeof(T)} % 4 * 0x1111;
+    const auto read_from_word = [&](int first) {
+#pragma unroll
+      for (int v = 0; v < count; ++v) {
+        const Shared low = at(element(v));
+        const Vector both[] = {low.template load<Vector>(), low.template load<Vector>(sizeof(Vector))};
+        const auto word = [&](int w) { return both[(first + w) / 4].word[(first + w) % 4]; };
+#pragma unroll
+        for (int w = 0; w < 4; ++w) vectors[v].word[w] = permute_bytes(word(w), word(w + 1), selector);
+      }
+    };
+    switch (by * sizeof(T) / 4) {
+      case 0: return read_from_word(0);
+      case 1: return read_from_word(1);
+      case 2: return read_from_word(2);
+      default: return read_from_word(3);
+    }
   }
 
   Shared start_;

@@ -82,10 +82,12 @@ int least_blocks(const RowVariant& variant, const Geometry& geometry) {
   return fits ? max_block_threads / geometry.team.threads : 0;
 }
 
-/// Even factors of 1 clear the columns beyond a row's end, which the maximum of a short group of fp8 counts on.
-bool multiplies(const Preset& preset, const Quantizer& quantizer) {
+/// Even factors of 1 clear the columns beyond a row's end, which the maximum of a short group of fp8 counts on. A
+/// window has cleared them already.
+bool multiplies(const Preset& preset, const Quantizer& quantizer, const Geometry& geometry) {
   const bool is_fp8 = FloatFormat::of(quantizer.element.dtype()) != nullptr;
-  return preset.has(Option::scale) || (is_fp8 && quantizer.rule <= ScaleRule::divide);
+  return preset.has(Option::scale) ||
+         (is_fp8 && quantizer.rule <= ScaleRule::divide && geometry.shared.window_bytes == 0);
 }
 
 void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometry, const Target& target) {
@@ -170,7 +172,8 @@ Instance instantiate(const Preset& preset, const RowVariant& variant, const Conf
   const Wishes wishes = Wishes::of(config, target);
   const Geometry geometry = fit(variant, wishes, target);
   const Team& team = geometry.team;
-  add_geometry(spec.flag("multiplies", multiplies(preset, variant.recipe.quantizer)), variant, geometry, target);
+  add_geometry(spec.flag("multiplies", multiplies(preset, variant.recipe.quantizer, geometry)), variant, geometry,
+               target);
   const int n = team.kind != TeamKind::looped ? variant.n : 0;  // A config may leave a team too few registers.
   add_sizes(spec, variant.recipe, geometry, n);
   const Config used = granted(variant, wishes, geometry, target);
