@@ -36,9 +36,16 @@ constexpr Operand op_operands[] = {{.name = "src", .any_strides = true},
 
 constexpr int cpu_tile_bytes = 64 << 10;
 
-/// How a GPU moves the bytes: singly, as Vectors on both sides, or as Vectors into rows of q_t that are not aligned.
-enum class Path : int { strided, aligned, ragged };
-constexpr std::string_view path_suffixes[] = {"", "_aligned", "_ragged"};
+/// How a GPU moves the bytes.
+enum class Path : int {
+  strided,  // Singly.
+  aligned,  // As Vectors, which every row is made of.
+  ragged,   // As Vectors, though the rows of q_t are not aligned.
+  shifted,  // As Vectors, though no row need be aligned.
+};
+constexpr std::string_view path_suffixes[] = {"", "_aligned", "_ragged", "_shifted"};
+
+bool has_halo(Path path) { return path == Path::ragged || path == Path::shifted; }
 
 struct Traits {
   DType in;
@@ -47,7 +54,9 @@ struct Traits {
 };
 
 Path path_of(const Problem& problem, const Target& target) {
-  if (!target.is_gpu() || problem.layout != Layout::dense || problem[n_field] % vector_bytes != 0) return Path::strided;
+  if (!target.is_gpu() || problem.layout == Layout::strided) return Path::strided;
+  if (problem.layout != Layout::dense || problem[n_field] % vector_bytes != 0)
+    return std::min(problem[m_field], problem[n_field]) > device::sector_bytes ? Path::shifted : Path::strided;
   if (problem[q_t_field] == 0 || problem[m_field] % vector_bytes == 0) return Path::aligned;
   return problem[m_field] > device::sector_bytes ? Path::ragged : Path::strided;
 }
@@ -103,8 +112,9 @@ class TransposeQuantize final : public Op {
     params.m = shape.m;
     params.n = shape.n;
     const Tiling tiling = Tiling::of(kernel.config);
-    const bool is_ragged = kernel.variant.as<Traits>().path == Path::ragged;
-    const i64 rows = is_ragged ? ragged_rows(params, 1, device::sector_bytes) : shape.m;
+    const Path path = kernel.variant.as<Traits>().path;
+    if (path == Path::shifted) params.src_span = span_bytes(tensors[src_operand]) / size_of(tensors[src_operand].dtype);
+    const i64 rows = has_halo(path) ? ragged_rows(params, 1, device::sector_bytes) : shape.m;
     const i64 tiles = set_tiles(params, shape.batches, ceil_div(rows, tiling.rows), ceil_div(shape.n, tiling.cols));
     plan.blocks = blocks_for(tiles, target, max_sms);
   }
@@ -124,13 +134,13 @@ class TransposeQuantize final : public Op {
     const Path path = variant.as<Traits>().path;
     if (path == Path::strided) return {{64, 64, warps, 1}};
     // A halo is up to 32 rows that are read twice, so a ragged tile is taller.
-    if (path == Path::ragged) return {{128, 128, warps, 1}, {256, 128, warps, 1}};
+    if (has_halo(path)) return {{128, 128, warps, 1}, {256, 128, warps, 1}};
     return {{64, 128, warps, 1}, {128, 128, warps, 1}};
   }
 
   Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
     const auto traits = variant.as<Traits>();
-    const bool is_ragged = traits.path == Path::ragged;
+    const bool is_ragged = has_halo(traits.path);
     const auto bytes = [&](const Tiling& tile) {
       if (is_ragged) return device::ragged_tile_bytes(tile.rows, tile.cols, 1, false);
       return (tile.rows + (target.is_gpu() ? 0 : 64)) * tile.cols;
@@ -149,7 +159,8 @@ class TransposeQuantize final : public Op {
           tiling.config(), entry_point,
           spec.flag("streaming", false).instantiate("transpose/quantize_cpu.h", "CpuTransposeQuantize", entry_point)};
     }
-    spec.constant("num_warps", tiling.warps).flag("aligned", traits.path != Path::strided).flag("ragged", is_ragged);
+    spec.constant("num_warps", tiling.warps).flag("vectors", traits.path != Path::strided);
+    spec.flag("ragged", is_ragged).flag("shifted", traits.path == Path::shifted);
     return {tiling.config(),
             entry_point,
             spec.instantiate("transpose/quantize.cuh", "TransposeQuantize", entry_point),
@@ -181,7 +192,7 @@ class TransposeQuantize final : public Op {
   }
 
   std::vector<std::string> samples() const override {
-    return {"dtype=bf16 m=8192 n=8192", "dtype=bf16 m=4100 n=7168",
+    return {"dtype=bf16 m=8192 n=8192", "dtype=bf16 m=4100 n=7168", "dtype=bf16 m=768 n=50257",
             "dtype=f32 out=e5m2 batch=4 m=1024 n=4096 q=false per_matrix=true",
             "dtype=f16 out=e4m3fnuz m=4001 n=4096 q_t=false amax=false"};
   }

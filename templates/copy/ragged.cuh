@@ -1,9 +1,7 @@
 // dst = src, or dst = op(dst, src), for contiguous rows of any length and alignment, still with aligned Vectors.
 //
 // Writing:  a unit is an aligned Vector of the destination. Those that stick out of a row go element by element.
-// Reading:  a unit's bytes lie in two aligned Vectors of the source, and are shifted out of them in registers. The next
-//           thread wants one of the same two, which the first-level cache has. Only at the two ends of the source would
-//           they stick out, and there it is read element by element.
+// Reading:  a unit's bytes lie in two aligned Vectors of the source, and are shifted out of them in registers.
 #pragma once
 
 #include "common/unaligned.cuh"
@@ -46,23 +44,11 @@ class RaggedCopy {
       end_ = static_cast<int>(min<i64>(params.row_length - column, length));
       to_ = static_cast<T*>(params.dst) + at.dst - lead;
       if (how != Combine::assign && is_whole()) old_ = load<Vector>(to_);
-
-      const T* const from = static_cast<const T*>(params.src) + at.src - lead;
-      const u32 shift = misalignment<sizeof(Vector)>(from);
-      if (const i64 low = at.src - lead - shift; low >= 0 && low + 2 * length <= params.src_span) {
-        low_ = load<Vector>(from - shift);
-        high_ = load<Vector>(from - shift + length);
-        shift_ = shift * sizeof(T);
-        return;
-      }
-#pragma unroll
-      for (int e = 0; e < length; ++e) {
-        if (e >= begin_ && e < end_) set_element(low_, e, load<T>(from + e));
-      }
+      source_.read(params.src, params.src_span, at.src - lead, begin_, end_);
     }
 
     RT_FN void write() const {
-      const Vector value = shift_vectors(low_, high_, shift_);
+      const Vector value = source_.value();
       if (is_whole()) return store(to_, combine_vectors<how, T>(old_, value));
 #pragma unroll
       for (int e = 0; e < length; ++e) {
@@ -74,9 +60,9 @@ class RaggedCopy {
    private:
     RT_FN bool is_whole() const { return end_ - begin_ == length; }
 
-    Vector low_{}, high_{}, old_{};
+    UnalignedVector<T> source_;
+    Vector old_{};
     T* to_ = nullptr;
-    u32 shift_ = 0;  // In bytes.
     int begin_ = 0;  // The elements that are inside the row.
     int end_ = 0;
   };

@@ -1,15 +1,18 @@
 // fp8(src * inv_scale) in both layouts, and max |src|, from one read.
 //
 // Bytes:    a thread reads a run of a source row, converts it, and stores it both to q and to a tile in shared memory.
-//           From there on it is the transpose of a 1-byte type. If `aligned`, a run is 16 bytes of the source, and the
-//           tile is turned as in aligned.cuh; otherwise a run is one element, and any strides will do.
+//           From there on it is the transpose of a 1-byte type. With `vectors`, a run is 16 bytes of the source, and
+//           the tile is turned as in aligned.cuh; otherwise a run is one element, and any strides will do.
 // Odd m:    if `ragged`, the source's rows are aligned and q_t's are not. The tile is turned as in ragged.cuh, so the
 //           rows of its halo are converted too, though only the tile above writes them to q.
+// Odd n:    if `shifted` as well, no row need be aligned. A run is shifted out of two Vectors of the source, and q is
+//           written from the finished tile, out of which its own aligned Vectors are shifted in turn.
 // Maximum:  each wave offers its own, unless what is there is already as large, which soon it nearly always is.
 // Barriers: one between filling the tile and emptying it, and one before it is filled again.
 #pragma once
 
 #include "common/formats.h"
+#include "common/unaligned.cuh"
 #include "transpose/aligned.cuh"
 #include "transpose/ragged.cuh"
 
@@ -24,12 +27,12 @@ struct TransposeQuantize {
   using Tile = TransposeTile<Spec>;
   using Turn = Conditional<Spec::ragged, RaggedTranspose<Spec, false>, AlignedTranspose<Spec>>;
   static constexpr u32 threads = Turn::threads;
-  static constexpr u32 length = Spec::aligned ? vector_length<In> : 1;
+  static constexpr u32 length = Spec::vectors ? vector_length<In> : 1;
   static constexpr u32 runs_across = Spec::block_n / length;
 
   RT_FN static i64 offset(const TransposeStrides& strides, const TileIndex& tile, int row, u32 col) {
     return tile.batch * strides.batch + (tile.down * Spec::block_m + row) * strides.row +
-           (tile.across * Spec::block_n + col) * (Spec::aligned ? 1 : strides.col);
+           (tile.across * Spec::block_n + col) * (Spec::vectors ? 1 : strides.col);
   }
 
   RT_FN static Shared place(int row, u32 col) {
@@ -45,9 +48,9 @@ struct TransposeQuantize {
   template <int start, int end>
   RT_FN static f32 convert_rows(const Params& params, const TileIndex& at, const Tile& tile, const Group& group,
                                 int first_needed = start) {
-    using Raw = Conditional<Spec::aligned, Vector, In>;
+    using Raw = Conditional<Spec::shifted, UnalignedVector<In>, Conditional<Spec::vectors, Vector, In>>;
     constexpr u32 runs = (end - start) * runs_across;
-    constexpr u32 batch = min(max(runs / threads, 1U), Spec::aligned ? 4U : 8U);  // Loads that a thread has in flight.
+    constexpr u32 batch = min(max(runs / threads, 1U), Spec::vectors ? 4U : 8U);  // Loads that a thread has in flight.
     constexpr bool is_halo = start < 0;
     f32 largest = 0;
 #pragma unroll 1
@@ -59,20 +62,26 @@ struct TransposeQuantize {
       const auto element = [&](const TransposeStrides& strides, u32 k) {
         return offset(strides, at, top, left) + offset(strides, {}, down(k), across(k));
       };
+      const auto columns_left = [&](u32 k) { return tile.cols - static_cast<int>(left + across(k)); };
       const auto inside = [&](u32 k) {
         const int row = top + down(k);
-        return (!is_halo || row >= first_needed) && row < tile.rows && static_cast<int>(left + across(k)) < tile.cols;
+        return (!is_halo || row >= first_needed) && row < tile.rows && columns_left(k) > 0;
       };
       Raw raw[batch] = {};
 #pragma unroll
       for (u32 k = 0; k < batch; ++k) {
-        if (inside(k)) raw[k] = load<Raw>(static_cast<const In*>(params.src) + element(params.src_strides, k));
+        if (!inside(k)) continue;
+        if constexpr (Spec::shifted) {
+          raw[k].read(params.src, params.src_span, element(params.src_strides, k), 0, columns_left(k));
+        } else {
+          raw[k] = load<Raw>(static_cast<const In*>(params.src) + element(params.src_strides, k));
+        }
       }
 #pragma unroll
       for (u32 k = 0; k < batch; ++k) {
-        const auto bytes = convert_run(raw[k], group, largest);
+        const auto bytes = convert_run(within_row(raw[k], columns_left(k)), group, largest);
         place(top + down(k), left + across(k)).store(bytes);
-        if (!is_halo && params.q != nullptr && inside(k))
+        if (!is_halo && !Spec::shifted && params.q != nullptr && inside(k))
           store(static_cast<Out*>(params.q) + element(params.q_strides, k), bytes);
       }
     }
@@ -87,6 +96,21 @@ struct TransposeQuantize {
       convert_rows<-halo, 0>(params, at, tile, group, static_cast<int>(Turn::first_needed_row(params, tile)) - halo);
     }
     return convert_rows<0, Spec::block_m>(params, at, tile, group);
+  }
+
+  /// Only a shifted run can reach beyond its row's end. What lies there must not count towards the maximum.
+  template <typename Raw>
+  RT_FN static auto within_row(const Raw& raw, int columns_left) {
+    if constexpr (Spec::shifted) {
+      const Vector whole = raw.value();
+      if (columns_left >= int{length}) return whole;
+      Vector part{};
+#pragma unroll
+      for (int e = 0; e < int{length}; ++e) set_element(part, e, e < columns_left ? element_of<In>(whole, e) : In{});
+      return part;
+    } else {
+      return raw;
+    }
   }
 
   RT_FN static Out convert_run(In raw, const Group& group, f32& largest) {
@@ -106,8 +130,26 @@ struct TransposeQuantize {
     return words;
   }
 
+  /// A few neighbouring threads take a row of the tile. Each has one Vector of it, and a share of its loose bytes.
+  RT_FN static void write_shifted_q(const Params& params, const TileIndex& at, const Tile& tile) {
+    constexpr int lanes = Spec::block_n / sizeof(Vector);
+#pragma unroll 1
+    for (int index = static_cast<int>(thread_index_here()); index < tile.rows * lanes; index += threads) {
+      const int row = index / lanes, lane = index % lanes;
+      u8* const to = static_cast<u8*>(params.q) + offset(params.q_strides, at, row, 0);
+      const RowCut cut(to, tile.cols);
+      const Shared low = place(row, lane * sizeof(Vector));
+      const int column = cut.begin + lane * int{sizeof(Vector)};
+      store_if(column < cut.end, to + column,
+               shift_vectors(low.template load<Vector>(), low.template load<Vector>(sizeof(Vector)), cut.begin));
+#pragma unroll 1
+      for (int number = lane; cut.loose(number) < cut.count; number += lanes)
+        store(to + cut.loose(number), place(row, cut.loose(number)).template load<u8>());
+    }
+  }
+
   RT_FN static void write_transposed(const Params& params, const TileIndex& at, const Tile& tile) {
-    if constexpr (Spec::aligned) {
+    if constexpr (Spec::vectors) {
       Turn::consume(params, tile, Shared{}, [] {});
     } else {
       for (u32 index = thread_index_here(); index < Spec::block_m * Spec::block_n; index += threads) {
@@ -128,6 +170,7 @@ struct TransposeQuantize {
       if (index != block_index()) block_barrier();
       const f32 largest = convert(params, at, tile);
       block_barrier();
+      if (Spec::shifted && params.q != nullptr) write_shifted_q(params, at, tile);
       if (params.dst != nullptr) write_transposed(params, at, tile);
       const auto bits = static_cast<i32>(wave_max(bit_cast<u32>(largest)));
       if (amax != nullptr && bits > seen && thread_index() % wave_size == 0) atomic_max(amax, bits);

@@ -88,6 +88,29 @@ TEST_P(OddSides, TransposeQuantizeTakesAnyTokenCount) {
   expect_all_match(problems, {.max_sms = 2});
 }
 
+/// So do the rows of src and q. Where rows have gaps between them, what lies there must not reach amax.
+TEST_P(OddSides, TransposeQuantizeTakesAnyRowLength) {
+  std::vector<std::string> problems;
+  for (const int n : {33, 127, 129, 143, 260}) {
+    problems.push_back(cat("transpose_quantize dtype=bf16 m=131 n=", n));
+    problems.push_back(cat("transpose_quantize dtype=f16 m=160 q_t=false layout=unaligned n=", n));
+    problems.push_back(cat("transpose_quantize dtype=f32 batch=2 m=33 q=false per_matrix=true n=", n));
+  }
+  expect_all_match(problems);
+  expect_all_match(problems, {.max_sms = 2});
+
+  constexpr i64 m = 40, n = 43, stride = 51;
+  Array src(executor(), DType::bf16, {m, stride}), q(executor(), DType::e4m3, {m, n}),
+      amax(executor(), DType::f32, {1});
+  for (i64 at = 0; at < src.size(); ++at) src.set(at, at % stride < n ? 2 : 100);
+  amax.set(0, 0);
+  src.upload();
+  amax.upload();
+  engine().run({parse("transpose_quantize dtype=bf16"), {src.view({m, n}, {stride, 1}), q, {}, {}, amax}},
+               amax.launch());
+  EXPECT_EQ(amax.download()[0], 2);
+}
+
 /// Tiles of part of a matrix and of several whole ones, whose runs are shorter than a Vector or end inside one.
 TEST_P(OddSides, ThinMatricesAndBatchesOfSmallOnes) {
   std::vector<std::string> problems;
