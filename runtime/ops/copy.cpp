@@ -15,7 +15,8 @@ using Kind = Field::Kind;
 using Path = CopyVariant::Path;
 
 constexpr int max_rank = CopyAxes::max_rank;
-constexpr int least_ragged_bytes = 64;  // In a shorter row, most Vectors would stick out.
+constexpr int least_ragged_bytes =
+    64;  // Three whole Vectors at any alignment. In a shorter row, most bytes would be loose.
 
 // A problem's sizes are those of its merged axes: the innermost, the next, and the product of the rest. If the
 // source is contiguous along another axis than the destination's innermost, that one is left out of them, and is k.
@@ -27,6 +28,11 @@ constexpr Field problem_fields[] = {{"dtype", Kind::dtype}, {"batch", Kind::size
 constexpr Operand source{.name = "src", .any_strides = true};
 constexpr Operand copy_operands[] = {source, {.name = "dst", .role = Operand::Role::output, .any_strides = true}};
 constexpr Operand reduce_operands[] = {source, {.name = "dst", .role = Operand::Role::updated, .any_strides = true}};
+
+/// The threads that share a ragged row of that many Vectors. They come in eights, which move a 128-byte line together.
+i64 sharers_of_row(i64 vectors, int per_thread) {
+  return std::min(round_up(ceil_div(vectors, per_thread), 8), vectors);
+}
 
 i64 plan_tiles(const Call& call, CopyAxes axes, bool assigns, i64 tile_bytes, Plan& plan) {
   const int size = size_of(call.tensors[0].dtype);
@@ -172,17 +178,21 @@ class Copy final : public Op {
     params.rank = axes.rank;
     params.row_length = axes.along[0].size;
     params.src_span = span_bytes(call.tensors[0]) / size;
-    // A ragged row can begin with the last element of its first Vector.
-    const i64 row_units = ceil_div(params.row_length + (variant.path == Path::ragged ? length - 1 : 0), length);
+    const bool is_ragged = variant.path == Path::ragged;
+    const int threads = kernel.block.threads;
+    const i64 row_units = is_ragged ? sharers_of_row(params.row_length / length, block.elements / length / threads)
+                                    : ceil_div(params.row_length, length);
+    const int unit_step = is_ragged ? 0 : length;
     params.units = 1;
     for (int at = 0; at < axes.rank; ++at) {
       const CopyAxes::Axis& axis = axes.along[at];
       params.sizes[at] = divisor(at == 0 ? row_units : axis.size);
-      params.src_strides[at] = axis.src * (at == 0 ? length : 1);
-      params.dst_strides[at] = axis.dst * (at == 0 ? length : 1);
+      params.src_strides[at] = axis.src * (at == 0 ? unit_step : 1);
+      params.dst_strides[at] = axis.dst * (at == 0 ? unit_step : 1);
       params.units *= params.sizes[at].value;
     }
-    plan.blocks = blocks_for(ceil_div(static_cast<i64>(params.units), block.elements / length), target, max_sms);
+    const i64 block_units = is_ragged ? threads : block.elements / length;
+    plan.blocks = blocks_for(ceil_div(static_cast<i64>(params.units), block_units), target, max_sms);
   }
 
   std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {

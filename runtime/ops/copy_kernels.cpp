@@ -20,7 +20,7 @@ struct Template {
 
 // In the order of Path.
 constexpr Template templates[] = {{"", "copy/gpu.cuh", "Copy", 8},
-                                  {"_ragged", "copy/ragged.cuh", "RaggedCopy", 2},
+                                  {"_ragged", "copy/ragged.cuh", "RaggedCopy", 4},
                                   {"_aligned", "copy/gpu.cuh", "Copy", 4}};
 
 bool assigns(const CopyVariant& variant) { return variant.combine == static_cast<int>(device::Combine::assign); }
@@ -79,7 +79,8 @@ std::vector<Config> copy_candidates(const CopyVariant& variant, const Target& ta
   if (!target.is_gpu()) return {CopyBlock{(256 << 10) / size}.config()};
   const int warps = 256 / target.wave_size;
   if (variant.path == Path::strided) return {CopyBlock{2048, warps, 1}.config()};
-  if (variant.path == Path::ragged) return {CopyBlock{8192 / size, warps, 1}.config()};
+  if (variant.path == Path::ragged)
+    return {CopyBlock{16384 / size, warps, 1}.config(), CopyBlock{8192 / size, warps, 1}.config()};
 
   // The first has a ring too, for a caller whose config asks for TMA and says no more.
   constexpr int ring_tiles = 4;

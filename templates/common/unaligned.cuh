@@ -28,9 +28,9 @@ RT_FN Vector shift_vectors(const Vector& low, const Vector& high, u32 bytes) {
 template <typename T>
 class UnalignedVector {
  public:
-  /// From element `at` of a source that has `span` of them. Where the aligned Vectors would stick out of it, only
-  /// elements `begin` up to `end` are read, one by one.
-  RT_FN void read(const void* source, i64 span, i64 at, int begin, int end) {
+  /// From element `at` of a source that has `span` of them. Where the aligned Vectors would stick out of it, the
+  /// elements are read one by one.
+  RT_FN void read(const void* source, i64 span, i64 at) {
     constexpr int length = vector_length<T>;
     const T* const from = static_cast<const T*>(source) + at;
     const u32 shift = misalignment<sizeof(Vector)>(from);
@@ -42,7 +42,7 @@ class UnalignedVector {
     }
 #pragma unroll
     for (int e = 0; e < length; ++e) {
-      if (e >= begin && e < end) set_element(low_, e, load<T>(from + e));
+      if (at + e < span) set_element(low_, e, load<T>(from + e));
     }
   }
 
@@ -55,21 +55,21 @@ class UnalignedVector {
 };
 
 /// How `count` elements from `start` on fall into whole aligned Vectors, and loose elements before and after them.
-template <typename T>
+template <typename T, typename Index>
 struct RowCut {
-  static constexpr int length = vector_length<T>;
+  static constexpr u32 length = vector_length<T>;
 
-  int count;
-  int begin;  // Of the whole Vectors.
-  int end;
+  Index count;
+  Index begin;  // Of the whole Vectors.
+  Index end;
 
-  RT_FN RowCut(const T* start, int elements)
+  RT_FN RowCut(const T* start, Index elements)
       : count(elements),
-        begin(min(static_cast<int>(-misalignment<sizeof(Vector)>(start) % length), count)),
-        end(count - static_cast<int>(static_cast<u32>(count - begin) % length)) {}
+        begin(min<Index>(-misalignment<sizeof(Vector)>(start) % length, count)),
+        end(count - static_cast<Index>(static_cast<u32>(count - begin) % length)) {}
 
   /// The column of the loose element with that number. It is `count` or more if there are not so many.
-  RT_FN int loose(int number) const { return number < begin ? number : end + number - begin; }
+  RT_FN Index loose(Index number) const { return number < begin ? number : end + number - begin; }
 };
 
 }  // namespace rt::device

@@ -9,8 +9,8 @@ namespace rt::device {
 /// In the order of the public ReduceOp, after `assign`.
 enum class Combine : u8 { assign, add, min, max };
 
-/// Axes count from the innermost. A unit is what a thread moves at once: an element or a Vector. Sizes count
-/// units, and strides elements.
+/// Axes count from the innermost. A unit is what a thread moves at once: an element, a Vector, or its share of a
+/// ragged row. Sizes count units, and strides elements. All the shares of a row are at its start.
 struct CopyParams {
   const void* src;
   void* dst;
@@ -25,6 +25,7 @@ struct CopyParams {
   struct Offsets {
     i64 src;
     i64 dst;
+    i64 in_row;  // The unit's number along the innermost axis.
   };
 
   RT_FN Offsets locate(u64 unit) const {
@@ -34,6 +35,7 @@ struct CopyParams {
       const Division split = axis + 1 < rank ? divide(unit, sizes[axis]) : Division{0, unit};
       at.src += static_cast<i64>(split.remainder) * src_strides[axis];
       at.dst += static_cast<i64>(split.remainder) * dst_strides[axis];
+      if (axis == 0) at.in_row = static_cast<i64>(split.remainder);
       unit = split.quotient;
       if (axis + 1 == rank) break;
     }

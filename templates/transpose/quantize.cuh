@@ -72,7 +72,7 @@ struct TransposeQuantize {
       for (u32 k = 0; k < batch; ++k) {
         if (!inside(k)) continue;
         if constexpr (Spec::shifted) {
-          raw[k].read(params.src, params.src_span, element(params.src_strides, k), 0, columns_left(k));
+          raw[k].read(params.src, params.src_span, element(params.src_strides, k));
         } else {
           raw[k] = load<Raw>(static_cast<const In*>(params.src) + element(params.src_strides, k));
         }

@@ -111,6 +111,19 @@ TEST_P(OddSides, TransposeQuantizeTakesAnyRowLength) {
   EXPECT_EQ(amax.download()[0], 2);
 }
 
+/// From the shortest rows that go as Vectors, to those that a warp does not finish in one step.
+TEST_P(OddSides, CopiesOfUnalignedRows) {
+  std::vector<std::string> problems;
+  for (const std::string_view op : {"copy dtype=u8", "copy dtype=i64", "reduce_into dtype=f16 op=add"}) {
+    for (const int n : {8, 32, 64, 65, 79, 257, 1001, 4099}) {
+      problems.push_back(cat(op, " layout=unaligned n=", n));
+      problems.push_back(cat(op, " layout=unaligned m=17 n=", n));
+    }
+  }
+  expect_all_match(problems);
+  expect_all_match(problems, {.max_sms = 1});
+}
+
 /// Tiles of part of a matrix and of several whole ones, whose runs are shorter than a Vector or end inside one.
 TEST_P(OddSides, ThinMatricesAndBatchesOfSmallOnes) {
   std::vector<std::string> problems;

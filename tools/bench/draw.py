@@ -57,7 +57,8 @@ class Draw(random.Random):
         batch = self.choice((1, self.between(2, 65536)))
         short = self.side(2, math.isqrt(elements // batch))
         m, n = self.sample((short, math.ceil(elements / (batch * short))), 2)
-        return f"dtype={dtype} batch={batch} m={m} n={n}" + " op=add" * (op == "reduce_into")
+        is_view = op in ("copy", "reduce_into") and self.random() < 0.5  # Its source is contiguous along k.
+        return f"dtype={dtype} batch={batch} {'k' if is_view else 'm'}={m} n={n}" + " op=add" * (op == "reduce_into")
 
     def rows(self, op: str) -> str:
         dtype = self.choice(FLOATS)
