@@ -1,7 +1,8 @@
-"""The benchmark's random draw, which is of use only if its problems are valid and cover the ops."""
+"""The benchmark's random draw, which is of use only if its problems are valid and cover the ops, and its charts."""
 
 import importlib
 import pathlib
+from xml.etree import ElementTree
 
 import pytest
 
@@ -9,9 +10,14 @@ import rtkernels
 
 
 @pytest.fixture
-def draw(monkeypatch):
+def bench(monkeypatch):
     monkeypatch.syspath_prepend(pathlib.Path(__file__).parents[2] / "tools" / "bench")
-    return importlib.import_module("draw")
+    return importlib.import_module
+
+
+@pytest.fixture
+def draw(bench):
+    return bench("draw")
 
 
 def test_a_seed_draws_the_same_problems_over_every_op_but_the_collectives(draw):
@@ -25,3 +31,29 @@ def test_the_library_reads_every_drawn_problem(draw, tmp_path):
     drawn = draw.problems(3, 2000)
     (tmp_path / "manifest").write_text("\n".join(drawn))
     assert len(rtkernels.read_manifest(tmp_path / "manifest")) == len(set(drawn))
+
+
+def results_with_tokens():
+    rows = [
+        {"case": "a < b", "n": 64, "rows": m, "copy_us": 1.0, "times": {"rtkernels": us, "rtkernels pdl": us / 2}}
+        for m, us in ((1, 10.0), (16, 10.0), (256, 100.0))
+    ]
+    return {"about": {"model": "a card"}, "sections": {"tokens": rows}}
+
+
+def test_the_token_chart_has_a_line_for_each_contender_on_logarithmic_axes(bench):
+    charts = bench("charts")
+    svg = ElementTree.fromstring(charts.times_by_tokens(results_with_tokens()))
+    solid, dashed = svg.findall("{*}polyline")
+    assert (solid.get("stroke-dasharray"), dashed.get("stroke-dasharray")) == ("none", "4")
+    (x0, y0), (x1, y1), (x2, y2) = (map(float, point.split(",")) for point in solid.get("points").split())
+    assert x1 - x0 == x2 - x1 == charts.PLOT_WIDTH / 2
+    assert (y1, y2) == (y0, y0 - charts.PLOT_HEIGHT / 2)
+    assert "a < b, 64 columns" in svg.itertext()
+    with pytest.raises(ValueError, match="measure the section tokens"):
+        charts.times_by_tokens({"sections": {}})
+
+
+def test_the_bar_chart_labels_each_bar_with_its_fraction_of_a_copy(bench):
+    words = list(ElementTree.fromstring(bench("charts").fractions_of_copy(results_with_tokens())).itertext())
+    assert (words.count("0.10"), words.count("0.01")) == (2, 1)

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import charts
 import render
 
 SECTIONS = (
@@ -36,7 +37,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--device", help="cpu or cuda:N; by default the first GPU, or else the CPU")
     parser.add_argument("--only", metavar="SECTIONS", help=f"some of {','.join(SECTIONS)}")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here, after every section")
-    parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw speeds as fractions of a copy's")
+    parser.add_argument("--token-chart", type=Path, metavar="FILE.svg", help="draw the section tokens")
     parser.add_argument("--load", type=Path, metavar="FILE", help="print the tables of saved results; measure nothing")
     parser.add_argument("--seed", type=int, default=1, help="of the section draw")
     parser.add_argument("--count", type=int, default=280, help="of the problems that it draws")
@@ -124,9 +126,10 @@ def main() -> int:
             os.environ["GPU_MAX_HW_QUEUES"] = "16"
             os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
             results = measure(options)
-    if options.chart:
+    for path, draw in ((options.chart, charts.fractions_of_copy), (options.token_chart, charts.times_by_tokens)):
         try:
-            options.chart.write_text(render.chart(results))
+            if path:
+                path.write_text(draw(results), encoding="utf-8")
         except (OSError, ValueError) as error:
             sys.exit(str(error))
     return int(any("errors" in row for rows in results["sections"].values() for row in rows))
