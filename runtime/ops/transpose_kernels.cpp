@@ -136,7 +136,8 @@ TransposeVariant classify_transpose(DType dtype, bool accumulate, const Transpos
     variant.short_n = short_side(across);
   } else {
     variant.path = aligned ? Path::aligned : Path::ragged;
-    variant.small = bytes <= small_bytes;
+    // With more matrices, only a few odd sizes would both fill a tile and be small, and warm-up would not find them.
+    variant.small = tiny || (bytes <= small_bytes && shape.batches <= small_bytes / (2 * filling_bytes));
     variant.tiny = !aligned && tiny;
   }
   return variant;
@@ -147,6 +148,7 @@ std::vector<i64> transpose_sides(DType dtype, i64 batches, i64 other_side) {
   SizeClasses classes{.multiples = {vector_bytes / size}};
   for (int bytes = vector_bytes; bytes <= line_bytes / 2; bytes *= 2) classes.limits.push_back(bytes / size);
   classes.limits.push_back(filling_side - 1);
+  classes.limits.push_back(filling_bytes_of_cut_tile / vector_bytes);  // Beside the shortest other side.
   if (other_side != Field::unset) {
     for (const i64 bytes : {filling_bytes_of_cut_tile, filling_bytes})
       classes.limits.push_back((bytes - 1) / size / other_side);

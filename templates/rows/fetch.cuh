@@ -123,7 +123,7 @@ class OneRow {
   Row rows_[inputs];
 };
 
-/// A team's only row, which is unaligned, by way of a window for each input.
+/// Unaligned rows, by way of a window for each input. Only the first is sent for before it is wanted.
 template <typename Spec, int inputs>
 class WindowedRow {
   using T = typename Spec::In;
@@ -134,12 +134,18 @@ class WindowedRow {
 
   RT_FN void start(const RowParams& params) {
 #pragma unroll
-    for (int input = 0; input < inputs; ++input)
-      windows_[input].fetch(patch_.start<const T>(params.inputs[input], patch_.segment));
+    for (int input = 0; input < inputs; ++input) {
+      const RowTensor& tensor = params.inputs[input];
+      // Beyond the last row it gives that one again.
+      const i64 later = Spec::walks ? max(min(taken_, patch_.rows - 1), 0) * tensor.trip_stride : 0;
+      windows_[input].fetch(patch_.start<const T>(tensor, patch_.segment) + later);
+    }
     commit_copies();
   }
 
-  RT_FN void take(const RowParams& /*params*/, PackedRow<Spec, T> (&rows)[inputs]) const {
+  RT_FN void take(const RowParams& params, PackedRow<Spec, T> (&rows)[inputs]) {
+    if (Spec::walks && taken_ > 0) start(params);
+    ++taken_;
     wait_for_copies<0>();
 #pragma unroll
     for (int input = 0; input < inputs; ++input) windows_[input].take(rows[input]);
@@ -148,6 +154,7 @@ class WindowedRow {
  private:
   const Patch& patch_;
   Window<Spec, T> windows_[2];
+  int taken_ = 0;
 };
 
 template <typename Spec, int inputs>

@@ -197,9 +197,10 @@ TEST_P(OddSides, RowsThatAreNoWholeVectors) {
   std::vector<std::string> problems;
   for (const int n : {1, 7, 511, 1023, 1025, 2049, 2884}) {
     for (const std::string_view op :
-         {"quantize dtype=bf16", "quantize dtype=f32 out=i8 group=128", "quantize dtype=f16 group=2048",
-          "rms_norm dtype=bf16 out=f32 residual=true", "rms_norm_quantize dtype=f16 weight=f32 normed=true group=32",
-          "act_and_mul dtype=f32 activation=swiglu_oai", "act_and_mul_quantize dtype=bf16"}) {
+         {"quantize dtype=bf16 block_m=4", "quantize dtype=f32 out=i8 group=128 block_m=2", "quantize dtype=bf16",
+          "quantize dtype=f16 group=2048", "rms_norm dtype=bf16 out=f32 residual=true",
+          "rms_norm_quantize dtype=f16 weight=f32 normed=true group=32", "act_and_mul dtype=f32 activation=swiglu_oai",
+          "act_and_mul_quantize dtype=bf16"}) {
       problems.push_back(cat(op, " m=17 n=", n));
     }
   }

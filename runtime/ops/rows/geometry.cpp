@@ -163,6 +163,12 @@ Mixing choose_mixing(const Recipe& recipe, const Team& team, const SharedMemory&
   return {slices_for(recipe, team.threads), in_pairs ? 2 : 1};
 }
 
+/// Only the plain source can take one row after another with none ahead, and mixing leaves it no registers to.
+bool may_walk(const Recipe& recipe, const Team& team, const SharedMemory& shared) {
+  return team.kind != TeamKind::looped &&
+         ((recipe.source == SourceKind::plain && !recipe.mixes()) || shared.rows_ahead > 0);
+}
+
 }  // namespace
 
 Wishes Wishes::of(const Config& config, const Target& target) {
@@ -179,9 +185,8 @@ Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& targ
   const bool windowed = window_bytes(variant, team, target) != 0;
   const int run = choose_run(variant, team, windowed);
   const SharedMemory shared = choose_shared_memory(variant, wishes, team, run, target);
-  // Only the plain source can take one row after another with none ahead, and mixing leaves it no registers to.
-  const bool walks = team.kind != TeamKind::looped && !windowed &&
-                     ((variant.recipe.source == SourceKind::plain && !variant.recipe.mixes()) || shared.rows_ahead > 0);
+  // The loop takes a kernel with windows up to 16 more registers, so that one has it only if it is asked for.
+  const bool walks = may_walk(variant.recipe, team, shared) && (!windowed || wishes.most_trips > 1);
   return {team,
           {run, choose_lanes(variant, team, run, shared, target.wave_size)},
           shared,
@@ -192,7 +197,7 @@ Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& targ
 Config granted(const RowVariant& variant, const Wishes& wishes, const Geometry& geometry, const Target& target) {
   const Team& team = geometry.team;
   const bool may_cluster = may_share_rows(variant.recipe, target) && team.kind != TeamKind::lanes;
-  return Wishes{.most_trips = geometry.walks ? wishes.most_trips : 0,
+  return Wishes{.most_trips = may_walk(variant.recipe, team, geometry.shared) ? wishes.most_trips : 0,
                 .elements = team.elements,
                 .threads = team.kind != TeamKind::block ? team.threads : 0,
                 .rows_ahead = geometry.shared.rows_ahead,
