@@ -1,10 +1,13 @@
 // out = q * scales on a GPU. No column depends on another, so there are no barriers, shuffles or shared memory.
 //
-// Bytes: eight lanes take a span of a row, and each stores Vectors of it, so together they fill 128-byte lines. A lane
-//        asks for all its codes and scales before it converts any. In an unaligned row it takes a byte at a time.
+// Bytes:     eight lanes take a span of a row, and each stores Vectors of it, so together they fill 128-byte lines. A
+//            lane asks for all its codes and scales before it converts any.
+// Unaligned: a warp takes a span, which is counted from the row's first aligned Vector of `out`. A Vector's codes are
+//            shifted out of two aligned words, and may belong to two groups. The first span's lanes also take the loose
+//            elements at the row's two ends.
 #pragma once
 
-#include "common/gpu.cuh"
+#include "common/unaligned.cuh"
 #include "rows/scales.h"
 
 namespace rt::device {
@@ -28,16 +31,43 @@ class Dequantize {
          team += u64{block_count()} * per_block) {
       const auto [row, span] = divide(team, params.spans);
       const auto [token, head] = divide(row, params.heads);
-      convert(params, token, head, span * Spec::lanes * Spec::elements + thread_index_here() % Spec::lanes * length,
-              inv_scale);
+      const Row at{params, params.inputs[0].row<const Q>(token, head), params.out.row<Out>(token, head),
+                   params.scales.offset(token, head), inv_scale};
+      const u32 lane = thread_index_here() % Spec::lanes;
+      if constexpr (Spec::aligned) {
+        convert(at, span * Spec::lanes * Spec::elements + lane * length, params.n);
+      } else {
+        const RowCut cut = cut_inside_codes(at);
+        convert(at, cut.begin + span * Spec::lanes * Spec::elements + lane * length, cut.end);
+        if (span == 0 && cut.loose(lane) < cut.count) convert_one(at, cut.loose(lane));
+      }
     }
   }
 
  private:
-  static constexpr int length = Spec::aligned ? vector_length<Out> : codes_in_byte<Q>;  // Of a run.
+  static constexpr int length = vector_length<Out>;  // Of a run.
   static constexpr int runs = Spec::elements / length;
   static constexpr int step = Spec::lanes * length;
+  static constexpr u32 code_bits = 8 / codes_in_byte<Q>;
+  static constexpr bool straddles_groups = !Spec::aligned && Format::has_scales && Spec::group != 0;
   using Codes = Bits<length / codes_in_byte<Q>>;
+  using Scale = typename Format::Scale;
+
+  struct Row {
+    const Params& params;
+    const Q* codes;
+    Out* out;
+    i64 scales;
+    f32 inv_scale;
+
+    RT_FN Scale scale_of(i64 column, bool wanted) const {
+      if constexpr (Format::has_scales) {
+        return load_if<Scale>(wanted, scale_at<Spec>(params, scales, column));
+      } else {
+        return 1;
+      }
+    }
+  };
 
   /// An e2m1 whose sign and three other bits stand where an f32's sign, lowest exponent bits and first mantissa bit do
   /// is 2^-126 times its value, subnormals included. That takes half the instructions of widening it by cases.
@@ -49,34 +79,55 @@ class Dequantize {
     }
   }
 
-  RT_FN static void convert(const Params& params, i64 token, u32 head, i64 first, f32 inv_scale) {
-    const int room = static_cast<int>(min<i64>(params.n - first, runs * step));
-    const Q* const from = params.inputs[0].row<const Q>(token, head) + u64(first) / codes_in_byte<Q>;
-    Out* const to = params.out.row<Out>(token, head) + first;
-    Codes codes[runs];
-    typename Format::Scale scales[runs];
+  /// The words around the outermost Vectors' codes could stick out of the row, so those Vectors count as loose too.
+  RT_FN static RowCut<Out, i64> cut_inside_codes(const Row& row) {
+    static_assert(4 * length <= Spec::lanes, "a lane has at most one loose element");
+    RowCut cut(row.out, row.params.n);
+    cut.begin = min(cut.begin + length, cut.count);
+    cut.end = max(cut.end - length, cut.begin);
+    return cut;
+  }
+
+  RT_FN static void convert_one(const Row& row, u64 column) {
+    const u8 byte = load<u8>(row.codes + column / codes_in_byte<Q>);
+    const f32 unit = Format::unit(row.scale_of(column, true), row.inv_scale);
+    store(row.out + column, narrow<Out>(value_of(byte >> column % codes_in_byte<Q> * code_bits, 0) * unit));
+  }
+
+  /// The lane's runs from column `first` on, as far as `end`.
+  RT_FN static void convert(const Row& row, u64 first, i64 end) {
+    const int room = static_cast<int>(min<i64>(end - static_cast<i64>(first), runs * step));
+    const Q* const from = row.codes + first / codes_in_byte<Q>;
+    const u32 bytes_in = Spec::aligned ? 0 : misalignment<sizeof(Codes)>(from);
+    const u32 shift = Spec::aligned ? 0 : 8 * bytes_in + first % codes_in_byte<Q> * code_bits;
+    Codes low[runs], high[runs];
+    Scale scales[runs], later_scales[runs];
 #pragma unroll
     for (int k = 0; k < runs; ++k) {
-      codes[k] = load_if<Codes>(k * step < room, from + k * step / codes_in_byte<Q>);
-      if constexpr (Format::has_scales) {
-        const auto* const scale = scale_at<Spec>(params, params.scales.offset(token, head), first + k * step);
-        scales[k] = load_if<typename Format::Scale>(k * step < room, scale);
-      } else {
-        scales[k] = 1;
-      }
+      const bool wanted = k * step < room;
+      const Q* const word = from - bytes_in + k * step / codes_in_byte<Q>;
+      low[k] = load_if<Codes>(wanted, word);
+      high[k] = wanted && shift != 0 ? load<Codes>(word + sizeof(Codes)) : 0;
+      scales[k] = row.scale_of(first + k * step, wanted);
+      if constexpr (straddles_groups) later_scales[k] = row.scale_of(first + k * step + length - 1, wanted);
     }
 #pragma unroll
     for (int k = 0; k < runs; ++k) {
-      const f32 unit = Format::unit(scales[k], inv_scale);
+      const u64 codes = u64{low[k]} >> shift | u64{high[k]} << -shift % (8 * sizeof(Codes));
+      const f32 unit = Format::unit(scales[k], row.inv_scale);
+      f32 later_unit = unit;
+      int in_first_group = length;
+      if constexpr (straddles_groups) {
+        later_unit = Format::unit(later_scales[k], row.inv_scale);
+        in_first_group = Spec::group - static_cast<int>((first + k * step) % Spec::group);
+      }
       f32 values[length];
 #pragma unroll
       for (int i = 0; i < length; ++i) {
-        const auto word = static_cast<u32>(u64{codes[k]} >> i / codes_in_word<Q> * 32);
-        values[i] = value_of(word, i % codes_in_word<Q>) * unit;
+        const f32 factor = i < in_first_group ? unit : later_unit;
+        values[i] = value_of(static_cast<u32>(codes >> i / codes_in_word<Q> * 32), i % codes_in_word<Q>) * factor;
       }
-      constexpr int piece = Spec::aligned ? length : 1;
-#pragma unroll
-      for (int i = 0; i < length; i += piece) store_run<piece>(to + k * step + i, values + i, k * step < room);
+      store_run<length>(row.out + first + k * step, values, k * step < room);
     }
   }
 };

@@ -212,6 +212,21 @@ TEST_P(OddSides, RowsThatAreNoWholeVectors) {
   expect_all_match(problems, {.max_sms = 2});
 }
 
+/// The Vectors of `out` begin anywhere in a word of codes, at an odd code too, and anywhere in a group.
+TEST_P(OddSides, DequantizeTakesAnyRowLength) {
+  std::vector<std::string> problems;
+  for (const int n : {2, 30, 34, 514, 1030}) {
+    for (const std::string_view types : {"dtype=bf16", "dtype=bf16 group=32", "dtype=f32 q=i8 group=128",
+                                         "dtype=f16 format=int4 group=32", "dtype=f32 format=int4"}) {
+      problems.push_back(cat("dequantize m=17 ", types, " n=", n));
+      problems.push_back(cat("dequantize m=17 layout=unaligned ", types, " n=", n));
+    }
+  }
+  problems.emplace_back("dequantize dtype=bf16 m=17 n=1001 group=32");
+  problems.emplace_back("dequantize dtype=bf16 m=17 n=1040 format=nvfp4 layout=unaligned");
+  expect_all_match(problems);
+}
+
 RUN_ON(OddSides, all_sites);
 
 TEST(CpuKernels, AreRightForEveryWidthOfVectorUnit) {

@@ -6,7 +6,7 @@
 namespace rtk::rows {
 namespace {
 
-/// Eight lanes with a Vector each store a whole 128-byte line. With a byte's worth each, it takes a warp to.
+/// Eight lanes with a Vector each store a whole 128-byte line. An unaligned row's loose elements take a warp.
 int lanes_of(const DequantizeVariant& variant, const Target& target) { return variant.aligned ? 8 : target.wave_size; }
 
 }  // namespace
@@ -20,9 +20,10 @@ DequantizeVariant DequantizeVariant::of(const Preset& preset, const Problem& pro
 std::vector<Config> DequantizeVariant::candidates(const Target& target) const {
   if (!target.is_gpu()) return {{.block_n = 32768}};
   const int wave = target.wave_size;
-  // On an H200, 16 elements a lane reach 0.93 to 0.96 of a copy, and 32 up to 0.03 less.
-  return {{.block_n = 16 * wave, .num_warps = 128 / wave},
-          {.block_n = (aligned ? 32 : 8) * wave, .num_warps = 128 / wave}};
+  // On an H200, 16 elements a lane reach 0.93 to 0.96 of a copy, and 32 up to 0.03 less. An unaligned row has more to
+  // work out for each span, and takes nearly twice the registers, so it needs more bytes in flight for each lane.
+  return {{.block_n = (aligned ? 16 : 32) * wave, .num_warps = 128 / wave},
+          {.block_n = (aligned ? 32 : 16) * wave, .num_warps = 128 / wave}};
 }
 
 Instance DequantizeVariant::instantiate(const Config& config, const Target& target) const {
@@ -32,7 +33,7 @@ Instance DequantizeVariant::instantiate(const Config& config, const Target& targ
   if (!target.is_gpu())
     return {{.block_n = config.block_n}, name, spec.instantiate("rows/dequantize_cpu.h", "CpuDequantize", name)};
 
-  const int elements = std::clamp(config.block_n / target.wave_size, 8, aligned ? 64 : 16);
+  const int elements = std::clamp(config.block_n / target.wave_size, 8, aligned ? 64 : 32);
   const Config used{.block_n = elements * target.wave_size, .num_warps = fit_warps(config.num_warps, target)};
   const int threads = used.num_warps * target.wave_size;
   spec.flag("aligned", aligned).constant("threads", threads);

@@ -133,21 +133,22 @@ const Op& hadamard_quantize_op() {
 }
 
 const Op& quantize_op() {
-  static const Op& op =
-      rows::make_op({"quantize",
-                     "x, q, scales, *, " RT_QUANTIZER,
-                     {"dtype=bf16 out=e4m3fnuz m=8192 n=7168 group=128", "dtype=f32 out=e5m2 m=8192 n=2880",
-                      "dtype=bf16 m=8192 n=4096 format=int4", "dtype=f16 out=i8 m=8192 n=4096 inv_scale=true",
-                      "dtype=bf16 m=8192 n=8192 format=nvfp4 inv_scale=true"}});
+  static const Op& op = rows::make_op(
+      {"quantize",
+       "x, q, scales, *, " RT_QUANTIZER,
+       {"dtype=bf16 out=e4m3fnuz m=8192 n=7168 group=128", "dtype=f32 out=e5m2 m=8192 n=2880",
+        "dtype=bf16 m=8192 n=4096 format=int4", "dtype=bf16 m=8192 n=4097",
+        "dtype=f16 out=i8 m=8192 n=4096 inv_scale=true", "dtype=bf16 m=8192 n=8192 format=nvfp4 inv_scale=true"}});
   return op;
 }
 
 const Op& dequantize_op() {
-  static const Op& op = rows::make_dequantize_op(
-      {"dequantize",
-       "q, scales, out, *, format, group, scale_layout, inv_scale",
-       {"dtype=bf16 m=8192 n=7168 group=128",
-        "dtype=f16 m=8192 n=2880 format=nvfp4 scale_layout=swizzled inv_scale=true", "dtype=f32 q=i8 m=8192 n=4096"}});
+  static const Op& op =
+      rows::make_dequantize_op({"dequantize",
+                                "q, scales, out, *, format, group, scale_layout, inv_scale",
+                                {"dtype=bf16 m=8192 n=7168 group=128",
+                                 "dtype=f16 m=8192 n=2880 format=nvfp4 scale_layout=swizzled inv_scale=true",
+                                 "dtype=f32 q=i8 m=8192 n=4096", "dtype=bf16 m=8192 n=4097 group=128"}});
   return op;
 }
 
@@ -155,7 +156,7 @@ const Op& rms_norm_op() {
   static const Op& op = rows::make_op(
       {"rms_norm",
        "x, weight, out, *, eps, residual, residual_out, weight_offset, round_before_weight, width, pre, scale, matrix",
-       {"dtype=bf16 m=8192 n=4096 residual=true round_before_weight=true"}});
+       {"dtype=bf16 m=8192 n=4096 residual=true round_before_weight=true", "dtype=bf16 m=8192 n=2884 residual=true"}});
   return op;
 }
 
