@@ -69,8 +69,14 @@ int tile_bytes(Path path, const Tiling& tiling, int size, bool accumulate) {
   }
 }
 
-/// The strided kernel uses only its tile's area, which must give every thread from one element to a few registers'
-/// worth.
+/// In elements. The thin kernel uses only its tile's area, which raising a side would take out of its range.
+int least_tile_side(Path path, int size) {
+  if (path == Path::thin) return 1;
+  if (path == Path::strided) return 8;
+  return (path == Path::ragged ? device::sector_bytes : vector_bytes) / size;
+}
+
+/// The strided kernel uses only its tile's area, which must give each thread from one element to a few registers full.
 void fit_strided(Tiling& tiling, int size, const Target& target) {
   const int most = tiling.threads(target) * std::min(32, 64 / size) / (tiling.warps > 8 ? 2 : 1);
   while (tiling.elements() > most) tiling.halve();
@@ -194,11 +200,10 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
                                const Config& config, const Target& target) {
   const int size = size_of(variant.dtype);
   const Path path = variant.path;
-  const int least_side = path == Path::strided ? 8 : (path == Path::ragged ? device::sector_bytes : 16) / size;
   const auto bytes = [&](const Tiling& tile) { return tile_bytes(path, tile, size, accumulate); };
   Tiling tiling = Tiling::wanted(config, target, can_use_tma(variant, accumulate, target));
   if (path == Path::thin) fit_thin_area(tiling, size);
-  tiling.fit(least_side, target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
+  tiling.fit(least_tile_side(path, size), target.is_gpu() ? target.shared_bytes : cpu_buffer_bytes, bytes);
   if (tiling.tma) fit_tma_tile(tiling, size);
   if (path == Path::strided) fit_strided(tiling, size, target);
 

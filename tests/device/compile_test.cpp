@@ -9,6 +9,7 @@
 #include "base/parallel.h"
 #include "engine/coverage.h"
 #include "engine/warm_up.h"
+#include "ops/common.h"
 #include "support/child.h"
 #include "support/random_calls.h"
 #include "support/rig.h"
@@ -184,6 +185,23 @@ TEST(Geometry, TheConfigThatAKernelReportsGivesThatKernelAgain) {
           const Instance first = instantiate({op, variant, config}, target);
           ASSERT_EQ(instantiate({op, variant, first.config}, target).source, first.source) << to_text(config);
         }
+      }
+    }
+  }
+}
+
+/// The kernel's divisions are exact only up to the largest of these areas.
+TEST(Geometry, AThinTileHas8To32KiBHoweverLopsidedItsConfig) {
+  const Target target = cuda_target("sm_90a");
+  for (const int size : {1, 2, 4, 8}) {
+    const Problem problem = parse(cat("transpose_copy m=3 n=1000003 dtype=", bytes_type(size))).closed();
+    const Variant variant = problem.op->classify(problem, target);
+    for (int rows = 1; rows <= 4096; rows *= 2) {
+      for (int cols = 1; cols <= 4096; cols *= 2) {
+        const Config fitted = instantiate({problem.op, variant, {rows, cols}}, target).config;
+        const int bytes = fitted.block_m * fitted.block_n * size;
+        ASSERT_TRUE(bytes >= 8 << 10 && bytes <= 32 << 10) << to_text(fitted) << " of " << size << "-byte elements";
+        ASSERT_EQ(to_text(instantiate({problem.op, variant, fitted}, target).config), to_text(fitted));
       }
     }
   }

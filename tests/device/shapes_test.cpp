@@ -165,7 +165,8 @@ TEST_P(OddSides, ThinMatricesWithGapsBetweenRowsOrMatrices) {
 TEST_P(OddSides, MatricesThatWouldHalfFillASquareTile) {
   expect_all_match({"transpose_copy dtype=bf16 m=65537 n=33", "transpose_copy dtype=bf16 batch=450 m=49 n=96",
                     "transpose_copy dtype=u8 batch=133 m=127 n=125 block_m=16 block_n=16",
-                    "transpose_copy dtype=u8 m=24 n=180001 block_m=256 block_n=256"});
+                    "transpose_copy dtype=u8 m=24 n=180001 block_m=256 block_n=256",
+                    "transpose_copy dtype=u8 m=24 n=180001 block_m=8 block_n=4096"});
 }
 
 TEST_P(OddSides, GroupedTransposeTakesAnySides) {
@@ -343,11 +344,8 @@ TEST_F(BadArguments, OfTheTransposes) {
   EXPECT_TRUE(refused(copy(x_, turned_, {.config = {.num_warps = 64}}), {"num_warps is 64"}));
   EXPECT_TRUE(refused(copy(x_, turned_, {.config = {.block_m = 1024, .block_n = 1024}}), {"shared memory"}));
   EXPECT_TRUE(refused(copy(x_, turned_, {.max_sms = -1}), {"max_sms is -1"}));
-  EXPECT_TRUE(refused(
-      [&] {
-        rt::transpose_add(q_, at(0, DType::e4m3, {128, 4}));
-      },
-      {"transpose_add", "e4m3", "f16, bf16, f32, f64"}));
+  EXPECT_TRUE(refused([&] { rt::transpose_add(q_, at(0, DType::e4m3, {128, 4})); },
+                      {"transpose_add", "e4m3", "f16, bf16, f32, f64"}));
   EXPECT_TRUE(refused([&] { rt::transpose_quantize(x_, {}, {}); }, {"both left out"}));
   EXPECT_TRUE(refused([&] { rt::transpose_quantize(x_, q_, {}, {.inv_scale = scales_}); }, {"inv_scale", "one f32"}));
   EXPECT_TRUE(refused([&] { rt::grouped_transpose(at(0, DType::i64, {2, 5}), {DType::bf16}); }, {"[count, 6]"}));
@@ -368,11 +366,8 @@ TEST_F(BadArguments, OfTheRotations) {
   EXPECT_TRUE(refused(rotate({.width = 64, .pre = {at(8192, DType::f32, {32})}}), {"pre[0] has shape [32]", "[128]"}));
   EXPECT_TRUE(refused(rotate({.width = 64, .post = {at(8192, DType::i32, {128})}}), {"post[0] is i32"}));
   EXPECT_TRUE(refused(rotate({.width = 64, .post = {elsewhere}}), {"post[0] is on hip:1"}));
-  EXPECT_TRUE(refused(
-      [&] {
-        rt::hadamard(x_, at(2, DType::bf16, {4, 128}), {.width = 2});
-      },
-      {"exactly the same view"}));
+  EXPECT_TRUE(
+      refused([&] { rt::hadamard(x_, at(2, DType::bf16, {4, 128}), {.width = 2}); }, {"exactly the same view"}));
   EXPECT_TRUE(refused([&] { rt::quantize(x_, out_, scales_); }, {"q is bf16", "e4m3"}));
   EXPECT_TRUE(refused([&] { rt::quantize(x_, q_, scales_, {.group = 32}); }, {"scales has shape [4]", "[4, 4]"}));
   EXPECT_TRUE(refused([&] { rt::quantize(x_, q_, scales_, {.group = 16}); }, {"group is 16"}));
