@@ -37,8 +37,7 @@ inline void transpose_quantize(const Tensor& src, const Tensor& q, const Tensor&
                                       detail::CLaunch(launch)));
 }
 
-/// None, one or two vectors, each with a factor for every column, or for every column of the width: `{}`, `{s}` or `{s,
-/// r}`.
+/// None, one or two vectors: `{}`, `{s}` or `{s, r}`. Each has a factor for every column of a row, or of the width.
 struct ScaleVectors {
   constexpr ScaleVectors() noexcept = default;
   constexpr ScaleVectors(const Tensor& one, const Tensor& other = {}) noexcept : first(one), second(other) {}

@@ -15,8 +15,9 @@ using Kind = Field::Kind;
 using Path = CopyVariant::Path;
 
 constexpr int max_rank = CopyAxes::max_rank;
-constexpr int least_ragged_bytes =
-    64;  // Three whole Vectors at any alignment. In a shorter row, most bytes would be loose.
+
+// Three whole Vectors at any alignment. In a shorter row, most bytes would be loose.
+constexpr int least_ragged_bytes = 64;
 
 // A problem's sizes are those of its merged axes: the innermost, the next, and the product of the rest. If the
 // source is contiguous along another axis than the destination's innermost, that one is left out of them, and is k.

@@ -123,7 +123,7 @@ class OneRow {
   Row rows_[inputs];
 };
 
-/// Unaligned rows, by way of a window for each input. Only the first is sent for before it is wanted.
+/// Unaligned rows, by way of a window for each input. Only a team's first row is sent for ahead of its use.
 template <typename Spec, int inputs>
 class WindowedRow {
   using T = typename Spec::In;

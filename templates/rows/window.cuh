@@ -1,8 +1,7 @@
 // A warp's columns of an unaligned row in shared memory, between memory's Vectors and the lanes' own.
 //
 // In:       the whole Vectors arrive by asynchronous copies, and each of the few loose elements by one lane. They lie
-// as
-//           they do in memory, so a lane shifts each of its Vectors out of two. Columns beyond the row's end are zero.
+//           as in memory, so a lane shifts each of its Vectors out of two. Columns beyond the row's end are zero.
 // Out:      the lanes leave their runs at their columns, and memory's Vectors are shifted out of those.
 // Bytes:    a warp touches no byte beyond its own columns, so a call may work in place.
 // Barriers: only within the warp. Each use of the window ends with one, and so leaves it free for the next.

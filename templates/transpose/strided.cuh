@@ -114,9 +114,7 @@ struct StridedTranspose {
 
       const Walk destination(params, at, to, to.row <= to.col);
       write_results<Spec, T, count>(
-          [&](int k) {
-            return Destination{static_cast<T*>(params.dst) + destination[k].offset, destination.has(k)};
-          },
+          [&](int k) { return Destination{static_cast<T*>(params.dst) + destination[k].offset, destination.has(k)}; },
           [&](T* results) {
 #pragma unroll
             for (u32 k = 0; k < count; ++k) Shared{source[k].place}.store(values[k]);

@@ -3,15 +3,15 @@
 //
 // Tile:     it keeps the config's area but takes its shape from the launch: several whole matrices, or the whole of the
 //           short side by a stretch of the long one. On each side it is a few contiguous runs; see thin_params.h.
-// Teams:    a team of neighbouring threads takes a run at a time, so a run's address is worked out once for many
-// Vectors. Reading:  a run is copied as the aligned Vectors that cover it. The pitches in shared memory are congruent
-// to the
+// Teams:    a few neighbouring threads take a run at a time, so its address is worked out once for many Vectors.
+// Reading:  a run is copied as the aligned Vectors that cover it. The pitches in shared memory are congruent to the
 //           source's strides modulo a Vector, so every run lands shifted by just its own misalignment, and an element's
 //           place is still a linear function of its coordinates.
 // Writing:  a thread gathers an aligned Vector of a run element by element, and follows the run from one line or matrix
 //           into the next. What is left at a run's two ends goes in a second pass, by elements.
-// Banks:    lanes that go down a column are as many Vectors apart as a row's pitch has elements. The swizzle folds the
-//           bits in which eight such lanes' places differ into the three that choose a Vector's banks.
+// Banks:    a lane gathers from as many rows as a Vector has elements, so with a pitch of p elements the next lane is
+//           p Vectors further on. If p is even, the lanes would share banks. The swizzle takes the bits of a Vector's
+//           number in which eight such lanes differ, and XORs them into the lowest three, which choose its banks.
 // Barriers: one between a tile's copy and its use; see common/pipeline.cuh.
 #pragma once
 
@@ -180,11 +180,8 @@ class ThinTranspose {
       u32 element = slot - number * params.dst_edges.value;
       if (element >= head) element += (elements - head) / length * length;
       if (element >= elements) continue;
-      write_results<Spec, T, 1>(
-          [&](int /*k*/) {
-            return Destination{column.start + element, true};
-          },
-          [&](T* result) { *result = column.read(params, element); });
+      write_results<Spec, T, 1>([&](int /*k*/) { return Destination{column.start + element, true}; },
+                                [&](T* result) { *result = column.read(params, element); });
     }
   }
 };

@@ -96,7 +96,8 @@ int choose_run(const RowVariant& variant, const Team& team, bool windowed) {
   const bool fits_lane = recipe.width() == 32 && recipe.group() == 32 && team.elements >= 32;
   if (recipe.source == SourceKind::plain && fits_lane && variant.batch == Batch::many) return 32;
   // The other sources work on whole Vectors. A norm stores some too, which fills whole sectors only if neighbouring
-  // lanes have neighbouring ones. That is worth less than the shuffles which longer runs save a group's maximum.
+  // lanes have neighbouring ones. That is worth less than the shuffles which longer runs save a group's maximum. An
+  // unaligned row comes out of its window one Vector at a time.
   const bool has_plain_groups = recipe.group() > 1 && recipe.width() == 1 && variant.batch == Batch::many;
   const bool one_vector = !variant.aligned || (recipe.source == SourceKind::norm && !has_plain_groups);
   const int single = std::min(one_vector ? recipe.vector_length() : recipe.longest_run(), team.elements);

@@ -18,7 +18,7 @@ using Bounds = std::initializer_list<int>;
 constexpr Bounds head_bounds{64, 128};
 constexpr Bounds wave_bounds{64, 128, 256, 512, most_columns_in_wave};
 constexpr Bounds cluster_bounds{2 * most_columns_with_factors, 4 * most_columns_with_factors,
-                                most_cluster* most_columns_with_factors};
+                                most_cluster * most_columns_with_factors};
 
 constexpr Bounds block_bounds{short_row, 2 * short_row, most_columns_in_block};
 constexpr Bounds fused_cluster_bounds{2 * most_columns_in_block, 4 * most_columns_in_block};
