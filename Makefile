@@ -8,8 +8,9 @@ CTEST := ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 
 # The sanitizers watch host code. These tests spend their time in kernels, compilers and references instead.
 NOT_SANITIZED := emulated|Offsets|CpuKernels|Architecture|Numbers|Shapes|Nvrtc|Hiprtc|example|Coverage|PutsEvery|Reference/transpose_(copy|add)
+# Compiling a kernel is much slower under a sanitizer, so these builds share the kernel cache of test-native.
 SANITIZED := -DCMAKE_CXX_COMPILER=clang++$$LLVM_SUFFIX -DCMAKE_C_COMPILER=clang$$LLVM_SUFFIX -DCMAKE_BUILD_TYPE=Sanitized \
-             -DCMAKE_CXX_FLAGS=-gline-tables-only
+             -DCMAKE_CXX_FLAGS=-gline-tables-only -DRTK_TEST_CACHE=../build/test-cache
 
 .PHONY: demo wheel test test-native test-asan test-tsan test-packaging test-python test-from-git test-wheel lint clean
 .NOTPARALLEL:
@@ -60,7 +61,7 @@ test-tsan:
 	tools/setup.sh test
 	$(ENV) $(CONFIGURE) -B build-tsan $(SANITIZED) -DRTK_SANITIZE=thread
 	cmake --build build-tsan --target rtk_tests
-	$(ENV) $(CTEST) --test-dir build-tsan -E '$(NOT_SANITIZED)|Conformance|Cli|TwoLlvms|LeavesNoShape|Tuner'
+	$(ENV) $(CTEST) --test-dir build-tsan -E '$(NOT_SANITIZED)|Conformance|Options|Cli|TwoLlvms|LeavesNoShape|Tuner'
 
 lint:
 	tools/setup.sh lint

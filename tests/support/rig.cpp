@@ -85,14 +85,14 @@ testing::AssertionResult Site::matches(const Placement& placement, Launch launch
 
 }  // namespace test
 
-/// Tests never touch the user's cache. They share one in the build folder, so that each kernel is compiled once.
+/// Tests never touch the user's cache. They share one of their own, so that each kernel is compiled once.
 int main(int argc, char** argv) {
   // Ranks that are streams of one card must not share a hardware queue, or one waits behind another that polls.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   setenv("GPU_MAX_HW_QUEUES", "16", 0);
   testing::InitGoogleTest(&argc, argv);
   rtk::edit_settings([](rtk::Settings& settings) {
-    settings.cache_dir = test::build_path("test-cache");
+    settings.cache_dir = test::build_path(RTK_TEST_CACHE);
     settings.tuning_file = settings.bundle = "";
     if (settings.llvm_plugin_path.empty()) settings.llvm_plugin_path = test::build_path("lib/librtkernels_llvm.so");
   });
