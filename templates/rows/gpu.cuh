@@ -22,11 +22,8 @@ class RowKernel {
   using Params = RowParams;
   static constexpr u32 threads = Spec::most_threads;
   static constexpr int least_blocks = Spec::least_blocks;
+  static constexpr bool many_registers = Spec::many_registers;
   static constexpr bool waits_for_inputs = true;  // Its index arithmetic overlaps the previous kernel.
-
-  /// An unaligned element has an address and a bound of its own. 32 values and their kept factors fill 64 registers.
-  static constexpr bool has_factors = !is_same<typename Spec::Pre0, None> || !is_same<typename Spec::Post0, None>;
-  static constexpr bool many_registers = !Spec::aligned || (has_factors && Spec::keeps_factors && Spec::elements >= 32);
 
   RT_FN static void run(const Params& params) {
     Team team;

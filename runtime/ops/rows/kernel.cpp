@@ -82,6 +82,12 @@ int least_blocks(const RowVariant& variant, const Geometry& geometry) {
   return fits ? max_block_threads / geometry.team.threads : 0;
 }
 
+/// An unaligned element has an address and a bound of its own. 32 values and their kept factors fill 64 registers.
+bool needs_many_registers(const RowVariant& variant, const Geometry& geometry) {
+  const bool keeps_factors = variant.recipe.has_factors() && geometry.shared.keeps_factors;
+  return !variant.aligned || (keeps_factors && geometry.team.elements >= 32);
+}
+
 /// Even factors of 1 clear the columns beyond a row's end, which the maximum of a short group of fp8 counts on. A
 /// window has cleared them already.
 bool multiplies(const Preset& preset, const Quantizer& quantizer, const Geometry& geometry) {
@@ -100,6 +106,7 @@ void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometr
   spec.member("static constexpr auto team = TeamKind::", team_names[static_cast<int>(team.kind)]);
   spec.constant("elements", team.elements).constant("most_threads", team.threads).constant("cluster", team.cluster);
   spec.constant("least_blocks", least_blocks(variant, geometry)).flag("walks", walks);
+  spec.flag("many_registers", needs_many_registers(variant, geometry));
   spec.constant("run", arrangement.run).constant("lanes", arrangement.lanes);
   spec.constant("reduction_bytes", shared.reduction_bytes).constant("scratch", shared.scratch);
   spec.constant("rows_ahead", shared.rows_ahead).flag("finishes_in_columns", shared.finishes_in_columns);
