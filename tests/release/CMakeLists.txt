@@ -6,7 +6,7 @@ add_custom_target(rtk_release_tests)
 function(add_release_test name)
   add_test(NAME release.${name} COMMAND ${ARGN})
   set_tests_properties(release.${name} PROPERTIES SKIP_RETURN_CODE 77
-                       ENVIRONMENT "RTK_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache;RTK_TUNING_FILE=;RTK_BUNDLE=")
+                       ENVIRONMENT "RTK_CACHE_DIR=${PROJECT_BINARY_DIR}/${RTK_TEST_CACHE};RTK_TUNING_FILE=;RTK_BUNDLE=")
 endfunction()
 
 set(in_empty_folder [[folder=$(mktemp -d) && trap 'rm -rf "$folder"' EXIT && cd "$folder" && "$0"]])
