@@ -7,7 +7,11 @@ CONFIGURE := cmake -S . -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-leve
 CTEST := ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 
 # The sanitizers watch host code. These tests spend their time in kernels, compilers and references instead.
-NOT_SANITIZED := emulated|Offsets|CpuKernels|Architecture|Numbers|Shapes|Nvrtc|Hiprtc|example|Coverage|PutsEvery|Reference/transpose_(copy|add)
+NOT_SANITIZED := emulated|Offsets|CpuKernels|Architecture|Numbers|Shapes|Nvrtc|Hiprtc|example|Coverage|PutsEvery|^Options
+NOT_SANITIZED := $(NOT_SANITIZED)|Reference/(transpose_copy|transpose_add|copy|reduce_into)|LeavesNoShape.*_quantize
+# These use threads only as the remaining tests do: to compile ahead, and to run a kernel on the CPU.
+NOT_THREADED := ^(Conformance|Cli|TwoLlvms|Tuner|OddSides|Quantized|Rows|Mixing|Activations|EveryOp|Geometry)\.
+NOT_THREADED := $(NOT_THREADED)|LeavesNoShape|EntryPoints|BadGenericArguments|TenThousandRecords|PastItsLimit|ManifestIsFull
 # Compiling a kernel is much slower under a sanitizer, so these builds share the kernel cache of test-native.
 SANITIZED := -DCMAKE_CXX_COMPILER=clang++$$LLVM_SUFFIX -DCMAKE_C_COMPILER=clang$$LLVM_SUFFIX -DCMAKE_BUILD_TYPE=Sanitized \
              -DCMAKE_CXX_FLAGS=-gline-tables-only -DRTK_TEST_CACHE=../build/test-cache
@@ -41,7 +45,7 @@ test-python:
 	tools/setup.sh python
 	CXX=$${CXX:-c++} CMAKE_ARGS="-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DRTK_CPU=ON -DRTK_WERROR=ON" \
 	  .deps/python/bin/python -m pip install -q --root-user-action=ignore --no-build-isolation --force-reinstall --no-deps .
-	$(ENV) .deps/python/bin/python -m pytest -q
+	$(ENV) .deps/python/bin/python -m pytest -q -n $(JOBS) --dist loadfile
 
 test-from-git:
 	tools/setup.sh python
@@ -61,7 +65,7 @@ test-tsan:
 	tools/setup.sh test
 	$(ENV) $(CONFIGURE) -B build-tsan $(SANITIZED) -DRTK_SANITIZE=thread
 	cmake --build build-tsan --target rtk_tests
-	$(ENV) $(CTEST) --test-dir build-tsan -E '$(NOT_SANITIZED)|Conformance|Options|Cli|TwoLlvms|LeavesNoShape|Tuner'
+	$(ENV) $(CTEST) --test-dir build-tsan -E '$(NOT_SANITIZED)|$(NOT_THREADED)'
 
 lint:
 	tools/setup.sh lint

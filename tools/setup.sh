@@ -113,7 +113,7 @@ fi
 
 # The file `complete` lists the wheels, so that an environment gains one that is added here. torchao is pinned
 # because the tests show where its casts differ from ours. It does not depend on PyTorch, and so cannot replace it.
-wheels=(numpy pytest ruff mypy nanobind scikit-build-core apache-tvm-ffi torchao==0.18.0 transformers)
+wheels=(numpy pytest pytest-xdist ruff mypy nanobind scikit-build-core apache-tvm-ffi torchao==0.18.0 transformers)
 if [[ $level =~ python|lint ]] && ! grep -qsxF "${wheels[*]}" "$deps/python/complete"; then
   if [ ! -e "$deps/python/complete" ]; then
     if [ -n "$conda" ]; then

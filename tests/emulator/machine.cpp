@@ -36,6 +36,8 @@ struct Meeting {
 struct Access {
   u32 time = 0;
   int thread = -1;
+
+  bool operator==(const Access&) const = default;
 };
 
 /// What is remembered of a byte of shared memory.
@@ -43,6 +45,8 @@ struct Shadow {
   Access write;
   std::array<Access, 2> reads;  // The latest, and the latest by another wave or else another lane.
   bool in_flight = false;
+
+  bool operator==(const Shadow&) const = default;
 };
 
 struct Copy {
@@ -209,21 +213,26 @@ class Machine {
     return std::size_t{size} * (rank < 0 ? id_ / threads_ : rank) + offset;
   }
 
+  /// Faults if the access races with one in the byte's past, and otherwise returns that past with the access in it.
+  Shadow after_access(Shadow shadow, u32 offset, bool write) {
+    if (shadow.in_flight) fault("race on shared memory at ", offset, " with a copy that has not been waited for");
+    for (const Access& other : {shadow.write, write ? shadow.reads[0] : Access{}, write ? shadow.reads[1] : Access{}}) {
+      if (races_with(other)) fault("race on shared memory at ", offset, " with thread ", other.thread % threads_);
+    }
+    if (write) return {{time_, id_}};
+    const bool another_wave = shadow.reads[0].thread / wave_size_ != id_ / wave_size_;
+    if (another_wave || !races_with(shadow.reads[1])) shadow.reads[1] = shadow.reads[0];
+    shadow.reads[0] = {time_, id_};
+    return shadow;
+  }
+
+  /// The bytes of an access nearly always share their past, which is then checked once.
   u8* shared(u32 offset, u32 bytes, bool write) {
     const std::size_t at = locate(-1, offset, bytes);
+    Shadow before = shadows_[at], after = after_access(before, offset, write);
     for (Shadow& shadow : std::span(shadows_).subspan(at, bytes)) {
-      if (shadow.in_flight) fault("race on shared memory at ", offset, " with a copy that has not been waited for");
-      for (const Access& other :
-           {shadow.write, write ? shadow.reads[0] : Access{}, write ? shadow.reads[1] : Access{}}) {
-        if (races_with(other)) fault("race on shared memory at ", offset, " with thread ", other.thread % threads_);
-      }
-      if (write) {
-        shadow = {{time_, id_}};
-        continue;
-      }
-      const bool another_wave = shadow.reads[0].thread / wave_size_ != id_ / wave_size_;
-      if (another_wave || !races_with(shadow.reads[1])) shadow.reads[1] = shadow.reads[0];
-      shadow.reads[0] = {time_, id_};
+      if (shadow != before) after = after_access(before = shadow, offset, write);
+      shadow = after;
     }
     return base() + at;
   }

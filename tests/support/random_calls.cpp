@@ -16,6 +16,9 @@ constexpr int last_log_reach = 17;
 constexpr int attempts_per_reach = 100;
 constexpr int attempts = 20'000;
 
+/// The lanes that take a row go through all their elements, however few of those the row has.
+constexpr i64 least_row_cost = 256;
+
 void scatter(Tensor& tensor, const Operand& operand, bool any_strides, Layout layout, Random& random) {
   const int rank = tensor.rank();
   const bool free = layout == Layout::strided && any_strides;
@@ -56,10 +59,13 @@ Problem open_sample(const Op& op, const std::string& sample) {
 }
 
 i64 volume(const Problem& problem) {
+  const bool has_rows = std::ranges::count(problem.op->fields, "heads", &Field::name) != 0;
   i64 product = 1;
   for (int at = 0; at < std::ssize(problem.op->fields); ++at) {
-    if (problem.op->fields[at].kind != Field::Kind::size) continue;
-    if (__builtin_mul_overflow(product, problem[at], &product)) return INT64_MAX;
+    const Field& field = problem.op->fields[at];
+    if (field.kind != Field::Kind::size) continue;
+    const i64 size = has_rows && field.name == "n" ? std::max(problem[at], least_row_cost) : problem[at];
+    if (__builtin_mul_overflow(product, size, &product)) return INT64_MAX;
   }
   return product;
 }

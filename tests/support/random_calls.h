@@ -11,7 +11,7 @@ using namespace rtk;
 /// An op's sample with its sizes left out.
 Problem open_sample(const Op& op, const std::string& sample);
 
-/// The product of a closed problem's sizes, or INT64_MAX if it is more.
+/// The product of a closed problem's sizes, or INT64_MAX if it is more. A row op's short rows count for what they cost.
 i64 volume(const Problem& problem);
 
 /// Strides with gaps and offsets, as far as the problem's layout allows.
