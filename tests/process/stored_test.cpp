@@ -1,4 +1,4 @@
-// The manifest, tuning file and bundle that release 1.0 wrote, under tests/release/1.0/stored.
+// The manifests, tuning files and bundle that the releases wrote, under tests/release/*/stored.
 #include <rt/rtkernels.h>
 
 #include <filesystem>
@@ -17,7 +17,11 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-std::string stored(const std::string& name) { return source_path("tests/release/1.0/stored/" + name); }
+constexpr const char* releases[] = {"1.0", "1.1"};
+
+std::string stored(const std::string& name, const char* release = releases[0]) {
+  return source_path(cat("tests/release/", release, "/stored/", name));
+}
 
 Json records_of(const std::string& path) { return Json::parse(contents(path)).at("records"); }
 
@@ -59,26 +63,31 @@ void expect_applies(const Json& record, const Json& about) {
   }
 }
 
-TEST(Stored, TheManifestOpensWholeAndKeepsItsSpelling) {
-  std::string lines;
+TEST(Stored, TheManifestsOpenWholeAndKeepTheirSpelling) {
   std::set<std::string> ops;
-  for (const rt::Problem& problem : rt::read_manifest(stored("manifest.txt"))) {
-    lines += problem.text() + '\n';
-    ops.insert(op_of(problem.text()));
+  for (const char* release : releases) {
+    std::string lines;
+    for (const rt::Problem& problem : rt::read_manifest(stored("manifest.txt", release))) {
+      lines += problem.text() + '\n';
+      ops.insert(op_of(problem.text()));
+    }
+    EXPECT_EQ(lines, contents(stored("manifest.txt", release)));
   }
-  EXPECT_EQ(lines, contents(stored("manifest.txt")));
-  EXPECT_EQ(ops, released_ops);
+  EXPECT_TRUE(std::ranges::includes(ops, released_ops));
 }
 
 TEST(Stored, EveryTuningRecordIsReadAndSurvivesARewrite) {
   register_scale();
-  const TemporaryFolder scratch;
-  fs::copy(stored("tuning.json"), scratch.path());
-  const std::vector<TuningRecord> records = read_tuning(scratch / "tuning.json", engine().ops());
-  EXPECT_EQ(records.size(), records_of(stored("tuning.json")).size());
-  for (const TuningRecord& record : records) EXPECT_NE(record.problem.op, nullptr) << record.problem_text;
-  merge_tuning(scratch / "tuning.json", {}, engine().ops());
-  EXPECT_EQ(records_of(scratch / "tuning.json"), records_of(stored("tuning.json")));
+  for (const char* release : releases) {
+    const std::string original = stored("tuning.json", release);
+    const TemporaryFolder scratch;
+    fs::copy(original, scratch.path());
+    const std::vector<TuningRecord> records = read_tuning(scratch / "tuning.json", engine().ops());
+    EXPECT_EQ(records.size(), records_of(original).size());
+    for (const TuningRecord& record : records) EXPECT_NE(record.problem.op, nullptr) << record.problem_text;
+    merge_tuning(scratch / "tuning.json", {}, engine().ops());
+    EXPECT_EQ(records_of(scratch / "tuning.json"), records_of(original));
+  }
 }
 
 TEST(Stored, EveryTuningRecordApplies) {

@@ -42,7 +42,7 @@ foreach(release IN LISTS releases)
   endforeach()
 endforeach()
 
-add_executable(rtk_digests digests/case.cpp digests/main.cpp digests/ops.cpp)
+add_executable(rtk_digests digests/case.cpp digests/main.cpp digests/ops.cpp digests/rows.cpp)
 add_dependencies(rtk_release_tests rtk_digests)
 target_compile_options(rtk_digests PRIVATE -O0)  # Its time goes on compiling kernels.
 target_link_libraries(rtk_digests PRIVATE rtkernels rtk_host)

@@ -9,6 +9,7 @@ import rtkernels
 import rtkernels.torch as rt
 
 DIGESTS = "output_digests.txt"
+MATRIX = rtkernels.HadamardMatrix([[1, 1, 1, 1], [1, -1, 1, -1], [1, -1, -1, 1], [1, 1, -1, -1]])
 
 
 class Program(torch.nn.Module):
@@ -29,7 +30,15 @@ class Program(torch.nn.Module):
         rt.hadamard_quantize(x, q[0], scales, width=32, pre=[factors], group=32, pow2=True)
         rt.quantize(x, q[1], row_scales, amax_floor=2.5)
         rt.transpose_quantize(x, None, q[2], inv_scale=factors[:1], amax=amax)
-        return rotated, copied, turned, *q, scales, row_scales, amax
+
+        normed, gated, residual = torch.empty_like(x), torch.empty_like(x), x.clone()
+        rt.rms_norm(x, factors, normed, eps=1e-5, residual=residual, weight_offset=1)
+        rt.act_and_mul(x, normed, gated, activation="gelu_tanh", width=64, matrix=MATRIX)
+        codes, code_scales = rt.functional.act_and_mul_quantize(x, normed, format="int4")
+        restored = rt.functional.dequantize(codes, code_scales, dtype=x.dtype, format="int4")
+        int8, _ = rt.functional.rms_norm_quantize(gated, factors, dtype=torch.int8, width=16)
+        fused = normed, gated, residual, restored, int8, rt.functional.transpose(rt.functional.hadamard(x, width=16))
+        return rotated, copied, turned, *q, scales, row_scales, amax, *fused
 
 
 def digests(outputs: tuple[torch.Tensor, ...]) -> list[str]:

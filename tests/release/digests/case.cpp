@@ -15,7 +15,7 @@ using u64 = std::uint64_t;
 struct Format {
   const char* name;
   DType dtype;
-  int mantissa_bits = 0;  // 0 for an integer type.
+  int mantissa_bits = 0;  // 0 for a type whose bits are all drawn at random.
 
   u64 sign() const { return u64{1} << (8 * size_of(dtype) - 1); }
   u64 top_exponent() const { return (sign() - 1) >> mantissa_bits; }
@@ -41,7 +41,9 @@ constexpr Format formats[] = {{"u8", DType::u8},
                               {"f16", DType::f16, 10},
                               {"bf16", DType::bf16, 7},
                               {"f32", DType::f32, 23},
-                              {"f64", DType::f64, 52}};
+                              {"f64", DType::f64, 52},
+                              {"e2m1x2", DType::e2m1x2},
+                              {"e8m0", DType::e8m0}};
 
 const Format& format_of(DType dtype) {
   for (const Format& format : formats) {

@@ -1,4 +1,4 @@
-"""The calls whose output a release records. case.cpp and ops.cpp give the fields their meanings.
+"""The calls whose output a release records. The C++ files beside this one give the fields their meanings.
 
 Types, widths and options are compiled into a kernel, and each kernel costs a compile. So every value of each appears,
 but they are paired off rather than multiplied. Sizes and fills cost nothing, and are multiplied.
@@ -19,6 +19,28 @@ MATRICES = [
     "batch=3 m=48 n=80 layout=padded",
     "batch=2 m=37 n=21 layout=strided",
     "m=1000 n=3",
+]
+
+# These can be read back with the same options.
+READ_BACK = [
+    "out=e4m3 group=128",
+    "out=i8",
+    "format=int4 group=64",
+    "format=mxfp8",
+    "format=mxfp4 scale_layout=swizzled",
+    "format=nvfp4 inv_scale=3.7",
+    "format=mxfp8 out=e5m2 scale_layout=packed",
+    "out=e4m3 inv_scale=37.3",
+]
+FORMATS = [
+    *READ_BACK,
+    "out=i8 inv_scale=21.5",
+    "out=e4m3 group=128 pow2=1 scale_layout=packed amax_floor=1e-4",
+    "out=e4m3fnuz q_max=224 amax_ceiling=5 formula=divide",
+    "format=mxfp4 scale_rounding=down",
+    "format=mxfp4 scale_rounding=even",
+    "format=mxfp8 scale_rounding=down",
+    "format=nvfp4 scale_layout=swizzled",
 ]
 
 
@@ -111,6 +133,41 @@ def quantize() -> Iterator[str]:
         yield f"hadamard_quantize dtype={dtype} out=e4m3 width=4 {shape}"
 
 
+def formats() -> Iterator[str]:
+    for format, dtype in zip(FORMATS, cycle(WIDE)):
+        yield from with_fills(f"quantize dtype={dtype} m=19 n=576 {format}")
+    for format, dtype in zip(READ_BACK, cycle(WIDE)):
+        yield f"dequantize dtype={dtype} m=19 n=576 {format} fill=bits"
+    for formula in ["ratio", "reciprocal", "divide"]:
+        yield f"quantize dtype=bf16 out=e4m3 m=3000 n=32 formula={formula}"
+    yield "transpose_quantize dtype=bf16 out=e4m3 batch=3 m=37 n=80 inv_scale=each amax=each"
+
+
+def matrices() -> Iterator[str]:
+    """The first widths reach each of Paley's constructions, so that the default matrices are pinned too."""
+    for width, dtype in zip([12, 20, 28, 576, 2880, 3584, 5120, 14336, 18944], cycle(WIDE)):
+        yield f"hadamard dtype={dtype} out={dtype} m=3 n={max(width, 420)} width={width}"
+    yield from with_fills("hadamard dtype=bf16 out=f32 m=9 n=192 width=64 matrix=4:0563 pre0=f16 post0=f32 repeats=1")
+    yield from with_fills("hadamard_quantize dtype=bf16 out=i8 m=9 n=768 width=384")
+    yield from with_fills("hadamard_quantize dtype=bf16 m=9 n=576 width=32 format=mxfp4")
+
+
+def fused() -> Iterator[str]:
+    norms = ["", "residual=1 eps=1e-5", "residual=1 residual_out=1 weight_offset=1", "round_before_weight=1 width=32"]
+    for (dtype, weight), norm in zip([*zip(WIDE, WIDE, strict=True), ("bf16", "f32")], norms, strict=True):
+        yield from with_fills(f"rms_norm dtype={dtype} weight={weight} out={dtype} m=9 n=2880 {norm}")
+    for dtype, activation in product(WIDE, ["silu", "gelu_tanh", "swiglu_oai clamp=7"]):
+        yield from with_fills(f"act_and_mul dtype={dtype} out={dtype} m=64 n=1024 activation={activation}")
+    for sink in ["out=e4m3", "out=i8 width=128 pre0=f32", "out=e4m3 group=128", "format=nvfp4 inv_scale=3.7 width=16"]:
+        yield from with_fills(f"rms_norm_quantize dtype=bf16 weight=bf16 residual=1 m=9 n=1152 {sink}")
+        yield from with_fills(f"act_and_mul_quantize dtype=bf16 m=9 n=1152 {sink}")
+    # A sum's order must not depend on how a row is shared out: among lanes, in a block, in a cluster, or in chunks.
+    for shape in ["batch=5 m=7 n=128 layout=padded", "m=7 n=1076", "m=300 n=4096", "m=3 n=40960", "m=2 n=196608"]:
+        yield f"rms_norm_quantize dtype=bf16 weight=bf16 out=e4m3 residual=1 normed=1 {shape}"
+    yield "act_and_mul_quantize dtype=bf16 out=i8 m=3 n=14336 width=14336"
+    yield "act_and_mul dtype=f16 out=f16 m=9 n=2880 activation=swiglu_oai clamp=7 layout=strided"
+
+
 def collectives() -> Iterator[str]:
     ranks = ["world=1", "world=2", "world=3 algorithm=one_shot", "world=4 algorithm=two_shot", "world=8 in_place=1"]
     for dtype in WIDE:
@@ -124,5 +181,5 @@ def collectives() -> Iterator[str]:
 
 
 def cases() -> list[str]:
-    groups = [moves, updates, transpose_quantize, hadamard, quantize, collectives]
+    groups = [moves, updates, transpose_quantize, hadamard, quantize, collectives, formats, matrices, fused]
     return [" ".join(case.split()) for group in groups for case in group()]

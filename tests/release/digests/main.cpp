@@ -1,4 +1,4 @@
-// Digests of what the ops write. It knows the library only by its public API, so it builds against any release.
+// Digests of what the ops write. It knows the library only by its public API.
 //
 //   rtk_digests record < cases            prints each case behind its digest, from the CPU
 //   rtk_digests cpu|cuda|hip FILE...      checks such files on every device of a backend

@@ -1,44 +1,13 @@
-// Turns a case into a call of the public API. Each tensor is made in a statement of its own, or within braces, because
-// the order in which they draw their numbers is part of the digest and C++ leaves that of arguments open.
+// Turns a case into a call of the public API.
 #include <barrier>
 #include <future>
 #include <optional>
 
-#include "case.h"
+#include "operands.h"
+#include "rows.h"
 
 namespace digests {
 namespace {
-
-using rt::DType;
-using rt::Tensor;
-
-/// [m, n] or [n, m], behind the batch axis if the case has one.
-rt::Dims matrix(const Case& call, const char* rows = "m", const char* columns = "n") {
-  if (call.integer("batch") == 0) return {call.integer(rows), call.integer(columns)};
-  return {call.integer("batch"), call.integer(rows), call.integer(columns)};
-}
-
-Tensor plain(Case& call, const char* type) { return call.data(call.dtype(type), matrix(call)); }
-Tensor transposed(Case& call, const char* type) { return call.data(call.dtype(type), matrix(call, "n", "m")); }
-
-/// A factor for each column, or nothing if the case leaves its type out.
-Tensor vector(Case& call, const char* type) {
-  return call.text(type).empty() ? Tensor{} : call.factors(call.dtype(type), {call.integer("n")});
-}
-
-/// One f32 on the device, or nothing if the case leaves its value out.
-Tensor number(Case& call, const char* field) {
-  const float value = call.real(field);
-  return call.text(field).empty() ? Tensor{} : call.holding(DType::f32, {1}, std::as_bytes(std::span(&value, 1)));
-}
-
-Tensor scales_for(Case& call) {
-  const std::int64_t m = call.integer("m"), group = call.integer("group");
-  const std::int64_t groups = group == 0 ? 1 : call.integer("n") / group;
-  Tensor scales = call.factors(DType::f32, {m, groups});
-  if (call.text("scales") == "column_major") scales.strides = {1, m};
-  return scales;
-}
 
 template <auto op>
 void transpose(Case& call) {
@@ -50,35 +19,10 @@ void transpose_quantize(Case& call) {
   const Tensor src = plain(call, "dtype");
   const Tensor q = call.text("only") == "q_t" ? Tensor{} : plain(call, "out");
   const Tensor q_t = call.text("only") == "q" ? Tensor{} : transposed(call, "out");
-  rt::transpose_quantize(src, q, q_t, {.inv_scale = number(call, "inv_scale"), .amax = number(call, "amax")});
-}
-
-void hadamard(Case& call) {
-  const Tensor x = plain(call, "dtype");
-  const Tensor out = call.integer("in_place") != 0 ? x : plain(call, "out");
-  rt::hadamard(x, out,
-               {.width = call.integer("width"),
-                .pre = {vector(call, "pre0"), vector(call, "pre1")},
-                .post = {vector(call, "post0"), vector(call, "post1")},
-                .scale = call.real("scale")});
-}
-
-void hadamard_quantize(Case& call) {
-  const Tensor x = plain(call, "dtype"), q = plain(call, "out"), scales = scales_for(call);
-  rt::hadamard_quantize(x, q, scales,
-                        {.width = call.integer("width"),
-                         .pre = {vector(call, "pre0"), vector(call, "pre1")},
-                         .scale = call.real("scale"),
-                         .group = call.integer("group"),
-                         .amax_floor = call.real("amax_floor"),
-                         .pow2 = call.integer("pow2") != 0});
-}
-
-void quantize(Case& call) {
-  const Tensor x = plain(call, "dtype"), q = plain(call, "out"), scales = scales_for(call);
-  rt::quantize(
-      x, q, scales,
-      {.group = call.integer("group"), .amax_floor = call.real("amax_floor"), .pow2 = call.integer("pow2") != 0});
+  const auto numbers = [&](const char* field) {
+    return call.text(field) == "each" ? call.factors(DType::f32, {call.integer("batch")}) : number(call, field);
+  };
+  rt::transpose_quantize(src, q, q_t, {.inv_scale = numbers("inv_scale"), .amax = numbers("amax")});
 }
 
 void copy(Case& call) {
@@ -124,7 +68,7 @@ RankCall all_reduce_rmsnorm(Case& call) {
   if (!call.text("eps").empty()) options.eps = call.real("eps");
   if (!call.text("q").empty()) {
     options.q = plain(call, "q");
-    options.scales = scales_for(call);
+    options.scales = call.factors(DType::f32, {call.integer("m"), 1});
   }
   return [=](rt::Communicator& rank, const rt::Launch& launch) {
     rt::all_reduce_rmsnorm(rank, x, residual, weight, out, options, launch);
@@ -185,6 +129,11 @@ const std::map<std::string, Op> ops{{"transpose_copy", {transpose<rt::transpose_
                                     {"hadamard", {hadamard}},
                                     {"hadamard_quantize", {hadamard_quantize}},
                                     {"quantize", {quantize}},
+                                    {"dequantize", {dequantize}},
+                                    {"rms_norm", {rms_norm}},
+                                    {"rms_norm_quantize", {rms_norm_quantize}},
+                                    {"act_and_mul", {act_and_mul}},
+                                    {"act_and_mul_quantize", {act_and_mul_quantize}},
                                     {"copy", {copy, true}},
                                     {"reduce_into", {reduce_into}},
                                     {"grouped_transpose", {grouped_transpose, true}},

@@ -36,6 +36,8 @@ COMMAND_LINES = [
     "rtk run no_such_op",
     "rtk warm no_such_file.txt",
     f"rtk run {PROBLEM} --device cuda:0",
+    "rtk run rms_norm_quantize dtype=bf16 m=2 n=384 width=384 residual=true format=mxfp4 --json",
+    "RTK_CACHE_DIR=manifest.txt/cache rtk warm manifest.txt --json",
 ]
 
 # The fields depend on what a machine has. With these missing, every machine has the CPU and NVRTC and no more.
