@@ -11,6 +11,7 @@
 
 #include "base/types.h"
 #include "core/source.h"
+#include "core/target.h"
 #include "core/tensor_map.h"
 
 namespace rtk {
@@ -64,6 +65,11 @@ struct Function {
   int blocks_per_multiprocessor = 1;  // At the instance's full BlockShape.
   int max_cluster = INT32_MAX;        // A MIG slice or a green context may hold fewer blocks than a cluster asks for.
   int static_shared_bytes = 0;        // What its own __shared__ variables take from a block's shared memory.
+
+  /// The same count for blocks of fewer waves, with shared memory in proportion. 0 where it is not known.
+  std::array<u8, max_block_threads / 32> smaller_blocks{};
+
+  int blocks_of(int waves) const { return std::max<int>(smaller_blocks.at(waves - 1), blocks_per_multiprocessor); }
 };
 
 struct Kernel {

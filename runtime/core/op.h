@@ -54,7 +54,7 @@ class Op : public Signature {
 
   /// The same variant with the problem's sizes compiled in, if that makes a faster kernel. It takes the same configs
   /// and gives the same bytes. Only warm-up and tuning load one, so a call never waits for it. It depends on no size
-  /// that is unset.
+  /// that is unset. It is never launched with a cap on multiprocessors, so its blocks need not loop over the work.
   virtual std::optional<Variant> sized(const Variant& /*variant*/, const Problem& /*problem*/) const { return {}; }
 
   /// The launch geometry and parameters for actual tensors. `plan.block` starts as the kernel's.

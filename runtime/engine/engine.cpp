@@ -59,7 +59,7 @@ void Engine::run(const Call& call, const Launch& options) {
   Executor& chosen = known != nullptr ? *known : executor(device);
   const ContextScope context(chosen);
   const Slot& found = find(problem, key_of(problem, chosen, context.id()));
-  const Kernel* kernel = &sized_if_loaded(found, problem);
+  const Kernel* kernel = options.max_sms > 0 ? found.kernel.peek() : &sized_if_loaded(found, problem);
   const int most_blocks = std::min(options.max_sms > 0 ? options.max_sms : INT32_MAX, kernel->function.max_cluster);
   if (kernel->block.cluster > most_blocks) kernel = within_cluster(problem, found, most_blocks).kernel.peek();
   launch(call, *kernel, chosen, options);

@@ -46,6 +46,16 @@ bool can_use_tma(const Traits& traits, const Target& target) {
   return traits.has_workspace != 0 && target.rewrites_descriptors;
 }
 
+/// A block reads as many entries at a time as it has threads, and each time costs it about as much as a tile. So a
+/// longer table is shared out. A crew keeps a block for each multiprocessor, in case one of its matrices dwarfs all
+/// others.
+void form_crews(const Target& target, device::GroupedParams& params, Plan& plan) {
+  const i64 most = std::max<i64>(plan.blocks / std::max(target.multiprocessors, 1), 1);
+  params.crews = std::min(ceil_div(params.count, plan.block.threads), most);
+  params.crew_blocks = plan.blocks / params.crews;
+  plan.blocks = i64{params.crews} * params.crew_blocks;
+}
+
 class GroupedTranspose final : public Op {
  public:
   GroupedTranspose() : Op({"grouped_transpose", 1, problem_fields, op_operands, "table, *, dtype, workspace", true}) {}
@@ -93,11 +103,12 @@ class GroupedTranspose final : public Op {
     plan.blocks = params.tasks =
         target.is_gpu() ? resident_blocks(rounds * kernel.function.blocks_per_multiprocessor, target, max_sms)
                         : cpu_tasks;
+    const Tensor& workspace = call.tensors[workspace_operand];
+    if (tiling.tma) plan.blocks = std::min(plan.blocks, span_bytes(workspace) / block_workspace_bytes);
+    if (target.is_gpu()) form_crews(target, params, plan);
     if (!tiling.tma) return;
 
-    const Tensor& workspace = call.tensors[workspace_operand];
     params.workspace = static_cast<device::Descriptor*>(workspace.data);
-    plan.blocks = std::min(plan.blocks, span_bytes(workspace) / block_workspace_bytes);
     // The kernel replaces all of these patterns but their types and boxes.
     const Tensor pattern{workspace.data, kernel.variant.as<Traits>().dtype, {typical_side, typical_side}, Device{}};
     describe_transpose_maps(pattern, pattern, tiling, false, plan, params.src, params.dst);

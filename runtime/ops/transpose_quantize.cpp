@@ -8,7 +8,7 @@
 #include "ops/ops.h"
 #include "ops/reference_math.h"
 #include "ops/transpose_axes.h"
-#include "ops/transpose_tiling.h"
+#include "ops/transpose_thin.h"
 
 namespace rtk {
 namespace {
@@ -36,14 +36,19 @@ constexpr Operand op_operands[] = {{.name = "src", .any_strides = true},
 
 constexpr int cpu_tile_bytes = 64 << 10;
 
+// A side below this leaves much of a square tile empty. Where rows are aligned, that matters only with many elements.
+constexpr i64 filling_side = 128;
+constexpr i64 few_elements = 1 << 20;
+
 /// How a GPU moves the bytes.
 enum class Path : int {
   strided,  // Singly.
   aligned,  // As Vectors, which every row is made of.
   ragged,   // As Vectors, though the rows of q_t are not aligned.
   shifted,  // As Vectors, though no row need be aligned.
+  thin,     // As Vectors that run on from one short row into the next.
 };
-constexpr std::string_view path_suffixes[] = {"", "_aligned", "_ragged", "_shifted"};
+constexpr std::string_view path_suffixes[] = {"", "_aligned", "_ragged", "_shifted", "_thin"};
 
 bool has_halo(Path path) { return path == Path::ragged || path == Path::shifted; }
 
@@ -55,10 +60,11 @@ struct Traits {
 
 Path path_of(const Problem& problem, const Target& target) {
   if (!target.is_gpu() || problem.layout == Layout::strided) return Path::strided;
-  if (problem.layout != Layout::dense || problem[n_field] % vector_bytes != 0)
-    return std::min(problem[m_field], problem[n_field]) > device::sector_bytes ? Path::shifted : Path::strided;
-  if (problem[q_t_field] == 0 || problem[m_field] % vector_bytes == 0) return Path::aligned;
-  return problem[m_field] > device::sector_bytes ? Path::ragged : Path::strided;
+  const i64 m = problem[m_field], n = problem[n_field];
+  const bool source_is_aligned = problem.layout == Layout::dense && n % vector_bytes == 0;
+  const bool is_aligned = source_is_aligned && (problem[q_t_field] == 0 || m % vector_bytes == 0);
+  if (std::min(m, n) < filling_side && (!is_aligned || problem[batch_field] * m * n > few_elements)) return Path::thin;
+  return is_aligned ? Path::aligned : source_is_aligned ? Path::ragged : Path::shifted;
 }
 
 /// From one matrix's inv_scale or amax to the next one's.
@@ -96,26 +102,25 @@ class TransposeQuantize final : public Op {
   }
 
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
-    const auto& tensors = call.tensors;
-    const TransposeShape shape = matrix_shape(*this, tensors[src_operand]);
-    auto& params = plan.emplace<device::TransposeQuantizeParams>();
-    params.src = tensors[src_operand].data;
-    params.q = tensors[q_operand].data;
-    params.dst = tensors[q_t_operand].data;
-    params.src_strides = matrix_strides(tensors[src_operand]);
-    params.q_strides = matrix_strides(tensors[q_operand]);
-    params.dst_strides = transposed(matrix_strides(tensors[q_t_operand]));
-    params.inv_scale = static_cast<const float*>(tensors[inv_scale_operand].data);
-    params.amax = static_cast<int*>(tensors[amax_operand].data);
-    params.inv_scale_stride = matrix_step(tensors[inv_scale_operand]);
-    params.amax_stride = matrix_step(tensors[amax_operand]);
-    params.m = shape.m;
-    params.n = shape.n;
     const Tiling tiling = Tiling::of(kernel.config);
     const Path path = kernel.variant.as<Traits>().path;
-    if (path == Path::shifted) params.src_span = span_bytes(tensors[src_operand]) / size_of(tensors[src_operand].dtype);
-    const i64 rows = has_halo(path) ? ragged_rows(params, 1, device::sector_bytes) : shape.m;
-    const i64 tiles = set_tiles(params, shape.batches, ceil_div(rows, tiling.rows), ceil_div(shape.n, tiling.cols));
+    if (path == Path::thin) {
+      auto& params = plan.emplace<device::ThinQuantizeParams>();
+      pass_tensors(call, params, params);
+      const bool q_lies_alike = params.q == nullptr || (params.q_strides.batch == params.src_strides.batch &&
+                                                        params.q_strides.row == params.src_strides.row);
+      plan.block.shared_bytes = plan_thin_tiles(
+          tiling, 1, target, params,
+          {.several_matrices = params.inv_scale_stride == 0 && params.amax_stride == 0, .joined_lines = q_lies_alike});
+      plan.blocks = blocks_for(static_cast<i64>(params.tiles), target, max_sms);
+      return;
+    }
+    auto& params = plan.emplace<device::TransposeQuantizeParams>();
+    pass_tensors(call, params, params);
+    const Tensor& src = call.tensors[src_operand];
+    if (path == Path::shifted) params.src_span = span_bytes(src) / size_of(src.dtype);
+    const i64 rows = has_halo(path) ? ragged_rows(params, 1, device::sector_bytes) : params.m;
+    const i64 tiles = set_tiles(params, params.batches, ceil_div(rows, tiling.rows), ceil_div(params.n, tiling.cols));
     plan.blocks = blocks_for(tiles, target, max_sms);
   }
 
@@ -123,9 +128,19 @@ class TransposeQuantize final : public Op {
     return Variant::of(Traits{problem.dtype(dtype_field), problem.dtype(out_field), Path::strided});
   }
 
-  std::vector<i64> sizes_to_try(const Problem& /*problem*/, int field) const override {
+  std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
     if (field == batch_field) return {1};
-    return sizes_across({.limits = {device::sector_bytes}, .multiples = {vector_bytes}});
+    SizeClasses classes{.limits = {filling_side - 1}, .multiples = {vector_bytes}};
+    if (const i64 other_side = problem[field == m_field ? n_field : m_field]; other_side > 0)
+      classes.limits.push_back(few_elements / std::max<i64>(problem[batch_field], 1) / other_side);
+    return sizes_across(classes);
+  }
+
+  /// Release 1.0 had one kernel for all aligned matrices, however thin.
+  std::vector<Problem> also_stands_for(const Problem& line) const override {
+    Problem thin = line;
+    thin[m_field] = thin[n_field] = 1;
+    return {thin};
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
@@ -133,6 +148,7 @@ class TransposeQuantize final : public Op {
     const int warps = 256 / target.wave_size;
     const Path path = variant.as<Traits>().path;
     if (path == Path::strided) return {{64, 64, warps, 1}};
+    if (path == Path::thin) return {{128, 128, 128 / target.wave_size, 1}, {64, 128, 128 / target.wave_size, 1}};
     // A halo is up to 32 rows that are read twice, so a ragged tile is taller.
     if (has_halo(path)) return {{128, 128, warps, 1}, {256, 128, warps, 1}};
     return {{64, 128, warps, 1}, {128, 128, warps, 1}};
@@ -140,14 +156,16 @@ class TransposeQuantize final : public Op {
 
   Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
     const auto traits = variant.as<Traits>();
-    const bool is_ragged = has_halo(traits.path);
+    const bool is_ragged = has_halo(traits.path), is_thin = traits.path == Path::thin;
     const auto bytes = [&](const Tiling& tile) {
+      if (is_thin) return device::thin_tile_bytes(tile.rows, tile.cols, 1);
       if (is_ragged) return device::ragged_tile_bytes(tile.rows, tile.cols, 1, false);
       return (tile.rows + (target.is_gpu() ? 0 : 64)) * tile.cols;
     };
     Tiling tiling = Tiling::wanted(config, target, false);
-    tiling.fit(is_ragged ? device::sector_bytes : vector_bytes, target.is_gpu() ? target.shared_bytes : cpu_tile_bytes,
-               bytes);
+    if (is_thin) fit_thin_area(tiling, 1);
+    const int least_side = is_thin ? 1 : is_ragged ? device::sector_bytes : vector_bytes;
+    tiling.fit(least_side, target.is_gpu() ? target.shared_bytes : cpu_tile_bytes, bytes);
     tiling.buffers = std::min(tiling.buffers, 1);
     const std::string entry_point = cat(name, '_', traits.in, '_', traits.out,
                                         path_suffixes[static_cast<int>(traits.path)], name_suffix(tiling.config()));
@@ -163,7 +181,8 @@ class TransposeQuantize final : public Op {
     spec.flag("ragged", is_ragged).flag("shifted", traits.path == Path::shifted);
     return {tiling.config(),
             entry_point,
-            spec.instantiate("transpose/quantize.cuh", "TransposeQuantize", entry_point),
+            is_thin ? spec.instantiate("transpose/thin_quantize.cuh", "ThinTransposeQuantize", entry_point)
+                    : spec.instantiate("transpose/quantize.cuh", "TransposeQuantize", entry_point),
             {tiling.threads(target), bytes(tiling)}};
   }
 
@@ -192,12 +211,33 @@ class TransposeQuantize final : public Op {
   }
 
   std::vector<std::string> samples() const override {
-    return {"dtype=bf16 m=8192 n=8192", "dtype=bf16 m=4100 n=7168", "dtype=bf16 m=768 n=50257",
+    return {"dtype=bf16 m=8192 n=8192",
+            "dtype=bf16 m=4100 n=7168",
+            "dtype=bf16 m=768 n=50257",
+            "dtype=bf16 m=1048576 n=33",
             "dtype=f32 out=e5m2 batch=4 m=1024 n=4096 q=false per_matrix=true",
             "dtype=f16 out=e4m3fnuz m=4001 n=4096 q_t=false amax=false"};
   }
 
  private:
+  void pass_tensors(const Call& call, device::TransposeParams& matrices, device::QuantizingParams& rest) const {
+    const auto& tensors = call.tensors;
+    const TransposeShape shape = matrix_shape(*this, tensors[src_operand]);
+    matrices = {.src = tensors[src_operand].data,
+                .dst = tensors[q_t_operand].data,
+                .batches = shape.batches,
+                .m = shape.m,
+                .n = shape.n,
+                .src_strides = matrix_strides(tensors[src_operand]),
+                .dst_strides = transposed(matrix_strides(tensors[q_t_operand]))};
+    rest = {.q = tensors[q_operand].data,
+            .q_strides = matrix_strides(tensors[q_operand]),
+            .inv_scale = static_cast<const float*>(tensors[inv_scale_operand].data),
+            .amax = static_cast<int*>(tensors[amax_operand].data),
+            .inv_scale_stride = matrix_step(tensors[inv_scale_operand]),
+            .amax_stride = matrix_step(tensors[amax_operand])};
+  }
+
   bool is_per_matrix(const Call& call, int operand) const {
     const Tensor& src = call.tensors[src_operand];
     const Tensor& numbers = call.tensors[operand];

@@ -41,19 +41,21 @@ TransposeShape tile_shape(const ThinParams& params, i64 room, int size) {
   return {1, stretch_of(m, room / n, size), n};
 }
 
-/// For one side, on which a tile's matrices are `tile.m` lines of `tile.n` elements. Only `whole_lines` can join.
+/// For one side, on which a tile's matrices are `tile.m` lines of `tile.n` elements.
+ThinRuns separate_lines(const TransposeShape& tile, i64 line_stride, i64 matrix_stride) {
+  return {.span = RunSpan::line,
+          .per_matrix = tile_divisor(tile.m),
+          .line_stride = line_stride,
+          .matrix_stride = tile.batches > 1 ? matrix_stride : 0};
+}
+
+/// The same, with as few runs as can be. Only `whole_lines` can join.
 ThinRuns runs_of(const TransposeShape& tile, bool whole_lines, i64 line_stride, i64 matrix_stride) {
-  ThinRuns runs{.span = RunSpan::tile, .per_matrix = tile_divisor(1)};
-  const bool lines_join = tile.m == 1 || (whole_lines && line_stride == tile.n);
-  if (!lines_join || tile.batches == 1 || matrix_stride != tile.m * tile.n) {
-    runs.span = lines_join ? RunSpan::matrix : RunSpan::line;
-    runs.matrix_stride = tile.batches > 1 ? matrix_stride : 0;
-  }
-  if (!lines_join) {
-    runs.per_matrix = tile_divisor(tile.m);
-    runs.line_stride = line_stride;
-  }
-  return runs;
+  if (tile.m != 1 && (!whole_lines || line_stride != tile.n)) return separate_lines(tile, line_stride, matrix_stride);
+  if (tile.batches > 1 && matrix_stride == tile.m * tile.n)
+    return {.span = RunSpan::tile, .per_matrix = tile_divisor(1)};
+  return {
+      .span = RunSpan::matrix, .per_matrix = tile_divisor(1), .matrix_stride = tile.batches > 1 ? matrix_stride : 0};
 }
 
 /// Teams are as small as will keep the block busy, since each has a run's address to work out. But one instruction of a
@@ -71,10 +73,12 @@ i64 pitch_of(i64 extent, i64 stride, int length) {
 }
 
 /// Lays the source's side of a tile out in shared memory, and returns the bytes that it takes.
-int lay_out_source(const TransposeShape& tile, int size, ThinParams& params) {
+int lay_out_source(const TransposeShape& tile, int size, bool may_join, ThinParams& params) {
   const int length = vector_bytes / size;
   const i64 row_stride = params.src_strides.row;
-  const ThinRuns& runs = params.src_runs = runs_of(tile, tile.n == params.n, row_stride, params.src_strides.batch);
+  const i64 matrix_stride = params.src_strides.batch;
+  const ThinRuns& runs = params.src_runs = may_join ? runs_of(tile, tile.n == params.n, row_stride, matrix_stride)
+                                                    : separate_lines(tile, row_stride, matrix_stride);
   const i64 row_pitch = runs.span == RunSpan::line ? pitch_of(tile.n, row_stride, length) : tile.n;
   const i64 matrix = (tile.m - 1) * row_pitch + tile.n;
   const i64 matrix_pitch = runs.span == RunSpan::tile ? matrix : pitch_of(matrix, runs.matrix_stride, length);
@@ -104,7 +108,7 @@ void fit_thin_area(Tiling& tiling, int size) {
   while (tiling.elements() * size > most_area_bytes) tiling.halve();
 }
 
-int plan_thin_tiles(const Tiling& tiling, int size, const Target& target, ThinParams& params) {
+int plan_thin_tiles(const Tiling& tiling, int size, const Target& target, ThinParams& params, ThinFreedoms freedoms) {
   const i64 enough_tiles = std::max<i64>(tiles_per_multiprocessor * target.multiprocessors, 1);
   const i64 share = params.batches * params.m * params.n / enough_tiles;
   i64 room = std::clamp<i64>(share, least_tile_bytes / size, tiling.elements());
@@ -113,7 +117,8 @@ int plan_thin_tiles(const Tiling& tiling, int size, const Target& target, ThinPa
   // Many short runs need more for their gaps than a buffer has to spare.
   do {
     tile = tile_shape(params, room, size);
-    bytes = lay_out_source(tile, size, params);
+    if (!freedoms.several_matrices) tile.batches = 1;
+    bytes = lay_out_source(tile, size, freedoms.joined_lines, params);
     room /= 2;
   } while (bytes > device::thin_tile_bytes(tiling.rows, tiling.cols, size));
 

@@ -205,9 +205,16 @@ RT_FN Vector load_in_order(const void* from) {
 /// A kernel that declares `waits_for_inputs` makes this call itself, in every thread, so that what it works out before
 /// then overlaps the previous kernel.
 template <typename Kernel>
-RT_FN void wait_for_inputs() {
+RT_FN void wait_for_inputs(bool starts_next_early = true) {
   platform::wait_for_previous_grid();
-  if constexpr (!Polls<Kernel>) platform::allow_next_grid();
+  if (starts_next_early && !Polls<Kernel>) platform::allow_next_grid();
+}
+
+/// Asks the second-level cache for the sector at `address`. That cache is coherent, so this may come before the wait.
+RT_FN void prefetch_sector([[maybe_unused]] const void* address) {
+#if defined(__CUDA_ARCH__)
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
 }
 
 }  // namespace rt::added

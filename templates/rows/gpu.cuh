@@ -10,6 +10,7 @@
 // A kernel for unaligned rows may have the warps' windows in place of those two.
 #pragma once
 
+#include "rows/prefetch.cuh"
 #include "rows/rotation.cuh"
 #include "rows/sinks.cuh"
 #include "rows/sources.cuh"
@@ -27,25 +28,15 @@ class RowKernel {
 
   RT_FN static void run(const Params& params) {
     Team team;
-    const u64 teams =
-        params.walkers * (Spec::has_heads ? params.heads.value : 1) * (whole_row ? 1 : Sizes::spans(params));
-    if constexpr (Spec::team == TeamKind::lanes) {
-      // Teams beyond the last go through the motions, since their lanes take part in the warp's shuffles.
-      constexpr u32 per_block = threads / Spec::lanes;
-#pragma unroll 1
-      for (u64 first = u64{block_index()} * per_block; first < teams; first += u64{block_count()} * per_block)
-        walk(params, locate(params, first + thread_index() / Spec::lanes, 0), team);
+    if constexpr (Spec::grid_has_every_team) {
+      work(params, block_index() / Spec::cluster * teams_in_block, team);
     } else {
+      const u64 walkers = Spec::takes_tile_rows ? round_up_to_tiles(params.walkers) : params.walkers;
+      const u64 teams = walkers * (Spec::has_heads ? params.heads.value : 1) * (whole_row ? 1 : Sizes::spans(params));
+      const u64 step = u64{block_count() / Spec::cluster} * teams_in_block;
 #pragma unroll 1
-      for (u64 index = block_index() / Spec::cluster; index < teams; index += block_count() / Spec::cluster) {
-        const u32 thread = block_index() % Spec::cluster * Sizes::threads() + thread_in_block<Spec>();
-        const Patch patch = locate(params, index, thread / Spec::lanes * SegmentOf<Spec>::columns);
-        if constexpr (Spec::team == TeamKind::block) {
-          walk(params, patch, team);
-        } else {
-          go_over_in_chunks(params, patch, team);
-        }
-      }
+      for (u64 first = u64{block_index() / Spec::cluster} * teams_in_block; first < teams; first += step)
+        work(params, first, team);
     }
     if constexpr (Spec::scale_layout != ScaleLayout::strided) Sink<Spec>::clear_padding(params);
   }
@@ -53,7 +44,9 @@ class RowKernel {
  private:
   using Sizes = RowSizes<Spec>;
   using Values = f32[Spec::elements];
+  using Index = Conditional<Spec::grid_has_every_team, u32, u64>;
 
+  static constexpr u32 teams_in_block = Spec::team == TeamKind::lanes ? threads / Spec::lanes : 1;
   static constexpr bool normalises = Spec::source == SourceKind::norm;
   static constexpr bool whole_row = normalises || (Spec::quantizes && Spec::group == 0);
 
@@ -67,9 +60,39 @@ class RowKernel {
   RT_FN static Shared scratch() { return {Spec::reduction_bytes}; }
   RT_FN static Shared ring() { return scratch() + Sizes::threads() * Spec::scratch * sizeof(f32); }
 
-  /// Neighbouring teams take neighbouring spans, then heads, then tokens, which is the order of memory.
-  RT_FN static Patch locate(const Params& params, u64 index, u32 segment) {
-    const auto [row, span] = whole_row ? Division{index, 0} : Sizes::locate_span(params, index);
+  RT_FN static u64 round_up_to_tiles(u64 rows) { return (rows + scale_tile_rows - 1) & -u64{scale_tile_rows}; }
+
+  /// The block's work, from its `first` team on. Teams beyond the last go through the motions, since their lanes take
+  /// part in the warp's shuffles.
+  RT_FN static void work(const Params& params, Index first, Team& team) {
+    if constexpr (Spec::team == TeamKind::lanes) {
+      walk(params, locate(params, first + thread_index() / Spec::lanes, 0), team);
+    } else {
+      const u32 thread = block_index() % Spec::cluster * Sizes::threads() + thread_in_block<Spec>();
+      const Patch patch = locate(params, first, thread / Spec::lanes * SegmentOf<Spec>::columns);
+      if constexpr (Spec::team == TeamKind::block) {
+        walk(params, patch, team);
+      } else {
+        go_over_in_chunks(params, patch, team);
+      }
+    }
+  }
+
+  /// Neighbouring teams take neighbouring spans, and then rows, which is the order of memory. But rows 32 apart have
+  /// neighbouring swizzled scales, so four teams that take such rows store theirs in a quarter of the sectors.
+  RT_FN static Division row_and_span(const Params& params, Index index) {
+    if constexpr (whole_row) {
+      return {index, 0};
+    } else if constexpr (Spec::takes_tile_rows) {
+      const auto [four, span] = Sizes::locate_span(params, index / 4);
+      return {four / 32 * scale_tile_rows + four % 32 + index % 4 * 32, span};
+    } else {
+      return Sizes::locate_span(params, index);
+    }
+  }
+
+  RT_FN static Patch locate(const Params& params, Index index, u32 segment) {
+    const auto [row, span] = row_and_span(params, index);
     const auto [token, head] = Spec::has_heads ? divide(row, params.heads) : Division{row, 0};
     const bool exists = Spec::team != TeamKind::lanes || token < params.walkers;
     const int trips = Spec::walks ? static_cast<int>(params.trips) - (token < params.full_walkers ? 0 : 1) : 1;
@@ -93,7 +116,8 @@ class RowKernel {
   RT_FN static void walk(const Params& params, const Patch& patch, Team& team) {
     const int trips = Spec::team == TeamKind::lanes ? static_cast<int>(params.trips) : patch.rows;
     Source<Spec> source(params, patch, ring());
-    wait_for_inputs<RowKernel>();
+    if constexpr (Spec::prefetches) prefetch_inputs<Spec>(params, patch);
+    wait_for_inputs<RowKernel>(params.starts_next_early);
     source.start(params);
     Rotation<Spec> rotation(params, patch, scratch());
     Sink<Spec> sink(params, patch, scratch());
@@ -142,7 +166,7 @@ class RowKernel {
   RT_FN static void go_over_in_chunks(const Params& params, const Patch& span, Team& team) {
     constexpr bool group_spans_chunks = Spec::quantizes && (Spec::group == 0 || Spec::group > chunk);
     const i64 together = group_spans_chunks && Spec::group != 0 ? Spec::group : params.span;
-    wait_for_inputs<RowKernel>();
+    wait_for_inputs<RowKernel>(params.starts_next_early);
     if constexpr (Spec::quantizes && Spec::group == 0) {
       if (params.n == 0) Sink<Spec>::write_scale_of_nothing(params, span);
     }

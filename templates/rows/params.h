@@ -45,17 +45,18 @@ struct FactorVectors {
 /// A GPU's constant cache is cold when a kernel starts, and each line of 64 bytes that it misses costs 0.06 us. So the
 /// fields are in the order of their use, and those that few kernels read come last.
 struct RowParams {
-  i64 n;
-  i64 walkers;          // Teams for each span and head. Walker w takes tokens w, w + walkers, ...
+  i64 walkers;             // Teams for each span and head. Walker w takes tokens w, w + walkers, ...
+  bool starts_next_early;  // Under dependent launch, the next kernel may start before this one's blocks have ended.
+  bool pow2;
+  bool streaming;  // On the CPU: the output is too large to stay in the cache.
+  f32 scale;
   RowTensor inputs[2];  // x and the residual, or gate and up.
   const void* weight;
-  f32 scale;
+  i64 n;
   f32 amax_floor;
   f32 eps;
   f32 weight_offset;
   f32 clamp;
-  bool pow2;
-  bool streaming;  // On the CPU: the output is too large to stay in the cache.
 
   i64 span;
   Divisor spans;  // In a row.

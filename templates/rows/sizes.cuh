@@ -17,7 +17,8 @@ struct RowSizes {
   RT_FN static u32 threads() { return are_constant ? Spec::block_threads : block_threads(); }
 
   /// The row that a span is in, and its place there.
-  RT_FN static Division locate_span(const RowParams& params, u64 index) {
+  template <typename Index>
+  RT_FN static Division locate_span(const RowParams& params, Index index) {
     if constexpr (are_constant) {
       return {index / Spec::spans, index % Spec::spans};
     } else {

@@ -1,7 +1,9 @@
 // Many transposes in one launch. Their addresses and shapes are in device memory, so the host knows none of them.
 //
-// Sharing:  the tiles of all the matrices are numbered in a row, and a block takes every block_count()-th. It finds
-//           them by going down a tree of the matrices' tile counts, which it builds in shared memory.
+// Crews:    the grid is one crew of blocks, or for a long table several, which take the matrices in turn. A block reads
+//           only its own crew's entries.
+// Sharing:  the tiles of a crew's matrices are numbered in a row, and its blocks take them in turn. A block finds its
+//           tiles by going down a tree of the matrices' tile counts, which it builds in shared memory.
 // Tiles:    a matrix whose rows are aligned Vectors goes the way of aligned.cuh; any other, that of ragged.cuh.
 // TMA:      with `tma`, aligned matrices go the way of tma.cuh instead. Each block has two descriptors of its own in
 //           the workspace, and rewrites them when it moves on to another matrix.
@@ -85,8 +87,13 @@ struct GroupedTranspose {
   using Maps = Conditional<Spec::tma, RewrittenMaps<Spec>, None>;
   static constexpr u32 threads = Spec::num_warps * wave_size;
 
-  RT_FN static GroupedEntry read_entry(const Params& params, i64 index) {
-    const GroupedEntry& at = params.table[index];
+  /// The place in the table of the crew's matrix with that number.
+  RT_FN static i64 place_of(const Params& params, i64 number) {
+    return number * params.crews + block_index() / params.crew_blocks;
+  }
+
+  RT_FN static GroupedEntry read_entry(const Params& params, i64 number) {
+    const GroupedEntry& at = params.table[place_of(params, number)];
     return {load<const void*>(static_cast<const void*>(&at.src)),
             load<void*>(static_cast<const void*>(&at.dst)),
             load<i64>(&at.m),
@@ -128,7 +135,7 @@ struct GroupedTranspose {
     if constexpr (Spec::tma) Maps::fence();
   }
 
-  /// Moves tiles `next`, `next + block_count()`, ... of one matrix, and returns the first number beyond it.
+  /// Moves tiles `next`, `next + crew_blocks`, ... of one matrix, and returns the first number beyond it.
   RT_FN static u64 move_tiles(const Params& params, const GroupedEntry& entry, u64 next, u64 tiles, Maps& maps) {
     const TransposeParams matrix = as_matrix(entry);
     const bool aligned = is_aligned(entry);
@@ -137,7 +144,7 @@ struct GroupedTranspose {
       if (aligned) maps.aim(params, entry);
     }
 #pragma unroll 1
-    for (; next < tiles; next += block_count()) {
+    for (; next < tiles; next += params.crew_blocks) {
       const TileIndex at{0, static_cast<i64>(next % down), static_cast<i64>(next / down)};
       const typename Turn::Tile tile(matrix, at);
       if (!aligned) {
@@ -165,7 +172,7 @@ struct GroupedTranspose {
   /// For up to `threads` matrices, from number `first`.
   RT_FN static void build_tree(const Params& params, i64 first) {
     u64 tiles = 0;
-    if (first + thread_index() < params.count) {
+    if (place_of(params, first + thread_index()) < params.count) {
       const GroupedEntry entry = read_entry(params, first + thread_index());
       if (entry.m > 0 && entry.n > 0) tiles = tiles_down(entry) * ((entry.n + Spec::block_n - 1) / Spec::block_n);
     }
@@ -182,8 +189,8 @@ struct GroupedTranspose {
 
   RT_FN static void run(const Params& params) {
     Maps maps;
-    u64 next = block_index();
-    for (i64 first = 0; first < params.count; first += threads) {
+    u64 next = block_index() % params.crew_blocks;
+    for (i64 first = 0; place_of(params, first) < params.count; first += threads) {
       build_tree(params, first);
       while (next < tiles_under(1)) {
         u32 at = 1;

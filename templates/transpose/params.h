@@ -32,8 +32,9 @@ struct TransposeParams {
   u32 log_cols;
 };
 
-/// `dst` is the transposed output. Every pointer but `src` may be null.
-struct TransposeQuantizeParams : TransposeParams {
+/// What a quantising transpose has beside its source and `dst`, the transposed output. Any of those may be null but the
+/// source.
+struct QuantizingParams {
   void* q;
   TransposeStrides q_strides;
   const f32* inv_scale;
@@ -41,6 +42,8 @@ struct TransposeQuantizeParams : TransposeParams {
   i64 inv_scale_stride;  // From one matrix's to the next one's, or 0 if they share it.
   i64 amax_stride;
 };
+
+struct TransposeQuantizeParams : TransposeParams, QuantizingParams {};
 
 struct TmaTransposeParams {
   TensorMap src;
@@ -62,6 +65,8 @@ struct GroupedParams {
   const GroupedEntry* table;
   i64 count;
   i64 tasks;  // On the CPU.
+  u32 crews;  // On a GPU. Together they are the grid.
+  u32 crew_blocks;
 
   // With TMA: two descriptors for each block, and the patterns that it makes them from.
   Descriptor* workspace;

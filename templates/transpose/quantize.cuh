@@ -7,13 +7,12 @@
 //           rows of its halo are converted too, though only the tile above writes them to q.
 // Odd n:    if `shifted` as well, no row need be aligned. A run is shifted out of two Vectors of the source, and q is
 //           written from the finished tile, out of which its own aligned Vectors are shifted in turn.
-// Maximum:  each wave offers its own, unless what is there is already as large, which soon it nearly always is.
 // Barriers: one between filling the tile and emptying it, and one before it is filled again.
 #pragma once
 
-#include "common/formats.h"
 #include "common/unaligned.cuh"
 #include "transpose/aligned.cuh"
+#include "transpose/converter.cuh"
 #include "transpose/ragged.cuh"
 
 namespace rt::device {
@@ -23,7 +22,7 @@ struct TransposeQuantize {
   using Params = TransposeQuantizeParams;
   using In = typename Spec::In;
   using Out = typename Spec::Out;
-  using Group = typename Format<Out, ScaleRule::given>::Group;
+  using Convert = Converter<In, Out>;
   using Tile = TransposeTile<Spec>;
   using Turn = Conditional<Spec::ragged, RaggedTranspose<Spec, false>, AlignedTranspose<Spec>>;
   static constexpr u32 threads = Turn::threads;
@@ -43,16 +42,14 @@ struct TransposeQuantize {
     }
   }
 
-  /// Converts the rows from `start` up to `end`, which are a power of two, but for those above `first_needed`. Returns
-  /// the largest magnitude that this thread saw.
+  /// Converts the rows from `start` up to `end`, which are a power of two, but for those above `first_needed`.
   template <int start, int end>
-  RT_FN static f32 convert_rows(const Params& params, const TileIndex& at, const Tile& tile, const Group& group,
-                                int first_needed = start) {
+  RT_FN static void convert_rows(const Params& params, const TileIndex& at, const Tile& tile, Convert& convert,
+                                 int first_needed = start) {
     using Raw = Conditional<Spec::shifted, UnalignedVector<In>, Conditional<Spec::vectors, Vector, In>>;
     constexpr u32 runs = (end - start) * runs_across;
     constexpr u32 batch = min(max(runs / threads, 1U), Spec::vectors ? 4U : 8U);  // Loads that a thread has in flight.
     constexpr bool is_halo = start < 0;
-    f32 largest = 0;
 #pragma unroll 1
     for (u32 first = thread_index(); first < runs; first += batch * threads) {
       const int top = start + static_cast<int>(first / runs_across);
@@ -79,23 +76,20 @@ struct TransposeQuantize {
       }
 #pragma unroll
       for (u32 k = 0; k < batch; ++k) {
-        const auto bytes = convert_run(within_row(raw[k], columns_left(k)), group, largest);
+        const auto bytes = convert(within_row(raw[k], columns_left(k)));
         place(top + down(k), left + across(k)).store(bytes);
         if (!is_halo && !Spec::shifted && params.q != nullptr && inside(k))
           store(static_cast<Out*>(params.q) + element(params.q_strides, k), bytes);
       }
     }
-    return largest;
   }
 
-  RT_FN static f32 convert(const Params& params, const TileIndex& at, const Tile& tile) {
-    const Group group(
-        0, {params.inv_scale != nullptr ? load<f32>(params.inv_scale + at.batch * params.inv_scale_stride) : 1});
+  RT_FN static void fill(const Params& params, const TileIndex& at, const Tile& tile, Convert& convert) {
     if constexpr (Spec::ragged) {
       constexpr int halo = Turn::halo;
-      convert_rows<-halo, 0>(params, at, tile, group, static_cast<int>(Turn::first_needed_row(params, tile)) - halo);
+      convert_rows<-halo, 0>(params, at, tile, convert, static_cast<int>(Turn::first_needed_row(params, tile)) - halo);
     }
-    return convert_rows<0, Spec::block_m>(params, at, tile, group);
+    convert_rows<0, Spec::block_m>(params, at, tile, convert);
   }
 
   /// Only a shifted run can reach beyond its row's end. What lies there must not count towards the maximum.
@@ -111,23 +105,6 @@ struct TransposeQuantize {
     } else {
       return raw;
     }
-  }
-
-  RT_FN static Out convert_run(In raw, const Group& group, f32& largest) {
-    const f32 value = widen(raw);
-    largest = max_magnitude(largest, value);
-    return {static_cast<u8>(group.template encode<1>(&value))};
-  }
-
-  RT_FN static auto convert_run(const Vector& raw, const Group& group, f32& largest) {
-    f32 values[vector_length<In>];
-    widen_vector<In>(raw, values);
-#pragma unroll
-    for (const f32 value : values) largest = max_magnitude(largest, value);
-    Words<vector_length<In> / 4> words;
-#pragma unroll
-    for (int i = 0; i < vector_length<In> / 4; ++i) words.word[i] = group.template encode<4>(values + 4 * i);
-    return words;
   }
 
   /// A few neighbouring threads take a row of the tile. Each has one Vector of it, and a share of its loose bytes.
@@ -165,15 +142,13 @@ struct TransposeQuantize {
     for (u64 index = block_index(); index < params.tiles; index += block_count()) {
       const TileIndex at = params.q != nullptr ? locate_tile_across(params, index) : locate_tile(params, index);
       const Tile tile(params, at);
-      i32* const amax = params.amax + at.batch * params.amax_stride;
-      const i32 seen = amax != nullptr ? load<i32>(amax) : 0;
+      Convert convert(params, at.batch);
       if (index != block_index()) block_barrier();
-      const f32 largest = convert(params, at, tile);
+      fill(params, at, tile, convert);
       block_barrier();
       if (Spec::shifted && params.q != nullptr) write_shifted_q(params, at, tile);
       if (params.dst != nullptr) write_transposed(params, at, tile);
-      const auto bits = static_cast<i32>(wave_max(bit_cast<u32>(largest)));
-      if (amax != nullptr && bits > seen && thread_index() % wave_size == 0) atomic_max(amax, bits);
+      convert.offer_maximum();
     }
   }
 };

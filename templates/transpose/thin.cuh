@@ -34,16 +34,11 @@ class ThinTranspose {
         [&](const Tile& tile, Shared buffer, auto wait) {
           const u32 origin = tile.origin(buffer);
           wait();
-          switch (params.vector_span) {
-            case RunSpan::line: write_vectors<RunSpan::line>(params, tile, origin); break;
-            case RunSpan::matrix: write_vectors<RunSpan::matrix>(params, tile, origin); break;
-            default: write_vectors<RunSpan::tile>(params, tile, origin);
-          }
-          write_edges(params, tile, origin);
+          write(params, tile, origin);
         });
   }
 
- private:
+ protected:
   using T = typename Spec::T;
   static constexpr u32 size = sizeof(T);
   static constexpr u32 length = vector_length<T>;
@@ -133,6 +128,15 @@ class ThinTranspose {
         copy_vectors([](const T* from, Shared to) { to.copy_async(from); });
       }
     });
+  }
+
+  RT_FN static void write(const Params& params, const Tile& tile, u32 origin) {
+    switch (params.vector_span) {
+      case RunSpan::line: write_vectors<RunSpan::line>(params, tile, origin); break;
+      case RunSpan::matrix: write_vectors<RunSpan::matrix>(params, tile, origin); break;
+      default: write_vectors<RunSpan::tile>(params, tile, origin);
+    }
+    write_edges(params, tile, origin);
   }
 
   /// Lanes are counted from a sector's start, so that no two stores share a sector.

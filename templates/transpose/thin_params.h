@@ -53,6 +53,8 @@ struct ThinParams : TransposeParams {
   TileDivisor dst_edges;  // The most elements of a run that are in no whole Vector.
 };
 
+struct ThinQuantizeParams : ThinParams, QuantizingParams {};
+
 /// Shared memory for one tile, with an eighth more for the gaps between its runs.
 RT_FN constexpr int thin_tile_bytes(int block_m, int block_n, int size) {
   return block_m * block_n * size / 8 * 9 + 128;

@@ -80,9 +80,9 @@ class OddSides : public OnSite {};
 /// The rows of q_t begin at every distance from a sector, and end just before, on and after the edge of a tile.
 TEST_P(OddSides, TransposeQuantizeTakesAnyTokenCount) {
   std::vector<std::string> problems;
-  for (const int m : {31, 33, 100, 127, 129, 225, 260, 385}) {
+  for (const int m : {31, 33, 100, 127, 129, 225, 255, 260, 385}) {
     problems.push_back(cat("transpose_quantize dtype=bf16 n=144 m=", m));
-    problems.push_back(cat("transpose_quantize dtype=f32 batch=2 n=48 q=false per_matrix=true m=", m));
+    problems.push_back(cat("transpose_quantize dtype=f32 batch=2 n=128 q=false per_matrix=true m=", m));
   }
   expect_all_match(problems);
   expect_all_match(problems, {.max_sms = 2});
@@ -94,21 +94,48 @@ TEST_P(OddSides, TransposeQuantizeTakesAnyRowLength) {
   for (const int n : {33, 127, 129, 143, 260}) {
     problems.push_back(cat("transpose_quantize dtype=bf16 m=131 n=", n));
     problems.push_back(cat("transpose_quantize dtype=f16 m=160 q_t=false layout=unaligned n=", n));
-    problems.push_back(cat("transpose_quantize dtype=f32 batch=2 m=33 q=false per_matrix=true n=", n));
+    problems.push_back(cat("transpose_quantize dtype=f32 batch=2 m=129 q=false per_matrix=true n=", n));
   }
   expect_all_match(problems);
   expect_all_match(problems, {.max_sms = 2});
 
-  constexpr i64 m = 40, n = 43, stride = 51;
-  Array src(executor(), DType::bf16, {m, stride}), q(executor(), DType::e4m3, {m, n}),
-      amax(executor(), DType::f32, {1});
-  for (i64 at = 0; at < src.size(); ++at) src.set(at, at % stride < n ? 2 : 100);
-  amax.set(0, 0);
-  src.upload();
-  amax.upload();
-  engine().run({parse("transpose_quantize dtype=bf16"), {src.view({m, n}, {stride, 1}), q, {}, {}, amax}},
-               amax.launch());
-  EXPECT_EQ(amax.download()[0], 2);
+  for (const i64 n : {43, 131}) {
+    const i64 m = n - 3, stride = n + 8;
+    Array src(executor(), DType::bf16, {m, stride}), q(executor(), DType::e4m3, {m, n}),
+        amax(executor(), DType::f32, {1});
+    for (i64 at = 0; at < src.size(); ++at) src.set(at, at % stride < n ? 2 : 100);
+    amax.set(0, 0);
+    src.upload();
+    amax.upload();
+    engine().run({parse("transpose_quantize dtype=bf16"), {src.view({m, n}, {stride, 1}), q, {}, {}, amax}},
+                 amax.launch());
+    EXPECT_EQ(amax.download()[0], 2) << n;
+  }
+}
+
+/// The three tensors have gaps and offsets of their own, so q's rows may join where the source's do not, or the
+/// reverse.
+TEST_P(OddSides, TransposeQuantizeTakesThinMatrices) {
+  Random random(3);
+  for (int round = 0; round < 120; ++round) {
+    const i64 shorter = random.between(1, round % 5 == 0 ? 127 : 20);
+    const i64 longer = random.between(1, random.one_in(2) ? 40 : 20'000 / shorter);
+    const bool is_tall = random.one_in(2);
+    const char* const options[] = {"dtype=bf16", "dtype=f32", "dtype=bf16 per_matrix=true", "dtype=f32 q=false"};
+    Placement placement(
+        parse(cat("transpose_quantize ", options[round % 4], " batch=", random.between(1, 20'000 / (longer * shorter)),
+                  " m=", is_tall ? longer : shorter, " n=", is_tall ? shorter : longer))
+            .closed());
+    for (int at = 0; at < 3; ++at) {
+      Tensor& tensor = placement.call.tensors[at];
+      if (!tensor.given()) continue;
+      const auto gap = [&] { return random.one_in(3) ? random.between(1, 20) : 0; };
+      tensor.strides[tensor.rank() - 2] += gap();
+      if (tensor.rank() == 3) tensor.strides[0] = tensor.shape[1] * tensor.strides[1] + gap();
+      placement.offsets[at] = gap() * size_of(tensor.dtype);
+    }
+    EXPECT_TRUE(matches(placement, {.max_sms = round % 3}));
+  }
 }
 
 /// From the shortest rows that go as Vectors, to those that a warp does not finish in one step.
@@ -177,6 +204,12 @@ TEST_P(OddSides, GroupedTransposeTakesAnySides) {
   }
   expect_all_match(problems);
   expect_all_match(problems, {.max_sms = 2});
+}
+
+/// With one warp, a block reads 32 or 64 entries at a time, so these tables have several crews, and several rounds.
+TEST_P(OddSides, GroupedTransposeSharesOutALongTable) {
+  expect_all_match({"grouped_transpose dtype=bf16 count=65 m=40 n=24 uneven=true block_m=32 block_n=32 num_warps=1",
+                    "grouped_transpose dtype=bf16 count=1501 m=9 n=35 uneven=true block_m=32 block_n=32 num_warps=1"});
 }
 
 TEST_P(OddSides, GroupedTransposeTakesRowsThatGoBackwards) {

@@ -27,7 +27,8 @@ class Sized : public OnSite {
     engine().load_sized(closed, executor(), context.id());
     ASSERT_TRUE(is_sized(closed)) << cat(closed);
     EXPECT_TRUE(matches(Placement(closed)));
-    EXPECT_TRUE(matches(random_placement(closed, random), {.max_sms = 2, .pdl = true}, Fill::any_bits));
+    EXPECT_TRUE(matches(random_placement(closed, random), {.pdl = true}, Fill::any_bits));
+    EXPECT_TRUE(matches(Placement(closed), {.max_sms = 2}));
   }
 };
 
@@ -38,6 +39,7 @@ TEST_P(Sized, EveryKindOfTeamGivesTheReferenceBytes) {
            "quantize dtype=bf16 m=40 n=1024 group=128",
            "quantize dtype=bf16 m=5 n=1152 group=128",
            "quantize dtype=f16 m=3 n=2880 format=mxfp4 scale_layout=swizzled",
+           "quantize dtype=bf16 m=1030 n=160 format=nvfp4 scale_layout=swizzled",
            "rms_norm dtype=bf16 m=9 heads=4 n=128",
            "rms_norm_quantize dtype=bf16 m=3 n=4096 residual=true width=128",
            "rms_norm_quantize dtype=bf16 m=33 n=2880 residual=true",

@@ -27,15 +27,18 @@ def define(name, body="p.x[i] *= p.factor;", arguments=("x: inout f32[n]", "fact
     return Template(name=name, arguments=arguments, **defaults | fields)
 
 
-def test_a_template_runs_on_any_framework_and_marks_what_it_writes(device):
+def test_a_template_marks_what_it_writes(device):
     scale, x = define("scale"), torch.arange(5.0)
     version = x._version
     scale(x, 2.0)
     assert x.tolist() == [0, 2, 4, 6, 8] and x._version > version
-    array = numpy.ones(3, numpy.float32)
-    scale(array, 3)
-    assert array.tolist() == [3, 3, 3]
     assert repr(scale) == "<rtkernels.Template scale(x, factor)>"
+
+
+def test_a_template_takes_the_arrays_of_another_framework(cpu):
+    array = numpy.ones(3, numpy.float32)
+    define("scale")(array, 3)
+    assert array.tolist() == [3, 3, 3]
 
 
 def test_numbers_arrive_as_their_declared_types(device):

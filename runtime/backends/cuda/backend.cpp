@@ -65,7 +65,7 @@ class CudaExecutor final : public Executor {
     const int dynamic_bytes = std::min(block.shared_bytes, target_.shared_bytes - function.static_shared_bytes);
     driver_.set_function_attribute(function.handle, CudaDriver::function_shared_bytes, dynamic_bytes);
     // This also makes a driver that loads lazily finish now, rather than in the first launch.
-    driver_.occupancy(&function.blocks_per_multiprocessor, function.handle, block.threads, dynamic_bytes);
+    driver_.find_occupancy(function, block.threads, target_.wave_size, dynamic_bytes);
     if (block.cluster > 1) {
       const CudaLaunchConfig one_cluster{{static_cast<unsigned>(block.cluster), 1, 1},
                                          {static_cast<unsigned>(block.threads), 1, 1},

@@ -36,4 +36,13 @@ Handle GpuDriver::load_function(const std::string& binary, const std::string& na
   return function;
 }
 
+void GpuDriver::find_occupancy(Function& function, int threads, int wave_size, int shared_bytes) const {
+  occupancy(&function.blocks_per_multiprocessor, function.handle, threads, shared_bytes);
+  for (int fewer = wave_size; fewer < threads; fewer += wave_size) {
+    int blocks = 0;
+    occupancy(&blocks, function.handle, fewer, ceil_div(i64{shared_bytes} * fewer, threads));
+    function.smaller_blocks.at(fewer / wave_size - 1) = static_cast<u8>(blocks);
+  }
+}
+
 }  // namespace rtk

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "base/entry.h"
+#include "core/kernel.h"
 #include "core/transport.h"
 
 namespace rtk {
@@ -109,6 +110,9 @@ class GpuDriver : public Vendor {
 
   /// Loads a module and finds its kernel.
   Handle load_function(const std::string& binary, const std::string& name) const;
+
+  /// Fills in how many of the function's blocks a multiprocessor holds, at that size and at each smaller one.
+  void find_occupancy(Function& function, int threads, int wave_size, int shared_bytes) const;
 };
 
 /// While one is alive, this thread's calls cannot invalidate a graph capture that it or another thread has under way.

@@ -43,8 +43,8 @@ class HipExecutor final : public Executor {
     const RelaxedCapture relaxed(runtime_);
     Function function{runtime_.load_function(binary, instance.name)};
     function.static_shared_bytes = std::max(code_object_number(binary, ".group_segment_fixed_size"), 0);
-    runtime_.occupancy(&function.blocks_per_multiprocessor, function.handle, instance.block.threads,
-                       std::min(instance.block.shared_bytes, target_.shared_bytes - function.static_shared_bytes));
+    runtime_.find_occupancy(function, instance.block.threads, target_.wave_size,
+                            std::min(instance.block.shared_bytes, target_.shared_bytes - function.static_shared_bytes));
     return function;
   }
 

@@ -31,6 +31,11 @@ struct Case : RowVariant {
         cluster(may_share_rows(recipe, target) ? std::max(longest / most_columns_with_factors, 1) : 1) {}
 };
 
+/// A warp that holds a short unaligned row has no more elements than the row fills.
+int elements_to_fill_wave(const Case& c, int most) {
+  return c.longest != 0 && c.longest <= usual_elements * c.wave ? std::max(c.longest / c.wave, 8) : most;
+}
+
 using Choices = std::vector<Wishes>;
 
 /// A block that stays reads its factors once. With none to read, short walks let the card even out its SMs.
@@ -70,7 +75,9 @@ struct Rule {
 constexpr Rule plain_rules[] = {
     // Only aligned rows can be fetched ahead.
     {[](const Case& c) { return !c.aligned; },
-     [](const Case&) { return Choices{{1, usual_elements, 256, 0, 1}}; }},
+     [](const Case& c) {
+       if (c.windowed) return Choices{{1, elements_to_fill_wave(c, usual_elements), 128, 0, 1}};
+       return Choices{{1, usual_elements, 256, 0, 1}}; }},
 
     // Rounding to 4 bits takes 7 instructions, so a few rows are spread thinly, and many share the index arithmetic.
     // Four trips with a row ahead give MXFP4 0.96 of a copy, where the longer walk that suits a rotation gives 0.91.
@@ -147,7 +154,9 @@ constexpr Rule fused_rules[] = {
 
     // Only aligned rows can be fetched ahead.
     {[](const Case& c) { return !c.aligned; },
-     [](const Case& c) { return Choices{on_demand(c, c.ample_elements())}; }},
+     [](const Case& c) {
+       const int ample = c.ample_elements();
+       return Choices{on_demand(c, c.windowed ? elements_to_fill_wave(c, ample) : ample)}; }},
 
     // The fewer the rows, the thinner they are spread. silu with fp8 per 128 reaches 1.04 of a copy, and 1.03 rotated.
     {[](const Case& c) { return c.team == TeamKind::lanes && c.recipe.source == SourceKind::gated; },

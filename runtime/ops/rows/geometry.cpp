@@ -186,8 +186,8 @@ Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& targ
   const bool windowed = window_bytes(variant, team, target) != 0;
   const int run = choose_run(variant, team, windowed);
   const SharedMemory shared = choose_shared_memory(variant, wishes, team, run, target);
-  // The loop takes a kernel with windows up to 16 more registers, so that one has it only if it is asked for.
-  const bool walks = may_walk(variant.recipe, team, shared) && (!windowed || wishes.most_trips > 1);
+  // The loop takes up to 16 registers, and moves work before the first load. So a kernel has it only on request.
+  const bool walks = may_walk(variant.recipe, team, shared) && (shared.rows_ahead > 0 || wishes.most_trips > 1);
   return {team,
           {run, choose_lanes(variant, team, run, shared, target.wave_size)},
           shared,

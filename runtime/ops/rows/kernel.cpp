@@ -96,6 +96,13 @@ bool multiplies(const Preset& preset, const Quantizer& quantizer, const Geometry
          (is_fp8 && quantizer.rule <= ScaleRule::divide && geometry.shared.window_bytes == 0);
 }
 
+/// Whether neighbouring teams take the four rows whose swizzled scales are neighbours. That takes NVFP4 from 0.90 of a
+/// copy to 0.94. It needs whole tiles of rows, which would leave most teams of a smaller batch idle.
+bool takes_tile_rows(const RowVariant& variant, const Team& team) {
+  return variant.recipe.quantizer.layout == device::ScaleLayout::swizzled && team.kind == TeamKind::lanes && variant.aligned &&
+         !variant.has_heads && variant.longest == 0 && variant.batch == Batch::many;
+}
+
 void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometry, const Target& target) {
   const Recipe& recipe = variant.recipe;
   const auto& [team, arrangement, shared, mixing, walks] = geometry;
@@ -106,6 +113,8 @@ void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometr
   spec.member("static constexpr auto team = TeamKind::", team_names[static_cast<int>(team.kind)]);
   spec.constant("elements", team.elements).constant("most_threads", team.threads).constant("cluster", team.cluster);
   spec.constant("least_blocks", least_blocks(variant, geometry)).flag("walks", walks);
+  spec.flag("prefetches", variant.batch == Batch::few && !variant.interleaved && target.has_pdl);
+  spec.flag("takes_tile_rows", takes_tile_rows(variant, team));
   spec.flag("many_registers", needs_many_registers(variant, geometry));
   spec.constant("run", arrangement.run).constant("lanes", arrangement.lanes);
   spec.constant("reduction_bytes", shared.reduction_bytes).constant("scratch", shared.scratch);
@@ -139,14 +148,14 @@ int fit_to_row(const Recipe& recipe, const Geometry& geometry, RowParams& params
 }
 
 /// The constants of rows/sizes.cuh. They are all 0 if `n` is.
-void add_sizes(Spec& spec, const Recipe& recipe, const Geometry& geometry, int n) {
+void add_sizes(Spec& spec, const Recipe& recipe, const Geometry& geometry, int n, const Target& target) {
   const Team& team = geometry.team;
   RowParams params{};
   params.n = n;
   const int threads = n != 0 ? fit_to_row(recipe, geometry, params) : 0;
   const i64 lanes = team.kind == TeamKind::lanes ? geometry.arrangement.lanes : threads * team.cluster;
   spec.constant("n", n).constant("span", params.span).constant("spans", static_cast<i64>(params.spans.value));
-  spec.constant("block_threads", threads);
+  spec.constant("block_threads", threads).flag("grid_has_every_team", n != 0 && target.max_blocks >= most_sized_teams);
   spec.flag("spans_are_full", n != 0 && n % params.span == 0 && params.span == lanes * team.elements);
 }
 
@@ -166,6 +175,14 @@ void choose_walkers(i64 at_once, i64 most_trips, RowParams& params) {
   }
 }
 
+/// Under dependent launch, the next kernel's blocks take whatever room there is, and then each place that falls free.
+/// If only some of them fit at first, the SMs that finish early get more than their share, which costs up to 12%. That
+/// cannot happen to a grid that fills the card, or to one that fits twice, and kernels in a row mostly have like grids.
+bool may_start_next_early(i64 blocks, int blocks_on_sm, const Target& target) {
+  const i64 share = ceil_div(blocks, std::max(target.multiprocessors, 1));
+  return share >= blocks_on_sm || 2 * share <= blocks_on_sm;
+}
+
 }  // namespace
 
 Instance instantiate(const Preset& preset, const RowVariant& variant, const Config& config, const Target& target) {
@@ -182,7 +199,7 @@ Instance instantiate(const Preset& preset, const RowVariant& variant, const Conf
   add_geometry(spec.flag("multiplies", multiplies(preset, variant.recipe.quantizer, geometry)), variant, geometry,
                target);
   const int n = team.kind != TeamKind::looped ? variant.n : 0;  // A config may leave a team too few registers.
-  add_sizes(spec, variant.recipe, geometry, n);
+  add_sizes(spec, variant.recipe, geometry, n, target);
   const Config used = granted(variant, wishes, geometry, target);
   Config compiled_in = used;
   compiled_in.block_m = 0;
@@ -219,12 +236,15 @@ void share_out(const Kernel& kernel, const Target& target, int max_sms, RowParam
 
   const auto side_by_side = static_cast<i64>(params.spans.value * params.heads.value);
   const i64 teams_in_block = team.kind == TeamKind::lanes ? team.threads / arrangement.lanes : 1;
-  const int blocks_on_sm = kernel.function.blocks_per_multiprocessor * team.threads / plan.block.threads;
+  const int blocks_on_sm = kernel.function.blocks_of(plan.block.threads / target.wave_size);
   const i64 resident_teams =
       std::max<i64>(resident_blocks(blocks_on_sm, target, max_sms) / team.cluster, 1) * teams_in_block;
-  choose_walkers(std::max<i64>(resident_teams / side_by_side, 1), walks ? wishes.most_trips : 1, params);
-  const i64 wanted = ceil_div(params.walkers * side_by_side, teams_in_block) * team.cluster;
+  const i64 together = takes_tile_rows(variant, team) ? device::scale_tile_rows : 1;
+  choose_walkers(std::max<i64>(resident_teams / side_by_side / together, 1) * together, walks ? wishes.most_trips : 1,
+                 params);
+  const i64 wanted = ceil_div(round_up(params.walkers, together) * side_by_side, teams_in_block) * team.cluster;
   plan.blocks = std::max<i64>(blocks_for(wanted, target, max_sms) / team.cluster, 1) * team.cluster;
+  params.starts_next_early = may_start_next_early(plan.blocks, blocks_on_sm, target);
 }
 
 }  // namespace rtk::rows

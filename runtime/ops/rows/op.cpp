@@ -60,7 +60,8 @@ class RowOp final : public PresetOp {
   std::optional<Variant> sized(const Variant& variant, const Problem& problem) const override {
     auto own = variant.as<RowVariant>();
     const i64 n = preset.get(problem, Option::n);
-    if (!gains_from_size(own, n)) return {};
+    const auto count = [&](Option axis) { return static_cast<double>(std::max<i64>(preset.get(problem, axis), 1)); };
+    if (!gains_from_size(own, count(Option::m) * count(Option::heads), n)) return {};
     own.n = static_cast<int>(n);
     return Variant::of(own);
   }
@@ -85,6 +86,20 @@ class RowOp final : public PresetOp {
     if (field == preset.position(Option::m)) return row_counts_to_try();
     if (field == preset.position(Option::heads)) return head_counts_to_try(preset.get(problem, Option::m));
     return row_lengths_to_try(recipe_of(preset, problem), row_step(problem));
+  }
+
+  /// In release 1.0, one kernel served any number of rows that are cut into spans, and any short unaligned rows.
+  std::vector<Problem> also_stands_for(const Problem& line) const override {
+    const Recipe recipe = recipe_of(preset, line);
+    if (recipe.source != SourceKind::plain || recipe.mixes() || recipe.quantizer.codes_in_byte() != 1) return {};
+    const i64 n = preset.get(line, Option::n);
+    const bool is_dense = line.layout.value_or(Layout::dense) == Layout::dense;
+    const bool is_aligned = is_dense && (n == Field::unset || n % recipe.longest_run() == 0);
+    if (is_aligned && recipe.needs_whole_row()) return {};
+    Problem any = line;
+    preset.set(any, is_aligned ? Option::m : Option::n, Field::unset);
+    any.layout = is_aligned ? Layout::dense : Layout::unaligned;
+    return {any};
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {

@@ -17,6 +17,7 @@ constexpr int most_columns_in_block = max_block_threads * usual_elements;
 using Bounds = std::initializer_list<int>;
 constexpr Bounds head_bounds{64, 128};
 constexpr Bounds wave_bounds{64, 128, 256, 512, most_columns_in_wave};
+constexpr Bounds window_bounds{256, 512, most_columns_in_wave};  // A window is a whole warp's, at 8 elements or more.
 constexpr Bounds cluster_bounds{2 * most_columns_with_factors, 4 * most_columns_with_factors,
                                 most_cluster * most_columns_with_factors};
 
@@ -38,7 +39,9 @@ Batch batch_of(i64 m, i64 n) {
 void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target) {
   const bool may_cluster = variant.aligned && may_share_rows(variant.recipe, target);
   if (n <= most_columns_in_wave) {
-    variant.longest = variant.aligned ? bucket(n, wave_bounds) : most_columns_in_wave;
+    variant.longest = bucket(n, variant.aligned    ? wave_bounds
+                                : variant.windowed ? window_bounds
+                                                   : Bounds{most_columns_in_wave});
   } else if (variant.recipe.source != SourceKind::plain) {
     if (variant.aligned && n <= most_columns_in_block) variant.batch = batch_of(m, n);
     variant.longest = variant.batch == Batch::few && n <= very_short_row ? very_short_row : bucket(n, block_bounds);
@@ -57,9 +60,8 @@ void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target
 void classify_spans(RowVariant& variant, i64 m, i64 n) {
   const bool may_be_short = variant.recipe.period() <= std::max(head_bounds);
   if (variant.aligned && may_be_short) variant.longest = bucket(n, head_bounds);
-  const bool has_much_to_compute = variant.recipe.source != SourceKind::plain ||
-                                   variant.recipe.quantizer.codes_in_byte() == 2 || variant.recipe.mixes();
-  if (variant.aligned && variant.longest == 0 && has_much_to_compute) variant.batch = batch_of(m, n);
+  if (variant.windowed && may_be_short) variant.longest = bucket(n, {256, 512});
+  if (variant.aligned && variant.longest == 0) variant.batch = batch_of(m, n);
 }
 
 }  // namespace

@@ -52,10 +52,14 @@ inline bool may_share_rows(const Recipe& recipe, const Target& target) {
 
 RowVariant classify(const Preset& preset, const Problem& problem, const Target& target);
 
+/// A sized kernel counts its teams in 32 bits, and on a target whose grids are this large it has a block for each.
+inline constexpr i64 most_sized_teams = INT32_MAX;
+
 /// Rows of whole Vectors that a team holds in its registers have a sized variant. The rest spend too long on each
-/// element for their index arithmetic to matter.
-inline bool gains_from_size(const RowVariant& variant, i64 n) {
-  return variant.aligned && n > 0 && n <= INT32_MAX && (variant.longest != 0 || !variant.recipe.needs_whole_row());
+/// element for their index arithmetic to matter. A team has 4 columns or more.
+inline bool gains_from_size(const RowVariant& variant, double rows, i64 n) {
+  const bool is_countable = n > 0 && n <= INT32_MAX && rows * static_cast<double>(n) / 4 <= most_sized_teams;
+  return variant.aligned && is_countable && (variant.longest != 0 || !variant.recipe.needs_whole_row());
 }
 
 /// The values of m, of heads and of n that reach every variant.
