@@ -47,10 +47,11 @@ Benchmark benchmark(Engine& engine, const Problem& problem, Executor& executor, 
   Timer timer(engine, executor, problem);
   const u64 compiles = engine.stats().compiles;
   const Stopwatch first_call;
-  const Kernel& unsized = engine.kernel_for(problem, executor, context.id());
-  Benchmark result{first_call.milliseconds(), engine.stats().compiles - compiles, to_text(unsized.config),
+  engine.kernel_for(problem, executor, context.id());
+  Benchmark result{first_call.milliseconds(), engine.stats().compiles - compiles, "",
                    check && problem.op->has_reference};
   const Kernel& kernel = engine.load_sized(problem, executor, context.id());
+  result.config = to_text(kernel.config);
   if (result.checked) {
     Trial trial(executor, Placement(problem), 1, Fill::ordinary);
     engine.run(trial.call(), {.stream = trial.stream()});

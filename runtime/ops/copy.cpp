@@ -197,7 +197,7 @@ class Copy final : public Op {
   }
 
   std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
-    if (field != n_field && field != k_field) return {1};
+    if (field == batch_field || field == m_field) return transpose_batches();
     const DType dtype = problem.dtype(dtype_field);
     const int size = size_of(dtype);
     // The limit of 1 is where a row becomes a matrix.

@@ -80,7 +80,7 @@ std::vector<Config> copy_candidates(const CopyVariant& variant, const Target& ta
   const int warps = 256 / target.wave_size;
   if (variant.path == Path::strided) return {CopyBlock{2048, warps, 1}.config()};
   if (variant.path == Path::ragged)
-    return {CopyBlock{16384 / size, warps, 1}.config(), CopyBlock{8192 / size, warps, 1}.config()};
+    return {CopyBlock{4096 / size, warps / 2, 1}.config(), CopyBlock{16384 / size, warps, 1}.config()};
 
   // The first has a ring too, for a caller whose config asks for TMA and says no more.
   constexpr int ring_tiles = 4;

@@ -118,8 +118,9 @@ class GroupedTranspose final : public Op {
     const auto traits = variant.as<Traits>();
     const int size = size_of(traits.dtype);
     if (!target.is_gpu()) return {{512 / size, 128}};
-    // Registers leave a multiprocessor only three or four blocks, so each keeps a tile of 16 or 32 KiB in flight.
-    std::vector<Config> configs{{size <= 2 ? 128 : 64, 256 / size, 256 / target.wave_size, 1, 0, -1}};
+    // Registers leave a multiprocessor only a few blocks, so each keeps a tile of 16 or 32 KiB in flight.
+    const int threads = size == 2 ? 256 : 128;
+    std::vector<Config> configs{{size <= 2 ? 128 : 64, size <= 4 ? 128 : 64, threads / target.wave_size, 1, 0, -1}};
     if (can_use_tma(traits, target)) configs.push_back(overlay({.tma = 1}, configs.front()));
     return configs;
   }

@@ -180,9 +180,8 @@ class Transpose final : public Op {
         classify_transpose(problem.dtype(dtype_field), accumulates(), {1, 1, 1}, Layout::strided, target));
   }
 
-  /// A batch counts only towards the total size, and an open problem can reach any total by an open side.
   std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
-    if (field == batch_field) return {1};
+    if (field == batch_field) return transpose_batches();
     return transpose_sides(problem.dtype(dtype_field), problem[batch_field],
                            problem[field == m_field ? n_field : m_field]);
   }

@@ -18,6 +18,7 @@ constexpr int capped_buffers = 4;  // Used only when a block has several tiles, 
 
 // Below these, a matrix leaves at least half of the aligned or ragged kernel's tile empty, and goes to the thin kernel.
 constexpr i64 filling_side = 64;
+constexpr i64 filling_ragged_rows = 192;  // The ragged kernel writes the two ends of each column by elements.
 constexpr i64 filling_bytes = 16 << 10;
 constexpr i64 filling_bytes_of_cut_tile = 4 << 10;
 
@@ -50,7 +51,7 @@ std::array<Tile, 4> best_tiles(const TransposeVariant& variant, bool accumulate)
   if (variant.small)
     return {aligned ? Tile{64, 128, 128} : Tile{128, 128, 256}, {128, 256, 128}, {128, 256, 128}, {128, 256, 128}};
   if (accumulate && aligned) return {Tile{}, {128, 256, 256}, {256, 128, 256}, {256, 128, 256}};
-  if (accumulate) return {Tile{}, {512, 128, 512}, {512, 128, 512}, {512, 128, 512}};
+  if (accumulate) return {Tile{}, {512, 128, 256}, {512, 128, 256}, {512, 128, 512}};
   if (aligned) return {Tile{128, 128, 128}, {256, 256, 128}, {512, 256, 128}, {256, 512, 128}};
   return {Tile{128, 256, 256}, {256, 256, 256}, {256, 256, 256}, {256, 256, 128}};
 }
@@ -130,12 +131,14 @@ TransposeVariant classify_transpose(DType dtype, bool accumulate, const Transpos
   const bool aligned = layout == Layout::dense && (down | across) % vector_bytes == 0 && in_reach;
   const bool has_cut_tile = aligned && shorter <= line_bytes / 2;
   const bool fills_tile = has_cut_tile ? shape.m * across >= filling_bytes_of_cut_tile
-                                       : shape.m * across >= filling_bytes && shorter >= filling_side * size;
+                                       : shape.m * across >= filling_bytes && shorter >= filling_side * size &&
+                                             (aligned || shape.m >= filling_ragged_rows);
   // A tiny problem waits on latency, to which an empty part of a tile adds nothing.
   const bool tiny = bytes <= tiny_elements * size;
   const bool too_short = std::max(down, across) <= line_bytes / 2 || (!aligned && shorter <= device::sector_bytes);
   if (too_short || (!fills_tile && !tiny)) {
     variant.path = Path::thin;
+    variant.roomy = accumulate || shorter >= filling_side * size;
   } else if (has_cut_tile) {
     variant.path = Path::aligned;
     variant.short_m = short_side(down);
@@ -153,7 +156,7 @@ std::vector<i64> transpose_sides(DType dtype, i64 batches, i64 other_side) {
   const int size = size_of(dtype);
   SizeClasses classes{.multiples = {vector_bytes / size}};
   for (int bytes = vector_bytes; bytes <= line_bytes / 2; bytes *= 2) classes.limits.push_back(bytes / size);
-  classes.limits.push_back(filling_side - 1);
+  classes.limits.insert(classes.limits.end(), {filling_side - 1, filling_ragged_rows - 1});
   classes.limits.push_back(filling_bytes_of_cut_tile / vector_bytes);  // Beside the shortest other side.
   if (other_side != Field::unset) {
     for (const i64 bytes : {filling_bytes_of_cut_tile, filling_bytes})
@@ -177,7 +180,7 @@ std::vector<Config> transpose_candidates(const TransposeVariant& variant, bool a
   } else if (variant.path == Path::strided) {
     for (const int threads : {128, 256}) add(32 * size, 64 * size, threads);
   } else if (variant.path == Path::thin) {
-    add(128 * size, 128, 128);  // Only the area counts: 16, 8 and 32 KiB.
+    add(128 * size, variant.roomy ? 256 : 128, 128);  // Only the area counts.
     add(64 * size, 128, 128);
     add(128 * size, 256, 256);
   } else if (variant.short_m != 0 || variant.short_n != 0) {

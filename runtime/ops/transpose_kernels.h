@@ -16,9 +16,10 @@ struct TransposeVariant {
   Path path;
   u8 short_m;  // If not 0, a side of the matrix has at most this many bytes, and the tile is cut to match.
   u8 short_n;
-  bool small;         // Too few tiles of the usual size to fill a card.
-  bool tiny = false;  // Ragged, and with so few elements that the time before the first load is what counts.
-  std::array<u8, 3> unused{};
+  bool small;          // Too few tiles of the usual size to fill a card.
+  bool tiny = false;   // Ragged, and with so few elements that the time before the first load is what counts.
+  bool roomy = false;  // Thin, and needs a larger tile to make its runs long: it has many, or it reads them too.
+  std::array<u8, 2> unused{};
   int m = 0;  // In a sized variant, the sides of every matrix.
   int n = 0;
 };
@@ -33,6 +34,9 @@ inline std::optional<TransposeVariant> sized_transpose(TransposeVariant variant,
   variant.n = static_cast<int>(n);
   return variant;
 }
+
+/// The counts of matrices that reach every variant. So many that leave a square tile half empty are no tiny problem.
+inline std::vector<i64> transpose_batches() { return {1, 513}; }
 
 /// The lengths of one side that reach every variant. The other side may be unset, and is then left to vary the total.
 std::vector<i64> transpose_sides(DType dtype, i64 batches, i64 other_side);

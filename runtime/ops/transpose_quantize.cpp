@@ -36,8 +36,10 @@ constexpr Operand op_operands[] = {{.name = "src", .any_strides = true},
 
 constexpr int cpu_tile_bytes = 64 << 10;
 
-// A side below this leaves much of a square tile empty. Where rows are aligned, that matters only with many elements.
+// A side below these leaves much of a square tile empty. Where rows are aligned, that matters only with many elements.
 constexpr i64 filling_side = 128;
+constexpr i64 filling_ragged_row = 64;
+constexpr i64 filling_shifted_row = 192;
 constexpr i64 few_elements = 1 << 20;
 
 /// How a GPU moves the bytes.
@@ -63,8 +65,10 @@ Path path_of(const Problem& problem, const Target& target) {
   const i64 m = problem[m_field], n = problem[n_field];
   const bool source_is_aligned = problem.layout == Layout::dense && n % vector_bytes == 0;
   const bool is_aligned = source_is_aligned && (problem[q_t_field] == 0 || m % vector_bytes == 0);
-  if (std::min(m, n) < filling_side && (!is_aligned || problem[batch_field] * m * n > few_elements)) return Path::thin;
-  return is_aligned ? Path::aligned : source_is_aligned ? Path::ragged : Path::shifted;
+  if (is_aligned)
+    return std::min(m, n) < filling_side && problem[batch_field] * m * n > few_elements ? Path::thin : Path::aligned;
+  if (m < filling_side || n < (source_is_aligned ? filling_ragged_row : filling_shifted_row)) return Path::thin;
+  return source_is_aligned ? Path::ragged : Path::shifted;
 }
 
 /// From one matrix's inv_scale or amax to the next one's.
@@ -129,8 +133,9 @@ class TransposeQuantize final : public Op {
   }
 
   std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
-    if (field == batch_field) return {1};
-    SizeClasses classes{.limits = {filling_side - 1}, .multiples = {vector_bytes}};
+    if (field == batch_field) return {1, few_elements + 1};
+    SizeClasses classes{.limits = {filling_ragged_row - 1, filling_side - 1, filling_shifted_row - 1},
+                        .multiples = {vector_bytes}};
     if (const i64 other_side = problem[field == m_field ? n_field : m_field]; other_side > 0)
       classes.limits.push_back(few_elements / std::max<i64>(problem[batch_field], 1) / other_side);
     return sizes_across(classes);
@@ -148,9 +153,10 @@ class TransposeQuantize final : public Op {
     const int warps = 256 / target.wave_size;
     const Path path = variant.as<Traits>().path;
     if (path == Path::strided) return {{64, 64, warps, 1}};
-    if (path == Path::thin) return {{128, 128, 128 / target.wave_size, 1}, {64, 128, 128 / target.wave_size, 1}};
+    if (path == Path::thin) return {{128, 128, warps, 1}, {128, 256, warps, 1}};  // Only the area counts.
     // A halo is up to 32 rows that are read twice, so a ragged tile is taller.
-    if (has_halo(path)) return {{128, 128, warps, 1}, {256, 128, warps, 1}};
+    if (path == Path::ragged) return {{128, 64, warps, 1}, {128, 128, warps, 1}};
+    if (path == Path::shifted) return {{128, 128, warps, 1}, {128, 256, warps, 1}};
     return {{64, 128, warps, 1}, {128, 128, warps, 1}};
   }
 

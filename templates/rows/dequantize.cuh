@@ -1,6 +1,6 @@
 // out = q * scales on a GPU. No column depends on another, so there are no barriers, shuffles or shared memory.
 //
-// Bytes:     eight lanes take a span of a row, and each stores Vectors of it, so together they fill 128-byte lines. A
+// Bytes:     8 or 16 lanes take a span of a row, and each stores Vectors of it, so together they fill 128-byte lines. A
 //            lane asks for all its codes and scales before it converts any.
 // Unaligned: a warp takes a span, which is counted from the row's first aligned Vector of `out`. A Vector's codes are
 //            shifted out of two aligned words, and may belong to two groups. The first span's lanes also take the loose
@@ -27,24 +27,30 @@ class Dequantize {
     const f32 inv_scale = Format::has_inv_scale && params.inv_scale != nullptr ? load<f32>(params.inv_scale) : 1;
     constexpr u32 per_block = threads / Spec::lanes;
 #pragma unroll 1
-    for (u64 team = u64{block_index()} * per_block + thread_index() / Spec::lanes; team < params.walkers;
+    for (Index team = Index{block_index()} * per_block + thread_index() / Spec::lanes; team < params.walkers;
          team += u64{block_count()} * per_block) {
-      const auto [row, span] = divide(team, params.spans);
-      const auto [token, head] = divide(row, params.heads);
+      const auto [row, span] = is_sized ? Division{team / spans, team % spans} : divide(team, params.spans);
+      const auto [token, head] = is_sized ? Division{row, 0} : divide(row, params.heads);
       const Row at{params, params.inputs[0].row<const Q>(token, head), params.out.row<Out>(token, head),
                    params.scales.offset(token, head), inv_scale};
       const u32 lane = thread_index_here() % Spec::lanes;
       if constexpr (Spec::aligned) {
-        convert(at, span * Spec::lanes * Spec::elements + lane * length, params.n);
+        convert(at, span * span_columns + lane * length, is_sized ? Spec::n : params.n);
       } else {
         const RowCut cut = cut_inside_codes(at);
-        convert(at, cut.begin + span * Spec::lanes * Spec::elements + lane * length, cut.end);
+        convert(at, cut.begin + span * span_columns + lane * length, cut.end);
         if (span == 0 && cut.loose(lane) < cut.count) convert_one(at, cut.loose(lane));
       }
+      if constexpr (Spec::grid_has_every_team) break;
     }
   }
 
  private:
+  using Index = Conditional<Spec::grid_has_every_team, u32, u64>;
+  static constexpr bool is_sized = Spec::n != 0;
+  static constexpr u32 span_columns = Spec::lanes * Spec::elements;
+  static constexpr u32 spans = max((Spec::n + span_columns - 1) / span_columns, 1U);  // In a row, if it is sized.
+
   static constexpr int length = vector_length<Out>;  // Of a run.
   static constexpr int runs = Spec::elements / length;
   static constexpr int step = Spec::lanes * length;

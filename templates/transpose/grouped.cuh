@@ -86,6 +86,7 @@ struct GroupedTranspose {
   using Ragged = RaggedTranspose<Spec>;
   using Maps = Conditional<Spec::tma, RewrittenMaps<Spec>, None>;
   static constexpr u32 threads = Spec::num_warps * wave_size;
+  static constexpr bool many_registers = true;
 
   /// The place in the table of the crew's matrix with that number.
   RT_FN static i64 place_of(const Params& params, i64 number) {

@@ -236,7 +236,8 @@ TEST(Hiprtc, ConvertsToFp8InHardwareOnlyWhereTheEncodingIsTheCards) {
         rt::report::explain(rt::Problem::parse("quantize dtype=bf16 m=64 n=128 out=" + type), arch);
     return about.find("v_cvt_pk_fp8_f32") != std::string::npos || about.find("v_cvt_pk_bf8_f32") != std::string::npos;
   };
-  NEED("hiprtc", EXPECT_TRUE(in_hardware("gfx942", "e4m3fnuz")));
+  NEED("hiprtc", Destination(*make_engine(), "gfx942").compiler->version());
+  EXPECT_TRUE(in_hardware("gfx942", "e4m3fnuz"));
   EXPECT_TRUE(in_hardware("gfx1201", "e5m2"));
   EXPECT_FALSE(in_hardware("gfx942", "e4m3"));
   EXPECT_FALSE(in_hardware("gfx1201", "e5m2fnuz"));

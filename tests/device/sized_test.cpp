@@ -40,6 +40,8 @@ TEST_P(Sized, EveryKindOfTeamGivesTheReferenceBytes) {
            "quantize dtype=bf16 m=5 n=1152 group=128",
            "quantize dtype=f16 m=3 n=2880 format=mxfp4 scale_layout=swizzled",
            "quantize dtype=bf16 m=1030 n=160 format=nvfp4 scale_layout=swizzled",
+           "dequantize dtype=bf16 m=9 n=768 format=nvfp4 scale_layout=swizzled",
+           "dequantize dtype=f32 m=21 n=400 group=128",
            "rms_norm dtype=bf16 m=9 heads=4 n=128",
            "rms_norm_quantize dtype=bf16 m=3 n=4096 residual=true width=128",
            "rms_norm_quantize dtype=bf16 m=33 n=2880 residual=true",
@@ -102,7 +104,7 @@ TEST(SizedRequests, AreFewHoweverManyShapesAManifestLists) {
 
 TEST(SizedRequests, KeepTheirSizesInTheTunersSmallerProblem) {
   const auto shrunk = [](const char* problem) { return cat(shrink(parse(problem).closed(), cuda_target("sm_90a"))); };
-  EXPECT_EQ(shrunk("quantize dtype=bf16 m=8192 n=4096 group=128"), "quantize dtype=bf16 m=256 n=4096 group=128");
+  EXPECT_EQ(shrunk("quantize dtype=bf16 m=8192 n=4096 group=128"), "quantize dtype=bf16 m=1024 n=4096 group=128");
   EXPECT_EQ(shrunk("hadamard_quantize dtype=bf16 m=8192 n=17408 width=128"),
             "hadamard_quantize dtype=bf16 m=512 n=17408 width=128");
   EXPECT_EQ(shrunk("copy dtype=bf16 n=1201 k=1201"), "copy dtype=bf16 n=1201 k=1201");

@@ -11,7 +11,7 @@ namespace test {
 namespace {
 
 /// So few rows are each shared by a cluster of 8 blocks.
-const char* const few_rows = "quantize dtype=bf16 m=4 n=8192";
+const char* const few_rows = "quantize dtype=bf16 m=4 n=16384";
 
 class ClusterLimit : public testing::Test {
  protected:

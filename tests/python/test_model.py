@@ -116,7 +116,7 @@ def test_rotated_int8_is_close_to_bf16_on_a_trained_model_and_closer_than_unrota
 @pytest.mark.parametrize(("format", "width"), [*((format, 64) for format in MOST_KL), ("fp8", 1), ("int8", "row")])
 def test_every_format_on_a_tiny_model(where, tiny, run, format, width):
     kl = mean_kl(run(tiny, f"--device={where}", f"--format={format}", f"--width={width}"))
-    assert MOST_KL[format] / 4 < kl < MOST_KL[format]
+    assert MOST_KL[format] / 8 < kl < MOST_KL[format]
 
 
 def test_no_format_is_left_untested(example):

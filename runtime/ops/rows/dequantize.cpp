@@ -6,8 +6,11 @@
 namespace rtk::rows {
 namespace {
 
-/// Eight lanes with a Vector each store a whole 128-byte line. An unaligned row's loose elements take a warp.
-int lanes_of(const DequantizeVariant& variant, const Target& target) { return variant.aligned ? 8 : target.wave_size; }
+/// Eight lanes with a Vector each store a whole 128-byte line, and 16 gain 1% where the row is known to fill them. An
+/// unaligned row's loose elements take a warp.
+int lanes_of(const DequantizeVariant& variant, const Target& target) {
+  return !variant.aligned ? target.wave_size : variant.n != 0 && variant.n % 256 == 0 ? 16 : 8;
+}
 
 }  // namespace
 
@@ -38,7 +41,8 @@ Instance DequantizeVariant::instantiate(const Config& config, const Target& targ
   const int threads = used.num_warps * target.wave_size;
   spec.flag("aligned", aligned).constant("threads", threads);
   spec.constant("lanes", lanes_of(*this, target)).constant("elements", elements);
-  name += cat(aligned ? "" : "_unaligned", name_suffix(used));
+  spec.constant("n", n).flag("grid_has_every_team", n != 0 && target.max_blocks >= most_sized_teams);
+  name += cat(aligned ? "" : "_unaligned", name_suffix(used), n != 0 ? cat("_n", n) : "");
   return {used, name, spec.instantiate("rows/dequantize.cuh", "Dequantize", name), {threads}};
 }
 

@@ -13,6 +13,7 @@ struct DequantizeVariant {
   TypeCode out;
   Quantizer quantizer;
   bool aligned = false;  // Every row of q and of out is whole Vectors' worth of columns, on their boundary.
+  int n = 0;             // In a sized variant, the length of every row. Such rows have no heads.
 
   static DequantizeVariant of(const Preset& preset, const Problem& problem, const Target& target);
 

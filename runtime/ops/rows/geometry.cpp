@@ -186,8 +186,10 @@ Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& targ
   const bool windowed = window_bytes(variant, team, target) != 0;
   const int run = choose_run(variant, team, windowed);
   const SharedMemory shared = choose_shared_memory(variant, wishes, team, run, target);
-  // The loop takes up to 16 registers, and moves work before the first load. So a kernel has it only on request.
-  const bool walks = may_walk(variant.recipe, team, shared) && (shared.rows_ahead > 0 || wishes.most_trips > 1);
+  // The loop takes up to 16 registers, and moves work before the first load, so a kernel has it only on request. One
+  // that goes element by element always has it: without, some compilers spill.
+  const bool wants_loop = shared.rows_ahead > 0 || wishes.most_trips > 1 || (!variant.aligned && !windowed);
+  const bool walks = may_walk(variant.recipe, team, shared) && wants_loop;
   return {team,
           {run, choose_lanes(variant, team, run, shared, target.wave_size)},
           shared,

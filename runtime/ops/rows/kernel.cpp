@@ -99,8 +99,8 @@ bool multiplies(const Preset& preset, const Quantizer& quantizer, const Geometry
 /// Whether neighbouring teams take the four rows whose swizzled scales are neighbours. That takes NVFP4 from 0.90 of a
 /// copy to 0.94. It needs whole tiles of rows, which would leave most teams of a smaller batch idle.
 bool takes_tile_rows(const RowVariant& variant, const Team& team) {
-  return variant.recipe.quantizer.layout == device::ScaleLayout::swizzled && team.kind == TeamKind::lanes && variant.aligned &&
-         !variant.has_heads && variant.longest == 0 && variant.batch == Batch::many;
+  return variant.recipe.quantizer.layout == device::ScaleLayout::swizzled && team.kind == TeamKind::lanes &&
+         variant.aligned && !variant.has_heads && variant.longest == 0 && variant.batch == Batch::many;
 }
 
 void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometry, const Target& target) {
@@ -156,7 +156,9 @@ void add_sizes(Spec& spec, const Recipe& recipe, const Geometry& geometry, int n
   const i64 lanes = team.kind == TeamKind::lanes ? geometry.arrangement.lanes : threads * team.cluster;
   spec.constant("n", n).constant("span", params.span).constant("spans", static_cast<i64>(params.spans.value));
   spec.constant("block_threads", threads).flag("grid_has_every_team", n != 0 && target.max_blocks >= most_sized_teams);
-  spec.flag("spans_are_full", n != 0 && n % params.span == 0 && params.span == lanes * team.elements);
+  // Without its bounds, the loop of a block that keeps factors is scheduled worse: 0.86 of a copy in place of 0.90.
+  const bool keeps_bounds = team.kind == TeamKind::block && recipe.has_factors() && geometry.shared.keeps_factors;
+  spec.flag("spans_are_full", n != 0 && n % params.span == 0 && params.span == lanes * team.elements && !keeps_bounds);
 }
 
 /// A team walks down several rows only as far as leaves every SM busy. `at_once` teams are resident for each span and
@@ -178,9 +180,12 @@ void choose_walkers(i64 at_once, i64 most_trips, RowParams& params) {
 /// Under dependent launch, the next kernel's blocks take whatever room there is, and then each place that falls free.
 /// If only some of them fit at first, the SMs that finish early get more than their share, which costs up to 12%. That
 /// cannot happen to a grid that fills the card, or to one that fits twice, and kernels in a row mostly have like grids.
-bool may_start_next_early(i64 blocks, int blocks_on_sm, const Target& target) {
+/// Teams of lanes wait for memory, wherever they are, unless they rotate and round to 4 bits.
+bool may_start_next_early(const Recipe& recipe, const Team& team, i64 blocks, int blocks_on_sm, const Target& target) {
+  const bool is_heaviest = recipe.width() > 1 && recipe.quantizer.codes_in_byte() == 2;
+  if (team.kind == TeamKind::lanes && !is_heaviest) return true;
   const i64 share = ceil_div(blocks, std::max(target.multiprocessors, 1));
-  return share >= blocks_on_sm || 2 * share <= blocks_on_sm;
+  return share >= blocks_on_sm || (is_heaviest ? 4 : 2) * share <= blocks_on_sm;
 }
 
 }  // namespace
@@ -244,7 +249,7 @@ void share_out(const Kernel& kernel, const Target& target, int max_sms, RowParam
                  params);
   const i64 wanted = ceil_div(round_up(params.walkers, together) * side_by_side, teams_in_block) * team.cluster;
   plan.blocks = std::max<i64>(blocks_for(wanted, target, max_sms) / team.cluster, 1) * team.cluster;
-  params.starts_next_early = may_start_next_early(plan.blocks, blocks_on_sm, target);
+  params.starts_next_early = may_start_next_early(recipe, team, plan.blocks, blocks_on_sm, target);
 }
 
 }  // namespace rtk::rows

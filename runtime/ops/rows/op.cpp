@@ -44,6 +44,13 @@ class PresetOp : protected HasPreset, public Op {
   std::vector<std::string> samples() const override { return preset.samples(); }
 
  protected:
+  /// A row's length has to be known, and its teams, of 4 columns or more, few enough to count.
+  bool may_be_sized(const Problem& problem) const {
+    const auto size = [&](Option axis) { return static_cast<double>(std::max<i64>(preset.get(problem, axis), 1)); };
+    const i64 n = preset.get(problem, Option::n);
+    return n > 0 && n <= INT32_MAX && size(Option::m) * size(Option::heads) * size(Option::n) / 4 <= most_sized_teams;
+  }
+
   i64 row_step(const Problem& problem) const {
     return std::lcm(preset.get(problem, Option::width), storage_of(preset, problem).row_step());
   }
@@ -59,10 +66,8 @@ class RowOp final : public PresetOp {
 
   std::optional<Variant> sized(const Variant& variant, const Problem& problem) const override {
     auto own = variant.as<RowVariant>();
-    const i64 n = preset.get(problem, Option::n);
-    const auto count = [&](Option axis) { return static_cast<double>(std::max<i64>(preset.get(problem, axis), 1)); };
-    if (!gains_from_size(own, count(Option::m) * count(Option::heads), n)) return {};
-    own.n = static_cast<int>(n);
+    if (!gains_from_size(own) || !may_be_sized(problem)) return {};
+    own.n = static_cast<int>(preset.get(problem, Option::n));
     return Variant::of(own);
   }
 
@@ -88,14 +93,15 @@ class RowOp final : public PresetOp {
     return row_lengths_to_try(recipe_of(preset, problem), row_step(problem));
   }
 
-  /// In release 1.0, one kernel served any number of rows that are cut into spans, and any short unaligned rows.
+  /// In release 1.0, one kernel served any number of rows that are cut into spans or very long, and any short unaligned
+  /// rows.
   std::vector<Problem> also_stands_for(const Problem& line) const override {
     const Recipe recipe = recipe_of(preset, line);
     if (recipe.source != SourceKind::plain || recipe.mixes() || recipe.quantizer.codes_in_byte() != 1) return {};
     const i64 n = preset.get(line, Option::n);
     const bool is_dense = line.layout.value_or(Layout::dense) == Layout::dense;
     const bool is_aligned = is_dense && (n == Field::unset || n % recipe.longest_run() == 0);
-    if (is_aligned && recipe.needs_whole_row()) return {};
+    if (is_aligned && recipe.needs_whole_row() && n != Field::unset && n <= most_columns_with_factors) return {};
     Problem any = line;
     preset.set(any, is_aligned ? Option::m : Option::n, Field::unset);
     any.layout = is_aligned ? Layout::dense : Layout::unaligned;
@@ -117,6 +123,13 @@ class DequantizeOp final : public PresetOp {
 
   Variant classify(const Problem& problem, const Target& target) const override {
     return Variant::of(DequantizeVariant::of(preset, problem, target));
+  }
+
+  std::optional<Variant> sized(const Variant& variant, const Problem& problem) const override {
+    auto own = variant.as<DequantizeVariant>();
+    if (!own.aligned || preset.get(problem, Option::heads) != 1 || !may_be_sized(problem)) return {};
+    own.n = static_cast<int>(preset.get(problem, Option::n));
+    return Variant::of(own);
   }
 
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {

@@ -46,6 +46,9 @@ struct Recipe {
   bool has_factors() const { return pre[0] || post[0]; }
   bool quantizes_by_row() const { return quantizes() && group() == 0; }
 
+  /// Its kernel is close to being bound by instruction issue rather than by memory.
+  bool has_much_to_compute() const { return quantizer.codes_in_byte() == 2 || (quantizes() && width() > 1); }
+
   /// No part of a row can be finished until all of it has been read.
   bool needs_whole_row() const { return source == SourceKind::norm || quantizes_by_row(); }
 

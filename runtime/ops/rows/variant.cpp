@@ -8,8 +8,12 @@ namespace rtk::rows {
 namespace {
 
 constexpr int few_rows = 32;
+constexpr int several_rows = 128;
 constexpr int some_long_rows = 256;
+constexpr int some_rows_of_spans = 512;
+constexpr int some_rows_of_nibbles = 768;
 constexpr int some_short_rows = 1024;
+constexpr int abundant_rows = 4096;
 
 constexpr int most_columns_in_wave = 32 * usual_elements;
 constexpr int most_columns_in_block = max_block_threads * usual_elements;
@@ -30,9 +34,9 @@ int bucket(i64 n, Bounds bounds) {
   return bound != bounds.end() ? *bound : 0;
 }
 
-Batch batch_of(i64 m, i64 n) {
+Batch batch_of(i64 m, i64 n, int some_if_short = some_short_rows) {
   if (m <= few_rows) return Batch::few;
-  return m <= (n <= short_row ? some_short_rows : some_long_rows) ? Batch::some : Batch::many;
+  return m <= (n <= short_row ? some_if_short : some_long_rows) ? Batch::some : Batch::many;
 }
 
 /// A team holds the whole row, so the row's length decides whether that is some lanes, a block or a cluster.
@@ -44,6 +48,8 @@ void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target
                                                    : Bounds{most_columns_in_wave});
   } else if (variant.recipe.source != SourceKind::plain) {
     if (variant.aligned && n <= most_columns_in_block) variant.batch = batch_of(m, n);
+    const bool is_short_norm = variant.recipe.source == SourceKind::norm && n <= short_row && !variant.recipe.mixes();
+    if (variant.batch == Batch::some && is_short_norm && m <= several_rows) variant.batch = Batch::several;
     variant.longest = variant.batch == Batch::few && n <= very_short_row ? very_short_row : bucket(n, block_bounds);
     if (variant.longest == 0 && may_cluster) variant.longest = bucket(n, fused_cluster_bounds);
   } else if (n <= most_columns_with_factors) {
@@ -51,6 +57,7 @@ void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target
     variant.longest = variant.batch != Batch::many && n <= short_row ? short_row : most_columns_with_factors;
   } else if (may_cluster) {
     variant.longest = bucket(n, cluster_bounds);
+    if (m <= few_rows && n <= 2 * most_columns_with_factors) variant.batch = Batch::few;
   } else {
     variant.longest = bucket(n, {most_columns_in_block});
   }
@@ -61,7 +68,12 @@ void classify_spans(RowVariant& variant, i64 m, i64 n) {
   const bool may_be_short = variant.recipe.period() <= std::max(head_bounds);
   if (variant.aligned && may_be_short) variant.longest = bucket(n, head_bounds);
   if (variant.windowed && may_be_short) variant.longest = bucket(n, {256, 512});
-  if (variant.aligned && variant.longest == 0) variant.batch = batch_of(m, n);
+  if (!variant.aligned || variant.longest != 0) return;
+  const Recipe& recipe = variant.recipe;
+  const bool only_rounds = recipe.quantizer.codes_in_byte() == 2 && recipe.width() == 1;
+  variant.batch = batch_of(m, n, only_rounds ? some_rows_of_nibbles : some_rows_of_spans);
+  // The one kernel of a slice of heads has to suit few rows too.
+  variant.abundant = m > abundant_rows && !variant.has_heads && recipe.has_much_to_compute() && !recipe.mixes();
 }
 
 }  // namespace
@@ -95,7 +107,8 @@ RowVariant classify(const Preset& preset, const Problem& problem, const Target& 
 }
 
 std::vector<i64> row_counts_to_try() {
-  return sizes_across({.limits = {1, few_rows, some_long_rows, some_short_rows}});
+  return sizes_across({.limits = {1, few_rows, several_rows, some_long_rows, some_rows_of_spans, some_rows_of_nibbles,
+                                  some_short_rows, abundant_rows}});
 }
 
 std::vector<i64> head_counts_to_try(i64 tokens) { return tokens == 1 ? row_counts_to_try() : std::vector<i64>{1, 2}; }

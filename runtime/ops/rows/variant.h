@@ -24,7 +24,8 @@ inline constexpr int very_short_row = 4096;
 inline constexpr int most_cluster = 8;
 
 /// How many rows a call has. The fewer, the more threads each is spread over.
-enum class Batch : u8 { many, some, few };
+/// Only a norm tells `several`, which is fewer than a card has SMs, from `some`.
+enum class Batch : u8 { many, some, several, few };
 
 struct RowVariant {
   Recipe recipe;
@@ -33,7 +34,8 @@ struct RowVariant {
   bool has_heads = true;     // There may be two leading axes. They take some 35 instructions before the first load.
   Batch batch = Batch::many;
   bool windowed = false;  // Rows are not aligned, but may go as Vectors through rows/window.cuh.
-  std::array<u8, 3> unused{};
+  bool abundant = false;  // There are so many rows that teams may take several each, and still end together.
+  std::array<u8, 2> unused{};
   int longest = 0;  // No row is longer. 0 if any may be.
   int n = 0;        // In a sized variant, the length of every row.
 
@@ -56,10 +58,9 @@ RowVariant classify(const Preset& preset, const Problem& problem, const Target& 
 inline constexpr i64 most_sized_teams = INT32_MAX;
 
 /// Rows of whole Vectors that a team holds in its registers have a sized variant. The rest spend too long on each
-/// element for their index arithmetic to matter. A team has 4 columns or more.
-inline bool gains_from_size(const RowVariant& variant, double rows, i64 n) {
-  const bool is_countable = n > 0 && n <= INT32_MAX && rows * static_cast<double>(n) / 4 <= most_sized_teams;
-  return variant.aligned && is_countable && (variant.longest != 0 || !variant.recipe.needs_whole_row());
+/// element for their index arithmetic to matter.
+inline bool gains_from_size(const RowVariant& variant) {
+  return variant.aligned && (variant.longest != 0 || !variant.recipe.needs_whole_row());
 }
 
 /// The values of m, of heads and of n that reach every variant.
