@@ -104,16 +104,15 @@ std::vector<Request> requests_of(const std::vector<Problem>& problems, const Tar
   std::set<const Config*> lists_added;  // Many lines of a manifest may share one list of tuned configs.
   for (const Problem& problem : problems) {
     const Op& op = *problem.op;
-    for (const Problem& witness : witnesses(problem, target)) {
+    std::vector<Problem> calls = witnesses(problem, target);
+    for (const Problem& meant : op.also_stands_for(problem))
+      std::ranges::copy(witnesses(meant, target), std::back_inserter(calls));
+    for (const Problem& witness : calls) {
       const Variant variant = op.classify(witness, target);
       requests.add({&op, variant, problem.config});
       const std::span<const Config> configs = tuned.of(problem, variant);
       if (problem.config != Config{} || !lists_added.insert(configs.data()).second) continue;
       for (const Config& config : configs) requests.add({&op, variant, config});
-    }
-    for (const Problem& meant : op.also_stands_for(problem)) {
-      for (const Problem& witness : witnesses(meant, target))
-        requests.add({&op, op.classify(witness, target), problem.config});
     }
     requests.add({&op, op.general(problem, target), problem.config});
     for (const Problem& other : op.companions()) requests.add({other.op, other.op->general(other, target), {}});

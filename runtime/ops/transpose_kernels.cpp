@@ -16,7 +16,7 @@ constexpr i64 tiny_elements = 2 << 20;
 constexpr i64 streaming_bytes = 8 << 20;  // Beyond what a CPU's cache would keep for the next reader.
 constexpr int capped_buffers = 4;  // Used only when a block has several tiles, as under a cap on multiprocessors.
 
-// Below these, a matrix leaves at least half of the aligned or ragged kernel's tile empty, and goes to the thin kernel.
+// Below these, a matrix makes poor use of the aligned or ragged kernel's tile, and goes to the thin kernel.
 constexpr i64 filling_side = 64;
 constexpr i64 filling_ragged_rows = 192;  // The ragged kernel writes the two ends of each column by elements.
 constexpr i64 filling_bytes = 16 << 10;

@@ -143,9 +143,10 @@ class TransposeQuantize final : public Op {
 
   /// Release 1.0 had one kernel for all aligned matrices, however thin.
   std::vector<Problem> also_stands_for(const Problem& line) const override {
-    Problem thin = line;
+    Problem thin = line, square = line;
     thin[m_field] = thin[n_field] = 1;
-    return {thin};
+    square[m_field] = square[n_field] = filling_side;
+    return {thin, square};
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {

@@ -203,7 +203,7 @@ RT_FN Vector load_in_order(const void* from) {
 /// one's blocks could take the room that a peer on the same card needs.
 ///
 /// A kernel that declares `waits_for_inputs` makes this call itself, in every thread, so that what it works out before
-/// then overlaps the previous kernel.
+/// then overlaps the previous kernel. Without `starts_next_early`, the next one starts as this one's blocks end.
 template <typename Kernel>
 RT_FN void wait_for_inputs(bool starts_next_early = true) {
   platform::wait_for_previous_grid();

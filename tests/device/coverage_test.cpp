@@ -61,6 +61,26 @@ TEST(Coverage, SoDoesOneWithSomeOfItsSizesOrItsLayoutGiven) {
   }
 }
 
+/// Release 1.0 served each pair with one kernel, so a server that was warmed with the first and frozen could make both.
+TEST(Coverage, ALineStillCoversTheCallsThatSharedItsKernel) {
+  const Target target = cuda_target("sm_90a");
+  const std::pair<const char*, const char*> pairs[] = {
+      {"quantize dtype=bf16 m=8192 n=7168 group=128", "quantize dtype=bf16 m=3 n=4096 group=128"},
+      {"hadamard_quantize dtype=bf16 m=3 n=4096 width=128 group=128",
+       "hadamard_quantize dtype=bf16 m=8192 n=4096 width=128 group=128"},
+      {"quantize dtype=bf16 m=8192 n=28672", "quantize dtype=bf16 m=3 n=28672"},
+      {"quantize dtype=bf16 m=5 n=1001", "quantize dtype=bf16 m=5 n=77"},
+      {"quantize dtype=bf16 n=512", "quantize dtype=bf16 m=5 n=1001"},
+      {"quantize dtype=bf16 n=4096 group=128", "quantize dtype=bf16 m=5 n=256 group=128 layout=unaligned"},
+      {"transpose_quantize dtype=bf16 m=8192 n=8192", "transpose_quantize dtype=bf16 m=64 n=65536"},
+      {"transpose_quantize dtype=bf16 m=64 n=65536", "transpose_quantize dtype=bf16 m=8192 n=8192"}};
+  for (const auto& [line, other] : pairs) {
+    const Problem call = parse(other).closed();
+    const std::vector<Request> requests = requests_of({parse(line)}, target, {});
+    EXPECT_GT(std::ranges::count(requests, call.op->classify(call, target), &Request::variant), 0) << other;
+  }
+}
+
 TEST(Coverage, SizesAcrossClassesHaveEveryClassThatCountingUpFinds) {
   for (const i64 step : {1, 4, 12, 20}) {
     const SizeClasses classes{.limits = {5, 64, 100, 1000}, .multiples = {8, 16}, .step = step};

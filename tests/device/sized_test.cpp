@@ -96,6 +96,17 @@ TEST(SizedRequests, NeedEverySizeThatIsCompiledInAndAGpu) {
   EXPECT_EQ(sized_kernels({"transpose_copy dtype=bf16 m=8191 n=8193"}), 0);
 }
 
+/// The benchmark and the tuner fill in a line's optional sizes, and a server's warm-up does not.
+TEST(SizedRequests, AreTheSameWhetherOrNotALineGivesItsOptionalSizes) {
+  for (const Op* op : builtin_ops()) {
+    for (const std::string& sample : op->samples()) {
+      const Problem line = parse(cat(op->name, ' ', sample));
+      const auto requests = [](const Problem& one) { return sized_requests_of({one}, cuda_target("sm_90a"), {}); };
+      EXPECT_TRUE(requests(line) == requests(line.closed())) << cat(line);
+    }
+  }
+}
+
 TEST(SizedRequests, AreFewHoweverManyShapesAManifestLists) {
   std::vector<std::string> lines;
   for (int m = 101; m < 400; ++m) lines.push_back(cat("transpose_copy dtype=bf16 n=333 m=", m));

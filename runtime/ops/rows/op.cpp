@@ -93,19 +93,8 @@ class RowOp final : public PresetOp {
     return row_lengths_to_try(recipe_of(preset, problem), row_step(problem));
   }
 
-  /// In release 1.0, one kernel served any number of rows that are cut into spans or very long, and any short unaligned
-  /// rows.
   std::vector<Problem> also_stands_for(const Problem& line) const override {
-    const Recipe recipe = recipe_of(preset, line);
-    if (recipe.source != SourceKind::plain || recipe.mixes() || recipe.quantizer.codes_in_byte() != 1) return {};
-    const i64 n = preset.get(line, Option::n);
-    const bool is_dense = line.layout.value_or(Layout::dense) == Layout::dense;
-    const bool is_aligned = is_dense && (n == Field::unset || n % recipe.longest_run() == 0);
-    if (is_aligned && recipe.needs_whole_row() && n != Field::unset && n <= most_columns_with_factors) return {};
-    Problem any = line;
-    preset.set(any, is_aligned ? Option::m : Option::n, Field::unset);
-    any.layout = is_aligned ? Layout::dense : Layout::unaligned;
-    return {any};
+    return lines_of_same_old_kernel(preset, line);
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
@@ -127,7 +116,7 @@ class DequantizeOp final : public PresetOp {
 
   std::optional<Variant> sized(const Variant& variant, const Problem& problem) const override {
     auto own = variant.as<DequantizeVariant>();
-    if (!own.aligned || preset.get(problem, Option::heads) != 1 || !may_be_sized(problem)) return {};
+    if (!own.aligned || preset.get(problem, Option::heads) > 1 || !may_be_sized(problem)) return {};
     own.n = static_cast<int>(preset.get(problem, Option::n));
     return Variant::of(own);
   }
