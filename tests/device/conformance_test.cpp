@@ -15,6 +15,9 @@ namespace {
 /// Those that users bring from Triton must be taken everywhere. The last is as small as a config gets.
 constexpr Config users_configs[] = {{64, 128, 8, 2}, {128, 128, 8, 2}, {1, 1, 1, 1}};
 
+/// Beyond this, one call takes the emulator longer than compiling its kernel does.
+constexpr i64 most_emulated_elements = 400'000;
+
 u64 seed() {
   const char* const text = std::getenv("RTK_TEST_SEED");
   return text != nullptr ? parse_integer(text).value_or(1) : 1;
@@ -28,6 +31,18 @@ class Conformance : public testing::TestWithParam<std::tuple<std::string, const 
 
   Instance instance_of(const Problem& problem) const {
     return instantiate({&op(), op().classify(problem, target()), problem.config}, target());
+  }
+
+  /// A row kernel that is chosen for hundreds of rows is right for any number. So where they are long, the emulator
+  /// gives it a few, and only a real GPU the hundreds.
+  std::optional<Problem> with_fewer_rows(Problem problem) const {
+    const auto place_of = [](std::string_view name) {
+      return static_cast<int>(std::ranges::find(op().fields, name, &Field::name) - op().fields.begin());
+    };
+    const bool has_rows = place_of("heads") < std::ssize(op().fields);
+    if (!is_emulated() || !has_rows || volume(problem) <= most_emulated_elements) return {};
+    problem[place_of("m")] = std::min<i64>(problem[place_of("m")], 5);
+    return problem;
   }
 
   /// A problem with a config for each kernel. One that several variants share gets the smallest of their problems.
@@ -69,11 +84,18 @@ TEST_P(Conformance, EqualsTheReference) {
       problems.size(),
       [&](std::size_t at) { engine().binary(instance_of(problems[at]), target(), executor().compiler()); },
       [&](std::size_t at) {
-        for (int round = 0; round < (volume(problems[at]) > budget ? 2 : rounds); ++round) {
-          const Launch launch{.max_sms = round % 3 == 1 ? static_cast<int>(random.between(1, 3)) : 0,
-                              .pdl = round % 2 == 1};
+        const Problem& problem = problems[at];
+        for (int round = 0; round < (volume(problem) > budget ? 2 : rounds); ++round) {
+          Launch launch{.max_sms = round % 3 == 1 ? static_cast<int>(random.between(1, 3)) : 0, .pdl = round % 2 == 1};
           const Fill fill = random.one_in(3) ? Fill::any_bits : Fill::ordinary;
-          EXPECT_TRUE(matches(random_call_like(problems[at], target(), budget, random), launch, fill));
+          if (const std::optional<Problem> shorter = with_fewer_rows(problem)) {
+            const ContextScope context(executor());
+            const Kernel& kernel = engine().kernel_for(problem, executor(), context.id());
+            launch.max_sms *= kernel.block.cluster;
+            EXPECT_TRUE(matches(kernel, random_call_like(*shorter, target(), budget, random), launch, fill));
+          } else {
+            EXPECT_TRUE(matches(random_call_like(problem, target(), budget, random), launch, fill));
+          }
         }
       });
   RecordProperty("kernels", static_cast<int>(problems.size()));

@@ -8,6 +8,21 @@
 #include "emulator/backend.h"
 
 namespace test {
+namespace {
+
+testing::AssertionResult outcome(Trial& trial, const Launch& launch, const std::function<void()>& run) {
+  std::optional<std::string> mismatch;
+  try {
+    run();
+    mismatch = trial.mismatch();
+  } catch (const Error& error) {
+    mismatch = error.what();
+  }
+  if (!mismatch) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << cat(trial.call().options, " (max_sms ", launch.max_sms, "): ", *mismatch);
+}
+
+}  // namespace
 
 std::unique_ptr<Engine> make_engine(int wave_size) {
   return std::make_unique<Engine>(
@@ -72,15 +87,13 @@ void Site::open(const std::string& name) {
 testing::AssertionResult Site::matches(const Placement& placement, Launch launch, Fill fill, const Trial::Edit& edit) {
   Trial trial(executor(), placement, ++seed_, fill, edit);
   launch.stream = trial.stream();
-  std::optional<std::string> mismatch;
-  try {
-    engine().run(trial.call(), launch);
-    mismatch = trial.mismatch();
-  } catch (const Error& error) {
-    mismatch = error.what();
-  }
-  if (!mismatch) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << cat(placement.call.options, " (max_sms ", launch.max_sms, "): ", *mismatch);
+  return outcome(trial, launch, [&] { engine().run(trial.call(), launch); });
+}
+
+testing::AssertionResult Site::matches(const Kernel& kernel, const Placement& placement, Launch launch, Fill fill) {
+  Trial trial(executor(), placement, ++seed_, fill);
+  launch.stream = trial.stream();
+  return outcome(trial, launch, [&] { engine().launch(trial.call(), kernel, executor(), launch); });
 }
 
 }  // namespace test

@@ -66,6 +66,9 @@ class Site {
                                    const Trial::Edit& edit = {});
   testing::AssertionResult matches(const std::string& problem) { return matches(Placement(parse(problem).closed())); }
 
+  /// The same with a given kernel, which has to fit the call.
+  testing::AssertionResult matches(const Kernel& kernel, const Placement& placement, Launch launch, Fill fill);
+
   /// The same for each, with their kernels compiled in parallel.
   void expect_all_match(const std::vector<std::string>& problems, const Launch& launch = {});
 
