@@ -90,7 +90,11 @@ include(cmake/llvm_plugin.cmake)
 file(GLOB cli_sources CONFIGURE_DEPENDS tools/rtk/*.cpp)
 add_executable(rtk ${cli_sources})
 # Nothing in it is hot, and its headers are slow to optimise.
-target_compile_options(rtk PRIVATE $<IF:$<BOOL:${RTK_SANITIZE}>,-O0,-O1>)
+if(RTK_SANITIZE)
+  target_compile_options(rtk PRIVATE -O0)
+else()
+  target_compile_options(rtk PRIVATE -O1)
+endif()
 target_link_libraries(rtk PRIVATE rtkernels rtk_host)
 
 option(RTK_PYTHON "Build and install the Python package's binaries instead of a prefix" OFF)
