@@ -20,6 +20,13 @@ def require(name):
     return name
 
 
+def require_fp8_product(device):
+    if device == "cuda" and torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("this GPU has no fp8 products")
+    if device == "cpu" and torch.__version__ < "2.9":
+        pytest.skip("this PyTorch has no fp8 product with a scale for each row on a CPU")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Neither the user's tuning records nor their cache are read or changed, by this process or its children."""

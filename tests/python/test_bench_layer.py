@@ -4,9 +4,8 @@ import importlib
 import pathlib
 
 import pytest
-import torch
 
-from conftest import require
+from conftest import require, require_fp8_product
 
 
 @pytest.fixture
@@ -19,10 +18,7 @@ def layer(monkeypatch):
 @pytest.fixture(params=["cpu", "cuda"])
 def measure(request, layer):
     device = require(request.param)
-    if device == "cuda" and torch.cuda.get_device_capability() < (8, 9):
-        pytest.skip("this GPU has no fp8 products")
-    if device == "cpu" and torch.__version__ < "2.9":
-        pytest.skip("this PyTorch has no fp8 product with a scale for each row on a CPU")
+    require_fp8_product(device)
     # For a CPU, Inductor would spend most of a minute on C++.
     backend = "inductor" if device == "cuda" else "aot_eager"
     return lambda: layer.measure(layer.Sizes(hidden=128, keys=32, mlp=256), 16, device, backend)

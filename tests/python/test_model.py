@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import rtkernels
-from conftest import require
+from conftest import require, require_fp8_product
 
 transformers = pytest.importorskip("transformers")
 
@@ -131,6 +131,8 @@ def test_the_other_types_of_model(where, tmp_path, run, model_type):
 @pytest.mark.parametrize("format", ["fp8", "int8"])
 @pytest.mark.parametrize("tokens", [1, 17, 130])
 def test_native_products_agree_with_dequantised_ones(where, example, format, tokens):
+    if format == "fp8":
+        require_fp8_product(where)
     if where == "cuda" and not example.has_product(format, torch.device(where)):
         pytest.skip(f"PyTorch has no {format} product on this GPU")
     torch.manual_seed(0)
