@@ -88,13 +88,11 @@ struct GroupedTranspose {
   static constexpr u32 threads = Spec::num_warps * wave_size;
   static constexpr bool many_registers = true;
 
-  /// The place in the table of the crew's matrix with that number.
-  RT_FN static i64 place_of(const Params& params, i64 number) {
-    return number * params.crews + block_index() / params.crew_blocks;
-  }
+  /// The place in the table of a crew's matrix with that number.
+  RT_FN static i64 place_of(const Params& params, u32 crew, i64 number) { return number * params.crews + crew; }
 
-  RT_FN static GroupedEntry read_entry(const Params& params, i64 number) {
-    const GroupedEntry& at = params.table[place_of(params, number)];
+  RT_FN static GroupedEntry read_entry(const Params& params, i64 place) {
+    const GroupedEntry& at = params.table[place];
     return {load<const void*>(static_cast<const void*>(&at.src)),
             load<void*>(static_cast<const void*>(&at.dst)),
             load<i64>(&at.m),
@@ -171,10 +169,10 @@ struct GroupedTranspose {
   RT_FN static u64 tiles_under(u32 number) { return node(number).template load<u64>(); }
 
   /// For up to `threads` matrices, from number `first`.
-  RT_FN static void build_tree(const Params& params, i64 first) {
+  RT_FN static void build_tree(const Params& params, u32 crew, i64 first) {
     u64 tiles = 0;
-    if (place_of(params, first + thread_index()) < params.count) {
-      const GroupedEntry entry = read_entry(params, first + thread_index());
+    if (const i64 place = place_of(params, crew, first + thread_index()); place < params.count) {
+      const GroupedEntry entry = read_entry(params, place);
       if (entry.m > 0 && entry.n > 0) tiles = tiles_down(entry) * ((entry.n + Spec::block_n - 1) / Spec::block_n);
     }
     if (first != 0) block_barrier();
@@ -184,15 +182,22 @@ struct GroupedTranspose {
     for (u32 level = threads / 2; level > 0; level /= 2) {
       const u32 mine = level + thread_index();
       if (thread_index() < level) node(mine).store(tiles_under(2 * mine) + tiles_under(2 * mine + 1));
-      block_barrier();
+      // The levels near the root are written and read by one warp.
+      if (level > wave_size || level == 1) {
+        block_barrier();
+      } else {
+        wave_barrier();
+      }
     }
   }
 
   RT_FN static void run(const Params& params) {
     Maps maps;
-    u64 next = block_index() % params.crew_blocks;
-    for (i64 first = 0; place_of(params, first) < params.count; first += threads) {
-      build_tree(params, first);
+    // A short table has one crew, most of whose blocks may find no tile. They need no division to learn that.
+    const u32 crew = params.crews == 1 ? 0 : block_index() / params.crew_blocks;
+    u64 next = block_index() - crew * params.crew_blocks;
+    for (i64 first = 0; place_of(params, crew, first) < params.count; first += threads) {
+      build_tree(params, crew, first);
       while (next < tiles_under(1)) {
         u32 at = 1;
         u64 within = next;
@@ -202,7 +207,8 @@ struct GroupedTranspose {
           at = 2 * at + (within >= left ? 1 : 0);
           within -= within >= left ? left : 0;
         }
-        next += move_tiles(params, read_entry(params, first + at - threads), within, tiles_under(at), maps) - within;
+        const GroupedEntry entry = read_entry(params, place_of(params, crew, first + at - threads));
+        next += move_tiles(params, entry, within, tiles_under(at), maps) - within;
       }
       next -= tiles_under(1);
     }
