@@ -81,6 +81,8 @@ if [ "$level" != build ] || [ -n "$for_wheel" ] || has_library libcuda.so.1; the
   [ ! -e "$nvrtc" ] || echo "export RTK_NVRTC_PATH='$nvrtc'" >>"$deps/env"
 fi
 
+# A shell that has read .deps/env names the copy in .deps/, which is not the machine's own ROCm.
+[ "${ROCM_PATH:-}" != "$deps/rocm" ] || unset ROCM_PATH
 if [ "$level" != build ] && ! compgen -G "${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.so.[67]" >/dev/null; then
   hiprtc=$deps/rocm/lib/libhiprtc.so.6
   if [ ! -e "$hiprtc" ] && [ -n "$conda" ] && [ "$llvm" != 19 ]; then
