@@ -13,11 +13,12 @@ namespace rt::device {
 
 constexpr int wave_size = 32;
 
-/// From sm_100 on, the assembler spills a few registers if that fits one more block on a multiprocessor. A kernel that
-/// declares `many_registers` asks for one block, which stops that. One that declares `least_blocks` asks for so many,
-/// which caps its registers. 0 asks for nothing.
+/// On sm_89, and from sm_100 on, the assembler spills a few registers if that fits one more block on a multiprocessor.
+/// A kernel that declares `many_registers` asks for one block, which stops that. One that declares `least_blocks` asks
+/// for so many, which caps its registers. 0 asks for nothing.
+constexpr bool spills_for_blocks = __CUDA_ARCH__ == 890 || __CUDA_ARCH__ >= 1000;
 template <typename Kernel>
-constexpr int least_blocks = __CUDA_ARCH__ >= 1000 && requires { requires Kernel::many_registers; } ? 1 : 0;
+constexpr int least_blocks = spills_for_blocks && requires { requires Kernel::many_registers; } ? 1 : 0;
 template <typename Kernel>
   requires(Kernel::least_blocks > 0)
 constexpr int least_blocks<Kernel> = Kernel::least_blocks;

@@ -55,7 +55,7 @@ struct Columns {
     first = kept(room > 0 ? first : 0);
   }
 
-  /// The column whose address a lane keeps: its own first, or its warp's if the row goes through a window.
+  /// The column whose address a lane keeps: its own first, or its segment's if the row goes through a window.
   RT_FN u32 anchor(const Patch& patch) const { return Spec::windowed ? patch.segment : first; }
 
   /// From `first` to the lane's element `i`.

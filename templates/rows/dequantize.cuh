@@ -2,9 +2,9 @@
 //
 // Bytes:     8 or 16 lanes take a span of a row, and each stores Vectors of it, so together they fill 128-byte lines. A
 //            lane asks for all its codes and scales before it converts any.
-// Unaligned: a warp takes a span, which is counted from the row's first aligned Vector of `out`. A Vector's codes are
-//            shifted out of two aligned words, and may belong to two groups. The first span's lanes also take the loose
-//            elements at the row's two ends.
+// Unaligned: a warp takes a span, or 8 lanes do in a short row. It is counted from the row's first aligned Vector of
+//            `out`. A Vector's codes are shifted out of two aligned words, and may belong to two groups. The first
+//            span's lanes also take the loose elements at the row's two ends.
 #pragma once
 
 #include "common/unaligned.cuh"
@@ -39,7 +39,7 @@ class Dequantize {
       } else {
         const RowCut cut = cut_inside_codes(at);
         convert(at, cut.begin + span * span_columns + lane * length, cut.end);
-        if (span == 0 && cut.loose(lane) < cut.count) convert_one(at, cut.loose(lane));
+        if (span == 0) convert_loose(at, cut, lane);
       }
       if constexpr (Spec::grid_has_every_team) break;
     }
@@ -87,17 +87,29 @@ class Dequantize {
 
   /// The words around the outermost Vectors' codes could stick out of the row, so those Vectors count as loose too.
   RT_FN static RowCut<Out, i64> cut_inside_codes(const Row& row) {
-    static_assert(4 * length <= Spec::lanes, "a lane has at most one loose element");
     RowCut cut(row.out, row.params.n);
     cut.begin = min(cut.begin + length, cut.count);
     cut.end = max(cut.end - length, cut.begin);
     return cut;
   }
 
-  RT_FN static void convert_one(const Row& row, u64 column) {
-    const u8 byte = load<u8>(row.codes + column / codes_in_byte<Q>);
-    const f32 unit = Format::unit(row.scale_of(column, true), row.inv_scale);
-    store(row.out + column, narrow<Out>(value_of(byte >> column % codes_in_byte<Q> * code_bits, 0) * unit));
+  /// There are fewer than two Vectors' worth at each end. A lane reads all of its share before it writes any.
+  RT_FN static void convert_loose(const Row& row, const RowCut<Out, i64>& cut, u32 lane) {
+    constexpr int count = max(4 * length / Spec::lanes, 1);
+    u8 bytes[count];
+    Scale scales[count];
+#pragma unroll
+    for (int k = 0; k < count; ++k) {
+      const i64 column = cut.loose(lane + k * Spec::lanes);
+      bytes[k] = load_if<u8>(column < cut.count, row.codes + u64(column) / codes_in_byte<Q>);
+      scales[k] = row.scale_of(column, column < cut.count);
+    }
+#pragma unroll
+    for (int k = 0; k < count; ++k) {
+      const i64 column = cut.loose(lane + k * Spec::lanes);
+      const f32 value = value_of(bytes[k] >> u64(column) % codes_in_byte<Q> * code_bits, 0);
+      store_if(column < cut.count, row.out + column, narrow<Out>(value * Format::unit(scales[k], row.inv_scale)));
+    }
   }
 
   /// The lane's runs from column `first` on, as far as `end`.

@@ -1,9 +1,10 @@
-// A warp's columns of an unaligned row in shared memory, between memory's Vectors and the lanes' own.
+// A segment's columns of an unaligned row in shared memory, between memory's Vectors and the lanes' own. The segment is
+// a warp, or a part of one if the row is short.
 //
 // In:       the whole Vectors arrive by asynchronous copies, and each of the few loose elements by one lane. They lie
 //           as in memory, so a lane shifts each of its Vectors out of two. Columns beyond the row's end are zero.
 // Out:      the lanes leave their runs at their columns, and memory's Vectors are shifted out of those.
-// Bytes:    a warp touches no byte beyond its own columns, so a call may work in place.
+// Bytes:    a segment touches no byte beyond its own columns, so a call may work in place.
 // Barriers: only within the warp. Each use of the window ends with one, and so leaves it free for the next.
 #pragma once
 
@@ -15,12 +16,12 @@ namespace rt::device {
 template <typename Spec, typename T>
 class Window {
  public:
-  /// A warp has Spec::window_bytes for each lane, from `windows` on. That holds one output, or each `input`.
+  /// A segment has Spec::window_bytes for each lane, from `windows` on. That holds one output, or each `input`.
   RT_FN Window(const Patch& patch, Shared windows, int input = 0)
-      : start_(windows + thread_index() / wave_size * wave_size * Spec::window_bytes + input * bytes),
+      : start_(windows + thread_index() / lanes * lanes * Spec::window_bytes + input * bytes),
         count_(min(max(patch.columns - static_cast<int>(patch.segment), 0) / codes_in_byte<T>, capacity)) {}
 
-  /// `from` is at the warp's first column. The caller commits the copies.
+  /// `from` is at the segment's first column. The caller commits the copies.
   RT_FN void fetch(const T* from) {
     const RowCut cut(from, count_);
     shift_ = misalignment<sizeof(Vector)>(from);
@@ -32,14 +33,20 @@ class Window {
       if (!is_whole) at(slot(v) * length).store(Vector{});
     }
     if (lane() == 0) at(capacity).store(Vector{});
-    loose_column_ = cut.loose(lane());
-    loose_ = load_if<T>(loose_column_ < count_, from + loose_column_);
+#pragma unroll
+    for (int k = 0; k < loose_each; ++k) {
+      loose_columns_[k] = cut.loose(slot(k));
+      loose_[k] = load_if<T>(loose_columns_[k] < count_, from + loose_columns_[k]);
+    }
   }
 
   /// After the copies have been waited for.
   RT_FN void take(PackedRow<Spec, T>& row) const {
     wave_barrier();
-    if (loose_column_ < count_) at(shift_ + loose_column_).store(loose_);
+#pragma unroll
+    for (int k = 0; k < loose_each; ++k) {
+      if (loose_columns_[k] < count_) at(shift_ + loose_columns_[k]).store(loose_[k]);
+    }
     wave_barrier();
     read_shifted(row.vectors, shift_, [](int v) { return column_of<Side::in>(v * length); });
     wave_barrier();
@@ -51,7 +58,7 @@ class Window {
     at(column_of<side>(element) / codes_in_byte<T>).store(run);
   }
 
-  /// `to` is at the warp's first column.
+  /// `to` is at the segment's first column.
   RT_FN void flush(T* to, bool wanted) const {
     const RowCut cut(to, wanted ? count_ : 0);
     wave_barrier();
@@ -62,7 +69,10 @@ class Window {
       const int column = cut.begin + slot(v) * length;
       store_if(column < cut.end, to + column, vectors[v]);
     }
-    if (const int column = cut.loose(lane()); column < cut.count) store(to + column, at(column).template load<T>());
+#pragma unroll
+    for (int k = 0; k < loose_each; ++k) {
+      if (const int column = cut.loose(slot(k)); column < cut.count) store(to + column, at(column).template load<T>());
+    }
     wave_barrier();
   }
 
@@ -74,26 +84,36 @@ class Window {
 
  private:
   static constexpr int length = vector_length<T>;
-  static constexpr int capacity = wave_size * Spec::elements / codes_in_byte<T>;
+  static constexpr int lanes = Spec::lanes;
+  static constexpr int capacity = lanes * Spec::elements / codes_in_byte<T>;
   static constexpr int slots = capacity / length;
-  static constexpr int slots_each = max(slots / wave_size, 1);  // Only an output of codes may have fewer than lanes.
+  static constexpr int slots_each = max(slots / lanes, 1);  // Only an output of codes may have fewer than lanes.
   static constexpr u32 bytes = capacity * sizeof(T) + sizeof(Vector);  // A shifted row reaches into one more slot.
-  static_assert(Spec::lanes == wave_size && 2 * (length - 1) <= wave_size, "a lane has at most one loose element");
+  static constexpr int loose_each = (2 * (length - 1) + lanes - 1) / lanes;
 
-  RT_FN static int lane() { return static_cast<int>(thread_in_block<Spec>() % wave_size); }
+  RT_FN static int lane() { return static_cast<int>(thread_in_block<Spec>() % lanes); }
 
   template <Side side>
   RT_FN static u32 column_of(int element) {
     return SegmentOf<Spec>::template lane_column<side>(lane()) + Columns<Spec, side>::offset(element);
   }
 
-  RT_FN static int slot(int v) { return v * wave_size + lane(); }
+  RT_FN static int slot(int v) { return v * lanes + lane(); }
   RT_FN Shared at(u32 element) const { return start_ + element * sizeof(T); }
 
-  /// Vector v begins `by` elements after `element(v)`. The whole warp shifts alike, so a branch picks the words, and
+  /// Vector v begins `by` elements after `element(v)`. If the whole warp shifts alike, a branch picks the words, and
   /// only the shift within a word takes instructions.
   template <int count, typename Element>
   RT_FN void read_shifted(Vector (&vectors)[count], u32 by, const Element& element) const {
+    if constexpr (lanes < wave_size) {
+#pragma unroll
+      for (int v = 0; v < count; ++v) {
+        const Shared low = at(element(v));
+        vectors[v] =
+            shift_vectors(low.template load<Vector>(), low.template load<Vector>(sizeof(Vector)), by * sizeof(T));
+      }
+      return;
+    }
     const u32 selector = 0x3210 + by * u32{sizeof(T)} % 4 * 0x1111;
     const auto read_from_word = [&](int first) {
 #pragma unroll
@@ -116,8 +136,8 @@ class Window {
   Shared start_;
   int count_;  // The elements that are inside the row.
   u32 shift_ = 0;
-  int loose_column_ = 0;
-  T loose_{};
+  int loose_columns_[loose_each] = {};
+  T loose_[loose_each] = {};
 };
 
 }  // namespace rt::device

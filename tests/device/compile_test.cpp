@@ -1,6 +1,7 @@
 // Every template compiles for every architecture, with the real compilers and no GPU.
 #include <rt/rtkernels.h>
 
+#include <map>
 #include <set>
 
 #include "api/process.h"
@@ -42,6 +43,35 @@ TEST_P(Architecture, CompilesEverySampleWithoutScratchMemory) {
     EXPECT_EQ(about.scratch_bytes, 0) << instance.name;
     EXPECT_GT(about.registers, 0) << instance.name;
     EXPECT_NE(about.assembly.find(target.kind == DeviceKind::cuda ? ".entry" : "s_endpgm"), std::string::npos);
+  }
+}
+
+/// Each of these is at the limit of a block's registers on that architecture, and has a rule of its own for it.
+TEST_P(Architecture, CompilesTheMostCrowdedRowsWithoutScratchMemory) {
+  const std::multimap<std::string, std::string> crowded{
+      {"sm_80", "rms_norm_quantize dtype=f32 m=512 n=14336 width=128 residual=true layout=unaligned"},
+      {"sm_89", "hadamard dtype=bf16 m=512 n=28672 width=28672"},
+      {"sm_89", "hadamard_quantize dtype=f32 m=512 n=28672 width=128 layout=unaligned"},
+      {"sm_90a", "hadamard_quantize dtype=bf16 m=512 n=28672 width=128 pre=f32 layout=unaligned"},
+      {"sm_90a", "rms_norm_quantize dtype=bf16 m=512 n=4096 width=128 pre=f32 residual=true layout=unaligned"},
+      {"sm_100", "rms_norm_quantize dtype=f32 m=512 n=28672 width=128 residual=true layout=unaligned"},
+      {"sm_120", "act_and_mul_quantize dtype=bf16 m=512 n=28672 width=28672"},
+      {"gfx90a", "hadamard dtype=bf16 m=512 n=28672 width=28672"},
+      {"gfx942", "hadamard dtype=bf16 m=512 n=13824 width=13824"},
+      {"gfx942", "hadamard_quantize dtype=bf16 m=512 n=7168 width=7168 layout=unaligned"},
+      {"gfx1100", "act_and_mul_quantize dtype=bf16 m=512 n=14336 width=128 layout=unaligned"},
+      {"gfx1201", "hadamard_quantize dtype=bf16 m=512 n=28672 width=128 pre=f32 layout=unaligned"}};
+  const auto engine = make_engine();
+  const Destination destination(*engine, GetParam());
+  const Target& target = destination.target;
+  NEED(compiler_name(), destination.compiler->version());
+
+  ASSERT_TRUE(crowded.contains(GetParam()));
+  for (auto [at, end] = crowded.equal_range(GetParam()); at != end; ++at) {
+    const Problem problem = parse(at->second).closed();
+    const Instance instance = instantiate({problem.op, problem.op->classify(problem, target), {}}, target);
+    const TranslationUnit unit(instance, target, *destination.compiler);
+    EXPECT_EQ(destination.compiler->inspect(unit.source, target).scratch_bytes, 0) << instance.name;
   }
 }
 

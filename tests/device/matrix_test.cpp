@@ -129,6 +129,12 @@ TEST_P(Mixing, WorksWhereSharedMemoryIsShort) {
                     "hadamard_quantize dtype=bf16 m=2 n=800 width=200 group=32 block_n=4096"});
 }
 
+/// Warps of 64 take the first in twice the slices. AMD's cards loop over the second, though a block could hold it.
+TEST_P(Mixing, WorksWhereRegistersAreShort) {
+  expect_all_match({"hadamard dtype=bf16 m=1 n=13824 width=13824",
+                    "hadamard_quantize dtype=bf16 m=2 n=7168 width=448 layout=unaligned"});
+}
+
 TEST_P(Mixing, ARowLongerThanTheChipIsReadAgain) {
   expect_all_match({"rms_norm_quantize dtype=bf16 m=1 n=138240 width=1536 residual=true",
                     "hadamard_quantize dtype=bf16 m=1 n=138240 width=576 out=i8"});

@@ -64,6 +64,12 @@ TEST_P(Rows, ARowsBytesDoNotDependOnItsBatch) {
   }
 }
 
+/// A norm with no residual has a geometry and a default of its own once there are many rows.
+TEST_P(Rows, ManyRowsOfALightNorm) {
+  expect_all_match({"rms_norm_quantize dtype=bf16 m=1031 n=1152 width=128", "rms_norm dtype=f16 m=1025 n=1056 width=32",
+                    "rms_norm_quantize dtype=f16 m=1027 n=1056 format=mxfp8"});
+}
+
 TEST_P(Rows, ANanStaysInItsOwnRow) {
   for (const i64 n : {64, 2048}) {  // Several short rows share a warp.
     Array x = array(bf16, {5, n}, 1);

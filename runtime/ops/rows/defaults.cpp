@@ -33,9 +33,9 @@ struct Case : RowVariant {
 
 using Choices = std::vector<Wishes>;
 
-/// A warp that holds a short unaligned row has no more elements than the row fills.
-int elements_to_fill_wave(const Case& c, int otherwise) {
-  return c.longest != 0 && c.longest <= usual_elements * c.wave ? std::max(c.longest / c.wave, 8) : otherwise;
+/// The eight lanes that hold a short unaligned row have no more elements than the row fills.
+int elements_to_fill_line(const Case& c, int otherwise) {
+  return c.longest != 0 ? std::min(c.longest / 8, otherwise) : otherwise;
 }
 
 /// A team for each row, which loads it when it starts. Blocks form a cluster only where one cannot hold the row.
@@ -154,7 +154,7 @@ constexpr Rule row_rules[] = {
 };
 
 // Only aligned rows can be fetched ahead. A window's shifts cost the same for any number of elements, so a lane takes 32
-// wherever it has the registers.
+// wherever it has the registers. A quantising norm of a long f32 row would spill with twice the threads.
 constexpr Rule unaligned_rules[] = {
     // Each element has an address, and 512 threads would not have the registers for them.
     {[](const Case& c) { return !c.windowed || c.team == TeamKind::looped; },
@@ -165,12 +165,18 @@ constexpr Rule unaligned_rules[] = {
 
     {[](const Case&) { return true; },
      [](const Case& c) {
-       const bool has_registers = c.recipe.in.bytes() == 2 && c.longest <= 2 * short_row;
-       return Choices{on_demand(c, elements_to_fill_wave(c, has_registers ? usual_elements : c.ample_elements()))}; }},
+       const Recipe& r = c.recipe;
+       const bool is_crowded = c.longest > short_row && r.source == SourceKind::norm && r.quantizes();
+       const bool has_registers = r.in.bytes() == 2 ? c.longest <= 2 * short_row : is_crowded;
+       return Choices{on_demand(c, elements_to_fill_line(c, has_registers ? usual_elements : c.ample_elements()))}; }},
 };
 
 // A block waits at two barriers while it mixes, so it counts on other blocks to keep its SM busy.
 constexpr Rule mixing_rules[] = {
+    // With 64 lanes a warp, more than 512 threads have 128 registers each, which so wide a row's mixing overflows.
+    {[](const Case& c) { return c.wave == 64 && c.width > 512 * usual_elements; },
+     [](const Case& c) { return Choices{on_demand(c, most_elements)}; }},
+
     {[](const Case& c) { return c.team == TeamKind::looped || !c.aligned; },
      [](const Case& c) { return Choices{{1, c.team == TeamKind::lanes ? 16 : c.ample_elements(), 256, 0, 1}}; }},
 
@@ -214,6 +220,14 @@ constexpr Rule norm_rules[] = {
        const int elements = c.ample_elements();
        return Choices{{c.recipe.quantizes() ? persistent : 4, elements, 128, 1, 2}, on_demand(c, elements)}; }},
 
+    // A light norm computes for as long as it loads, so it does both at once. That gains about 0.05 of a copy, but
+    // nothing with groups of 128 or with 4-bit codes.
+    {[](const Case& c) {
+       const Recipe& r = c.recipe;
+       return c.is_light_norm() && c.longest <= short_row && r.quantizes() && r.quantizer.codes_in_byte() == 1 &&
+              r.group() < 128 && c.on_hopper && !r.has_factors(); },
+     [](const Case& c) { return Choices{one_row_ahead(c, usual_elements, 4), on_demand(c, usual_elements)}; }},
+
     // Each block has an SM to itself, so it takes all the threads that it can.
     {[](const Case& c) { return c.batch == Batch::several; },
      [](const Case& c) { return Choices{on_demand(c, 16)}; }},
@@ -232,11 +246,20 @@ constexpr Rule gated_rules[] = {
     {[](const Case& c) { return c.team == TeamKind::looped; },
      [](const Case& c) { return Choices{{1, c.ample_elements(), 512, 0, 1}}; }},
 
-    // The fewer the rows, the thinner they are spread. silu with fp8 per 128 reaches 1.03 of a copy, and 1.01 rotated.
+    // A sized kernel has so little index arithmetic that it can do it for every 16 elements of a rotation. Its small
+    // blocks drain the card faster: H128 with fp8 per 128 reaches 0.94 of a copy on 2048 columns, and 1.02 on 14336.
+    {[](const Case& c) { return c.team == TeamKind::lanes && c.abundant && c.width > 1; },
+     [](const Case& c) {
+       const bool halves = c.n != 0 && c.width <= 128 && c.recipe.quantizer.codes_in_byte() == 1;
+       const Wishes walk = halves ? Wishes{2, 16, 64, 1, 1} : one_row_ahead(c, c.ample_elements(), 2);
+       return Choices{walk, on_demand(c, 16)}; }},
+
+    // The fewer the rows, and the less there is to compute, the thinner they are spread: 1.01 to 1.03 of a copy.
     {[](const Case& c) { return c.team == TeamKind::lanes; },
      [](const Case& c) {
-       if (c.abundant && c.width > 1) return Choices{one_row_ahead(c, c.ample_elements(), 2), on_demand(c, 16)};
-       return Choices{on_demand(c, c.batch == Batch::many ? 16 : 8)}; }},
+       const Recipe& r = c.recipe;
+       const bool is_light = c.width == 1 && !r.quantizes() && !r.clamps && r.activation != Activation::swiglu_oai;
+       return Choices{on_demand(c, c.batch != Batch::many || (is_light && c.n != 0) ? 8 : 16)}; }},
 
     // silu on 16 x 14336 takes 1.9 us on clusters, and 2.5 on a block for each row.
     {[](const Case& c) { return c.batch == Batch::few && c.longest > very_short_row; },

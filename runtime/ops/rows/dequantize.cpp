@@ -6,17 +6,20 @@
 namespace rtk::rows {
 namespace {
 
-/// Eight lanes with a Vector each store a whole 128-byte line, and 16 gain 1% where the row is known to fill them. An
-/// unaligned row's loose elements take a warp.
+/// Eight lanes with a Vector each store a whole 128-byte line, and 16 gain 1% where the row is known to fill them. A
+/// warp takes all of an unaligned row's loose elements at once.
 int lanes_of(const DequantizeVariant& variant, const Target& target) {
-  return !variant.aligned ? target.wave_size : variant.n != 0 && variant.n % 256 == 0 ? 16 : 8;
+  if (!variant.aligned && !variant.is_short) return target.wave_size;
+  return variant.n != 0 && variant.n % 256 == 0 ? 16 : 8;
 }
 
 }  // namespace
 
 DequantizeVariant DequantizeVariant::of(const Preset& preset, const Problem& problem, const Target& target) {
-  return {preset.dtype(problem, Option::dtype), quantizer_of(preset, problem),
-          target.is_gpu() && problem.layout == Layout::dense && preset.get(problem, Option::n) % vector_bytes == 0};
+  const i64 n = preset.get(problem, Option::n);
+  const bool aligned = target.is_gpu() && problem.layout == Layout::dense && n % vector_bytes == 0;
+  return {preset.dtype(problem, Option::dtype), quantizer_of(preset, problem), aligned,
+          target.is_gpu() && !aligned && n <= longest_short_row};
 }
 
 /// block_n is the elements of a warp, or of a task on the CPU.
@@ -42,7 +45,7 @@ Instance DequantizeVariant::instantiate(const Config& config, const Target& targ
   spec.flag("aligned", aligned).constant("threads", threads);
   spec.constant("lanes", lanes_of(*this, target)).constant("elements", elements);
   spec.constant("n", n).flag("grid_has_every_team", n != 0 && target.max_blocks >= most_sized_teams);
-  name += cat(aligned ? "" : "_unaligned", name_suffix(used), n != 0 ? cat("_n", n) : "");
+  name += cat(aligned ? "" : "_unaligned", is_short ? "_short" : "", name_suffix(used), n != 0 ? cat("_n", n) : "");
   return {used, name, spec.instantiate("rows/dequantize.cuh", "Dequantize", name), {threads}};
 }
 

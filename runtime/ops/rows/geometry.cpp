@@ -33,6 +33,37 @@ int most_threads_for(const Recipe& recipe, int elements, const Target& target) {
   return std::min(static_cast<int>(std::bit_floor(fitting)), max_block_threads);
 }
 
+int reduction_bytes(const Recipe& recipe, const Team& team, const Target& target) {
+  const bool waves_meet = team.kind != TeamKind::lanes && (recipe.quantizes() || recipe.needs_whole_row());
+  return waves_meet ? rt::device::reduction_bytes(team.threads / target.wave_size * team.cluster) : 0;
+}
+
+/// The lanes that share a window: a warp, or as many as a short row fills.
+int window_lanes(const RowVariant& variant, const Team& team, int wave) {
+  if (team.kind != TeamKind::lanes || variant.longest == 0) return wave;
+  const u64 needed = std::bit_ceil<u64>(ceil_div(std::max<i64>(variant.longest, longest_span(variant)), team.elements));
+  return std::clamp(static_cast<int>(needed), lanes_in_line, wave);
+}
+
+/// A thread's share of its segment's windows, or 0 if the row has to go element by element. Each of two windows has one
+/// more Vector, which a shifted row reaches into.
+int window_bytes(const RowVariant& variant, const Team& team, const Target& target) {
+  const Recipe& recipe = variant.recipe;
+  if (!variant.windowed || team.kind == TeamKind::looped || team.thread_step > target.wave_size) return 0;
+  const int spare = static_cast<int>(ceil_div(2 * vector_bytes, window_lanes(variant, team, target.wave_size)));
+  const int bytes = team.elements * std::max(recipe.in.bytes() * recipe.inputs(), recipe.out.bytes()) + spare;
+  return reduction_bytes(recipe, team, target) + team.threads * bytes <= target.shared_bytes ? bytes : 0;
+}
+
+/// Whether a block that held the whole row would spill. An element that moves by itself has registers for its address
+/// and its factors too, and an address takes more of them on AMD's cards.
+bool overloads_block(const RowVariant& variant, const Team& team, const Target& target) {
+  const Recipe& recipe = variant.recipe;
+  if (variant.aligned || !recipe.needs_whole_row() || window_bytes(variant, team, target) != 0) return false;
+  if (target.kind == DeviceKind::hip) return longest_span(variant) > short_row;
+  return team.threads == max_block_threads && !recipe.mixes() && (recipe.has_factors() || team.elements > 16);
+}
+
 Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& target) {
   const int wave = target.wave_size;
   const Recipe& recipe = variant.recipe;
@@ -42,7 +73,8 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
 
   // A transform has to fit in a block. And a row that the threads can hold is not read twice for the sake of fewer
   // elements.
-  int elements = std::clamp(wishes.elements, std::max(least_elements, rotation / max_block_threads), most_elements);
+  const int wished = std::clamp(wishes.elements, std::max(least_elements, rotation / max_block_threads), most_elements);
+  int elements = wished;
   const i64 most_threads = i64{max_block_threads} * (clustered ? most_cluster : 1);
   while (span > elements * most_threads && span <= variant.ample_elements() * most_threads) elements *= 2;
 
@@ -51,7 +83,8 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
 
   const int most_in_block = most_threads_for(recipe, elements, target);
   const int threads = std::clamp(wishes.threads, wave, most_in_block);
-  const int step = std::max(recipe.butterflies() / elements, wave);
+  const auto step_of = [&](int each) { return std::max(recipe.butterflies() / each, wave); };
+  const int step = step_of(elements);
   if (span <= i64{elements} * wave && slices_for(recipe, threads) == 1)
     return {TeamKind::lanes, elements, threads, step, 1};
 
@@ -59,29 +92,17 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
   const auto needed = [&] { return round_up(ceil_div(span, i64{elements} * cluster), step); };
   while (needed() > max_block_threads && cluster > 1 && cluster < most_cluster) cluster *= 2;
   Team team{TeamKind::block, elements, static_cast<int>(needed()), step, cluster};
-  if (needed() > most_in_block)
-    team = {TeamKind::looped, elements, std::max({threads, step, rotation / elements}), step, 1};
+  if (needed() > most_in_block || overloads_block(variant, team, target)) {
+    const int each = needed() > most_in_block ? elements : std::min(elements, wished);
+    team = {TeamKind::looped, each, std::max({threads, step_of(each), rotation / each}), step_of(each), 1};
+  }
 
   if (const int slices = slices_for(recipe, team.threads); slices > 1) {
-    const auto least = static_cast<u32>(round_up(i64{slices} * wave, step));
+    const auto least = static_cast<u32>(round_up(i64{slices} * wave, team.thread_step));
     team.least_threads = static_cast<int>(team.kind == TeamKind::looped ? std::bit_ceil(least) : least);
     team.threads = std::max(team.threads, team.least_threads);
   }
   return team;
-}
-
-int reduction_bytes(const Recipe& recipe, const Team& team, const Target& target) {
-  const bool waves_meet = team.kind != TeamKind::lanes && (recipe.quantizes() || recipe.needs_whole_row());
-  return waves_meet ? rt::device::reduction_bytes(team.threads / target.wave_size * team.cluster) : 0;
-}
-
-/// A thread's share of its wave's windows, or 0 if the row has to go element by element. One more byte a thread gives
-/// each of two windows the Vector that a shifted row reaches into.
-int window_bytes(const RowVariant& variant, const Team& team, const Target& target) {
-  const Recipe& recipe = variant.recipe;
-  if (!variant.windowed || team.kind == TeamKind::looped || team.thread_step > target.wave_size) return 0;
-  const int bytes = team.elements * std::max(recipe.in.bytes() * recipe.inputs(), recipe.out.bytes()) + 1;
-  return reduction_bytes(recipe, team, target) + team.threads * bytes <= target.shared_bytes ? bytes : 0;
 }
 
 /// A rotation that is wider than a run gives a lane pairs of runs.
@@ -99,7 +120,8 @@ int choose_run(const RowVariant& variant, const Team& team, bool windowed) {
   // lanes have neighbouring ones. That is worth less than the shuffles which longer runs save a group's maximum. An
   // unaligned row comes out of its window one Vector at a time.
   const bool has_plain_groups = recipe.group() > 1 && recipe.width() == 1 && variant.batch == Batch::many;
-  const bool one_vector = !variant.aligned || (recipe.source == SourceKind::norm && !has_plain_groups);
+  const bool one_vector =
+      !variant.aligned || (recipe.source == SourceKind::norm && !has_plain_groups && !variant.is_light_norm());
   const int single = std::min(one_vector ? recipe.vector_length() : recipe.longest_run(), team.elements);
   if (recipe.butterflies() <= single) return single;
   return one_vector ? least_run : std::min(single, team.elements / 2);
@@ -135,7 +157,7 @@ SharedMemory choose_shared_memory(const RowVariant& variant, const Wishes& wishe
 
 /// The fewer lanes a segment has, the fewer shuffles a transform or a group's maximum takes.
 int choose_lanes(const RowVariant& variant, const Team& team, int run, const SharedMemory& shared, int wave) {
-  if (shared.window_bytes != 0) return wave;
+  if (shared.window_bytes != 0) return window_lanes(variant, team, wave);
   if (team.kind == TeamKind::lanes) {
     // Fewer lanes than a line's waste less on a short row.
     const int fill_row = variant.longest != 0 ? variant.longest / team.elements : lanes_in_line;
@@ -149,7 +171,7 @@ int choose_lanes(const RowVariant& variant, const Team& team, int run, const Sha
   // A norm of many rows gains 0.5 to 1% where a whole wave touches one stretch of each tensor. With fewer rows, the
   // extra shuffles of its sum cost 0.1 us.
   const Recipe& recipe = variant.recipe;
-  const bool streams = recipe.source == SourceKind::norm && variant.batch == Batch::many;
+  const bool streams = recipe.source == SourceKind::norm && variant.batch == Batch::many && !variant.is_light_norm();
   if (streams && (recipe.group() <= 1 || recipe.width() == 1)) return wave;
   const int together = std::max(recipe.butterflies(), recipe.group());
   return std::clamp(together / team.elements, run >= least_run ? lanes_in_line : wave, wave);
@@ -157,11 +179,17 @@ int choose_lanes(const RowVariant& variant, const Team& team, int run, const Sha
 
 /// Two columns at a time halve the accesses to shared memory, which gains 3% of a copy. Their outputs have to fit in 40
 /// registers: with 28 rows, an SM would hold fewer blocks, and lose more.
-Mixing choose_mixing(const Recipe& recipe, const Team& team, const SharedMemory& shared) {
+Mixing choose_mixing(const Recipe& recipe, const Team& team, const SharedMemory& shared, int wave) {
   if (!recipe.mixes()) return {};
   const int most_order = team.threads <= 512 ? 20 : 12;
   const bool in_pairs = recipe.order <= most_order && recipe.butterflies() > 1 && shared.scratch == team.elements;
-  return {slices_for(recipe, team.threads), in_pairs ? 2 : 1};
+  const int slices = slices_for(recipe, team.threads);
+  // Between two trips through shared memory, a thread still holds its elements, which leaves room for half the outputs.
+  const bool holds_elements = shared.scratch < team.elements && team.threads > 512 && recipe.order > 16;
+  // Beyond four warps of 64, a thread has 256 registers, and AMD's compiler needs more for 52 outputs.
+  const bool is_crowded =
+      wave == 64 && recipe.width() > 4 * wave * team.elements && slices <= 2 && recipe.order > 48 * slices;
+  return {holds_elements || is_crowded ? 2 * slices : slices, in_pairs ? 2 : 1};
 }
 
 /// Only the plain source can take one row after another with none ahead, and mixing leaves it no registers to.
@@ -193,7 +221,7 @@ Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& targ
   return {team,
           {run, choose_lanes(variant, team, run, shared, target.wave_size)},
           shared,
-          choose_mixing(variant.recipe, team, shared),
+          choose_mixing(variant.recipe, team, shared, target.wave_size),
           walks};
 }
 

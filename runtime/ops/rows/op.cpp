@@ -130,7 +130,8 @@ class DequantizeOp final : public PresetOp {
 
   std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
     if (field != preset.position(Option::n)) return {1};
-    return sizes_across({.multiples = {vector_bytes}, .step = row_step(problem)});
+    return sizes_across(
+        {.limits = {DequantizeVariant::longest_short_row}, .multiples = {vector_bytes}, .step = row_step(problem)});
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {

@@ -21,7 +21,7 @@ constexpr int most_columns_in_block = max_block_threads * usual_elements;
 using Bounds = std::initializer_list<int>;
 constexpr Bounds head_bounds{64, 128};
 constexpr Bounds wave_bounds{64, 128, 256, 512, most_columns_in_wave};
-constexpr Bounds window_bounds{256, 512, most_columns_in_wave};  // A window is a whole warp's, at 8 elements or more.
+constexpr Bounds window_bounds{128, 256, 512, most_columns_in_wave};
 constexpr Bounds cluster_bounds{2 * most_columns_with_factors, 4 * most_columns_with_factors,
                                 most_cluster * most_columns_with_factors};
 
@@ -67,7 +67,7 @@ void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target
 void classify_spans(RowVariant& variant, i64 m, i64 n) {
   const bool may_be_short = variant.recipe.period() <= std::max(head_bounds);
   if (variant.aligned && may_be_short) variant.longest = bucket(n, head_bounds);
-  if (variant.windowed && may_be_short) variant.longest = bucket(n, {256, 512});
+  if (variant.windowed && may_be_short) variant.longest = bucket(n, {128, 256, 512});
   if (!variant.aligned || variant.longest != 0) return;
   const Recipe& recipe = variant.recipe;
   const bool only_rounds = recipe.quantizer.codes_in_byte() == 2 && recipe.width() == 1;

@@ -45,6 +45,13 @@ struct RowVariant {
     const bool is_heavy = !aligned || recipe.in.bytes() == 4 || (recipe.weight.bytes() == 4 && recipe.has_factors());
     return recipe.source != SourceKind::plain && is_heavy ? usual_elements / 2 : usual_elements;
   }
+
+  /// A norm of 16-bit rows that stores only rotated or quantised ones moves so few bytes that its instructions count
+  /// for more than its accesses do.
+  bool is_light_norm() const {
+    return recipe.source == SourceKind::norm && recipe.in.bytes() == 2 && !recipe.has_residual &&
+           !recipe.keeps_normed && (recipe.quantizes() || recipe.width() > 1) && batch == Batch::many;
+  }
 };
 
 /// Whether a cluster's blocks may each take a part of a row. They could not mix one.
