@@ -80,6 +80,14 @@ i64 reshape_tile(const Tiling& tiling, TransposeParams& params) {
   return i64{1} << (log_area - log_rows - log_cols);
 }
 
+/// Neighbouring tiles share lines of a source whose rows do not begin on them. In so tall a matrix, those lines leave
+/// Hopper's L2 before the next column of tiles wants them: bf16 394759 x 170 runs at 0.72 of a copy, and 0.84 across
+/// first. Any other matrix loses about 0.03 that way.
+bool goes_across_first(const TransposeParams& params, int size) {
+  constexpr i64 rows_in_cache = 48 << 10;
+  return params.m > rows_in_cache && (address_of(params.src) | params.src_strides.row * size) % line_bytes != 0;
+}
+
 /// Keeps blocks off a multiprocessor that has enough tiles in flight, by asking for more shared memory than they use.
 /// It asks for no more than all the kernel's buffers, so a kernel with one buffer is not limited.
 void limit_bytes_in_flight(const Kernel& kernel, const Target& target, Plan& plan) {
@@ -169,6 +177,7 @@ class Transpose final : public Op {
       params.src_span = span_bytes(call.tensors[0]) / size;
       rows = ragged_rows(params, size, device::ragged_grain_bytes(tiling.rows, tiling.cols, size, accumulates()));
     }
+    params.across_first = target.is_gpu() && goes_across_first(params, size);
     const i64 down = ((rows - 1) >> params.log_rows) + 1;
     const i64 across = ((params.n - 1) >> params.log_cols) + 1;
     plan_pipeline(set_tiles(params, batches, down, across), kernel, target, max_sms, plan);

@@ -10,7 +10,6 @@ namespace {
 
 using Path = TransposeVariant::Path;
 
-constexpr int line_bytes = 128;
 constexpr i64 small_bytes = 16 << 20;
 constexpr i64 tiny_elements = 2 << 20;
 constexpr i64 streaming_bytes = 8 << 20;  // Beyond what a CPU's cache would keep for the next reader.
@@ -19,6 +18,7 @@ constexpr int capped_buffers = 4;  // Used only when a block has several tiles, 
 // Below these, a matrix makes poor use of the aligned or ragged kernel's tile, and goes to the thin kernel.
 constexpr i64 filling_side = 64;
 constexpr i64 filling_ragged_rows = 192;  // The ragged kernel writes the two ends of each column by elements.
+constexpr i64 filling_ragged_row_bytes = 96;
 constexpr i64 filling_bytes = 16 << 10;
 constexpr i64 filling_bytes_of_cut_tile = 4 << 10;
 
@@ -130,9 +130,10 @@ TransposeVariant classify_transpose(DType dtype, bool accumulate, const Transpos
   const bool in_reach = shorter <= line_bytes / 2 || (shape.batches | shape.m | shape.n) <= INT32_MAX / 2;
   const bool aligned = layout == Layout::dense && (down | across) % vector_bytes == 0 && in_reach;
   const bool has_cut_tile = aligned && shorter <= line_bytes / 2;
-  const bool fills_tile = has_cut_tile ? shape.m * across >= filling_bytes_of_cut_tile
-                                       : shape.m * across >= filling_bytes && shorter >= filling_side * size &&
-                                             (aligned || shape.m >= filling_ragged_rows);
+  const bool fills_tile = has_cut_tile
+                              ? shape.m * across >= filling_bytes_of_cut_tile
+                              : shape.m * across >= filling_bytes && shorter >= filling_side * size &&
+                                    (aligned || (shape.m >= filling_ragged_rows && across >= filling_ragged_row_bytes));
   // A tiny problem waits on latency, to which an empty part of a tile adds nothing.
   const bool tiny = bytes <= tiny_elements * size;
   const bool too_short = std::max(down, across) <= line_bytes / 2 || (!aligned && shorter <= device::sector_bytes);
@@ -156,7 +157,8 @@ std::vector<i64> transpose_sides(DType dtype, i64 batches, i64 other_side) {
   const int size = size_of(dtype);
   SizeClasses classes{.multiples = {vector_bytes / size}};
   for (int bytes = vector_bytes; bytes <= line_bytes / 2; bytes *= 2) classes.limits.push_back(bytes / size);
-  classes.limits.insert(classes.limits.end(), {filling_side - 1, filling_ragged_rows - 1});
+  classes.limits.insert(classes.limits.end(),
+                        {filling_side - 1, filling_ragged_rows - 1, (filling_ragged_row_bytes - 1) / size});
   classes.limits.push_back(filling_bytes_of_cut_tile / vector_bytes);  // Beside the shortest other side.
   if (other_side != Field::unset) {
     for (const i64 bytes : {filling_bytes_of_cut_tile, filling_bytes})

@@ -42,6 +42,13 @@ constexpr i64 filling_ragged_row = 64;
 constexpr i64 filling_shifted_row = 192;
 constexpr i64 few_elements = 1 << 20;
 
+// Tiles that share a sector of q_t should run close together in time, or memory gets it in two parts. Below this
+// height, going down the matrix first sees to that: 528 x 65536 runs at 0.82 of a copy, and 0.61 across first.
+constexpr i64 tall_side = 1280;
+
+// Matrices with more elements fill the card with wide tiles too.
+constexpr i64 many_elements = 1 << 23;
+
 /// How a GPU moves the bytes.
 enum class Path : int {
   strided,  // Singly.
@@ -58,21 +65,38 @@ struct Traits {
   DType in;
   DType out;
   Path path;
+  int width = 0;  // Of the default tile, where rows are not aligned.
 };
 
 Path path_of(const Problem& problem, const Target& target) {
   if (!target.is_gpu() || problem.layout == Layout::strided) return Path::strided;
   const i64 m = problem[m_field], n = problem[n_field];
   const bool source_is_aligned = problem.layout == Layout::dense && n % vector_bytes == 0;
-  const bool is_aligned = source_is_aligned && (problem[q_t_field] == 0 || m % vector_bytes == 0);
-  if (is_aligned)
+  const i64 column_multiple = m < tall_side || n < filling_side ? vector_bytes : device::sector_bytes;
+  if (source_is_aligned && (problem[q_t_field] == 0 || m % column_multiple == 0))
     return std::min(m, n) < filling_side && problem[batch_field] * m * n > few_elements ? Path::thin : Path::aligned;
   if (m < filling_side || n < (source_is_aligned ? filling_ragged_row : filling_shifted_row)) return Path::thin;
   return source_is_aligned ? Path::ragged : Path::shifted;
 }
 
+/// A wider tile has fewer ends of rows. 256 columns gain 16-bit input 0.04 to 0.2 of a copy, and cost f32 a little.
+int width_of(const Problem& problem, Path path) {
+  const i64 m = problem[m_field], n = problem[n_field];
+  const int widest = path != Path::ragged && size_of(problem.dtype(dtype_field)) == 2 ? 256 : 128;
+  if (path == Path::thin) return std::min(m, n) >= filling_ragged_row ? widest : 128;
+  if (!has_halo(path)) return 0;
+  return problem[batch_field] * m * n > many_elements ? widest : 64;
+}
+
 /// From one matrix's inv_scale or amax to the next one's.
 i64 matrix_step(const Tensor& numbers) { return numbers.rank() > 0 && numbers.shape[0] > 1 ? numbers.strides[0] : 0; }
+
+bool lies_alike(const device::TransposeQuantizeParams& params, int size) {
+  const u64 differences = (address_of(params.src) / size - address_of(params.q)) |
+                          (params.src_strides.batch - params.q_strides.batch) |
+                          (params.src_strides.row - params.q_strides.row);
+  return differences % (vector_bytes / size) == 0;
+}
 
 class TransposeQuantize final : public Op {
  public:
@@ -102,7 +126,8 @@ class TransposeQuantize final : public Op {
   }
 
   Variant classify(const Problem& problem, const Target& target) const override {
-    return Variant::of(Traits{problem.dtype(dtype_field), problem.dtype(out_field), path_of(problem, target)});
+    const Path path = path_of(problem, target);
+    return Variant::of(Traits{problem.dtype(dtype_field), problem.dtype(out_field), path, width_of(problem, path)});
   }
 
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
@@ -111,21 +136,23 @@ class TransposeQuantize final : public Op {
     if (path == Path::thin) {
       auto& params = plan.emplace<device::ThinQuantizeParams>();
       pass_tensors(call, params, params);
-      const bool q_lies_alike = params.q == nullptr || (params.q_strides.batch == params.src_strides.batch &&
-                                                        params.q_strides.row == params.src_strides.row);
-      plan.block.shared_bytes = plan_thin_tiles(
-          tiling, 1, target, params,
-          {.several_matrices = params.inv_scale_stride == 0 && params.amax_stride == 0, .joined_lines = q_lies_alike});
+      const bool q_has_same_gaps = params.q == nullptr || (params.q_strides.batch == params.src_strides.batch &&
+                                                           params.q_strides.row == params.src_strides.row);
+      plan.block.shared_bytes =
+          plan_thin_tiles(tiling, 1, target, params,
+                          {.several_matrices = params.inv_scale_stride == 0 && params.amax_stride == 0,
+                           .joined_lines = q_has_same_gaps});
+      params.src_runs.log_lanes = std::max(params.src_runs.log_lanes, 1U);  // A lane for each end of a run.
       plan.blocks = blocks_for(static_cast<i64>(params.tiles), target, max_sms);
       return;
     }
     auto& params = plan.emplace<device::TransposeQuantizeParams>();
     pass_tensors(call, params, params);
-    const Tensor& src = call.tensors[src_operand];
-    if (path == Path::shifted) params.src_span = span_bytes(src) / size_of(src.dtype);
-    const i64 rows = has_halo(path) ? ragged_rows(params, 1, device::sector_bytes) : params.m;
-    const i64 tiles = set_tiles(params, params.batches, ceil_div(rows, tiling.rows), ceil_div(params.n, tiling.cols));
-    plan.blocks = blocks_for(tiles, target, max_sms);
+    const i64 down = ceil_div(params.m, tiling.rows), across = ceil_div(params.n, tiling.cols);
+    params.across_first = target.is_gpu() && params.q != nullptr &&
+                          (params.dst == nullptr || params.m >= tall_side || params.m > params.n);
+    params.q_lies_alike = lies_alike(params, size_of(call.tensors[src_operand].dtype));
+    plan.blocks = blocks_for(set_tiles(params, params.batches, down, across), target, max_sms);
   }
 
   Variant general(const Problem& problem, const Target& /*target*/) const override {
@@ -134,31 +161,38 @@ class TransposeQuantize final : public Op {
 
   std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
     if (field == batch_field) return {1, few_elements + 1};
-    SizeClasses classes{.limits = {filling_ragged_row - 1, filling_side - 1, filling_shifted_row - 1},
-                        .multiples = {vector_bytes}};
-    if (const i64 other_side = problem[field == m_field ? n_field : m_field]; other_side > 0)
-      classes.limits.push_back(few_elements / std::max<i64>(problem[batch_field], 1) / other_side);
+    SizeClasses classes{.limits = {filling_ragged_row - 1, filling_side - 1, filling_shifted_row - 1, tall_side - 1},
+                        .multiples = {vector_bytes, device::sector_bytes}};
+    if (const i64 other_side = problem[field == m_field ? n_field : m_field]; other_side > 0) {
+      for (const i64 elements : {few_elements, many_elements})
+        classes.limits.push_back(elements / std::max<i64>(problem[batch_field], 1) / other_side);
+    }
     return sizes_across(classes);
   }
 
-  /// Release 1.0 had one kernel for all aligned matrices, however thin.
+  /// Release 1.0 had one kernel for all aligned matrices, however thin or tall.
   std::vector<Problem> also_stands_for(const Problem& line) const override {
-    Problem thin = line, square = line;
-    thin[m_field] = thin[n_field] = 1;
-    square[m_field] = square[n_field] = filling_side;
-    return {thin, square};
+    constexpr i64 tall = tall_side + vector_bytes;
+    constexpr std::pair<i64, i64> shapes[] = {
+        {1, 1}, {filling_side - 1, filling_side}, {filling_side, filling_side}, {tall, filling_side}, {tall, 8192}};
+    std::vector<Problem> problems;
+    for (const auto& [m, n] : shapes) {
+      Problem& other = problems.emplace_back(line);
+      other[m_field] = m;
+      other[n_field] = n;
+    }
+    return problems;
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
     if (!target.is_gpu()) return {{128, 256}, {256, 128}};
     const int warps = 256 / target.wave_size;
-    const Path path = variant.as<Traits>().path;
-    if (path == Path::strided) return {{64, 64, warps, 1}};
-    if (path == Path::thin) return {{128, 128, warps, 1}, {128, 256, warps, 1}};  // Only the area counts.
-    // A halo is up to 32 rows that are read twice, so a ragged tile is taller.
-    if (path == Path::ragged) return {{128, 64, warps, 1}, {128, 128, warps, 1}};
-    if (path == Path::shifted) return {{128, 128, warps, 1}, {128, 256, warps, 1}};
-    return {{64, 128, warps, 1}, {128, 128, warps, 1}};
+    const auto traits = variant.as<Traits>();
+    if (traits.path == Path::strided) return {{64, 64, warps, 1}};
+    if (traits.path == Path::aligned) return {{64, 128, warps, 1}, {128, 128, warps, 1}};
+    // A halo is up to 32 rows that are read twice, so these tiles are taller. Of a thin one, only the area counts.
+    const int other_width = traits.width != 128 ? 128 : traits.path == Path::ragged ? 64 : 256;
+    return {{128, traits.width, warps, 1}, {128, other_width, warps, 1}};
   }
 
   Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
@@ -185,11 +219,12 @@ class TransposeQuantize final : public Op {
           spec.flag("streaming", false).instantiate("transpose/quantize_cpu.h", "CpuTransposeQuantize", entry_point)};
     }
     spec.constant("num_warps", tiling.warps).flag("vectors", traits.path != Path::strided);
-    spec.flag("ragged", is_ragged).flag("shifted", traits.path == Path::shifted);
+    spec.flag("shifted", traits.path == Path::shifted);
     return {tiling.config(),
             entry_point,
-            is_thin ? spec.instantiate("transpose/thin_quantize.cuh", "ThinTransposeQuantize", entry_point)
-                    : spec.instantiate("transpose/quantize.cuh", "TransposeQuantize", entry_point),
+            is_thin     ? spec.instantiate("transpose/thin_quantize.cuh", "ThinTransposeQuantize", entry_point)
+            : is_ragged ? spec.instantiate("transpose/ragged_quantize.cuh", "RaggedTransposeQuantize", entry_point)
+                        : spec.instantiate("transpose/quantize.cuh", "TransposeQuantize", entry_point),
             {tiling.threads(target), bytes(tiling)}};
   }
 
@@ -236,7 +271,8 @@ class TransposeQuantize final : public Op {
                 .m = shape.m,
                 .n = shape.n,
                 .src_strides = matrix_strides(tensors[src_operand]),
-                .dst_strides = transposed(matrix_strides(tensors[q_t_operand]))};
+                .dst_strides = transposed(matrix_strides(tensors[q_t_operand])),
+                .src_span = span_bytes(tensors[src_operand]) / size_of(tensors[src_operand].dtype)};
     rest = {.q = tensors[q_operand].data,
             .q_strides = matrix_strides(tensors[q_operand]),
             .inv_scale = static_cast<const float*>(tensors[inv_scale_operand].data),

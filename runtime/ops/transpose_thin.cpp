@@ -11,7 +11,6 @@ using device::RunSpan;
 using device::ThinParams;
 using device::ThinRuns;
 
-constexpr int line_bytes = 128;
 constexpr int least_area_bytes = 8 << 10;  // Holds one column of the longest short side, with a gap after every row.
 constexpr int most_area_bytes = 32 << 10;  // Keeps the numbers of a tile's elements within a TileDivisor's range.
 
@@ -24,21 +23,31 @@ device::TileDivisor tile_divisor(i64 value) {
 }
 
 /// The stretch of a long side that a tile takes, at most `room` elements. The tiles are about equally long, and are
-/// whole lines of memory, or else whole Vectors, where there is room for that.
-i64 stretch_of(i64 side, i64 room, int size) {
-  const i64 unit = room * size >= line_bytes     ? line_bytes / size
-                   : room * size >= vector_bytes ? vector_bytes / size
-                                                 : 1;
+/// whole `units`.
+i64 stretch_of(i64 side, i64 room, i64 unit) {
   const i64 tiles = ceil_div(side, std::max<i64>(room / unit, 1) * unit);
   return std::min(ceil_div(ceil_div(side, tiles), unit) * unit, side);
 }
 
+/// Whole lines of memory, or else whole Vectors, where there is room for that.
+i64 unit_within(i64 room, int size) {
+  return room * size >= line_bytes ? line_bytes / size : room * size >= vector_bytes ? vector_bytes / size : 1;
+}
+
+/// The rows by which tiles of `room` elements overlap. A halo is at most half of the rest of its tile.
+i64 halo_of(const ThinParams& params, i64 room, int size) {
+  const i64 sector = device::sector_bytes / size;
+  const bool cuts_columns = params.m >= params.n && params.m * params.n > room;
+  const u64 starts = address_of(params.dst) | (params.dst_strides.batch | params.dst_strides.col) * size;
+  return cuts_columns && starts % device::sector_bytes != 0 && room / params.n >= 3 * sector ? sector : 0;
+}
+
 /// A tile of at most `room` elements, but never less than the short side.
 TransposeShape tile_shape(const ThinParams& params, i64 room, int size) {
-  const i64 m = params.m, n = params.n;
+  const i64 m = params.m, n = params.n, halo = params.halo;
   if (m * n <= room) return {std::min(room / (m * n), params.batches), m, n};
-  if (m < n) return {1, m, stretch_of(n, room / m, size)};
-  return {1, stretch_of(m, room / n, size), n};
+  if (m < n) return {1, m, stretch_of(n, room / m, unit_within(room / m, size))};
+  return {1, stretch_of(m - halo, room / n - halo, halo != 0 ? halo : unit_within(room / n, size)) + halo, n};
 }
 
 /// For one side, on which a tile's matrices are `tile.m` lines of `tile.n` elements.
@@ -116,6 +125,7 @@ int plan_thin_tiles(const Tiling& tiling, int size, const Target& target, ThinPa
   int bytes = 0;
   // Many short runs need more for their gaps than a buffer has to spare.
   do {
+    params.halo = halo_of(params, room, size);
     tile = tile_shape(params, room, size);
     if (!freedoms.several_matrices) tile.batches = 1;
     bytes = lay_out_source(tile, size, freedoms.joined_lines, params);
@@ -133,7 +143,8 @@ int plan_thin_tiles(const Tiling& tiling, int size, const Target& target, ThinPa
   params.vector_span = vector_span(tile, size, params);
   const i64 most_edges = 2 * (i64{vector_bytes} / size - 1);
   params.dst_edges = tile_divisor(std::min<i64>(params.dst_runs.length(tile.batches, tile.n, tile.m), most_edges));
-  set_tiles(params, ceil_div(params.batches, tile.batches), ceil_div(params.m, tile.m), ceil_div(params.n, tile.n));
+  set_tiles(params, ceil_div(params.batches, tile.batches), ceil_div(params.m - params.halo, params.rows_apart()),
+            ceil_div(params.n, tile.n));
   return bytes;
 }
 

@@ -5,6 +5,8 @@
 
 namespace rtk {
 
+inline constexpr int line_bytes = 128;  // Of a GPU's caches.
+
 struct Tiling {
   int rows;  // Of the source, in a tile.
   int cols;

@@ -23,37 +23,6 @@ RT_FN Vector shift_vectors(const Vector& low, const Vector& high, u32 bytes) {
   return value;
 }
 
-/// A Vector's worth of elements from any address, on their way in the two aligned Vectors that they lie in. The next
-/// thread mostly wants one of the same two, which the first-level cache then has.
-template <typename T>
-class UnalignedVector {
- public:
-  /// From element `at` of a source that has `span` of them. Where the aligned Vectors would stick out of it, the
-  /// elements are read one by one.
-  RT_FN void read(const void* source, i64 span, i64 at) {
-    constexpr int length = vector_length<T>;
-    const T* const from = static_cast<const T*>(source) + at;
-    const u32 shift = misalignment<sizeof(Vector)>(from);
-    if (const i64 low = at - shift; low >= 0 && low + 2 * length <= span) {
-      low_ = load<Vector>(from - shift);
-      high_ = load<Vector>(from - shift + length);
-      shift_ = shift * sizeof(T);
-      return;
-    }
-#pragma unroll
-    for (int e = 0; e < length; ++e) {
-      if (at + e < span) set_element(low_, e, load<T>(from + e));
-    }
-  }
-
-  /// Zeros, if nothing was read.
-  RT_FN Vector value() const { return shift_vectors(low_, high_, shift_); }
-
- private:
-  Vector low_{}, high_{};
-  u32 shift_ = 0;  // In bytes.
-};
-
 /// How `count` elements from `start` on fall into whole aligned Vectors, and loose elements before and after them.
 template <typename T, typename Index>
 struct RowCut {

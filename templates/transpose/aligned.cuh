@@ -139,7 +139,7 @@ struct AlignedTranspose {
 
   RT_FN static void run(const Params& params) {
     pipeline<Spec::num_stages, aligned_tile_bytes(Spec::block_m, Spec::block_n, sizeof(T))>(
-        params.tiles, [&](u64 index) { return Tile(params, locate_tile(params, index)); },
+        params.tiles, [&](u64 index) { return Tile(params, locate_tile_as_told(params, index)); },
         [&](const Tile& tile, Shared buffer) { fetch(params, tile, buffer); },
         [&](const Tile& tile, Shared buffer, auto wait) { consume(params, tile, buffer, wait); });
   }

@@ -111,10 +111,7 @@ struct GroupedTranspose {
     return {entry.src, entry.dst, 1, entry.m, entry.n, {0, entry.src_stride, 1}, {0, 1, entry.dst_stride}};
   }
 
-  RT_FN static u64 tiles_down(const GroupedEntry& entry) {
-    const i64 rows = is_aligned(entry) ? entry.m : ragged_rows(as_matrix(entry), sizeof(T), Ragged::grain_bytes);
-    return (rows + Spec::block_m - 1) / Spec::block_m;
-  }
+  RT_FN static u64 tiles_down(const GroupedEntry& entry) { return (u64(entry.m) + Spec::block_m - 1) / Spec::block_m; }
 
   RT_FN static void await_tile() {
     wait_for_copies<0>();
@@ -128,7 +125,7 @@ struct GroupedTranspose {
     bounds.src = static_cast<const T*>(entry.src) + min<i64>(last_row, 0);
     bounds.src_span = max(last_row, -last_row) + entry.n;
     if constexpr (Spec::tma) Maps::make_room();
-    Ragged::fetch(bounds, tile, Shared{}, entry.src_stride < 0);
+    Ragged::fetch(bounds, tile, Shared{});
     commit_copies();
     Ragged::consume(bounds, tile, Shared{}, [] { await_tile(); });
     if constexpr (Spec::tma) Maps::fence();

@@ -30,6 +30,8 @@ struct TransposeParams {
   // The strided kernel keeps its tile's area, and reshapes it to the matrix: 2^log_rows by 2^log_cols.
   u32 log_rows;
   u32 log_cols;
+
+  bool across_first;  // For the kernels that call locate_tile_as_told.
 };
 
 /// What a quantising transpose has beside its source and `dst`, the transposed output. Any of those may be null but the
@@ -43,7 +45,9 @@ struct QuantizingParams {
   i64 amax_stride;
 };
 
-struct TransposeQuantizeParams : TransposeParams, QuantizingParams {};
+struct TransposeQuantizeParams : TransposeParams, QuantizingParams {
+  bool q_lies_alike;  // Wherever an aligned Vector of the source begins, its codes in q are aligned too.
+};
 
 struct TmaTransposeParams {
   TensorMap src;
@@ -89,8 +93,9 @@ RT_FN TileIndex locate_tile(const TransposeParams& params, u64 tile) {
   return {static_cast<i64>(matrix.quotient), static_cast<i64>(column.remainder), static_cast<i64>(matrix.remainder)};
 }
 
-/// Across first, for a kernel that also writes in the source's layout.
-RT_FN TileIndex locate_tile_across(const TransposeParams& params, u64 tile) {
+/// Across first, tiles that share a sector of a row run close together in time, so memory moves that sector once.
+RT_FN TileIndex locate_tile_as_told(const TransposeParams& params, u64 tile) {
+  if (!params.across_first) return locate_tile(params, tile);
   const Division row = divide(tile, params.tiles_across);
   const Division matrix = divide(row.quotient, params.tiles_down);
   return {static_cast<i64>(matrix.quotient), static_cast<i64>(matrix.remainder), static_cast<i64>(row.remainder)};
@@ -104,11 +109,11 @@ RT_FN constexpr int ragged_grain_bytes(int block_m, int block_n, int size, bool 
   return accumulate && block_m * size >= 512 && block_n * size >= 128 ? 128 : sector_bytes;
 }
 
-/// The rows that its tiles have to cover. A column's runs begin up to a grain early, so the last tile may lie wholly
-/// below the matrix.
+/// The rows that its tiles have to cover. A column's runs begin up to a grain early, and the last tile makes up for a
+/// sector of that. With a longer grain, it may lie wholly below the matrix.
 RT_FN i64 ragged_rows(const TransposeParams& params, int size, int grain_bytes) {
   const u64 starts = reinterpret_cast<u64>(params.dst) | (params.dst_strides.batch | params.dst_strides.col) * size;
-  return starts % grain_bytes != 0 ? params.m + grain_bytes / size - 1 : params.m;
+  return starts % grain_bytes != 0 ? params.m + (grain_bytes - sector_bytes) / size : params.m;
 }
 
 /// Shared memory for one tile of each GPU kernel.

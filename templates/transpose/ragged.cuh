@@ -6,7 +6,7 @@
 // Writing:  a sector that two blocks each write a part of costs memory a read as well. So a tile does not own rows
 //           [0, block_m) of each column, but the run of that length which starts at the last sector boundary of that
 //           column's destination row (for a tall add, the last line boundary). It fetches a halo of the rows above
-//           it to have them.
+//           it to have them. The last tile also writes what is left below its runs.
 // Turning:  a thread gathers a destination Vector element by element. Columns `grain` apart have the same alignment, so
 //           it works out its shared-memory addresses once, and then only adds constants to them.
 // Banks:    rows are skewed so that eight lanes going down meet eight different Vectors' banks. The other lanes of a
@@ -19,12 +19,13 @@
 
 namespace rt::device {
 
-/// A kernel that fills the buffer itself, and only has it emptied here, may leave its rows not `shifted`.
-template <typename Spec, bool shifted = true>
+/// A kernel that fills the buffer itself, and only has it emptied here, may convert a source of another type `From` as
+/// it does so, and may know that no row is `shifted`.
+template <typename Spec, typename From = typename Spec::T, bool shifted = true>
 struct RaggedTranspose {
   using Params = TransposeParams;
   using T = typename Spec::T;
-  using Tile = TransposeTile<Spec>;
+  using Tile = TransposeTile<Spec, From>;
   static constexpr u32 threads = Spec::num_warps * wave_size;
 
   static constexpr u32 size = sizeof(T);
@@ -45,7 +46,8 @@ struct RaggedTranspose {
   /// How far into its first Vector a row of the buffer begins.
   RT_FN static u32 shift(const Params& params, const Tile& tile, u32 row) {
     if constexpr (!shifted) return 0;
-    return (misalignment<sizeof(Vector)>(tile.src) + (row - halo) * static_cast<u32>(params.src_strides.row)) % length;
+    const u32 down = (row - halo) * static_cast<u32>(params.src_strides.row);
+    return (misalignment<sizeof(Vector)>(tile.src) + down) % vector_length<From>;
   }
 
   /// How many rows above the tile a column's run begins.
@@ -60,54 +62,68 @@ struct RaggedTranspose {
     return tile.first_row == 0 ? halo : step - (lead(params, tile, 0) & (step - 1));
   }
 
-  template <bool near_an_end>
+  /// Some rows of the buffer.
+  struct Rows {
+    u32 first;
+    u32 count;
+
+    RT_FN bool include(u32 row) const { return row - first < count; }
+  };
+
+  RT_FN static Rows needed_rows(const Params& params, const Tile& tile) {
+    const u32 first = first_needed_row(params, tile);
+    return {first, static_cast<u32>(max<int>(halo + tile.rows - first, 0))};
+  }
+
+  /// Those whose Vectors cannot stick out of the source. If rows are a Vector or more apart, only the outer two's can.
+  RT_FN static Rows safe_rows(const Params& params, const Tile& tile, Rows needed) {
+    const i64 stride = params.src_strides.row, at = tile.src - static_cast<const T*>(params.src);
+    const bool near_start = at + static_cast<int>(needed.first - halo) * stride < length;
+    const bool near_end = at + (tile.rows - 1) * stride + tile.cols + length > params.src_span;
+    if (stride < length || needed.count < 2) return {needed.first, 0};
+    return {needed.first + near_start, needed.count - near_start - near_end};
+  }
+
+  template <bool is_safe>
   RT_FN static void fetch_vector(const Params& params, const Tile& tile, Shared buffer, u32 row, u32 vector) {
     const int col = static_cast<int>(vector * length - shift(params, tile, row));
-    if (row < first_needed_row(params, tile) || row >= halo + tile.rows || col >= tile.cols) return;
+    if (col >= tile.cols) return;
     const T* from = tile.src + static_cast<int>(row - halo) * params.src_strides.row + col;
     const Shared to = buffer + place(row) + vector * sizeof(Vector);
-    if constexpr (near_an_end) {
-      fetch_inside_source<128>(params, from, to);
-    } else {
+    if constexpr (is_safe) {
       to.template copy_async<128>(from);
+    } else {
+      fetch_inside_source<128>(params, from, to);
     }
   }
 
-  /// If the source's rows go `backwards`, every tile is taken to be near one of its ends.
-  RT_FN static void fetch(const Params& params, const Tile& tile, Shared buffer, bool backwards = false) {
+  RT_FN static void fetch(const Params& params, const Tile& tile, Shared buffer) {
     const u32 thread = thread_index_here();
-    const i64 at = tile.src - static_cast<const T*>(params.src);
-    const i64 lowest = at - min<i64>(tile.first_row, halo) * params.src_strides.row;
-    const i64 highest = at + (tile.rows - 1) * params.src_strides.row + tile.cols;
-    if (backwards || lowest < length || highest + length > params.src_span) {
-#pragma unroll 1
-      for (u32 index = thread; index < buffer_rows * (vectors_across + 1); index += threads) {
-        fetch_vector<true>(params, tile, buffer, index / (vectors_across + 1), index % (vectors_across + 1));
-      }
-      return;
-    }
+    const Rows needed = needed_rows(params, tile), safe = safe_rows(params, tile, needed);
     constexpr u32 step = threads / vectors_across;
     if constexpr (step > 0 && step % length == 0) {
       // A thread's rows are all shifted alike, so it works out one address and steps it.
       const u32 top = thread % threads / vectors_across, vector = thread % vectors_across;
       const int col = static_cast<int>(vector * length - shift(params, tile, top));
-      const u32 first = first_needed_row(params, tile);
-      const u32 needed = col < tile.cols ? max<int>(halo + tile.rows - first, 0) : 0;
+      const Rows mine{safe.first, col < tile.cols ? safe.count : 0};
       const T* from = tile.src + static_cast<int>(top - halo) * params.src_strides.row + col;
       const Shared to = buffer + place(top) + vector * sizeof(Vector);
 #pragma unroll 10
-      for (u32 row = 0; row < buffer_rows; row += step, from += step * params.src_strides.row) {
-        (to + place(row)).template copy_async<128>(from, top + row - first < needed);
-      }
+      for (u32 row = 0; row < buffer_rows; row += step, from += step * params.src_strides.row)
+        (to + place(row)).template copy_async<128>(from, mine.include(top + row));
     } else {
 #pragma unroll 4
-      for (u32 index = thread; index < buffer_rows * vectors_across; index += threads) {
-        fetch_vector<false>(params, tile, buffer, index / vectors_across, index % vectors_across);
-      }
+      for (u32 index = thread; index < safe.count * vectors_across; index += threads)
+        fetch_vector<true>(params, tile, buffer, safe.first + index / vectors_across, index % vectors_across);
     }
 #pragma unroll 1
-    for (u32 row = thread; row < buffer_rows; row += threads) {
-      fetch_vector<false>(params, tile, buffer, row, vectors_across);
+    for (u32 row = thread; row < safe.count; row += threads)
+      fetch_vector<true>(params, tile, buffer, safe.first + row, vectors_across);
+#pragma unroll 1
+    for (u32 index = thread; index < (needed.count - safe.count) * (vectors_across + 1); index += threads) {
+      const u32 row = needed.first + index / (vectors_across + 1);
+      fetch_vector<false>(params, tile, buffer, row < safe.first ? row : row + safe.count,
+                          index % (vectors_across + 1));
     }
   }
 
@@ -156,6 +172,8 @@ struct RaggedTranspose {
     constexpr u32 patches = patches_down * (Spec::block_n / grain);
     constexpr u32 teams = min(max(threads / roles, 1U), patches);
     constexpr u32 batch = min(patches / teams, 4U);
+    // A branch around the patches outside the matrix gains bytes up to 0.05 of a copy, and costs wider types as much.
+    constexpr bool skips = size == 1;
     const auto down = [](u32 patch) { return patch % patches_down * lanes_down * length; };
     const auto across = [](u32 patch) { return patch / patches_down * grain; };
     const u32 thread = thread_index_here();
@@ -182,52 +200,51 @@ struct RaggedTranspose {
         const auto produce = [&](Vector* results) {
           if (round == 0 && first == 0) wait();
 #pragma unroll
-          for (u32 k = 0; k < batch; ++k) results[k] = gather(down(first + k * teams), across(first + k * teams));
+          for (u32 k = 0; k < batch; ++k) {
+            const u32 patch = first + k * teams;
+            results[k] = !skips || destination(patch).inside ? gather(down(patch), across(patch)) : Vector{};
+          }
         };
         write_results<Spec, Vector, batch, 128>([&](int k) { return destination(first + k * teams); }, produce);
       }
     }
-    if (tile.first_row == 0) write_edge<true>(params, tile, buffer);
-    if (tile.rows != Spec::block_m) write_edge<false>(params, tile, buffer);
+    const bool is_last = tile.first_row + Spec::block_m >= ragged_rows(params, size, grain_bytes);
+    if (tile.first_row == 0) write_edge<true>(params, tile, buffer, is_last);
+    if (is_last || tile.rows != Spec::block_m) write_edge<false>(params, tile, buffer, is_last);
   }
 
-  /// What lies inside the matrix of each column's Vector that sticks out of its top, or else its bottom. All the
-  /// threads share it out by elements, since the last tile's time adds to the whole kernel's.
+  /// The elements of each column before its first whole Vector, or else after its last. All the threads share them out,
+  /// since the last tile's time adds to the whole kernel's. A thread's columns are a multiple of the grain apart.
   template <bool at_top>
-  RT_FN static void write_edge(const Params& params, const Tile& tile, Shared buffer) {
-    constexpr u32 elements = Spec::block_n * length;
-    constexpr u32 batch = min(max(elements / threads, 1U), 4U);
-    const int edge = at_top ? 0 : tile.rows;
+  RT_FN static void write_edge(const Params& params, const Tile& tile, Shared buffer, bool is_last) {
+    constexpr u32 batch = min(Spec::block_n / grain, 4U), apart = Spec::block_n / batch;
 #pragma unroll 1
-    for (u32 first = thread_index_here(); first < elements; first += batch * threads) {
-      Destination to[batch];
-      Shared from[batch];
+    for (u32 index = thread_index_here(); index < apart * length; index += threads) {
+      const u32 col = index / length;
+      const int run = -static_cast<int>(lead(params, tile, col)), run_end = run + Spec::block_m;
+      const int first_vector = tile.first_row == 0 ? run & int{length - 1} : run;
+      const int beyond_vectors = max(min(tile.rows - ((tile.rows - run) & int{length - 1}), run_end), first_vector);
+      const int end = min(tile.rows, at_top ? first_vector : is_last ? tile.rows : run_end);
+#pragma unroll 1
+      for (int row = (at_top ? 0 : beyond_vectors) + static_cast<int>(index % length); row < end; row += length) {
+        const Shared from = buffer + place(halo + row) + (shift(params, tile, halo + row) + col) * size;
+        T* const to = tile.dst + col * params.dst_strides.col + row;
+        const auto destination = [&](u32 k) {
+          return Destination{to + k * apart * params.dst_strides.col, static_cast<int>(col + k * apart) < tile.cols};
+        };
+        write_results<Spec, T, batch>(destination, [&](T* results) {
 #pragma unroll
-      for (u32 k = 0; k < batch; ++k) {
-        const u32 col = (first + k * threads) / length;
-        const int run = -static_cast<int>(lead(params, tile, col));
-        const int start = edge - ((edge - run) & int{length - 1});
-        const int row = start + static_cast<int>(first % length);
-        const bool is_ours = start != edge && start >= run && start < run + Spec::block_m;
-        // In a matrix that is shorter than a Vector, one may stick out of both. It counts as the top's.
-        const bool inside = row < tile.rows && (at_top ? row >= 0 : tile.first_row + start >= 0);
-        to[k] = {tile.dst + col * params.dst_strides.col + row, is_ours && inside && static_cast<int>(col) < tile.cols};
-        from[k] = buffer + place(halo + row) + (shift(params, tile, halo + row) + col) * size;
+          for (u32 k = 0; k < batch; ++k) results[k] = from.template load<T>(k * apart * size);
+        });
       }
-      write_results<Spec, T, batch>([&](int k) { return to[k]; },
-                                    [&](T* results) {
-#pragma unroll
-                                      for (u32 k = 0; k < batch; ++k)
-                                        results[k] = to[k].inside ? from[k].template load<T>() : T{};
-                                    });
     }
   }
 
   RT_FN static void run(const Params& params) {
-    // The tiles at the source's end are slow, so the last column of tiles goes first.
+    // The tiles at the source's end are slow, so the last column or row of tiles goes first.
     const auto locate = [&](u64 index) {
-      const u64 column = params.tiles_down.value;
-      return Tile(params, locate_tile(params, index - column + (index < column ? params.tiles : 0)));
+      const u64 last = params.across_first ? params.tiles_across.value : params.tiles_down.value;
+      return Tile(params, locate_tile_as_told(params, index - last + (index < last ? params.tiles : 0)));
     };
     pipeline<Spec::num_stages, ragged_tile_bytes(Spec::block_m, Spec::block_n, size, Spec::accumulate)>(
         params.tiles, locate, [&](const Tile& tile, Shared buffer) { fetch(params, tile, buffer); },

@@ -9,6 +9,8 @@
 //           place is still a linear function of its coordinates.
 // Writing:  a thread gathers an aligned Vector of a run element by element, and follows the run from one line or matrix
 //           into the next. What is left at a run's two ends goes in a second pass, by elements.
+// Halo:     a sector that two blocks each write a part of costs memory a read as well. So tiles that cut unaligned
+//           columns overlap by a sector, and each column changes hands at the sector boundary that lies there.
 // Banks:    a lane gathers from as many rows as a Vector has elements, so with a pitch of p elements the next lane is
 //           p Vectors further on. If p is even, the lanes would share banks. The swizzle takes the bits of a Vector's
 //           number in which eight such lanes differ, and XORs them into the lowest three, which choose its banks.
@@ -50,12 +52,16 @@ class ThinTranspose {
     u32 matrices;  // How much of the tile is inside the batch.
     u32 rows;
     u32 cols;
+    bool shares_top;  // With another tile, through the halo.
+    bool shares_bottom;
 
     RT_FN Tile(const Params& params, const TileIndex& at) {
-      const i64 matrix = at.batch * params.matrices, row = at.down * params.rows.value, col = at.across * params.cols;
+      const i64 matrix = at.batch * params.matrices, row = at.down * params.rows_apart(), col = at.across * params.cols;
       matrices = static_cast<u32>(min<i64>(params.batches - matrix, params.matrices));
       rows = static_cast<u32>(min<i64>(params.m - row, params.rows.value));
       cols = static_cast<u32>(min<i64>(params.n - col, params.cols));
+      shares_top = params.halo != 0 && row != 0;
+      shares_bottom = params.halo != 0 && row + rows != params.m;
       src = static_cast<const T*>(params.src) + matrix * params.src_strides.batch + row * params.src_strides.row + col;
       dst = static_cast<T*>(params.dst) + matrix * params.dst_strides.batch + col * params.dst_strides.col + row;
     }
@@ -143,11 +149,15 @@ class ThinTranspose {
   template <RunSpan span>
   RT_FN static void write_vectors(const Params& params, const Tile& tile, u32 origin) {
     const ThinRuns& runs = params.dst_runs;
-    const int last = static_cast<int>(runs.length(tile.matrices, tile.cols, tile.rows) - length);
+    const u32 elements = runs.length(tile.matrices, tile.cols, tile.rows);
     for_each_run(runs, runs.count(tile.matrices, tile.cols), [&](const Run& run, int first, int step) {
       const Column column(params, tile, origin, run);
+      const u32 past_sector = misalignment<sector_bytes>(column.start),
+                to_sector = -past_sector % (sector_bytes / size);
+      const int last = static_cast<int>((tile.shares_bottom ? params.rows_apart() + to_sector : elements) - length);
 #pragma unroll 1
-      for (first -= static_cast<int>(misalignment<sector_bytes>(column.start)); first <= last; first += batch * step) {
+      for (first += static_cast<int>(tile.shares_top ? to_sector : -past_sector); first <= last;
+           first += batch * step) {
         const auto destination = [&](int k) {
           const int at = first + k * step;
           return Destination{column.start + at, at >= 0 && at <= last};
@@ -174,7 +184,7 @@ class ThinTranspose {
     const ThinRuns& runs = params.dst_runs;
     const u32 elements = runs.length(tile.matrices, tile.cols, tile.rows);
     const i64 ends = misalignment<sizeof(Vector)>(tile.dst) | elements | runs.line_stride | runs.matrix_stride;
-    if (ends % length == 0) return;
+    if (ends % length == 0 || (tile.shares_top && tile.shares_bottom)) return;
     const u32 slots = runs.count(tile.matrices, tile.cols) * params.dst_edges.value;
 #pragma unroll 1
     for (u32 slot = thread_index_here(); slot < slots; slot += threads) {
@@ -183,7 +193,7 @@ class ThinTranspose {
       const u32 head = min(-misalignment<sizeof(Vector)>(column.start) % length, elements);
       u32 element = slot - number * params.dst_edges.value;
       if (element >= head) element += (elements - head) / length * length;
-      if (element >= elements) continue;
+      if (element >= elements || (element < head ? tile.shares_top : tile.shares_bottom)) continue;
       write_results<Spec, T, 1>([&](int /*k*/) { return Destination{column.start + element, true}; },
                                 [&](T* result) { *result = column.read(params, element); });
     }

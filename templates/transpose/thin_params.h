@@ -39,6 +39,7 @@ struct ThinParams : TransposeParams {
   u32 matrices;
   TileDivisor rows;
   u32 cols;
+  u32 halo;  // Its last rows, which are also the first of the tile below.
   TileDivisor matrix_elements;
 
   // The tile in shared memory, in bytes. See thin.cuh for the swizzle.
@@ -51,6 +52,8 @@ struct ThinParams : TransposeParams {
   ThinRuns dst_runs;
   RunSpan vector_span;    // What each whole Vector of the destination lies within.
   TileDivisor dst_edges;  // The most elements of a run that are in no whole Vector.
+
+  RT_FN constexpr u32 rows_apart() const { return rows.value - halo; }
 };
 
 struct ThinQuantizeParams : ThinParams, QuantizingParams {};

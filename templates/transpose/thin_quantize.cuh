@@ -1,8 +1,8 @@
 // The quantising transpose of matrices that would leave most of a square tile empty.
 //
 // Bytes:    a thread reads aligned Vectors of the source's runs, converts them, and stores the codes both to q and to a
-//           tile in shared memory. The loose elements at a run's two ends go singly. From there on it is thin.cuh's
-//           transpose of a 1-byte type.
+//           tile in shared memory. A run has an EndVector on either side. From there on it is thin.cuh's
+//           transpose of a 1-byte type. Both tiles that share a halo write its codes to q, and they are the same.
 // Scales:   the host gives a tile several matrices only if they share their inv_scale and their amax.
 // Barriers: one between filling the tile and emptying it, and one before it is filled again.
 #pragma once
@@ -27,7 +27,7 @@ class ThinTransposeQuantize : ThinTranspose<Spec> {
       const TileIndex at = locate_tile(params, index);
       const typename Turn::Tile tile(params, at);
       const auto corner = [&](const TransposeStrides& strides) {
-        return at.batch * params.matrices * strides.batch + at.down * params.rows.value * strides.row +
+        return at.batch * params.matrices * strides.batch + at.down * params.rows_apart() * strides.row +
                at.across * params.cols;
       };
       const In* const src = static_cast<const In*>(params.src) + corner(params.src_strides);
@@ -35,7 +35,7 @@ class ThinTransposeQuantize : ThinTranspose<Spec> {
                           misalignment<sizeof(Vector)>(src)};
       Converter<In, Out> convert(params, at.batch);
       if (index != block_index()) block_barrier();
-      fill(params, tile, whole, convert);
+      fill(params, tile, whole, at.across * params.cols, convert);
       block_barrier();
       if (params.dst != nullptr) Turn::write(params, tile, whole.place);
       convert.offer_maximum();
@@ -55,7 +55,7 @@ class ThinTransposeQuantize : ThinTranspose<Spec> {
     u32 place;
   };
 
-  RT_FN static void fill(const Params& params, const typename Turn::Tile& tile, const Stretch& whole,
+  RT_FN static void fill(const Params& params, const typename Turn::Tile& tile, const Stretch& whole, i64 first_col,
                          Converter<In, Out>& convert) {
     const ThinRuns& runs = params.src_runs;
     const int elements = static_cast<int>(runs.length(tile.matrices, tile.rows, tile.cols));
@@ -63,49 +63,36 @@ class ThinTransposeQuantize : ThinTranspose<Spec> {
       const Stretch mine{whole.src + run.offset,
                          whole.q + run.matrix * params.q_strides.batch + run.line * params.q_strides.row,
                          whole.place + run.matrix * params.matrix_pitch + run.line * params.row_pitch};
-      convert_run(params, mine, elements, first / Turn::length, step / Turn::length, convert);
+      const int lane = first / Turn::length;
+      // This waits on memory while the whole Vectors do. A team has at least two lanes.
+      EndVector<In> end;
+      if (lane < 2) end = {params, mine.src, elements, lane == 1, first_col, params.n - first_col - tile.cols};
+      convert_whole_vectors(params, mine, elements, lane, step / Turn::length, convert);
+      if (end.exists) put(params, mine, end.column, convert(end.raw, end.owned), end.owned);
     });
   }
 
   /// The share of one `lane` of the run's `lanes`.
-  RT_FN static void convert_run(const Params& params, const Stretch& run, int elements, int lane, int lanes,
-                                Converter<In, Out>& convert) {
+  RT_FN static void convert_whole_vectors(const Params& params, const Stretch& run, int elements, int lane, int lanes,
+                                          Converter<In, Out>& convert) {
     const RowCut cut(run.src, elements);
     const int step = lanes * length;
-    int first = cut.begin + lane * length;
-    Vector raw[batch];
-    const auto read = [&] {
+#pragma unroll 1
+    for (int first = cut.begin + lane * length; first < cut.end; first += batch * step) {
+      Vector raw[batch];
 #pragma unroll
       for (int k = 0; k < batch; ++k) raw[k] = load_if<Vector>(first + k * step < cut.end, run.src + first + k * step);
-    };
-
-    // These wait on memory while the first Vectors are on their way too.
-    read();
-#pragma unroll 1
-    for (int number = lane; cut.loose(number) < cut.count; number += lanes)
-      put(params, run, cut.loose(number), convert(load<In>(run.src + cut.loose(number))));
-
-#pragma unroll 1
-    while (true) {
 #pragma unroll
       for (int k = 0; k < batch; ++k) {
         if (first + k * step < cut.end) put(params, run, first + k * step, convert(raw[k]));
       }
-      if ((first += batch * step) >= cut.end) return;
-      read();
     }
   }
 
-  /// q need not be aligned where the source is.
   template <typename Codes>
-  RT_FN static void put(const Params& params, const Stretch& run, int at, const Codes& codes) {
+  RT_FN static void put(const Params& params, const Stretch& run, int at, const Codes& codes, u32 owned = ~0U) {
     Turn::swizzled(params, run.place + at).store(codes);
-    if (params.q == nullptr) return;
-    if (misalignment<sizeof(Codes)>(run.q + at) == 0) return store(run.q + at, codes);
-    if constexpr (sizeof(Codes) > 1) {
-#pragma unroll
-      for (int i = 0; i < length; ++i) store(run.q + at + i, static_cast<u8>(codes.word[i / 4] >> i % 4 * 8));
-    }
+    if (params.q != nullptr) store_codes(run.q + at, codes, owned);
   }
 };
 

@@ -6,12 +6,12 @@
 
 namespace rt::device {
 
-/// One tile of a matrix whose source and destination rows are both contiguous.
-template <typename Spec>
+/// One tile of a matrix whose source and destination rows are both contiguous. The source's elements are `From`.
+template <typename Spec, typename From = typename Spec::T>
 struct TransposeTile {
   using T = typename Spec::T;
 
-  const T* src;  // At the tile's first element.
+  const From* src;  // At the tile's first element.
   T* dst;
   i64 first_row;
   int rows;  // How much of the tile is inside the matrix. The ragged kernel's last tile can have fewer than none.
@@ -27,23 +27,36 @@ struct TransposeTile {
     cols = static_cast<int>(min<i64>(n - first_col, Spec::block_n));
     const TransposeStrides& from = params.src_strides;
     const TransposeStrides& to = params.dst_strides;
-    src = static_cast<const T*>(params.src) + at.batch * from.batch + first_row * from.row + first_col;
+    src = static_cast<const From*>(params.src) + at.batch * from.batch + first_row * from.row + first_col;
     dst = static_cast<T*>(params.dst) + at.batch * to.batch + first_col * to.col + first_row;
   }
 };
 
-/// Starts copying an aligned Vector that holds some of the source. If it sticks out of either end of the source, only
-/// the elements inside are read. `reach` is as for Shared::copy_async.
-template <int reach = 16, typename T>
-RT_FN void fetch_inside_source(const TransposeParams& params, const T* from, Shared to) {
+/// An aligned Vector that holds some of the source may stick out of either end of it.
+template <typename T>
+RT_FN bool is_inside_source(const TransposeParams& params, const T* from) {
   const i64 at = from - static_cast<const T*>(params.src);
-  if (at >= 0 && at + vector_length<T> <= params.src_span) return to.template copy_async<reach>(from);
+  return at >= 0 && at + vector_length<T> <= params.src_span;
+}
+
+/// Only the elements inside are read, and the rest are zero.
+template <typename T>
+RT_FN Vector load_inside_source(const TransposeParams& params, const T* from) {
+  if (is_inside_source(params, from)) return load<Vector>(from);
+  const i64 at = from - static_cast<const T*>(params.src);
   Vector part{};
 #pragma unroll
   for (int e = 0; e < vector_length<T>; ++e) {
     if (static_cast<u64>(at + e) < params.src_span) set_element(part, e, load<T>(from + e));
   }
-  to.store(part);
+  return part;
+}
+
+/// Starts copying the same to shared memory. `reach` is as for Shared::copy_async.
+template <int reach = 16, typename T>
+RT_FN void fetch_inside_source(const TransposeParams& params, const T* from, Shared to) {
+  if (is_inside_source(params, from)) return to.template copy_async<reach>(from);
+  to.store(load_inside_source(params, from));
 }
 
 struct Destination {

@@ -34,7 +34,7 @@ TEST_P(OddSides, TransposeQuantizeTakesAnyRowLength) {
   expect_all_match(problems);
   expect_all_match(problems, {.max_sms = 2});
 
-  for (const i64 n : {43, 131}) {
+  for (const i64 n : {43, 131, 301}) {
     const i64 m = n - 3, stride = n + 8;
     Array src(executor(), DType::bf16, {m, stride}), q(executor(), DType::e4m3, {m, n}),
         amax(executor(), DType::f32, {1});
@@ -45,6 +45,26 @@ TEST_P(OddSides, TransposeQuantizeTakesAnyRowLength) {
     engine().run({parse("transpose_quantize dtype=bf16"), {src.view({m, n}, {stride, 1}), q, {}, {}, amax}},
                  amax.launch());
     EXPECT_EQ(amax.download()[0], 2) << n;
+  }
+}
+
+/// Where q's rows are shifted as the source's are, its codes go straight from registers, and otherwise from the tile.
+TEST_P(OddSides, TransposeQuantizeTakesRowsThatAreShiftedAlikeOrNot) {
+  Random random(4);
+  for (int round = 0; round < 48; ++round) {
+    const char* const options[] = {"dtype=bf16", "dtype=f32 batch=2", "dtype=f16 block_m=32 block_n=32 num_warps=1"};
+    Placement placement(parse(cat("transpose_quantize ", options[round % 3], " m=", random.between(192, 300),
+                                  " n=", random.between(256, 400)))
+                            .closed());
+    const i64 gap = random.between(0, 20), offset = random.between(0, 7);
+    for (int at = 0; at < 3; ++at) {
+      Tensor& tensor = placement.call.tensors[at];
+      const bool is_alike = at < 2 && round % 2 == 0;
+      tensor.strides[tensor.rank() - 2] += is_alike ? gap + 8 * at : random.between(0, 20);
+      if (tensor.rank() == 3) tensor.strides[0] = tensor.shape[1] * tensor.strides[1];
+      placement.offsets[at] = (is_alike ? offset : random.between(0, 7)) * size_of(tensor.dtype);
+    }
+    EXPECT_TRUE(matches(placement, {.max_sms = round % 4}));
   }
 }
 
@@ -123,6 +143,34 @@ TEST_P(OddSides, ThinMatricesWithGapsBetweenRowsOrMatrices) {
   }
 }
 
+/// A column's runs begin up to a sector early, so the last tile has more than its own run to write.
+TEST_P(OddSides, ColumnsThatEndJustAboveTheEndOfATile) {
+  std::vector<std::string> problems;
+  for (const std::string_view op :
+       {"transpose_copy dtype=u8", "transpose_copy dtype=f32", "transpose_add dtype=bf16 block_m=256 block_n=64"}) {
+    for (const int m : {193, 207, 225, 239, 241, 249, 255, 256, 257})
+      problems.push_back(
+          cat(op, " n=131 layout=unaligned num_stages=2 m=", m, op.ends_with("64") ? "" : " block_m=128"));
+  }
+  expect_all_match(problems);
+}
+
+/// The last tile has from one row below its halo to a whole stretch of them. An add shows a row that is written twice.
+TEST_P(OddSides, ThinTilesShareTheirUnalignedColumns) {
+  std::vector<std::string> problems;
+  for (const std::string_view op : {"transpose_copy dtype=u8", "transpose_add dtype=bf16", "transpose_add dtype=f64",
+                                    "transpose_quantize dtype=bf16"}) {
+    for (int m = 1001; m < 1300; m += 14) problems.push_back(cat(op, " n=", m % 3 + 1, " m=", 4 * m + m % 4));
+  }
+  expect_all_match(problems);
+}
+
+/// Their tiles go across first. Those of a quantising transpose do so unless the matrix is low and wide.
+TEST_P(OddSides, TallMatricesWhoseRowsDoNotBeginOnLines) {
+  expect_all_match({"transpose_copy dtype=u8 m=49168 n=144", "transpose_add dtype=bf16 batch=2 m=49153 n=67",
+                    "transpose_quantize dtype=bf16 m=1296 n=144", "transpose_quantize dtype=bf16 m=272 n=400"});
+}
+
 /// Only beyond two million elements do these leave the square tiles, and then their own tiles have the full area.
 TEST_P(OddSides, MatricesThatWouldHalfFillASquareTile) {
   expect_all_match({"transpose_copy dtype=bf16 m=65537 n=33", "transpose_copy dtype=bf16 batch=450 m=49 n=96",
@@ -161,10 +209,10 @@ TEST_P(OddSides, GroupedTransposeTakesRowsThatGoBackwards) {
 }
 
 /// Seventeen rows of an odd length begin at every distance from a Vector. They end just before or after the end of a
-/// warp's columns, or are shorter than a Vector.
+/// window's columns, or are shorter than a Vector.
 TEST_P(OddSides, RowsThatAreNoWholeVectors) {
   std::vector<std::string> problems;
-  for (const int n : {1, 7, 511, 1023, 1025, 2049, 2884}) {
+  for (const int n : {1, 7, 127, 129, 255, 511, 1023, 1025, 2049, 2884}) {
     for (const std::string_view op :
          {"quantize dtype=bf16 block_m=4", "quantize dtype=f32 out=i8 group=128 block_m=2", "quantize dtype=bf16",
           "quantize dtype=f16 group=2048", "rms_norm dtype=bf16 out=f32 residual=true",
@@ -177,6 +225,11 @@ TEST_P(OddSides, RowsThatAreNoWholeVectors) {
                                     "hadamard width=128", "rms_norm_quantize width=512 residual=true"}) {
     problems.push_back(cat(op, " dtype=bf16 m=17 n=1536 layout=unaligned"));
   }
+  for (const std::string_view op :
+       {"quantize format=mxfp4", "hadamard_quantize width=32 format=nvfp4", "hadamard width=32",
+        "rms_norm_quantize width=32 residual=true group=128 format=int4"}) {
+    for (const int n : {96, 224, 480}) problems.push_back(cat(op, " dtype=bf16 m=17 layout=unaligned n=", n));
+  }
   expect_all_match(problems);
   expect_all_match(problems, {.max_sms = 2});
 }
@@ -184,7 +237,7 @@ TEST_P(OddSides, RowsThatAreNoWholeVectors) {
 /// The Vectors of `out` begin anywhere in a word of codes, at an odd code too, and anywhere in a group.
 TEST_P(OddSides, DequantizeTakesAnyRowLength) {
   std::vector<std::string> problems;
-  for (const int n : {2, 30, 34, 514, 1030}) {
+  for (const int n : {2, 30, 34, 262, 514, 1030}) {
     for (const std::string_view types : {"dtype=bf16", "dtype=bf16 group=32", "dtype=f32 q=i8 group=128",
                                          "dtype=f16 format=int4 group=32", "dtype=f32 format=int4"}) {
       problems.push_back(cat("dequantize m=17 ", types, " n=", n));
