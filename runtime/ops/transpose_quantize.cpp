@@ -72,6 +72,7 @@ Path path_of(const Problem& problem, const Target& target) {
   if (!target.is_gpu() || problem.layout == Layout::strided) return Path::strided;
   const i64 m = problem[m_field], n = problem[n_field];
   const bool source_is_aligned = problem.layout == Layout::dense && n % vector_bytes == 0;
+  // In a tall matrix, the aligned kernel would write half sectors of q_t far apart in time. The ragged one does not.
   const i64 column_multiple = m < tall_side || n < filling_side ? vector_bytes : device::sector_bytes;
   if (source_is_aligned && (problem[q_t_field] == 0 || m % column_multiple == 0))
     return std::min(m, n) < filling_side && problem[batch_field] * m * n > few_elements ? Path::thin : Path::aligned;
@@ -90,6 +91,12 @@ int width_of(const Problem& problem, Path path) {
 
 /// From one matrix's inv_scale or amax to the next one's.
 i64 matrix_step(const Tensor& numbers) { return numbers.rank() > 0 && numbers.shape[0] > 1 ? numbers.strides[0] : 0; }
+
+/// Across first, q is written in long runs. A low, wide matrix gains more from the sectors of q_t that its tiles share.
+bool goes_across_first(const device::TransposeQuantizeParams& params) {
+  const bool is_low = params.m < tall_side && params.m <= params.n;
+  return params.q != nullptr && (params.dst == nullptr || !is_low);
+}
 
 bool lies_alike(const device::TransposeQuantizeParams& params, int size) {
   const u64 differences = (address_of(params.src) / size - address_of(params.q)) |
@@ -149,8 +156,7 @@ class TransposeQuantize final : public Op {
     auto& params = plan.emplace<device::TransposeQuantizeParams>();
     pass_tensors(call, params, params);
     const i64 down = ceil_div(params.m, tiling.rows), across = ceil_div(params.n, tiling.cols);
-    params.across_first = target.is_gpu() && params.q != nullptr &&
-                          (params.dst == nullptr || params.m >= tall_side || params.m > params.n);
+    params.across_first = target.is_gpu() && goes_across_first(params);
     params.q_lies_alike = lies_alike(params, size_of(call.tensors[src_operand].dtype));
     plan.blocks = blocks_for(set_tiles(params, params.batches, down, across), target, max_sms);
   }
@@ -178,6 +184,7 @@ class TransposeQuantize final : public Op {
     std::vector<Problem> problems;
     for (const auto& [m, n] : shapes) {
       Problem& other = problems.emplace_back(line);
+      other[batch_field] = other[q_t_field] = 1;  // Neither was a part of that kernel.
       other[m_field] = m;
       other[n_field] = n;
     }

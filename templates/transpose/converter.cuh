@@ -60,7 +60,7 @@ RT_FN void store_codes(Out* to, const Codes& codes, u32 wanted = ~0U) {
 }
 
 /// An aligned Vector of the source in which a tile's stretch of a row begins or ends. If it straddles two tiles, both
-/// convert it, and the left one writes it to q whole. So single codes are written only at the ends of the row itself.
+/// convert it, and the left one writes it to q whole. So a Vector is cut only at the ends of the row itself.
 template <typename In>
 class EndVector {
  public:

@@ -172,8 +172,6 @@ struct RaggedTranspose {
     constexpr u32 patches = patches_down * (Spec::block_n / grain);
     constexpr u32 teams = min(max(threads / roles, 1U), patches);
     constexpr u32 batch = min(patches / teams, 4U);
-    // A branch around the patches outside the matrix gains bytes up to 0.05 of a copy, and costs wider types as much.
-    constexpr bool skips = size == 1;
     const auto down = [](u32 patch) { return patch % patches_down * lanes_down * length; };
     const auto across = [](u32 patch) { return patch / patches_down * grain; };
     const u32 thread = thread_index_here();
@@ -202,7 +200,8 @@ struct RaggedTranspose {
 #pragma unroll
           for (u32 k = 0; k < batch; ++k) {
             const u32 patch = first + k * teams;
-            results[k] = !skips || destination(patch).inside ? gather(down(patch), across(patch)) : Vector{};
+            // A branch around the patches outside gains bytes up to 0.05 of a copy, and costs wider types as much.
+            results[k] = size > 1 || destination(patch).inside ? gather(down(patch), across(patch)) : Vector{};
           }
         };
         write_results<Spec, Vector, batch, 128>([&](int k) { return destination(first + k * teams); }, produce);

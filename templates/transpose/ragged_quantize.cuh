@@ -77,7 +77,7 @@ class RaggedTransposeQuantize {
     const auto needed = Turn::needed_rows(params, tile);
     if constexpr (!Spec::shifted) return convert_whole_vectors(params, tile, needed, convert);
 
-    // Up to two for each thread wait on memory while the whole Vectors do.
+    // Up to two EndVectors for each thread wait on memory while the whole Vectors do.
     constexpr u32 early = min((2 * Turn::buffer_rows + threads - 1) / threads, 2U);
     const auto read_end = [&](u32 number) {
       if (number >= 2 * needed.count) return EndVector<In>();

@@ -152,12 +152,13 @@ class ThinTranspose {
     const u32 elements = runs.length(tile.matrices, tile.cols, tile.rows);
     for_each_run(runs, runs.count(tile.matrices, tile.cols), [&](const Run& run, int first, int step) {
       const Column column(params, tile, origin, run);
-      const u32 past_sector = misalignment<sector_bytes>(column.start),
-                to_sector = -past_sector % (sector_bytes / size);
-      const int last = static_cast<int>((tile.shares_bottom ? params.rows_apart() + to_sector : elements) - length);
+      const int past_sector = static_cast<int>(misalignment<sector_bytes>(column.start));
+      const int to_sector = -past_sector & int{sector_bytes / size - 1};
+      const int end =
+          tile.shares_bottom ? static_cast<int>(params.rows_apart()) + to_sector : static_cast<int>(elements);
+      const int last = end - int{length};
 #pragma unroll 1
-      for (first += static_cast<int>(tile.shares_top ? to_sector : -past_sector); first <= last;
-           first += batch * step) {
+      for (first += tile.shares_top ? to_sector : -past_sector; first <= last; first += batch * step) {
         const auto destination = [&](int k) {
           const int at = first + k * step;
           return Destination{column.start + at, at >= 0 && at <= last};

@@ -220,6 +220,33 @@ TEST(Geometry, TheConfigThatAKernelReportsGivesThatKernelAgain) {
   }
 }
 
+/// A slice without a warp would never be computed, and its block would never end.
+TEST(Geometry, EverySliceOfAMatrixHasAWarp) {
+  Random random(2);
+  for (const Target& target : {cuda_target("sm_89"), hip_target("gfx942"), hip_target("gfx1100")}) {
+    for (int round = 0; round < 2000; ++round) {
+      constexpr int orders[] = {20, 28, 44, 60, 108, 140, 228};
+      const i64 width = i64{orders[random.between(0, 6)]} << random.between(0, 7);
+      const auto up_to = [&](int exponent) { return round % 2 << random.between(0, exponent); };
+      const Config config{0, 32 * up_to(7), up_to(5)};
+      const Problem problem = parse(cat(random.one_in(2) ? "hadamard_quantize" : "act_and_mul",
+                                        " dtype=bf16 m=", 1 << random.between(0, 12), " width=", width,
+                                        " n=", width * random.between(1, 9)))
+                                  .closed();
+      const Op& op = *problem.op;
+      const Variant variant = op.sized(op.classify(problem, target), problem).value_or(op.classify(problem, target));
+      const Instance instance = instantiate({&op, variant, config}, target);
+      const auto constant = [&](std::string_view name) {
+        const std::string start = cat("int ", name, " = ");
+        return std::stoi(instance.source.substr(instance.source.find(start) + start.size()));
+      };
+      const int threads = constant("block_threads") != 0 ? constant("block_threads") : constant("most_threads");
+      ASSERT_LE(constant("slices") * target.wave_size, threads) << instance.name << ' ' << to_text(config);
+      ASSERT_EQ(instantiate({&op, variant, instance.config}, target).source, instance.source) << instance.name;
+    }
+  }
+}
+
 /// The kernel's divisions are exact only up to the largest of these areas.
 TEST(Geometry, AThinTileHas8To32KiBHoweverLopsidedItsConfig) {
   const Target target = cuda_target("sm_90a");

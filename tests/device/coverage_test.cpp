@@ -73,6 +73,9 @@ TEST(Coverage, ALineStillCoversTheCallsThatSharedItsKernel) {
       {"quantize dtype=bf16 n=512", "quantize dtype=bf16 m=5 n=1001"},
       {"quantize dtype=bf16 n=4096 group=128", "quantize dtype=bf16 m=5 n=256 group=128 layout=unaligned"},
       {"transpose_quantize dtype=bf16 m=8192 n=8192", "transpose_quantize dtype=bf16 m=64 n=65536"},
+      {"transpose_quantize dtype=bf16 m=8192 n=8192 q_t=false", "transpose_quantize dtype=bf16 m=64 n=65536 q_t=false"},
+      {"transpose_quantize dtype=bf16 batch=64 m=1024 n=1024", "transpose_quantize dtype=bf16 m=1296 n=1024"},
+      {"transpose_quantize dtype=bf16 m=1024 n=1024", "transpose_quantize dtype=bf16 m=8208 n=8192"},
       {"transpose_quantize dtype=bf16 m=64 n=65536", "transpose_quantize dtype=bf16 m=8192 n=8192"}};
   for (const auto& [line, other] : pairs) {
     const Problem call = parse(other).closed();

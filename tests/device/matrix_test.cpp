@@ -129,9 +129,11 @@ TEST_P(Mixing, WorksWhereSharedMemoryIsShort) {
                     "hadamard_quantize dtype=bf16 m=2 n=800 width=200 group=32 block_n=4096"});
 }
 
-/// Warps of 64 take the first in twice the slices. AMD's cards loop over the second, though a block could hold it.
+/// With 64 KB, the first two have twice the usual slices, and the second has more of them than its row needs warps.
+/// AMD's cards loop over the last, though a block could hold it.
 TEST_P(Mixing, WorksWhereRegistersAreShort) {
   expect_all_match({"hadamard dtype=bf16 m=1 n=13824 width=13824",
+                    "hadamard_quantize dtype=bf16 m=1025 n=1600 width=160",
                     "hadamard_quantize dtype=bf16 m=2 n=7168 width=448 layout=unaligned"});
 }
 

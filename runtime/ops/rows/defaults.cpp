@@ -35,7 +35,7 @@ using Choices = std::vector<Wishes>;
 
 /// The eight lanes that hold a short unaligned row have no more elements than the row fills.
 int elements_to_fill_line(const Case& c, int otherwise) {
-  return c.longest != 0 ? std::min(c.longest / 8, otherwise) : otherwise;
+  return c.longest != 0 ? std::min(c.longest / lanes_in_line, otherwise) : otherwise;
 }
 
 /// A team for each row, which loads it when it starts. Blocks form a cluster only where one cannot hold the row.

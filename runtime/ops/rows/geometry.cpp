@@ -9,9 +9,6 @@ constexpr int float_bytes = 4;
 constexpr int least_elements = 8;
 constexpr int least_run = 4;  // One word of fp8.
 
-/// Eight lanes with a Vector each move a whole 128-byte line.
-constexpr int lanes_in_line = 8;
-
 /// The most columns that have to be worked on together.
 i64 longest_span(const RowVariant& variant) {
   const Recipe& recipe = variant.recipe;
@@ -64,6 +61,19 @@ bool overloads_block(const RowVariant& variant, const Team& team, const Target& 
   return team.threads == max_block_threads && !recipe.mixes() && (recipe.has_factors() || team.elements > 16);
 }
 
+/// Twice the usual slices where a thread's registers are short, provided that the block has a warp for each.
+int choose_slices(const Recipe& recipe, const Team& team, const Target& target) {
+  const int slices = slices_for(recipe, team.threads), wave = target.wave_size;
+  if (!recipe.mixes() || 2 * slices * wave > team.threads) return slices;
+  // Between two trips through shared memory, a thread still holds its elements.
+  const bool takes_trips =
+      reduction_bytes(recipe, team, target) + team.threads * team.elements * float_bytes > target.shared_bytes;
+  const bool holds_elements = takes_trips && team.threads > 512 && recipe.order > 16;
+  // Beyond four warps of 64, a thread has 256 registers, and AMD's compiler needs more for 52 outputs.
+  const bool is_crowded = wave == 64 && team.threads > 4 * wave && slices <= 2 && recipe.order > 48 * slices;
+  return holds_elements || is_crowded ? 2 * slices : slices;
+}
+
 Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& target) {
   const int wave = target.wave_size;
   const Recipe& recipe = variant.recipe;
@@ -85,8 +95,8 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
   const int threads = std::clamp(wishes.threads, wave, most_in_block);
   const auto step_of = [&](int each) { return std::max(recipe.butterflies() / each, wave); };
   const int step = step_of(elements);
-  if (span <= i64{elements} * wave && slices_for(recipe, threads) == 1)
-    return {TeamKind::lanes, elements, threads, step, 1};
+  if (span <= i64{elements} * wave && slices_for(recipe, 0) == 1)
+    return {TeamKind::lanes, elements, slices_for(recipe, threads) == 1 ? threads : 512, step, 1};
 
   int cluster = clustered ? wishes.cluster : 1;
   const auto needed = [&] { return round_up(ceil_div(span, i64{elements} * cluster), step); };
@@ -97,8 +107,9 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
     team = {TeamKind::looped, each, std::max({threads, step_of(each), rotation / each}), step_of(each), 1};
   }
 
-  if (const int slices = slices_for(recipe, team.threads); slices > 1) {
-    const auto least = static_cast<u32>(round_up(i64{slices} * wave, team.thread_step));
+  team.slices = choose_slices(recipe, team, target);
+  if (team.slices > 1) {
+    const auto least = static_cast<u32>(round_up(i64{team.slices} * wave, team.thread_step));
     team.least_threads = static_cast<int>(team.kind == TeamKind::looped ? std::bit_ceil(least) : least);
     team.threads = std::max(team.threads, team.least_threads);
   }
@@ -179,17 +190,10 @@ int choose_lanes(const RowVariant& variant, const Team& team, int run, const Sha
 
 /// Two columns at a time halve the accesses to shared memory, which gains 3% of a copy. Their outputs have to fit in 40
 /// registers: with 28 rows, an SM would hold fewer blocks, and lose more.
-Mixing choose_mixing(const Recipe& recipe, const Team& team, const SharedMemory& shared, int wave) {
-  if (!recipe.mixes()) return {};
+int columns_mixed_together(const Recipe& recipe, const Team& team, const SharedMemory& shared) {
   const int most_order = team.threads <= 512 ? 20 : 12;
   const bool in_pairs = recipe.order <= most_order && recipe.butterflies() > 1 && shared.scratch == team.elements;
-  const int slices = slices_for(recipe, team.threads);
-  // Between two trips through shared memory, a thread still holds its elements, which leaves room for half the outputs.
-  const bool holds_elements = shared.scratch < team.elements && team.threads > 512 && recipe.order > 16;
-  // Beyond four warps of 64, a thread has 256 registers, and AMD's compiler needs more for 52 outputs.
-  const bool is_crowded =
-      wave == 64 && recipe.width() > 4 * wave * team.elements && slices <= 2 && recipe.order > 48 * slices;
-  return {holds_elements || is_crowded ? 2 * slices : slices, in_pairs ? 2 : 1};
+  return recipe.mixes() && in_pairs ? 2 : 1;
 }
 
 /// Only the plain source can take one row after another with none ahead, and mixing leaves it no registers to.
@@ -221,7 +225,7 @@ Geometry fit(const RowVariant& variant, const Wishes& wishes, const Target& targ
   return {team,
           {run, choose_lanes(variant, team, run, shared, target.wave_size)},
           shared,
-          choose_mixing(variant.recipe, team, shared, target.wave_size),
+          columns_mixed_together(variant.recipe, team, shared),
           walks};
 }
 

@@ -22,12 +22,16 @@ struct Wishes {
   Config config(const Target& target) const;
 };
 
+/// Eight lanes with a Vector each move a whole 128-byte line.
+inline constexpr int lanes_in_line = 8;
+
 struct Team {
   TeamKind kind;
   int elements;     // For each thread.
   int threads;      // The most in a block.
   int thread_step;  // A block has a multiple of this many.
   int cluster;
+  int slices = 1;  // Of a matrix's outputs. Each takes a warp.
   int least_threads = 0;
 };
 
@@ -50,18 +54,12 @@ struct SharedMemory {
   int bytes(int threads) const { return reduction_bytes + threads * thread_bytes; }
 };
 
-/// A thread mixes `columns` neighbouring columns at a time, and computes one of `slices` parts of their outputs.
-struct Mixing {
-  int slices = 1;
-  int columns = 1;
-};
-
 struct Geometry {
   Team team;
   Arrangement arrangement;
   SharedMemory shared;
-  Mixing mixing;
-  bool walks;  // A team may take several rows in turn.
+  int mixed_together;  // The neighbouring columns that a thread mixes at a time.
+  bool walks;          // A team may take several rows in turn.
 };
 
 /// Lowers whatever does not fit.

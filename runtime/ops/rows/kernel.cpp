@@ -76,7 +76,7 @@ int least_blocks(const RowVariant& variant, const Geometry& geometry) {
   const bool is_heavy = recipe.source != SourceKind::plain || recipe.mixes();
   if (is_heavy && variant.batch == Batch::few) return 1;
   if (is_heavy && !variant.aligned && recipe.has_factors()) return 1;  // Or the assembler spills to fit in more.
-  const bool mixing_fits = recipe.order * geometry.mixing.columns <= 28 && geometry.team.kind == TeamKind::block;
+  const bool mixing_fits = recipe.order * geometry.mixed_together <= 28 && geometry.team.kind == TeamKind::block;
   const bool fits = is_heavy && (!recipe.mixes() || mixing_fits) && variant.ample_elements() == usual_elements &&
                     geometry.team.elements == usual_elements && geometry.team.kind != TeamKind::looped &&
                     geometry.shared.rows_ahead == 0 && !recipe.has_factors() && recipe.weight.bytes() <= 2;
@@ -106,7 +106,7 @@ bool takes_tile_rows(const RowVariant& variant, const Team& team) {
 
 void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometry, const Target& target) {
   const Recipe& recipe = variant.recipe;
-  const auto& [team, arrangement, shared, mixing, walks] = geometry;
+  const auto& [team, arrangement, shared, mixed_together, walks] = geometry;
   spec.flag("has_heads", variant.has_heads);
   spec.flag("aligned", variant.aligned)
       .flag("interleaved", variant.interleaved)
@@ -122,7 +122,7 @@ void add_geometry(Spec& spec, const RowVariant& variant, const Geometry& geometr
   spec.constant("rows_ahead", shared.rows_ahead).flag("finishes_in_columns", shared.finishes_in_columns);
   spec.flag("windowed", shared.window_bytes != 0).constant("window_bytes", shared.window_bytes);
   spec.flag("keeps_factors", shared.keeps_factors).flag("stages_factors", shared.stages_factors);
-  if (recipe.mixes()) spec.constant("slices", mixing.slices).constant("mixed_together", mixing.columns);
+  if (recipe.mixes()) spec.constant("slices", team.slices).constant("mixed_together", mixed_together);
   // Weights that take up to 16 registers are asked for with the row, and so arrive while its squares are added up.
   // Shifting a row out of its window takes half of those.
   const int early_bytes = shared.window_bytes != 0 ? 32 : 64;
@@ -236,7 +236,7 @@ void share_out(const Kernel& kernel, const Target& target, int max_sms, RowParam
 
   const Wishes wishes = Wishes::of(kernel.config, target);
   const Geometry geometry = fit(variant, wishes, target);
-  const auto& [team, arrangement, shared, mixing, walks] = geometry;
+  const auto& [team, arrangement, shared, mixed_together, walks] = geometry;
   plan.block.threads = fit_to_row(recipe, geometry, params);
   plan.block.shared_bytes = shared.bytes(plan.block.threads);
 
