@@ -54,6 +54,15 @@ def test_the_token_chart_has_a_line_for_each_contender_on_logarithmic_axes(bench
         charts.times_by_tokens({"sections": {}})
 
 
+def test_the_token_chart_keeps_a_time_under_a_microsecond_within_its_plot(bench):
+    charts = bench("charts")
+    results = results_with_tokens()
+    results["sections"]["tokens"][0]["times"]["rtkernels"] = 0.5
+    solid, _ = ElementTree.fromstring(charts.times_by_tokens(results)).findall("{*}polyline")
+    heights = [float(point.split(",")[1]) for point in solid.get("points").split()]
+    assert max(heights) - min(heights) == charts.PLOT_HEIGHT
+
+
 def test_the_bar_chart_labels_each_bar_with_its_fraction_of_a_copy(bench):
     words = list(ElementTree.fromstring(bench("charts").fractions_of_copy(results_with_tokens())).itertext())
     assert (words.count("0.10"), words.count("0.01")) == (2, 1)

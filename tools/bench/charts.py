@@ -77,16 +77,18 @@ def fractions_of_copy(results: Row) -> str:
 
 
 def _plot(rows: list[Row], left: int, top: int) -> list[str]:
-    """One case's times against its numbers of tokens. Both axes are logarithmic, and begin at 1."""
+    """One case's times against its numbers of tokens, on logarithmic axes."""
     octaves = max(math.log2(max(row["rows"] for row in rows)), 1)
-    decades = max(math.ceil(math.log10(max(us for row in rows for us in row["times"].values()))), 1)
+    times = [us for row in rows for us in row["times"].values()]
+    decades = max(math.ceil(math.log10(max(times))), 1)
+    least = min(1, *times)  # A few rows can take less than 1 µs.
     bottom = top + PLOT_HEIGHT
 
     def x(tokens: int) -> float:
         return left + math.log2(tokens) / octaves * PLOT_WIDTH
 
     def y(us: float) -> float:
-        return bottom - math.log10(us) / decades * PLOT_HEIGHT
+        return bottom - math.log(us / least, 10**decades / least) * PLOT_HEIGHT
 
     parts = [_text(left, top - 8, f"{rows[0]['case']}, {rows[0]['n']} columns", 'font-weight="bold"')]
     for us in (10**decade for decade in range(decades + 1)):
