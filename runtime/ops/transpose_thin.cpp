@@ -38,8 +38,8 @@ i64 unit_within(i64 room, int size) {
 i64 halo_of(const ThinParams& params, i64 room, int size) {
   const i64 sector = device::sector_bytes / size;
   const bool cuts_columns = params.m >= params.n && params.m * params.n > room;
-  const u64 starts = address_of(params.dst) | (params.dst_strides.batch | params.dst_strides.col) * size;
-  return cuts_columns && starts % device::sector_bytes != 0 && room / params.n >= 3 * sector ? sector : 0;
+  const bool splits_sectors = !columns_begin_on(params, size, device::sector_bytes);
+  return cuts_columns && splits_sectors && room / params.n >= 3 * sector ? sector : 0;
 }
 
 /// A tile of at most `room` elements, but never less than the short side.

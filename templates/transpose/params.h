@@ -109,11 +109,16 @@ RT_FN constexpr int ragged_grain_bytes(int block_m, int block_n, int size, bool 
   return accumulate && block_m * size >= 512 && block_n * size >= 128 ? 128 : sector_bytes;
 }
 
-/// The rows that its tiles have to cover. A column's runs begin up to a grain early, and the last tile makes up for a
-/// sector of that. With a longer grain, it may lie wholly below the matrix.
-RT_FN i64 ragged_rows(const TransposeParams& params, int size, int grain_bytes) {
+/// Whether every column of every matrix begins on a multiple of `bytes` in the destination.
+RT_FN bool columns_begin_on(const TransposeParams& params, int size, int bytes) {
   const u64 starts = reinterpret_cast<u64>(params.dst) | (params.dst_strides.batch | params.dst_strides.col) * size;
-  return starts % grain_bytes != 0 ? params.m + (grain_bytes - sector_bytes) / size : params.m;
+  return starts % bytes == 0;
+}
+
+/// The rows that the ragged kernel's tiles have to cover. A column's runs begin up to a grain early, and the last tile
+/// makes up for a sector of that. With a longer grain, it may lie wholly below the matrix.
+RT_FN i64 ragged_rows(const TransposeParams& params, int size, int grain_bytes) {
+  return !columns_begin_on(params, size, grain_bytes) ? params.m + (grain_bytes - sector_bytes) / size : params.m;
 }
 
 /// Shared memory for one tile of each GPU kernel.
