@@ -51,6 +51,7 @@ TEST_P(Architecture, CompilesTheMostCrowdedRowsWithoutScratchMemory) {
   const std::multimap<std::string, std::string> crowded{
       {"sm_80", "rms_norm_quantize dtype=f32 m=512 n=14336 width=128 residual=true layout=unaligned"},
       {"sm_89", "hadamard dtype=bf16 m=512 n=28672 width=28672"},
+      {"sm_89", "rms_norm_quantize dtype=bf16 m=512 n=28672 width=28672"},
       {"sm_89", "hadamard_quantize dtype=f32 m=512 n=28672 width=128 layout=unaligned"},
       {"sm_90a", "hadamard_quantize dtype=bf16 m=512 n=28672 width=128 pre=f32 layout=unaligned"},
       {"sm_90a", "rms_norm_quantize dtype=bf16 m=512 n=4096 width=128 pre=f32 residual=true layout=unaligned"},

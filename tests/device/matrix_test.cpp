@@ -130,11 +130,12 @@ TEST_P(Mixing, WorksWhereSharedMemoryIsShort) {
 }
 
 /// With 64 KB, the first two have twice the usual slices, and the second has more of them than its row needs warps.
-/// AMD's cards loop over the last, though a block could hold it.
+/// AMD's cards loop over the third, though a block could hold it. The last has four slices in place of one.
 TEST_P(Mixing, WorksWhereRegistersAreShort) {
   expect_all_match({"hadamard dtype=bf16 m=1 n=13824 width=13824",
                     "hadamard_quantize dtype=bf16 m=1025 n=1600 width=160",
-                    "hadamard_quantize dtype=bf16 m=2 n=7168 width=448 layout=unaligned"});
+                    "hadamard_quantize dtype=bf16 m=2 n=7168 width=448 layout=unaligned",
+                    "hadamard_quantize dtype=bf16 m=1 n=28672 width=28672 block_n=2048"});
 }
 
 TEST_P(Mixing, ARowLongerThanTheChipIsReadAgain) {

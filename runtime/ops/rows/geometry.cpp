@@ -61,7 +61,7 @@ bool overloads_block(const RowVariant& variant, const Team& team, const Target& 
   return team.threads == max_block_threads && !recipe.mixes() && (recipe.has_factors() || team.elements > 16);
 }
 
-/// Twice the usual slices where a thread's registers are short, provided that the block has a warp for each.
+/// More than the usual slices where a thread's registers are short, provided that the block has a warp for each.
 int choose_slices(const Recipe& recipe, const Team& team, const Target& target) {
   const int slices = slices_for(recipe, team.threads), wave = target.wave_size;
   if (!recipe.mixes() || 2 * slices * wave > team.threads) return slices;
@@ -69,6 +69,9 @@ int choose_slices(const Recipe& recipe, const Team& team, const Target& target) 
   const bool takes_trips =
       reduction_bytes(recipe, team, target) + team.threads * team.elements * float_bytes > target.shared_bytes;
   const bool holds_elements = takes_trips && team.threads > 512 && recipe.order > 16;
+  // The largest block has 64 registers a thread, in which 32 elements leave no room for half of 28 outputs.
+  const bool is_full = team.threads == max_block_threads && team.elements == usual_elements;
+  if (holds_elements && is_full && slices == 1 && recipe.order > 24) return 4;
   // Beyond four warps of 64, a thread has 256 registers, and AMD's compiler needs more for 52 outputs.
   const bool is_crowded = wave == 64 && team.threads > 4 * wave && slices <= 2 && recipe.order > 48 * slices;
   return holds_elements || is_crowded ? 2 * slices : slices;
