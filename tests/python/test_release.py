@@ -2,7 +2,7 @@
 
 import json
 import re
-import shutil
+import subprocess
 
 import pytest
 import torch
@@ -101,7 +101,7 @@ def test_the_programs_call_every_function_and_the_digests_cover_every_op(release
     ],
 )
 def test_a_change_to_a_header_is_told_from_an_addition(tmp_path, old, new, expected):
-    shutil.unpack_archive(FIRST / "include.tar.gz", tmp_path, filter="data")
+    subprocess.run(["tar", "-xzf", FIRST / "include.tar.gz", "-C", tmp_path], check=True)
     (header, *_) = (file for file in tmp_path.glob("include/rt/c/*.h") if old in file.read_text())
     header.write_text(header.read_text().replace(old, new))
     before = recorded(FIRST, "c_abi")
