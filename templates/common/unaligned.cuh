@@ -23,6 +23,11 @@ RT_FN Vector shift_vectors(const Vector& low, const Vector& high, u32 bytes) {
   return value;
 }
 
+/// The Vector that begins `bytes` past an aligned place in shared memory.
+RT_FN Vector load_shifted(Shared low, u32 bytes) {
+  return shift_vectors(low.load<Vector>(), low.load<Vector>(sizeof(Vector)), bytes);
+}
+
 /// How `count` elements from `start` on fall into whole aligned Vectors, and loose elements before and after them.
 template <typename T, typename Index>
 struct RowCut {

@@ -107,11 +107,7 @@ class Window {
   RT_FN void read_shifted(Vector (&vectors)[count], u32 by, const Element& element) const {
     if constexpr (lanes < wave_size) {
 #pragma unroll
-      for (int v = 0; v < count; ++v) {
-        const Shared low = at(element(v));
-        vectors[v] =
-            shift_vectors(low.template load<Vector>(), low.template load<Vector>(sizeof(Vector)), by * sizeof(T));
-      }
+      for (int v = 0; v < count; ++v) vectors[v] = load_shifted(at(element(v)), by * sizeof(T));
       return;
     }
     const u32 selector = 0x3210 + by * u32{sizeof(T)} % 4 * 0x1111;

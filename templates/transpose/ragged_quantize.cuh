@@ -141,10 +141,8 @@ class RaggedTransposeQuantize {
       const int lane = index % lanes;
       const RowCut cut(row.q, tile.cols);
       if (const int column = cut.begin + lane * int{sizeof(Vector)}; column < cut.end) {
-        const u32 at = row.codes.offset + column;
-        const Shared low{at - at % u32{sizeof(Vector)}};
-        store_if(true, row.q + column,
-                 shift_vectors(low.load<Vector>(), low.load<Vector>(sizeof(Vector)), at % sizeof(Vector)));
+        const u32 at = row.codes.offset + column, shift = at % sizeof(Vector);
+        store_if(true, row.q + column, load_shifted(Shared{at - shift}, shift));
       }
 #pragma unroll 1
       for (int number = lane; cut.loose(number) < cut.count; number += lanes)
