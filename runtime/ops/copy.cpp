@@ -5,6 +5,7 @@
 #include "core/floats.h"
 #include "ops/copy_axes.h"
 #include "ops/copy_kernels.h"
+#include "ops/copy_plans.h"
 #include "ops/ops.h"
 
 namespace rtk {
@@ -21,6 +22,7 @@ constexpr int least_ragged_bytes = 64;
 
 // A problem's sizes are those of its merged axes: the innermost, the next, and the product of the rest. If the
 // source is contiguous along another axis than the destination's innermost, that one is left out of them, and is k.
+// The rest are then the batch, or if they do not merge, the longest is m and the product of the others the batch.
 enum : u8 { dtype_field, batch_field, m_field, n_field, k_field, op_field };
 constexpr Field problem_fields[] = {{"dtype", Kind::dtype}, {"batch", Kind::size, 1},
                                     {"m", Kind::size, 1},   {"n", Kind::size},
@@ -30,53 +32,13 @@ constexpr Operand source{.name = "src", .any_strides = true};
 constexpr Operand copy_operands[] = {source, {.name = "dst", .role = Operand::Role::output, .any_strides = true}};
 constexpr Operand reduce_operands[] = {source, {.name = "dst", .role = Operand::Role::updated, .any_strides = true}};
 
-/// The threads that share a ragged row of that many Vectors. They come in eights, which move a 128-byte line together.
-i64 sharers_of_row(i64 vectors, int per_thread) {
-  return std::min(round_up(ceil_div(vectors, per_thread), 8), vectors);
-}
-
-i64 plan_tiles(const Call& call, CopyAxes axes, bool assigns, i64 tile_bytes, Plan& plan) {
-  const int size = size_of(call.tensors[0].dtype);
-  auto& params = plan.emplace<device::TiledCopyParams>();
-  std::ranges::fill(params.tiles_along, divisor(1));
-  if (axes.rank == 1 && assigns) {
-    params.contiguous_bytes = axes.along[0].size * size;
-    params.from = static_cast<const u8*>(call.tensors[0].data);
-    params.to = static_cast<u8*>(call.tensors[1].data);
-    return static_cast<i64>(params.tiles = ceil_div(axes.along[0].size * size, tile_bytes));
-  }
-
-  Tensor src{call.tensors[0].data, call.tensors[0].dtype, {1, 1, 1, 1, 1}, Device{}};
-  Tensor dst{call.tensors[1].data, src.dtype, src.shape, Device{}};
-  TensorMapOptions options{.tile = src.shape,
-                           .rewritable = true};  // Unfolded, so that the two tiles are laid out alike.
-  i64 tiles = 1;
-  for (i64 axis = 0, room = tile_bytes / size; axis < axes.rank; ++axis) {
-    const auto& [extent, src_stride, dst_stride] = axes.along[axis];
-    const int at = max_rank - 1 - static_cast<int>(axis);
-    const i64 side =
-        std::min({room, i64{1} << ceil_log2(extent), axes.rank == 1 ? room : DescriptorFields::max_box_side});
-    src.shape[at] = dst.shape[at] = extent;
-    src.strides[at] = src_stride;
-    dst.strides[at] = dst_stride;
-    options.tile[at] = side;
-    params.sides[axis] = static_cast<int>(side);
-    params.tiles_along[axis] = divisor(ceil_div(extent, side));
-    tiles *= ceil_div(extent, side);
-    room /= side;
-  }
-  plan.describe(params.src, derive_map(src, options));
-  options.use = assigns ? TensorMapUse::store : TensorMapUse::reduce;
-  plan.describe(params.dst, derive_map(dst, options));
-  return static_cast<i64>(params.tiles = tiles);
-}
-
-/// The source is a transposed view of a contiguous tensor.
+/// The source is a contiguous tensor with both its pairs of axes swapped, so that none of them merge.
 Call arrange_transposed(const Problem& problem) {
   const Dims shape{problem[batch_field], problem[m_field], problem[k_field], problem[n_field]};
   const Tensor dst = unplaced(problem.dtype(dtype_field), shape);
   Tensor src = dst;
-  src.strides = transposed(rt::contiguous_strides(transposed(shape)));
+  const auto swapped = [](const Dims& dims) { return Dims{dims[1], dims[0], dims[3], dims[2]}; };
+  src.strides = swapped(rt::contiguous_strides(swapped(shape)));
   return {problem, {src, dst}};
 }
 
@@ -105,10 +67,12 @@ class Copy final : public Op {
     problem[n_field] = axes.along[0].size;
     if (axes.are_transposed() && may_transpose(problem)) {
       const Call turned = axes.as_transpose(transpose(), call);
-      problem[k_field] = turned.tensors[0].shape[2];
-      problem[m_field] = 1;
-      problem[batch_field] = turned.tensors[0].shape[0];
-      problem.layout = transpose().describe(turned).layout;
+      const TransposeShape inner = matrix_shape(turned.tensors[0]);
+      const i64 outer = element_count(src) / (inner.batches * inner.m * inner.n);
+      problem[k_field] = inner.n;
+      problem[m_field] = outer > 1 ? inner.batches : 1;
+      problem[batch_field] = outer > 1 ? outer : inner.batches;
+      problem.layout = transpose_layout(turned);
       return problem;
     }
     problem[k_field] = 1;
@@ -136,8 +100,11 @@ class Copy final : public Op {
     if (has_two_sides && problem.layout != Layout::strided && may_transpose(problem)) {
       variant.path = Path::transposed;
       const TransposeShape shape{problem[batch_field] * problem[m_field], problem[n_field], problem[k_field]};
-      variant.transpose =
-          classify_transpose(dtype, !moves_bytes, shape, problem.layout.value_or(Layout::dense), target);
+      // Neither the aligned kernels, one of which is TMA's, nor the tiny problem's take outer axes.
+      const bool has_outer_axes = problem[batch_field] > 1 && problem[m_field] > 1;
+      const Layout layout = has_outer_axes ? Layout::unaligned : problem.layout.value_or(Layout::dense);
+      variant.transpose = classify_transpose(dtype, !moves_bytes, shape, layout, target);
+      variant.transpose.tiny &= !has_outer_axes;
     }
     if (!target.is_gpu() || problem.layout == Layout::strided || problem[k_field] > 1) return Variant::of(variant);
     if (problem.layout == Layout::dense && row_bytes % vector_bytes == 0 &&
@@ -172,32 +139,23 @@ class Copy final : public Op {
       if (plan.blocks == tiles) plan.block.shared_bytes = ring_barrier_bytes + block.elements * size;
       return;
     }
-    const int length = variant.unit_length();
-    auto& params = plan.emplace<device::CopyParams>();
-    params.src = call.tensors[0].data;
-    params.dst = call.tensors[1].data;
-    params.rank = axes.rank;
-    params.row_length = axes.along[0].size;
-    params.src_span = span_bytes(call.tensors[0]) / size;
-    const bool is_ragged = variant.path == Path::ragged;
-    const int threads = kernel.block.threads;
-    const i64 row_units = is_ragged ? sharers_of_row(params.row_length / length, block.elements / length / threads)
-                                    : ceil_div(params.row_length, length);
-    const int unit_step = is_ragged ? 0 : length;
-    params.units = 1;
-    for (int at = 0; at < axes.rank; ++at) {
-      const CopyAxes::Axis& axis = axes.along[at];
-      params.sizes[at] = divisor(at == 0 ? row_units : axis.size);
-      params.src_strides[at] = axis.src * (at == 0 ? unit_step : 1);
-      params.dst_strides[at] = axis.dst * (at == 0 ? unit_step : 1);
-      params.units *= params.sizes[at].value;
+    if (!target.is_gpu()) {
+      plan.blocks = blocks_for(plan_tasks(call, axes, block.elements, plan), target, max_sms);
+      return;
     }
-    const i64 block_units = is_ragged ? threads : block.elements / length;
-    plan.blocks = blocks_for(ceil_div(static_cast<i64>(params.units), block_units), target, max_sms);
+    const int threads = kernel.block.threads, per_thread = block.elements / variant.unit_length() / threads;
+    const i64 busy_threads = variant.path == Path::strided  ? plan_elements(call, axes, per_thread, plan)
+                             : variant.path == Path::ragged ? plan_ragged_rows(call, axes, per_thread, plan)
+                                                            : plan_vectors(call, axes, per_thread, plan);
+    plan.blocks = blocks_for(ceil_div(busy_threads, threads), target, max_sms);
   }
 
   std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
-    if (field == batch_field || field == m_field) return transpose_batches();
+    if (field == batch_field || field == m_field) {
+      std::vector<i64> counts = transpose_batches();
+      counts.push_back(2);  // The least that makes an outer axis.
+      return counts;
+    }
     const DType dtype = problem.dtype(dtype_field);
     const int size = size_of(dtype);
     // The limit of 1 is where a row becomes a matrix.

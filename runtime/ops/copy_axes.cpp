@@ -1,5 +1,7 @@
 #include "ops/copy_axes.h"
 
+#include "ops/transpose_axes.h"
+
 namespace rtk {
 
 CopyAxes::CopyAxes(const Call& call) {
@@ -38,14 +40,26 @@ Layout CopyAxes::layout(const Call& call) const {
 }
 
 Call CopyAxes::as_transpose(const Op& transpose, const Call& call) const {
-  const Axis& rows = along[0];
-  const Axis& cols = along[along[1].src == 1 ? 1 : 2];
-  const Axis& batch = along[along[1].src == 1 ? 2 : 1];
-  const Tensor& src = call.tensors[0];
-  const Tensor& dst = call.tensors[1];
-  return {transpose.defaults(),
-          {{src.data, src.dtype, {batch.size, rows.size, cols.size}, {batch.src, rows.src, 1}, src.device},
-           {dst.data, dst.dtype, {batch.size, cols.size, rows.size}, {batch.dst, cols.dst, 1}, dst.device}}};
+  // The order becomes rows, columns, batch and outer axes. A tile of small matrices takes several along the batch, so
+  // the longest axis that is left becomes that.
+  auto axes = along;
+  const auto bring = [&](int place, auto from) { std::rotate(axes.begin() + place, from, from + 1); };
+  bring(1, std::ranges::find(axes, 1, &Axis::src));
+  bring(2, std::ranges::max_element(axes.begin() + 2, axes.end(), {}, &Axis::size));
+
+  const auto& [rows, cols, batch, inner, outer] = axes;
+  Tensor src = call.tensors[0], dst = call.tensors[1];
+  if (rank <= 3) {
+    src.shape = {batch.size, rows.size, cols.size};
+    src.strides = {batch.src, rows.src, 1};
+    dst.strides = {batch.dst, cols.dst, 1};
+  } else {
+    src.shape = {outer.size, inner.size, batch.size, rows.size, cols.size};
+    src.strides = {outer.src, inner.src, batch.src, rows.src, 1};
+    dst.strides = {outer.dst, inner.dst, batch.dst, cols.dst, 1};
+  }
+  dst.shape = transposed(src.shape);
+  return {transpose.defaults(), {src, dst}};
 }
 
 }  // namespace rtk

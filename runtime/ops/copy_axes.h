@@ -1,6 +1,8 @@
 // Reading the two tensors of a copy as a few merged axes.
 #pragma once
 
+#include <algorithm>
+
 #include "copy/params.h"
 #include "ops/common.h"
 
@@ -21,12 +23,12 @@ struct CopyAxes {
   /// Dense takes in TMA's limits too, so that any dense call can go by it.
   Layout layout(const Call& call) const;
 
-  /// Whether the tensors are contiguous along different axes, and have at most one more: a batch of transposes.
+  /// Whether the tensors are contiguous along different axes, which makes the copy a batch of transposes.
   bool are_transposed() const {
-    return rank <= 3 && along[0].dst == 1 && along[0].src != 1 && (along[1].src == 1 || along[2].src == 1);
+    return along[0].dst == 1 && along[0].src != 1 && std::ranges::find(along, 1, &Axis::src) != along.end();
   }
 
-  /// If so, the same call to one of the transposing ops.
+  /// If so, the same call to one of the transposing ops. It has five axes if the batch's do not merge into one.
   Call as_transpose(const Op& transpose, const Call& call) const;
 
   std::array<Axis, max_rank> along{};

@@ -15,13 +15,13 @@ struct Template {
   std::string_view suffix;
   std::string_view header;
   std::string_view kernel;
-  int most_units;  // That a thread holds in registers.
+  int most_per_thread;  // The elements or Vectors that it can hold in registers.
 };
 
 // In the order of Path.
-constexpr Template templates[] = {{"", "copy/gpu.cuh", "Copy", 8},
+constexpr Template templates[] = {{"", "copy/strided.cuh", "StridedCopy", 16},
                                   {"_ragged", "copy/ragged.cuh", "RaggedCopy", 4},
-                                  {"_aligned", "copy/gpu.cuh", "Copy", 4}};
+                                  {"_aligned", "copy/gpu.cuh", "AlignedCopy", 4}};
 
 bool assigns(const CopyVariant& variant) { return variant.combine == static_cast<int>(device::Combine::assign); }
 
@@ -64,10 +64,10 @@ Instance by_threads(const std::string& stem, Spec& spec, const CopyBlock& wanted
   const int warps = fit_warps(wanted.warps, target);
   const int threads = warps * target.wave_size;
   const int per_pass = threads * variant.unit_length();
-  const int per_thread = std::clamp(wanted.elements / per_pass, 1, source.most_units);
+  const int per_thread = std::clamp(wanted.elements / per_pass, 1, source.most_per_thread);
   const CopyBlock block{per_thread * per_pass, warps};
   const std::string name = cat(stem, source.suffix, name_suffix(block.config()));
-  spec.flag("aligned", variant.path == Path::aligned).constant("num_warps", warps).constant("per_thread", per_thread);
+  spec.constant("num_warps", warps).constant("per_thread", per_thread);
   return {block.config(), name, spec.instantiate(source.header, source.kernel, name), {threads}};
 }
 
@@ -78,7 +78,11 @@ std::vector<Config> copy_candidates(const CopyVariant& variant, const Target& ta
   const int size = size_of(variant.dtype);
   if (!target.is_gpu()) return {CopyBlock{(256 << 10) / size}.config()};
   const int warps = 256 / target.wave_size;
-  if (variant.path == Path::strided) return {CopyBlock{2048, warps, 1}.config()};
+  if (variant.path == Path::strided) {
+    // 16 bytes a thread keep memory busy. A reduction reads twice, and loses more by its registers than it gains.
+    const int per_thread = assigns(variant) ? std::max(vector_bytes / size, 4) : 4;
+    return {CopyBlock{256 * per_thread, warps, 1}.config()};
+  }
   if (variant.path == Path::ragged)
     return {CopyBlock{4096 / size, warps / 2, 1}.config(), CopyBlock{16384 / size, warps, 1}.config()};
 

@@ -32,7 +32,7 @@ struct Matrices {
   TransposeStrides dst;
 
   explicit Matrices(const Call& call)
-      : shape(matrix_shape(*call.options.op, call.tensors[0])),
+      : shape(matrix_shape(call.tensors[0])),
         src(matrix_strides(call.tensors[0])),
         dst(transposed(matrix_strides(call.tensors[1]))) {
     // Two column-major matrices make the usual transpose, with the axes named the other way round.
@@ -53,6 +53,10 @@ struct Matrices {
     params.n = shape.n;
     params.src_strides = src;
     params.dst_strides = dst;
+    // Only a call from `copy` or `reduce_into` has more than three axes.
+    const Tensor& from = call.tensors[0];
+    for (int axis = from.rank() - 4; axis >= 0; --axis)
+      params.outer[params.outer_rank++] = {from.shape[axis], from.strides[axis], call.tensors[1].strides[axis]};
   }
 
   Layout layout(const Call& call) const {
@@ -116,6 +120,7 @@ class Transpose final : public Op {
   Problem describe(const Call& call) const override {
     const Tensor& src = call.tensors[0];
     const Tensor& dst = call.tensors[1];
+    check_matrices(*this, src);
     const Matrices matrices(call);
     check_transposed(*this, "dst", dst, src);
     if (dst.dtype != src.dtype) refuse("dst is ", dst.dtype, "; it should be ", src.dtype, ", as src is");
@@ -149,7 +154,7 @@ class Transpose final : public Op {
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
     const Matrices matrices(call);
     const Tiling tiling = Tiling::of(kernel.config);
-    const TransposeKernel which = transpose_kernel(kernel.variant.as<TransposeVariant>().path, tiling, target);
+    const TransposeKernel which = transpose_kernel(kernel.variant.as<TransposeVariant>(), tiling, target);
     if (which == TransposeKernel::tma) {
       plan.blocks = blocks_for(plan_tma(call, matrices, tiling, accumulates(), plan), target, max_sms);
       return;
@@ -212,7 +217,7 @@ class Transpose final : public Op {
   void reference(const Call& call) const override {
     const Tensor& src = call.tensors[0];
     const Tensor& dst = call.tensors[1];
-    for_each_element(matrix_shape(*this, src), [&](i64 b, i64 i, i64 j) {
+    for_each_element(matrix_shape(src), [&](i64 b, i64 i, i64 j) {
       const i64 from = offset_of(src, b, i, j);
       const i64 to = offset_of(dst, b, j, i);
       if (accumulates()) {
@@ -237,6 +242,8 @@ class Transpose final : public Op {
 };
 
 }  // namespace
+
+Layout transpose_layout(const Call& call) { return Matrices(call).layout(call); }
 
 const Op& transpose_copy_op() {
   static const auto& op = *new Transpose({"transpose_copy", 1, problem_fields, copy_operands, "src, dst", true});

@@ -1,6 +1,7 @@
 // Reading a tensor as a batch of matrices, for the transposing ops.
 #pragma once
 
+#include <span>
 #include <tuple>
 #include <utility>
 
@@ -17,10 +18,15 @@ struct TransposeShape {
   Dims dims(bool with_batch = false) const { return batches == 1 && !with_batch ? Dims{m, n} : Dims{batches, m, n}; }
 };
 
-inline TransposeShape matrix_shape(const Op& op, const Tensor& src) {
-  if (src.rank() == 2) return {1, src.shape[0], src.shape[1]};
-  if (src.rank() != 3) op.refuse("src has shape ", src.shape, "; it should be [m, n] or [batch, m, n]");
-  return {src.shape[0], src.shape[1], src.shape[2]};
+/// Of the last two or three axes.
+inline TransposeShape matrix_shape(const Tensor& src) {
+  const int rank = src.rank();
+  return {rank > 2 ? src.shape[rank - 3] : 1, src.shape[rank - 2], src.shape[rank - 1]};
+}
+
+inline void check_matrices(const Op& op, const Tensor& src) {
+  if (src.rank() != 2 && src.rank() != 3)
+    op.refuse("src has shape ", src.shape, "; it should be [m, n] or [batch, m, n]");
 }
 
 /// An axis of one element has stride 0, whatever the tensor says.
@@ -45,10 +51,17 @@ inline void check_transposed(const Op& op, std::string_view name, const Tensor& 
   }
 }
 
-/// Returns their number.
+/// Of a call's matrices and its batch, for tensors with at least one element.
+Layout transpose_layout(const Call& call);
+
+/// `batches` is the tiles along the batch's axis. Returns the number of all tiles, through the outer axes too.
 inline i64 set_tiles(device::TransposeParams& params, i64 batches, i64 down, i64 across) {
   params.tiles_down = divisor(down);
   params.tiles_across = divisor(across);
+  for (device::OuterAxis& axis : std::span(params.outer, params.outer_rank)) {
+    axis.step = divisor(batches);
+    batches *= axis.size;
+  }
   params.tiles = batches * down * across;
   return batches * down * across;
 }

@@ -212,7 +212,7 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
   if (tiling.tma) fit_tma_tile(tiling, size);
   if (path == Path::strided) fit_strided(tiling, size, target);
 
-  const TransposeKernel which = transpose_kernel(path, tiling, target);
+  const TransposeKernel which = transpose_kernel(variant, tiling, target);
   const Template& source = templates[static_cast<int>(which)];
   const std::string type = accumulate ? cat(variant.dtype) : cat('b', 8 * size);
   Instance instance{tiling.config(), cat(op, '_', type, '_', source.name, name_suffix(tiling.config())), {}};
@@ -228,6 +228,9 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
   }
   if (which == TransposeKernel::elementwise) {
     spec.constant("m", variant.m).constant("n", variant.n);
+    // An add reads its destination first too, and is 0.2 us faster with the loop, which asks for every parameter at
+    // once.
+    spec.flag("loops", variant.m == 0 || target.max_blocks < tiny_elements || accumulate);
     if (variant.m != 0) instance.name += cat("_m", variant.m, "_n", variant.n);
   }
   instance.source = spec.instantiate(source.header, source.kernel, instance.name);

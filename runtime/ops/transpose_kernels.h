@@ -49,19 +49,19 @@ Instance instantiate_transpose(std::string_view op, const TransposeVariant& vari
 /// A variant's path allows one or two of these, and the tiling decides between them.
 enum class TransposeKernel : u8 { aligned, tma, ragged, elementwise, thin, strided, cpu_cached, cpu_streaming };
 
-inline TransposeKernel transpose_kernel(TransposeVariant::Path path, const Tiling& tiling, const Target& target) {
+inline TransposeKernel transpose_kernel(const TransposeVariant& variant, const Tiling& tiling, const Target& target) {
   using Path = TransposeVariant::Path;
   // With one buffer, a thread that has so few elements needs no asynchronous copies, and moves them singly.
   constexpr int few_elements = 16;
-  switch (path) {
+  switch (variant.path) {
     case Path::aligned: return tiling.tma ? TransposeKernel::tma : TransposeKernel::aligned;
     case Path::ragged: {
       const bool singly = tiling.buffers == 1 && tiling.elements() <= few_elements * tiling.threads(target);
-      return singly ? TransposeKernel::elementwise : TransposeKernel::ragged;
+      return variant.tiny && singly ? TransposeKernel::elementwise : TransposeKernel::ragged;
     }
     case Path::thin: return TransposeKernel::thin;
     case Path::strided: return TransposeKernel::strided;
-    default: return path == Path::cpu_cached ? TransposeKernel::cpu_cached : TransposeKernel::cpu_streaming;
+    default: return variant.path == Path::cpu_cached ? TransposeKernel::cpu_cached : TransposeKernel::cpu_streaming;
   }
 }
 

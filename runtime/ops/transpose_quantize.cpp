@@ -111,7 +111,8 @@ class TransposeQuantize final : public Op {
 
   Problem describe(const Call& call) const override {
     const auto& [src, q, q_t] = std::tie(call.tensors[src_operand], call.tensors[q_operand], call.tensors[q_t_operand]);
-    const TransposeShape shape = matrix_shape(*this, src);
+    check_matrices(*this, src);
+    const TransposeShape shape = matrix_shape(src);
     if (q.given() && q.shape != src.shape) refuse("q has shape ", q.shape, "; it should be ", src.shape, ", as src is");
     if (q_t.given()) check_transposed(*this, "q_t", q_t, src);
     if (q.given() && q_t.given() && q.dtype != q_t.dtype)
@@ -250,7 +251,7 @@ class TransposeQuantize final : public Op {
     const auto& [src, q, q_t] = std::tie(call.tensors[src_operand], call.tensors[q_operand], call.tensors[q_t_operand]);
     const Tensor& amax = call.tensors[amax_operand];
     const Tensor& inv_scales = call.tensors[inv_scale_operand];
-    for_each_element(matrix_shape(*this, src), [&](i64 b, i64 i, i64 j) {
+    for_each_element(matrix_shape(src), [&](i64 b, i64 i, i64 j) {
       const float value = load_float(src, offset_of(src, b, i, j));
       const float inv_scale = inv_scales.given() ? load_float(inv_scales, b * matrix_step(inv_scales)) : 1;
       if (amax.given()) fold(amax, b * matrix_step(amax), std::isnan(value) ? 0 : std::fabs(value));
@@ -271,14 +272,14 @@ class TransposeQuantize final : public Op {
  private:
   void pass_tensors(const Call& call, device::TransposeParams& matrices, device::QuantizingParams& rest) const {
     const auto& tensors = call.tensors;
-    const TransposeShape shape = matrix_shape(*this, tensors[src_operand]);
+    const TransposeShape shape = matrix_shape(tensors[src_operand]);
     matrices = {.src = tensors[src_operand].data,
                 .dst = tensors[q_t_operand].data,
+                .src_strides = matrix_strides(tensors[src_operand]),
+                .dst_strides = transposed(matrix_strides(tensors[q_t_operand])),
                 .batches = shape.batches,
                 .m = shape.m,
                 .n = shape.n,
-                .src_strides = matrix_strides(tensors[src_operand]),
-                .dst_strides = transposed(matrix_strides(tensors[q_t_operand])),
                 .src_span = span_bytes(tensors[src_operand]) / size_of(tensors[src_operand].dtype)};
     rest = {.q = tensors[q_operand].data,
             .q_strides = matrix_strides(tensors[q_operand]),

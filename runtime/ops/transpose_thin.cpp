@@ -105,9 +105,8 @@ int lay_out_source(const TransposeShape& tile, int size, bool may_join, ThinPara
 /// A Vector that lies within less than its run is gathered with fewer divisions.
 RunSpan vector_span(const TransposeShape& tile, int size, const ThinParams& params) {
   const RunSpan of_runs = params.dst_runs.span;
-  const u64 matrix_starts = address_of(params.dst) | params.dst_strides.batch * size;
-  if ((matrix_starts | params.dst_strides.col * size | tile.m * size) % vector_bytes == 0) return RunSpan::line;
-  return matrix_starts % vector_bytes == 0 ? std::min(of_runs, RunSpan::matrix) : of_runs;
+  if (columns_begin_on(params, size, vector_bytes) && tile.m * size % vector_bytes == 0) return RunSpan::line;
+  return matrices_begin_on(params, size, vector_bytes) ? std::min(of_runs, RunSpan::matrix) : of_runs;
 }
 
 }  // namespace
@@ -119,8 +118,9 @@ void fit_thin_area(Tiling& tiling, int size) {
 
 int plan_thin_tiles(const Tiling& tiling, int size, const Target& target, ThinParams& params, ThinFreedoms freedoms) {
   const i64 enough_tiles = std::max<i64>(tiles_per_multiprocessor * target.multiprocessors, 1);
-  const i64 share = params.batches * params.m * params.n / enough_tiles;
-  i64 room = std::clamp<i64>(share, least_tile_bytes / size, tiling.elements());
+  i64 elements = params.batches * params.m * params.n;
+  for (const device::OuterAxis& axis : std::span(params.outer, params.outer_rank)) elements *= axis.size;
+  i64 room = std::clamp<i64>(elements / enough_tiles, least_tile_bytes / size, tiling.elements());
   TransposeShape tile{};
   int bytes = 0;
   // Many short runs need more for their gaps than a buffer has to spare.

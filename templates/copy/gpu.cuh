@@ -1,7 +1,7 @@
-// dst = src, or dst = op(dst, src), over any strides, with no shared memory.
+// dst = src, or dst = op(dst, src), for rows that are whole aligned Vectors, with no shared memory.
 //
 // The host has sorted the axes by the destination's strides and merged those that it can, so neighbouring threads write
-// neighbouring bytes. A thread moves `per_thread` units, and asks for them all before it stores the first.
+// neighbouring bytes. A thread moves `per_thread` Vectors, and asks for them all before it stores the first.
 #pragma once
 
 #include "common/gpu.cuh"
@@ -25,33 +25,29 @@ RT_FN Vector combine_vectors(const Vector& old, const Vector& value) {
 }
 
 template <typename Spec>
-struct Copy {
+struct AlignedCopy {
   using Params = CopyParams;
   using T = typename Spec::T;
-  using Unit = Conditional<Spec::aligned, Vector, T>;
   static constexpr auto how = static_cast<Combine>(Spec::combine);
   static constexpr u32 threads = Spec::num_warps * wave_size;
-
-  RT_FN static T merge(T old, T value) { return combine<how>(old, value); }
-  RT_FN static Vector merge(const Vector& old, const Vector& value) { return combine_vectors<how, T>(old, value); }
 
   RT_FN static void run(const Params& params) {
     constexpr u32 per_block = threads * Spec::per_thread;
 #pragma unroll 1
     for (u64 first = u64{block_index()} * per_block + thread_index(); first < params.units;
          first += u64{block_count()} * per_block) {
-      Unit values[Spec::per_thread], old[Spec::per_thread] = {};
+      Vector values[Spec::per_thread], old[Spec::per_thread] = {};
       T* to[Spec::per_thread];
 #pragma unroll
       for (u32 k = 0; k < Spec::per_thread; ++k) {
         const auto at = params.locate(first + k * threads < params.units ? first + k * threads : first);
         to[k] = static_cast<T*>(params.dst) + at.dst;
-        values[k] = load<Unit>(static_cast<const T*>(params.src) + at.src);
-        if constexpr (how != Combine::assign) old[k] = load<Unit>(to[k]);
+        values[k] = load<Vector>(static_cast<const T*>(params.src) + at.src);
+        if constexpr (how != Combine::assign) old[k] = load<Vector>(to[k]);
       }
 #pragma unroll
       for (u32 k = 0; k < Spec::per_thread; ++k) {
-        if (first + k * threads < params.units) store(to[k], merge(old[k], values[k]));
+        if (first + k * threads < params.units) store(to[k], combine_vectors<how, T>(old[k], values[k]));
       }
     }
   }

@@ -9,8 +9,8 @@ namespace rt::device {
 /// In the order of the public ReduceOp, after `assign`.
 enum class Combine : u8 { assign, add, min, max };
 
-/// Axes count from the innermost. A unit is what a thread moves at once: an element, a Vector, or its share of a
-/// ragged row. Sizes count units, and strides elements. All the shares of a row are at its start.
+/// Axes count from the innermost. A unit is what a thread finds at once: a Vector, its share of a ragged row or of
+/// an axis, or on the CPU an element. Sizes count units, and strides elements.
 struct CopyParams {
   const void* src;
   void* dst;
@@ -19,28 +19,40 @@ struct CopyParams {
   Divisor sizes[max_descriptor_rank];
   i64 src_strides[max_descriptor_rank];
   i64 dst_strides[max_descriptor_rank];
-  i64 row_length;  // In elements.
-  i64 src_span;    // Elements from the source's first to just past its last.
 
   struct Offsets {
     i64 src;
     i64 dst;
-    i64 in_row;  // The unit's number along the innermost axis.
+    i64 along;  // The unit's number along the axis that was asked about.
   };
 
-  RT_FN Offsets locate(u64 unit) const {
+  RT_FN Offsets locate(u64 unit, int asked_about = 0) const {
     Offsets at{};
 #pragma unroll
     for (int axis = 0; axis < max_descriptor_rank; ++axis) {
       const Division split = axis + 1 < rank ? divide(unit, sizes[axis]) : Division{0, unit};
       at.src += static_cast<i64>(split.remainder) * src_strides[axis];
       at.dst += static_cast<i64>(split.remainder) * dst_strides[axis];
-      if (axis == 0) at.in_row = static_cast<i64>(split.remainder);
+      if (axis == asked_about) at.along = static_cast<i64>(split.remainder);
       unit = split.quotient;
       if (axis + 1 == rank) break;
     }
     return at;
   }
+};
+
+struct RaggedCopyParams : CopyParams {
+  i64 row_length;  // In elements.
+  i64 src_span;    // Elements from the source's first to just past its last.
+};
+
+/// A unit's elements lie along `shared_axis`, as many places apart as there are units along it.
+struct StridedCopyParams : CopyParams {
+  int shared_axis;
+  int least_count;   // Of a unit's elements.
+  i64 fuller_units;  // The first so many along the axis have one more.
+  i64 src_step;      // From one of them to the next.
+  i64 dst_step;
 };
 
 struct TiledCopyParams {

@@ -15,7 +15,7 @@ namespace rt::device {
 template <typename Spec>
 class RaggedCopy {
  public:
-  using Params = CopyParams;
+  using Params = RaggedCopyParams;
   static constexpr u32 threads = Spec::num_warps * wave_size;
 
   /// 1024 threads on an SM keep 64 KiB in flight. A reduction has as much with half of them, and needs the registers.
@@ -41,7 +41,7 @@ class RaggedCopy {
     if (row.src + cut.begin < length) cut.begin += length;
     if (row.src + cut.end + length > params.src_span) cut.end -= length;
     const auto sharers = static_cast<i64>(params.sizes[0].value);
-    const i64 first = cut.begin + row.in_row * length, step = sharers * length;
+    const i64 first = cut.begin + row.along * length, step = sharers * length;
     int count = 0;
 #pragma unroll
     for (int k = 0; k < Spec::per_thread; ++k) count += first + k * step < cut.end ? 1 : 0;
@@ -57,7 +57,7 @@ class RaggedCopy {
     }
     // These wait on memory while the Vectors are on their way too.
 #pragma unroll 1
-    for (i64 number = row.in_row; cut.loose(number) < cut.count; number += sharers) {
+    for (i64 number = row.along; cut.loose(number) < cut.count; number += sharers) {
       T* const to = dst + cut.loose(number);
       store(to, combine<how>(how != Combine::assign ? load<T>(to) : T{}, load<T>(src + cut.loose(number))));
     }

@@ -150,9 +150,12 @@ struct CpuTranspose {
   }
 
   static void run(const Params& params, i64 task, Buffers& buffers) {
-    const CpuTile<Spec> tile(params, locate_tile(params, task));
-    transpose(params, tile, static_cast<const T*>(params.src) + tile.origin(params.src_strides), params.src_strides,
-              buffers);
+    const PlaceInBatch place = place_in_batch(params, locate_tile(params, task));
+    const CpuTile<Spec> tile(params, place.at);
+    const T* const src = static_cast<const T*>(params.src) + place.src + tile.origin(params.src_strides);
+    Params batch = params;
+    batch.dst = static_cast<T*>(params.dst) + place.dst;
+    transpose(batch, tile, src, params.src_strides, buffers);
   }
 };
 

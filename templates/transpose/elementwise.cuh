@@ -57,10 +57,12 @@ class ElementwiseTranspose {
   }
 
   RT_FN static void run(const Params& params) {
+    // Only a sized kernel, which has a block for each tile, can do without the loop. It then waits for fewer parameters
+    // before its first load.
 #pragma unroll 1
     for (u64 index = block_index();;) {
       move(params, tile_at(params, index));
-      if ((index += block_count()) >= params.tiles) return;
+      if (!Spec::loops || (index += block_count()) >= params.tiles) return;
     }
   }
 

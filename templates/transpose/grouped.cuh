@@ -108,7 +108,7 @@ struct GroupedTranspose {
   }
 
   RT_FN static TransposeParams as_matrix(const GroupedEntry& entry) {
-    return {entry.src, entry.dst, 1, entry.m, entry.n, {0, entry.src_stride, 1}, {0, 1, entry.dst_stride}};
+    return {entry.src, entry.dst, {0, entry.src_stride, 1}, {0, 1, entry.dst_stride}, 1, entry.m, entry.n};
   }
 
   RT_FN static u64 tiles_down(const GroupedEntry& entry) { return (u64(entry.m) + Spec::block_m - 1) / Spec::block_m; }

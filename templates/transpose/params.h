@@ -13,14 +13,24 @@ struct TransposeStrides {
   i64 col;
 };
 
+/// A copy between views may have up to two more axes around its batch. Only the ragged, thin and CPU kernels take them.
+struct OuterAxis {
+  i64 size;
+  i64 src_stride;
+  i64 dst_stride;
+  Divisor step;  // What one place along this axis adds to TileIndex::batch.
+};
+
+/// Parameters reach a multiprocessor in lines of 64 bytes, and each line that a tiny problem waits for costs it about
+/// 0.1 us. So those that lead to its first load come first, and the outer axes last.
 struct TransposeParams {
   const void* src;
   void* dst;
+  TransposeStrides src_strides;
+  TransposeStrides dst_strides;
   i64 batches;
   i64 m;
   i64 n;
-  TransposeStrides src_strides;
-  TransposeStrides dst_strides;
   i64 src_span;  // Elements from the source's first to just past its last.
 
   u64 tiles;
@@ -32,6 +42,9 @@ struct TransposeParams {
   u32 log_cols;
 
   bool across_first;  // For the kernels that call locate_tile_as_told.
+
+  int outer_rank;
+  OuterAxis outer[2];  // The innermost first.
 };
 
 /// What a quantising transpose has beside its source and `dst`, the transposed output. Any of those may be null but the
@@ -101,6 +114,26 @@ RT_FN TileIndex locate_tile_as_told(const TransposeParams& params, u64 tile) {
   return {static_cast<i64>(matrix.quotient), static_cast<i64>(matrix.remainder), static_cast<i64>(row.remainder)};
 }
 
+/// A tile's index within its own batch, and the elements that come before that batch on each side.
+struct PlaceInBatch {
+  TileIndex at;
+  i64 src;
+  i64 dst;
+};
+
+RT_FN PlaceInBatch place_in_batch(const TransposeParams& params, const TileIndex& at) {
+  PlaceInBatch place{at, 0, 0};
+#pragma unroll 1  // Or every call would wait for these parameters.
+  for (int axis = params.outer_rank - 1; axis >= 0; --axis) {
+    const OuterAxis& outer = params.outer[axis];
+    const Division split = divide(place.at.batch, outer.step);
+    place.src += static_cast<i64>(split.quotient) * outer.src_stride;
+    place.dst += static_cast<i64>(split.quotient) * outer.dst_stride;
+    place.at.batch = static_cast<i64>(split.remainder);
+  }
+  return place;
+}
+
 constexpr int sector_bytes = 32;
 
 /// The ragged kernel writes destination rows in whole, aligned pieces of this size. An add reads them too, and memory
@@ -109,10 +142,17 @@ RT_FN constexpr int ragged_grain_bytes(int block_m, int block_n, int size, bool 
   return accumulate && block_m * size >= 512 && block_n * size >= 128 ? 128 : sector_bytes;
 }
 
-/// Whether every column of every matrix begins on a multiple of `bytes` in the destination.
+/// Whether every matrix begins on a multiple of `bytes` in the destination, which is a power of two.
+RT_FN bool matrices_begin_on(const TransposeParams& params, int size, int bytes) {
+  i64 steps = params.dst_strides.batch;
+#pragma unroll 1
+  for (int axis = 0; axis < params.outer_rank; ++axis) steps |= params.outer[axis].dst_stride;
+  return (reinterpret_cast<u64>(params.dst) | steps * size) % bytes == 0;
+}
+
+/// Whether each of their columns does too.
 RT_FN bool columns_begin_on(const TransposeParams& params, int size, int bytes) {
-  const u64 starts = reinterpret_cast<u64>(params.dst) | (params.dst_strides.batch | params.dst_strides.col) * size;
-  return starts % bytes == 0;
+  return matrices_begin_on(params, size, bytes) && params.dst_strides.col * size % bytes == 0;
 }
 
 /// The rows that the ragged kernel's tiles have to cover. A column's runs begin up to a grain early, and the last tile

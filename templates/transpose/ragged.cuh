@@ -243,7 +243,8 @@ struct RaggedTranspose {
     // The tiles at the source's end are slow, so the last column or row of tiles goes first.
     const auto locate = [&](u64 index) {
       const u64 last = params.across_first ? params.tiles_across.value : params.tiles_down.value;
-      return Tile(params, locate_tile_as_told(params, index - last + (index < last ? params.tiles : 0)));
+      index = index - last + (index < last ? params.tiles : 0);
+      return tile_in_any_batch<Tile>(params, locate_tile_as_told(params, index));
     };
     pipeline<Spec::num_stages, ragged_tile_bytes(Spec::block_m, Spec::block_n, size, Spec::accumulate)>(
         params.tiles, locate, [&](const Tile& tile, Shared buffer) { fetch(params, tile, buffer); },

@@ -31,7 +31,7 @@ class ThinTranspose {
 
   RT_FN static void run(const Params& params) {
     pipeline<Spec::num_stages, thin_tile_bytes(Spec::block_m, Spec::block_n, size)>(
-        params.tiles, [&](u64 index) { return Tile(params, locate_tile(params, index)); },
+        params.tiles, [&](u64 index) { return tile_in_any_batch<Tile>(params, locate_tile(params, index)); },
         [&](const Tile& tile, Shared buffer) { fetch(params, tile, buffer); },
         [&](const Tile& tile, Shared buffer, auto wait) {
           const u32 origin = tile.origin(buffer);

@@ -32,6 +32,16 @@ struct TransposeTile {
   }
 };
 
+/// A kernel's Tile, for an index that counts through the outer axes too.
+template <typename Tile, typename Params>
+RT_FN Tile tile_in_any_batch(const Params& params, const TileIndex& at) {
+  const PlaceInBatch place = place_in_batch(params, at);
+  Tile tile(params, place.at);
+  tile.src += place.src;
+  tile.dst += place.dst;
+  return tile;
+}
+
 /// An aligned Vector that holds some of the source may stick out of either end of it.
 template <typename T>
 RT_FN bool is_inside_source(const TransposeParams& params, const T* from) {

@@ -106,6 +106,19 @@ TEST_P(OddSides, CopiesOfUnalignedRows) {
   expect_all_match(problems, {.max_sms = 1});
 }
 
+/// A thread's elements lie along each axis in turn, which is shorter than its share, fills it, and leaves some over.
+TEST_P(OddSides, CopiesByElements) {
+  std::vector<std::string> problems;
+  for (const std::string_view op : {"copy dtype=u8", "copy dtype=i64", "reduce_into dtype=f16 op=add"}) {
+    for (const int size : {1, 7, 16, 64, 65, 79, 2048, 2177}) {
+      for (const std::string_view axes : {"batch=2 m=3 n=", "batch=2 n=3 m=", "m=2 n=3 batch="})
+        problems.push_back(cat(op, " layout=strided ", axes, size));
+    }
+  }
+  expect_all_match(problems);
+  expect_all_match(problems, {.max_sms = 1});
+}
+
 /// Tiles of part of a matrix and of several whole ones, whose runs are shorter than a Vector or end inside one.
 TEST_P(OddSides, ThinMatricesAndBatchesOfSmallOnes) {
   std::vector<std::string> problems;

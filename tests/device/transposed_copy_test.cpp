@@ -14,6 +14,11 @@ Placement view(const std::string& options, const Dims& shape, const Dims& src_st
   return placement;
 }
 
+Placement with_dst_strides(Placement placement, const Dims& strides) {
+  placement.call.tensors[1].strides = strides;
+  return placement;
+}
+
 Problem problem_of(Placement placement) {
   for (u64 at = 0; at < 2; ++at) placement.call.tensors[at].data = reinterpret_cast<void*>((at + 1) << 40);
   return validate(placement.call);
@@ -47,11 +52,50 @@ TEST_P(TransposedCopy, GoesThroughTheTransposesKernels) {
   }
 }
 
+/// A contiguous tensor of that shape, with its axes put in that order.
+Placement permuted(const std::string& options, const Dims& shape, const std::vector<int>& order) {
+  Dims sizes = shape, strides = shape;
+  for (int axis = 0; axis < std::ssize(order); ++axis) {
+    sizes[axis] = shape[order[axis]];
+    strides[axis] = rt::contiguous_strides(shape)[order[axis]];
+  }
+  return view(options, sizes, strides);
+}
+
+TEST_P(TransposedCopy, TransposesUnderEveryOrderOfFiveAxesThatMovesTheLast) {
+  std::vector order{0, 1, 2, 3, 4};
+  do {
+    const Placement placement = permuted("copy dtype=f32", {2, 3, 5, 4, 7}, order);
+    EXPECT_EQ(kernel_of(placement).starts_with("transpose_"), order.back() != 4);
+    EXPECT_TRUE(matches(placement)) << testing::PrintToString(order);
+  } while (std::ranges::next_permutation(order).found);
+}
+
+TEST_P(TransposedCopy, GoesAlongOuterAxesInEveryKernelThatTakesThem) {
+  const std::string text = "copy dtype=bf16 batch=2 m=3 n=40 k=72";
+  EXPECT_EQ(cat(problem_of(Placement(parse(text).closed()))), text);
+  const std::pair<Placement, std::string> cases[] = {
+      {permuted("copy dtype=bf16", {70, 3, 2, 45}, {3, 2, 1, 0}), "ragged"},
+      {permuted("copy dtype=bf16 block_m=32 block_n=32 num_warps=4 num_stages=1", {64, 3, 2, 64}, {3, 2, 1, 0}),
+       "ragged"},
+      {permuted("copy dtype=u8 block_m=64 block_n=64 num_stages=2", {200, 2, 3, 2, 77}, {4, 3, 2, 1, 0}), "ragged"},
+      {permuted("reduce_into dtype=bf16 op=add block_m=256 block_n=64", {3, 256, 2, 64}, {2, 0, 3, 1}), "ragged"},
+      {permuted("reduce_into dtype=f32 op=add block_m=128 block_n=32", {2, 130, 3, 33}, {2, 0, 3, 1}), "ragged"},
+      {permuted("copy dtype=bf16", {3, 900, 2, 5}, {2, 0, 3, 1}), "thin"},
+      // Only the outer axis takes the destination's matrices off their alignment.
+      {with_dst_strides(permuted("copy dtype=bf16", {300, 8, 3, 4}, {2, 0, 3, 1}), {9603, 32, 8, 1}), "thin"}};
+  for (const auto& [placement, kernel] : cases) {
+    EXPECT_TRUE(!target().is_gpu() || kernel_of(placement).find(kernel) != std::string::npos) << kernel_of(placement);
+    EXPECT_TRUE(matches(placement));
+    EXPECT_TRUE(matches(placement, {.max_sms = 1}));
+  }
+}
+
 TEST_P(TransposedCopy, KeepsTheStridedKernelForWhatNoTransposeDoes) {
   for (const Placement& placement : {
            view("reduce_into dtype=f32 op=max", {50, 70}, {1, 50}),
            view("reduce_into dtype=i32 op=add", {50, 70}, {1, 50}),
-           view("copy dtype=bf16", {4, 5, 6, 7}, {1, 4, 20, 120}),
+           view("copy dtype=bf16", {4, 5, 6, 7}, {2, 8, 40, 240}),
        }) {
     EXPECT_FALSE(kernel_of(placement).starts_with("transpose_"));
     EXPECT_TRUE(matches(placement));
@@ -63,6 +107,13 @@ TEST_P(TransposedCopy, IsWarmedByTheLineThatTheFirstReleaseWroteForIt) {
   engine().gate().close();
   EXPECT_TRUE(matches(nchw_to_nhwc()));
   EXPECT_EQ(engine().stats().fallbacks, 0);
+}
+
+/// That line has k only as a factor of its batch, so the call may get the general kernel.
+TEST_P(TransposedCopy, RunsFrozenWithOuterAxesAfterTheFirstReleasesLine) {
+  warm_up(engine(), {parse("copy dtype=bf16 batch=90 m=3 n=70 layout=strided")}, device());
+  engine().gate().close();
+  EXPECT_TRUE(matches(permuted("copy dtype=bf16", {70, 3, 2, 45}, {3, 2, 1, 0})));
 }
 
 RUN_ON(TransposedCopy, all_sites);
