@@ -55,6 +55,8 @@ TEST_P(Architecture, CompilesTheMostCrowdedRowsWithoutScratchMemory) {
       {"sm_89", "hadamard_quantize dtype=f32 m=512 n=28672 width=128 layout=unaligned"},
       {"sm_90a", "hadamard_quantize dtype=bf16 m=512 n=28672 width=128 pre=f32 layout=unaligned"},
       {"sm_90a", "rms_norm_quantize dtype=bf16 m=512 n=4096 width=128 pre=f32 residual=true layout=unaligned"},
+      {"sm_90a", "hadamard_quantize dtype=bf16 m=8192 n=640 width=640"},
+      {"sm_90a", "rms_norm_quantize dtype=f32 m=8192 n=8192 group=128"},
       {"sm_100", "rms_norm_quantize dtype=f32 m=512 n=28672 width=128 residual=true layout=unaligned"},
       {"sm_120", "act_and_mul_quantize dtype=bf16 m=512 n=28672 width=28672"},
       {"gfx90a", "hadamard dtype=bf16 m=512 n=28672 width=28672"},

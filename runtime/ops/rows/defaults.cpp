@@ -163,11 +163,18 @@ constexpr Rule unaligned_rules[] = {
        const int elements = c.ample_elements();
        return Choices{is_fused && c.team != TeamKind::looped ? on_demand(c, elements) : Wishes{1, elements, 256, 0, 1}}; }},
 
+    // One block with so long a row and its residual would have an SM to itself. Halves gain up to 0.18 of a copy.
+    {[](const Case& c) {
+       return c.recipe.has_residual && c.recipe.in.bytes() == 2 && c.longest == 2 * short_row && c.on_hopper; },
+     [](const Case&) { return Choices{{1, usual_elements, 128, 0, 2}}; }},
+
+    // A longer row has a cluster on Hopper, whose blocks have the registers again unless there is a residual.
     {[](const Case&) { return true; },
      [](const Case& c) {
        const Recipe& r = c.recipe;
        const bool is_crowded = c.longest > short_row && r.source == SourceKind::norm && r.quantizes();
-       const bool has_registers = r.in.bytes() == 2 ? c.longest <= 2 * short_row : is_crowded;
+       const bool has_registers =
+           r.in.bytes() == 2 ? c.longest <= 2 * short_row || (c.on_hopper && !r.has_residual) : is_crowded;
        return Choices{on_demand(c, elements_to_fill_line(c, has_registers ? usual_elements : c.ample_elements()))}; }},
 };
 
@@ -185,16 +192,16 @@ constexpr Rule mixing_rules[] = {
      [](const Case& c) { return Choices{on_demand(c, 16), on_demand(c, 8)}; }},
 
     // Two inputs ahead would leave shared memory for one block: silu at width 14336 falls from 0.58 of a copy to 0.49.
-    // Factors, a block's f32 input, a large matrix and a row's maximum each leave no registers for walking, and some hundreds of
-    // rows are too few for it.
+    // Factors, a large matrix, and in a block f32 input or a row's maximum, each leave no registers for walking. Some
+    // hundreds of rows are too few for it.
     {[](const Case& c) {
        const Recipe& r = c.recipe;
        return r.source != SourceKind::plain || r.has_factors() || r.order > 28 ||
-              (r.in.bytes() > 2 && c.team != TeamKind::lanes) ||
-              r.quantizes_by_row() || c.batch == Batch::some; },
+              ((r.in.bytes() > 2 || r.quantizes_by_row()) && c.team != TeamKind::lanes) || c.batch == Batch::some; },
      [](const Case& c) { return Choices{on_demand(c, c.ample_elements()), one_row_ahead(c, c.ample_elements())}; }},
 
-    // A row ahead gains 0.03 to 0.10 of a copy. An SM has room for only one or two of the wider teams, and those stay.
+    // A row ahead gains 0.03 to 0.10 of a copy, or more with f32. An SM has room for only one or two of the wider teams,
+    // and those stay.
     {[](const Case&) { return true; },
      [](const Case& c) {
        const int trips = c.width > short_row ? persistent : c.team == TeamKind::lanes ? 2 : 4;
@@ -227,6 +234,13 @@ constexpr Rule norm_rules[] = {
        return c.is_light_norm() && c.longest <= short_row && r.quantizes() && r.quantizer.codes_in_byte() == 1 &&
               r.group() < 128 && c.on_hopper && !r.has_factors(); },
      [](const Case& c) { return Choices{one_row_ahead(c, usual_elements, 4), on_demand(c, usual_elements)}; }},
+
+    // So does one of f32 rows, in any format, if it is sized and so has the registers. That gains up to 0.16 of a copy.
+    {[](const Case& c) {
+       const Recipe& r = c.recipe;
+       return r.in.bytes() == 4 && !r.has_residual && !r.keeps_normed && r.quantizes() && c.batch == Batch::many &&
+              c.team == TeamKind::block && c.n != 0 && c.n <= short_row && c.on_hopper && !r.has_factors(); },
+     [](const Case& c) { return Choices{one_row_ahead(c, 16, 4), on_demand(c, 16)}; }},
 
     // Each block has an SM to itself, so it takes all the threads that it can.
     {[](const Case& c) { return c.batch == Batch::several; },

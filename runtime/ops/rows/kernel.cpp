@@ -75,7 +75,9 @@ int least_blocks(const RowVariant& variant, const Geometry& geometry) {
   const Recipe& recipe = variant.recipe;
   const bool is_heavy = recipe.source != SourceKind::plain || recipe.mixes();
   if (is_heavy && variant.batch == Batch::few) return 1;
-  if (is_heavy && !variant.aligned && recipe.has_factors()) return 1;  // Or the assembler spills to fit in more.
+  // Left to itself, the assembler spills in these two to fit in more blocks.
+  if (is_heavy && !variant.aligned && recipe.has_factors()) return 1;
+  if (recipe.mixes() && recipe.quantizes_by_row() && geometry.team.kind == TeamKind::lanes && geometry.walks) return 1;
   const bool mixing_fits = recipe.order * geometry.mixed_together <= 28 && geometry.team.kind == TeamKind::block;
   const bool fits = is_heavy && (!recipe.mixes() || mixing_fits) && variant.ample_elements() == usual_elements &&
                     geometry.team.elements == usual_elements && geometry.team.kind != TeamKind::looped &&
