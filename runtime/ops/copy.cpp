@@ -42,6 +42,25 @@ Call arrange_transposed(const Problem& problem) {
   return {problem, {src, dst}};
 }
 
+/// The transposed views of four or five axes that have a strided problem's sizes: its batch is two or more of them.
+std::vector<Problem> views_with_outer_axes(const Problem& strided) {
+  constexpr i64 most_factor = 1 << 16;  // Keeps warm-up quick. Only a view of over 2^34 elements can be missed.
+  const i64 batch = strided[batch_field];
+  std::vector<Problem> views;
+  for (i64 factor = 2; factor <= std::min(batch / factor, most_factor); ++factor) {
+    if (batch % factor != 0) continue;
+    Problem view = strided;
+    view.layout = Layout::unaligned;
+    view[batch_field] = factor;
+    view[k_field] = batch / factor;
+    for (const int field : {batch_field, m_field, k_field}) {
+      Problem& other = views.emplace_back(view);
+      std::swap(other[field], other[k_field]);
+    }
+  }
+  return views;
+}
+
 double reduced(Combine how, double old, double value) {
   if (how == Combine::add) return old + value;
   if (old == value) return std::signbit(old) == (how == Combine::min) ? old : value;
@@ -104,7 +123,10 @@ class Copy final : public Op {
       const bool has_outer_axes = problem[batch_field] > 1 && problem[m_field] > 1;
       const Layout layout = has_outer_axes ? Layout::unaligned : problem.layout.value_or(Layout::dense);
       variant.transpose = classify_transpose(dtype, !moves_bytes, shape, layout, target);
-      variant.transpose.tiny &= !has_outer_axes;
+      if (has_outer_axes && variant.transpose.path == TransposeVariant::Path::ragged) {
+        variant.transpose.tiny = false;
+        variant.transpose.has_outer_axes = true;
+      }
     }
     if (!target.is_gpu() || problem.layout == Layout::strided || problem[k_field] > 1) return Variant::of(variant);
     if (problem.layout == Layout::dense && row_bytes % vector_bytes == 0 &&
@@ -166,7 +188,8 @@ class Copy final : public Op {
     return sizes;
   }
 
-  /// Release 1.0 had no k. Its line for a transposed view has the strided layout, and that axis as m or batch.
+  /// Release 1.0 had no k. Its line for a transposed view has the strided layout, and that axis as m or as a factor of
+  /// batch.
   std::vector<Problem> also_stands_for(const Problem& line) const override {
     if (!may_transpose(line) || line[k_field] > 1) return {};
     if (line.is_open()) {
@@ -175,13 +198,14 @@ class Copy final : public Op {
       any.layout.reset();
       return line.layout.value_or(Layout::strided) == Layout::strided ? std::vector{any} : std::vector<Problem>{};
     }
-    std::vector<Problem> views;
+    if (line.layout != Layout::strided) return {};
+    std::vector<Problem> views = views_with_outer_axes(line.closed());
     for (const int field : {m_field, batch_field}) {
       for (const Layout layout : {Layout::dense, Layout::unaligned}) {
         Problem view = line.closed();
         std::swap(view[field], view[k_field]);
         view.layout = layout;
-        if (line.layout == Layout::strided && view[k_field] > 1) views.push_back(view);
+        if (view[k_field] > 1) views.push_back(view);
       }
     }
     return views;

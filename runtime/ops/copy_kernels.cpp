@@ -79,7 +79,7 @@ std::vector<Config> copy_candidates(const CopyVariant& variant, const Target& ta
   if (!target.is_gpu()) return {CopyBlock{(256 << 10) / size}.config()};
   const int warps = 256 / target.wave_size;
   if (variant.path == Path::strided) {
-    // 16 bytes a thread keep memory busy. A reduction reads twice, and loses more by its registers than it gains.
+    // A thread keeps memory busy with 16 bytes, in at least four loads. A reduction is fastest with just four elements.
     const int per_thread = assigns(variant) ? std::max(vector_bytes / size, 4) : 4;
     return {CopyBlock{256 * per_thread, warps, 1}.config()};
   }

@@ -51,7 +51,7 @@ inline void check_transposed(const Op& op, std::string_view name, const Tensor& 
   }
 }
 
-/// Of a call's matrices and its batch, for tensors with at least one element.
+/// Of a call's last three axes, for tensors with at least one element. The strides of outer axes do not count.
 Layout transpose_layout(const Call& call);
 
 /// `batches` is the tiles along the batch's axis. Returns the number of all tiles, through the outer axes too.

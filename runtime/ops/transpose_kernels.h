@@ -19,7 +19,8 @@ struct TransposeVariant {
   bool small;          // Too few tiles of the usual size to fill a card.
   bool tiny = false;   // Ragged, and with so few elements that the time before the first load is what counts.
   bool roomy = false;  // Thin, and needs a larger tile to make its runs long: it has many, or it reads them too.
-  std::array<u8, 2> unused{};
+  bool has_outer_axes = false;  // Ragged, and for a copy whose batch the elementwise kernel could not follow.
+  u8 unused = 0;
   int m = 0;  // In a sized variant, the sides of every matrix.
   int n = 0;
 };
@@ -57,7 +58,7 @@ inline TransposeKernel transpose_kernel(const TransposeVariant& variant, const T
     case Path::aligned: return tiling.tma ? TransposeKernel::tma : TransposeKernel::aligned;
     case Path::ragged: {
       const bool singly = tiling.buffers == 1 && tiling.elements() <= few_elements * tiling.threads(target);
-      return variant.tiny && singly ? TransposeKernel::elementwise : TransposeKernel::ragged;
+      return singly && !variant.has_outer_axes ? TransposeKernel::elementwise : TransposeKernel::ragged;
     }
     case Path::thin: return TransposeKernel::thin;
     case Path::strided: return TransposeKernel::strided;

@@ -109,11 +109,13 @@ TEST_P(TransposedCopy, IsWarmedByTheLineThatTheFirstReleaseWroteForIt) {
   EXPECT_EQ(engine().stats().fallbacks, 0);
 }
 
-/// That line has k only as a factor of its batch, so the call may get the general kernel.
-TEST_P(TransposedCopy, RunsFrozenWithOuterAxesAfterTheFirstReleasesLine) {
+/// The source is contiguous along each of the axes that such a line has as m or within its batch.
+TEST_P(TransposedCopy, IsWarmedByThatLineWithOuterAxesToo) {
   warm_up(engine(), {parse("copy dtype=bf16 batch=90 m=3 n=70 layout=strided")}, device());
   engine().gate().close();
-  EXPECT_TRUE(matches(permuted("copy dtype=bf16", {70, 3, 2, 45}, {3, 2, 1, 0})));
+  for (const Dims& strides : {Dims{1, 45, 90, 270}, Dims{2, 1, 90, 270}, Dims{3, 135, 1, 270}})
+    EXPECT_TRUE(matches(view("copy dtype=bf16", {45, 2, 3, 70}, strides)));
+  EXPECT_EQ(engine().stats().fallbacks, 0);
 }
 
 RUN_ON(TransposedCopy, all_sites);

@@ -192,8 +192,8 @@ constexpr Rule mixing_rules[] = {
      [](const Case& c) { return Choices{on_demand(c, 16), on_demand(c, 8)}; }},
 
     // Two inputs ahead would leave shared memory for one block: silu at width 14336 falls from 0.58 of a copy to 0.49.
-    // Factors, a large matrix, and in a block f32 input or a row's maximum, each leave no registers for walking. Some
-    // hundreds of rows are too few for it.
+    // Factors and a large matrix leave no registers for walking, and a block has none with f32 input or a row's maximum.
+    // Some hundreds of rows are too few for it.
     {[](const Case& c) {
        const Recipe& r = c.recipe;
        return r.source != SourceKind::plain || r.has_factors() || r.order > 28 ||
@@ -235,7 +235,7 @@ constexpr Rule norm_rules[] = {
               r.group() < 128 && c.on_hopper && !r.has_factors(); },
      [](const Case& c) { return Choices{one_row_ahead(c, usual_elements, 4), on_demand(c, usual_elements)}; }},
 
-    // So does one of f32 rows, in any format, if it is sized and so has the registers. That gains up to 0.16 of a copy.
+    // With f32 rows, a row ahead gains up to 0.16 of a copy, in any format. Only a sized kernel has the registers.
     {[](const Case& c) {
        const Recipe& r = c.recipe;
        return r.in.bytes() == 4 && !r.has_residual && !r.keeps_normed && r.quantizes() && c.batch == Batch::many &&
