@@ -38,6 +38,7 @@ TEST_P(Sized, EveryKindOfTeamGivesTheReferenceBytes) {
   for (const char* problem : {
            "quantize dtype=bf16 m=40 n=1024 group=128",
            "quantize dtype=bf16 m=5 n=1152 group=128",
+           "rms_norm_quantize dtype=f16 m=1030 n=1280",
            "quantize dtype=f16 m=3 n=2880 format=mxfp4 scale_layout=swizzled",
            "quantize dtype=bf16 m=1030 n=160 format=nvfp4 scale_layout=swizzled",
            "dequantize dtype=bf16 m=9 n=768 format=nvfp4 scale_layout=swizzled",

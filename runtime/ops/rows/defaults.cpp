@@ -29,6 +29,12 @@ struct Case : RowVariant {
         elements(width > 8192 || width == most_elements * wave ? most_elements : usual_elements),
         team(fit(variant, {1, elements, 128, 0, most_cluster}, target).team.kind),
         cluster(may_share_rows(recipe, target) ? std::max(longest / most_columns_with_factors, 1) : 1) {}
+
+  /// One of many unrotated 16-bit rows, whose known length fills at most a warp and a half with the usual elements.
+  bool is_barely_a_block() const {
+    return team == TeamKind::block && n != 0 && 2 * n <= 3 * wave * usual_elements && batch == Batch::many &&
+           recipe.in.bytes() == 2 && width == 1 && on_hopper;
+  }
 };
 
 using Choices = std::vector<Wishes>;
@@ -142,7 +148,8 @@ constexpr Rule row_rules[] = {
        return c.recipe.has_factors() ? Choices{walk, row} : Choices{row, walk}; }},
 
     // With no factors to keep and little to compute, a block for each row keeps memory busiest: 0.99 to 1.02 of a copy.
-    // A cluster's blocks wait for each other, and need a row ahead to reach the same.
+    // A cluster's blocks wait for each other, and need a row ahead to reach the same. That would also take tens of
+    // thousands of the shortest rows from 0.70 to 0.94, but it slows a few thousand of them.
     {[](const Case& c) { return c.width == 1 && !c.recipe.has_factors(); },
      [](const Case& c) {
        const Wishes row{1, c.elements, 128, 0, c.cluster}, walk{4, c.elements, 128, 1, c.cluster};
@@ -233,7 +240,8 @@ constexpr Rule norm_rules[] = {
        const Recipe& r = c.recipe;
        return c.is_light_norm() && c.longest <= short_row && r.quantizes() && r.quantizer.codes_in_byte() == 1 &&
               r.group() < 128 && c.on_hopper && !r.has_factors(); },
-     [](const Case& c) { return Choices{one_row_ahead(c, usual_elements, 4), on_demand(c, usual_elements)}; }},
+     [](const Case& c) {
+       return Choices{one_row_ahead(c, c.is_barely_a_block() ? 16 : usual_elements, 4), on_demand(c, usual_elements)}; }},
 
     // With f32 rows, a row ahead gains up to 0.16 of a copy, in any format. Only a sized kernel has the registers.
     {[](const Case& c) {
@@ -247,12 +255,13 @@ constexpr Rule norm_rules[] = {
      [](const Case& c) { return Choices{on_demand(c, 16)}; }},
 
     // Blocks that come and go reach 0.94 to 0.98 of a copy, and rows ahead cost them 1%. With groups or a rotation, half
-    // the elements gain 2%, but some hundreds of such blocks would not all be resident at once.
+    // the elements gain 2%, but some hundreds of such blocks would not all be resident at once. They
+    // gain up to 0.17 of a copy where they leave fewer lanes idle.
     {[](const Case&) { return true; },
      [](const Case& c) {
        const bool halves = c.recipe.has_residual && c.team == TeamKind::block && c.longest <= short_row &&
                            c.batch == Batch::many && (c.recipe.group() > 1 || c.width > 1);
-       return Choices{on_demand(c, halves ? 16 : c.ample_elements())}; }},
+       return Choices{on_demand(c, halves || c.is_barely_a_block() ? 16 : c.ample_elements())}; }},
 };
 
 // A gate reads two tensors and has an exponential for each element, so it wants more threads than the other sources.
