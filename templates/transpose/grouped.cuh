@@ -107,10 +107,6 @@ struct GroupedTranspose {
     return starts % sizeof(Vector) == 0 && (!Spec::tma || steps < u64{1} << 31);
   }
 
-  RT_FN static TransposeParams as_matrix(const GroupedEntry& entry) {
-    return {entry.src, entry.dst, {0, entry.src_stride, 1}, {0, 1, entry.dst_stride}, 1, entry.m, entry.n};
-  }
-
   RT_FN static u64 tiles_down(const GroupedEntry& entry) { return (u64(entry.m) + Spec::block_m - 1) / Spec::block_m; }
 
   RT_FN static void await_tile() {

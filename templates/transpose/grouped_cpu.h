@@ -14,8 +14,7 @@ struct GroupedTranspose {
   static void run(const Params& params, i64 task, Buffers& buffers) {
     i64 next = task;
     for (const GroupedEntry* entry = params.table; entry < params.table + params.count; ++entry) {
-      const TransposeParams matrix{entry->src, entry->dst, {0, entry->src_stride, 1}, {0, 1, entry->dst_stride}, 1,
-                                   entry->m,   entry->n};
+      const TransposeParams matrix = as_matrix(*entry);
       const i64 down = (max<i64>(entry->m, 0) + Spec::block_m - 1) / Spec::block_m;
       const i64 tiles = down * ((max<i64>(entry->n, 0) + Spec::block_n - 1) / Spec::block_n);
       for (; next < tiles; next += params.tasks) {

@@ -78,6 +78,10 @@ struct GroupedEntry {
   i64 dst_stride;
 };
 
+RT_FN TransposeParams as_matrix(const GroupedEntry& entry) {
+  return {entry.src, entry.dst, {0, entry.src_stride, 1}, {0, 1, entry.dst_stride}, 1, entry.m, entry.n};
+}
+
 struct GroupedParams {
   const GroupedEntry* table;
   i64 count;
