@@ -255,8 +255,8 @@ constexpr Rule norm_rules[] = {
      [](const Case& c) { return Choices{on_demand(c, 16)}; }},
 
     // Blocks that come and go reach 0.94 to 0.98 of a copy, and rows ahead cost them 1%. With groups or a rotation, half
-    // the elements gain 2%, but some hundreds of such blocks would not all be resident at once. They
-    // gain up to 0.17 of a copy where they leave fewer lanes idle.
+    // the elements gain 2%, but some hundreds of such blocks would not all be resident at once. In a row that is barely
+    // a block, half the elements leave fewer lanes idle, and gain up to 0.17 of a copy.
     {[](const Case&) { return true; },
      [](const Case& c) {
        const bool halves = c.recipe.has_residual && c.team == TeamKind::block && c.longest <= short_row &&
