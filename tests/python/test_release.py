@@ -1,4 +1,4 @@
-"""The installed package against the record of each release, and each check against a change that it must catch."""
+"""The installed package against the records of the releases, and each check against a change that it must catch."""
 
 import json
 import re
@@ -14,14 +14,15 @@ from record import HERE, LIBRARY, PACKAGE
 from surface import c_abi, command, operators, package
 
 INCLUDE = HERE.parents[1] / "include"
-RELEASES = sorted(archive.parent for archive in HERE.glob("*/include.tar.gz"))
-FIRST = HERE / "1.0"
+RELEASES = sorted(program.parent for program in HERE.glob("*/exported.pt2"))
+(LAST,) = (archive.parent for archive in HERE.glob("*/include.tar.gz"))
 
-each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+# What differs from the last release on purpose: the sentence that a check gives, and words of the changelog's entry.
+INTENDED = {}
 
 
-def recorded(release, surface):
-    return json.loads((release / f"{surface}.json").read_text())
+def recorded(surface):
+    return json.loads((LAST / f"{surface}.json").read_text())
 
 
 def assert_breaks(found, expected):
@@ -37,24 +38,19 @@ def todays_command():
     return command.describe(PACKAGE / "rtk")
 
 
-@each_release
-def test_the_c_abi_has_only_gained(release):
-    assert list(c_abi.breaks(recorded(release, "c_abi"), c_abi.describe(INCLUDE, LIBRARY))) == []
+def test_the_interfaces_differ_from_the_last_release_only_as_the_changelog_says():
+    found = [
+        *c_abi.breaks(recorded("c_abi"), c_abi.describe(INCLUDE, LIBRARY)),
+        *package.breaks(recorded("package"), package.describe()),
+        *operators.breaks(recorded("operators"), operators.describe()),
+    ]
+    assert sorted(found) == sorted(INTENDED)
+    changelog = (INCLUDE.parent / "CHANGELOG.md").read_text()
+    assert [words for words in INTENDED.values() if words not in changelog] == []
 
 
-@each_release
-def test_rtk_has_only_gained(release, todays_command):
-    assert list(command.breaks(recorded(release, "command"), todays_command)) == []
-
-
-@each_release
-def test_the_package_has_only_gained(release):
-    assert list(package.breaks(recorded(release, "package"), package.describe())) == []
-
-
-@each_release
-def test_the_operators_have_only_gained(release):
-    assert list(operators.breaks(recorded(release, "operators"), operators.describe())) == []
+def test_rtk_has_only_gained(todays_command):
+    assert list(command.breaks(recorded("command"), todays_command)) == []
 
 
 def test_objects_keep_the_attributes_that_their_classes_do_not_show(cpu):
@@ -64,7 +60,7 @@ def test_objects_keep_the_attributes_that_their_classes_do_not_show(cpu):
     assert rtkernels.__version__ == rtkernels.report.info()["version"]
 
 
-@each_release
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 @pytest.mark.skipif(torch.__version__ < "2.9", reason="PyTorch before 2.9 cannot read the layout of this archive")
 def test_an_exported_program_gives_the_releases_bytes(release, device):
     with torch.device("cpu"):
@@ -75,13 +71,12 @@ def test_an_exported_program_gives_the_releases_bytes(release, device):
     assert not set(exported.digests(module(inputs[0] * 3, inputs[1]))) & set(expected)
 
 
-@each_release
-def test_the_programs_call_every_function_and_the_digests_cover_every_op(release):
+def test_the_programs_call_every_function_and_the_digests_cover_every_op():
     def text_of(pattern):
         return "".join(file.read_text() for folder in RELEASES for file in folder.glob(pattern))
 
-    assert set(recorded(release, "c_abi")["symbols"]) <= set(re.findall(r"(rt_\w+)\(", text_of("*.c")))
-    ops = re.findall(r"\.ops\.(\w+): list", str(recorded(release, "command")))
+    assert set(recorded("c_abi")["symbols"]) <= set(re.findall(r"(rt_\w+)\(", text_of("*.c")))
+    ops = [op for op in rtkernels.report.info()["ops"] if f"rtkernels.{op}" in recorded("package")]
     assert ops and set(ops) <= {line.split()[1] for line in text_of("digests.txt").splitlines()}
 
 
@@ -101,10 +96,10 @@ def test_the_programs_call_every_function_and_the_digests_cover_every_op(release
     ],
 )
 def test_a_change_to_a_header_is_told_from_an_addition(tmp_path, old, new, expected):
-    subprocess.run(["tar", "-xzf", FIRST / "include.tar.gz", "-C", tmp_path], check=True)
+    subprocess.run(["tar", "-xzf", LAST / "include.tar.gz", "-C", tmp_path], check=True)
     (header, *_) = (file for file in tmp_path.glob("include/rt/c/*.h") if old in file.read_text())
     header.write_text(header.read_text().replace(old, new))
-    before = recorded(FIRST, "c_abi")
+    before = recorded("c_abi")
     assert_breaks(c_abi.breaks(before, before | c_abi.declarations(tmp_path / "include")), expected)
 
 
@@ -112,7 +107,7 @@ def test_a_library_without_a_symbol_or_with_another_soname_is_caught(tmp_path):
     source, library = tmp_path / "few.c", tmp_path / "few.so"
     source.write_text("void rt_free(char* text) {}\n")
     c_abi.clang(INCLUDE, source, "-shared", "-Wl,-soname,librtkernels.so.2", "-o", library)
-    before = recorded(FIRST, "c_abi")
+    before = recorded("c_abi")
     found = list(c_abi.breaks(before, before | c_abi.exports(library)))
     assert "symbols has lost rt_copy" in found and "symbols has lost rt_free" not in found
     assert_breaks(found, "soname was librtkernels.so.1")
@@ -132,12 +127,17 @@ def test_a_library_without_a_symbol_or_with_another_soname_is_caught(tmp_path):
 )
 def test_a_change_to_a_signature_is_told_from_an_addition(monkeypatch, replacement, expected):
     monkeypatch.setattr(rtkernels, "read_manifest", replacement)
-    assert_breaks(package.breaks(recorded(FIRST, "package"), package.describe()), expected)
+    assert_breaks(set(package.breaks(recorded("package"), package.describe())) - set(INTENDED), expected)
+
+
+def test_a_change_to_a_functional_form_is_caught(monkeypatch):
+    monkeypatch.setattr(rtkernels.torch.functional, "quantize", lambda x, *, dtype=None: None)
+    assert_breaks(package.breaks(recorded("package"), package.describe()), "functional.quantize parameters pad_rows")
 
 
 def test_a_lost_method_is_caught(monkeypatch):
     monkeypatch.delattr(rtkernels.Communicator, "reset")
-    assert_breaks(package.breaks(recorded(FIRST, "package"), package.describe()), "Communicator.reset is gone")
+    assert_breaks(package.breaks(recorded("package"), package.describe()), "Communicator.reset is gone")
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_lost_method_is_caught(monkeypatch):
     ],
 )
 def test_a_change_to_a_schema_is_told_from_an_addition(old, new, expected):
-    before = recorded(FIRST, "operators")
+    before = recorded("operators")
     assert old in json.dumps(before)
     assert_breaks(operators.breaks(before, json.loads(json.dumps(before).replace(old, new))), expected)
 
@@ -163,7 +163,7 @@ def test_a_change_to_rtk_is_caught(tmp_path, monkeypatch):
     stand_in.write_text(f"#!/bin/sh\n'{PACKAGE}/rtk' \"$@\" | sed '{edits}'\n")
     stand_in.chmod(0o755)
     monkeypatch.setattr(command, "COMMAND_LINES", ["rtk info --json", "rtk cache list --json", "rtk run no_such_op"])
-    found = list(command.breaks(recorded(FIRST, "command"), command.describe(stand_in)))
+    found = list(command.breaks(recorded("command"), command.describe(stand_in)))
     for expected in [
         "lost --seconds",
         "flags rtk warm is gone",

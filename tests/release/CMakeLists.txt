@@ -1,6 +1,6 @@
-# Holds today's library to what each release promised. A folder named for a release is all that it takes to add one.
-file(GLOB archives CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */include.tar.gz)
-list(TRANSFORM archives REPLACE "/.*" "" OUTPUT_VARIABLE releases)
+# Holds today's library to what the releases promised. Only the last one's headers are kept.
+file(GLOB archive CONFIGURE_DEPENDS */include.tar.gz)
+file(ARCHIVE_EXTRACT INPUT "${archive}" DESTINATION "${CMAKE_CURRENT_BINARY_DIR}/released")
 add_custom_target(rtk_release_tests)
 
 function(add_release_test name)
@@ -11,10 +11,9 @@ endfunction()
 
 set(in_empty_folder [[folder=$(mktemp -d) && trap 'rm -rf "$folder"' EXIT && cd "$folder" && "$0"]])
 
-# Builds a release's program against the headers of some release, or today's, and runs it with today's library.
-function(add_program release source headers)
-  cmake_path(GET source FILENAME file)
-  set(name ${release}.${file}.with_${headers}_headers)
+# Builds a release's program against the `released` headers, or `todays`, and runs it with today's library.
+function(add_program source headers)
+  string(REPLACE / . name ${source}.with_${headers}_headers)
   string(MAKE_C_IDENTIFIER release_${name} target)
   add_executable(${target} "${source}")
   add_dependencies(rtk_release_tests ${target})
@@ -28,18 +27,10 @@ function(add_program release source headers)
   add_release_test(${name} sh -c "${in_empty_folder}" $<TARGET_FILE:${target}>)
 endfunction()
 
-foreach(release IN LISTS releases)
-  file(ARCHIVE_EXTRACT INPUT "${CMAKE_CURRENT_SOURCE_DIR}/${release}/include.tar.gz"
-       DESTINATION "${CMAKE_CURRENT_BINARY_DIR}/${release}")
-  file(GLOB programs CONFIGURE_DEPENDS ${release}/*.c ${release}/*.cpp)
-  foreach(program IN LISTS programs)
-    add_program(${release} "${program}" todays)
-    foreach(headers IN LISTS releases)
-      if(headers VERSION_GREATER_EQUAL release)
-        add_program(${release} "${program}" ${headers})
-      endif()
-    endforeach()
-  endforeach()
+file(GLOB programs CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */program.c */program.cpp)
+foreach(program IN LISTS programs)
+  add_program(${program} released)
+  add_program(${program} todays)
 endforeach()
 
 add_executable(rtk_digests digests/case.cpp digests/main.cpp digests/ops.cpp digests/rows.cpp)

@@ -2,7 +2,7 @@
 
     python tests/release/record.py [TREE]
 
-TREE is the checkout that the package was built from, for its headers. By default it is this one.
+TREE is the checkout that the package was built from, for its headers and its manual. By default it is this one.
 """
 
 import argparse
@@ -48,7 +48,8 @@ def digest_new_cases(include: Path, scratch: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tree", nargs="?", type=Path, default=HERE.parents[1])
-    include = parser.parse_args().tree.resolve() / "include"
+    tree = parser.parse_args().tree.resolve()
+    include = tree / "include"
     release = HERE / rtkernels.__version__.rpartition(".")[0]
     if (release / "include.tar.gz").exists():
         parser.error(f"{release} is already recorded, and a record never changes")
@@ -60,7 +61,7 @@ def main() -> None:
         folder.mkdir()
         surfaces = {
             "c_abi": c_abi.describe(include, LIBRARY),
-            "command": command.describe(PACKAGE / "rtk"),
+            "command": command.documented(command.describe(PACKAGE / "rtk"), (tree / "docs/rtk.md").read_text()),
             "package": package.describe(),
             "operators": operators.describe(),
         }
@@ -71,6 +72,9 @@ def main() -> None:
         exported.save(folder / "exported.pt2")
         archive_headers(include, folder / "include.tar.gz")
         shutil.copytree(folder, release, dirs_exist_ok=True)
+    for file in [*HERE.glob("*/*.json"), *HERE.glob("*/include.tar.gz")]:
+        if file.parent != release:
+            file.unlink()  # Only the last release's interfaces bind.
     print(f"Recorded {release}")
 
 

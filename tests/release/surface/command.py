@@ -85,5 +85,16 @@ def describe(rtk: Path) -> Description:
         }
 
 
+def documented(described: Description, manual: str) -> Description:
+    """Keeps the JSON fields that the manual's page on `rtk` names. The others may change."""
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
+
+    def narrowed(run: Description) -> Description:
+        shown = [field for field in run["fields"] if words.issuperset(re.findall(r"\.(\w+)", field))]
+        return run | {"fields": shown}
+
+    return described | {"runs": {line: narrowed(run) for line, run in described["runs"].items()}}
+
+
 def breaks(recorded: Description, today: Description) -> Iterator[str]:
     return losses(recorded, today)

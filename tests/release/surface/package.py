@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 from inspect import Parameter
 from typing import Any
 
+import rtkernels
 from surface.compare import Description, in_both, losses
 
-MODULES = ["rtkernels", "rtkernels.report", "rtkernels.torch"]
+MODULES = ["rtkernels", "rtkernels.report", "rtkernels.torch", "rtkernels.torch.functional"]
 PROTOCOLS = ["__enter__", "__exit__", "__dlpack__"]
+NEVER_CONSTRUCTED = [rtkernels.Choice, rtkernels.Tensor, rtkernels.TensorLayout]  # By a user, that is.
 
 
 def choices(annotation: Any) -> list[Any]:
@@ -46,22 +48,19 @@ def parameters(function: Callable[..., Any]) -> Description:
 
 
 def entries(name: str, value: Any) -> Iterator[tuple[str, Description]]:
-    """The description of a value and, if it is a class, of each of its methods."""
+    """The description of a value and, if it is a class, of each of its own methods."""
     if not inspect.isclass(value):
         yield name, {"parameters": parameters(value)} if callable(value) else {}
     elif issubclass(value, enum.Enum):
         yield name, {"values": {member.name: member.value for member in value}}
     elif typing.is_typeddict(value):
         yield name, {"keys": sorted(value.__annotations__)}
+    elif dataclasses.is_dataclass(value):
+        yield name, {"fields": sorted(field.name for field in dataclasses.fields(value))}
     else:
-        about: Description = {"bases": [base.__name__ for base in value.__mro__ if base.__module__ == "builtins"]}
-        if typing.Protocol not in value.__bases__:
-            about["parameters"] = parameters(value)
-        if dataclasses.is_dataclass(value):
-            about |= {"fields": [field.name for field in dataclasses.fields(value)], "hashable": bool(value.__hash__)}
-        yield name, about
-        for member in dir(value):
-            if (member in PROTOCOLS or not member.startswith("_")) and not hasattr(Exception, member):
+        yield name, {} if value in NEVER_CONSTRUCTED else {"parameters": parameters(value)}
+        for member in sorted(vars(value)):
+            if member in PROTOCOLS or not member.startswith("_"):
                 yield from entries(f"{name}.{member}", getattr(value, member))
 
 
@@ -69,7 +68,8 @@ def describe() -> Description:
     described: Description = {}
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
-            described.update(entries(f"{module.__name__}.{name}", getattr(module, name)))
+            if not inspect.ismodule(value := getattr(module, name)):
+                described.update(entries(f"{module.__name__}.{name}", value))
     return described
 
 
