@@ -4,6 +4,7 @@ SHELL := bash
 JOBS := $(shell nproc)
 ENV := source .deps/env &&
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING
+CONFIGURE_TESTS := $(CONFIGURE) -B build -DBUILD_TESTING=ON -DRTK_CPU=ON -DRTK_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 CTEST := ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 
 # The sanitizers watch host code. These tests spend their time in kernels, compilers and references instead.
@@ -33,7 +34,7 @@ test: test-native test-packaging test-python test-asan test-tsan
 
 test-native:
 	tools/setup.sh test
-	$(CONFIGURE) -B build -DBUILD_TESTING=ON -DRTK_CPU=ON -DRTK_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	$(CONFIGURE_TESTS)
 	cmake --build build
 	$(ENV) $(CTEST) --test-dir build
 
@@ -69,6 +70,7 @@ test-tsan:
 
 lint:
 	tools/setup.sh lint
+	$(CONFIGURE_TESTS)
 	$(ENV) tools/lint.sh
 
 clean:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # clang-format and clang-tidy on all C++, device code too; ruff on all Python; mypy on the package. Warnings are errors.
-# It needs the compile commands of `make test-native`.
+# It needs the compile commands in build/, which `make lint` writes.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=.deps/python/bin/python

@@ -81,6 +81,13 @@ if [ "$level" != build ] || [ -n "$for_wheel" ] || has_library libcuda.so.1; the
   [ ! -e "$nvrtc" ] || echo "export RTK_NVRTC_PATH='$nvrtc'" >>"$deps/env"
 fi
 
+# The tests also compile with the oldest NVRTC that the manual claims.
+if [ "$level" != build ]; then
+  oldest=$deps/oldest-nvrtc/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
+  [ -e "$oldest" ] || install_wheel oldest-nvrtc nvidia-cuda-nvrtc-cu12==12.4.127 || echo "Its test will be skipped."
+  [ ! -e "$oldest" ] || echo "export RTK_TEST_OLDEST_NVRTC='$oldest'" >>"$deps/env"
+fi
+
 # A shell that has read .deps/env names the copy in .deps/, which is not the machine's own ROCm.
 [ "${ROCM_PATH:-}" != "$deps/rocm" ] || unset ROCM_PATH
 if [ "$level" != build ] && ! compgen -G "${ROCM_PATH:-/opt/rocm}/lib/libhiprtc.so.[67]" >/dev/null; then
@@ -115,7 +122,7 @@ fi
 
 # The file `complete` lists the wheels, so that an environment gains one that is added here. torchao is pinned
 # because the tests show where its casts differ from ours. It does not depend on PyTorch, and so cannot replace it.
-wheels=(numpy pytest pytest-xdist ruff mypy nanobind scikit-build-core apache-tvm-ffi torchao==0.18.0 transformers)
+wheels=(numpy matplotlib pytest pytest-xdist ruff mypy nanobind scikit-build-core apache-tvm-ffi torchao==0.18.0 transformers)
 if [[ $level =~ python|lint ]] && ! grep -qsxF "${wheels[*]}" "$deps/python/complete"; then
   if [ ! -e "$deps/python/complete" ]; then
     if [ -n "$conda" ]; then

@@ -54,7 +54,7 @@ struct ManifestOptions {
 
 /// A manifest holds one problem a line, with `#` comments.
 inline std::vector<Problem> read_manifest(const std::string& path, const ManifestOptions& options = {}) {
-  const rt_manifest_options c{sizeof(c), options.sized ? 1 : 0};
+  const rt_manifest_options c{sizeof(c), options.sized ? 1 : 0, nullptr};
   return detail::from_lines(detail::text_from(rt_read_manifest, path.c_str(), &c));
 }
 

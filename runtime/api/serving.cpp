@@ -15,9 +15,10 @@ std::vector<Problem> read_problems(const char* text) {
   return parse_manifest(non_null(text, "problems"), "problems", engine().ops());
 }
 
-std::string to_lines(const std::vector<Problem>& problems) {
+template <typename Line>
+std::string to_lines(const std::vector<Line>& all) {
   std::string lines;
-  for (const Problem& problem : problems) lines += cat(problem, '\n');
+  for (const Line& line : all) lines += cat(line, '\n');
   return lines;
 }
 
@@ -58,8 +59,11 @@ rt_status rt_problem_parse(const char* text, const char* config, char** canonica
 rt_status rt_read_manifest(const char* path, const rt_manifest_options* options, char** problems) {
   return guarded([&] {
     const std::string bytes = read_file(non_null(path, "path"), max_manifest_bytes);
-    give_text(problems,
-              to_lines(parse_manifest(bytes, path, engine().ops(), read_struct(options, "options").sized != 0)));
+    const auto c = read_struct(options, "options");
+    std::vector<std::string> unregistered;
+    give_text(problems, to_lines(parse_manifest(bytes, path, engine().ops(), c.sized != 0,
+                                                c.unregistered != nullptr ? &unregistered : nullptr)));
+    if (c.unregistered != nullptr) give_text(c.unregistered, to_lines(unregistered));
   });
 }
 

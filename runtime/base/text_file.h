@@ -8,8 +8,8 @@
 
 namespace rtk {
 
-/// UTF-8 with "\n" line ends, from UTF-8 or UTF-16 of either byte order, with or without a byte-order mark, and with
-/// any system's line ends. No-break spaces become spaces.
+/// UTF-8 with "\n" line ends, from UTF-8 or from UTF-16 with a byte-order mark, and with any system's line ends.
+/// No-break spaces become spaces.
 std::string normalise_text(std::string_view bytes);
 
 }  // namespace rtk

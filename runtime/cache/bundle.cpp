@@ -57,13 +57,12 @@ Bundle::Bundle(std::string folder)
 
 std::map<std::string, std::string> Bundle::parse_index(std::string_view bytes, std::string_view name) {
   std::map<std::string, std::string> kernels;
-  for (TableRow& row : parse_table(bytes, name, format)) {
-    const TableCell& key = row["key"];
-    if (key.text.size() != 32 || key.text.find_first_not_of("0123456789abcdef") != std::string::npos) {
-      refuse(name, ':', key.line, ": the key ", quote(key.text), " should be 32 hexadecimal digits");
-    }
-    kernels[key.text] = row["kernel"].text;
-  }
+  parse_table(bytes, name, format, [&](TableRow row) {
+    const std::string& key = row["key"].text;
+    if (key.size() != 32 || key.find_first_not_of("0123456789abcdef") != std::string::npos)
+      refuse("the key ", quote(key), " should be 32 hexadecimal digits");
+    kernels[key] = row["kernel"].text;
+  });
   return kernels;
 }
 

@@ -3,6 +3,7 @@
 //     {"format": "rtkernels-tuning", "version": 1, "records": [{"problem": "...", "best_us": 38.2}]}
 #pragma once
 
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -28,15 +29,16 @@ struct TableFormat {
 struct TableCell {
   std::string text;
   double number = 0;
-  int line = 0;
 };
 
 using TableRow = std::map<std::string, TableCell, std::less<>>;
 
 inline constexpr i64 max_table_bytes = 16 << 20;
 
-/// Takes any encoding that normalise_text does, and keys in any letter case. Errors begin "<name>:<line>: ".
-std::vector<TableRow> parse_table(std::string_view bytes, std::string_view name, const TableFormat& format);
+/// Gives `take` each record. It reads any encoding that normalise_text does, and keys in any letter case. An error,
+/// also one of `take`, begins with `name` and then the line of bad JSON or the number of the bad record.
+void parse_table(std::string_view bytes, std::string_view name, const TableFormat& format,
+                 const std::function<void(TableRow)>& take);
 
 /// One record a line, so that a diff of two files reads well.
 std::string print_table(const std::vector<TableRow>& rows, const TableFormat& format);

@@ -23,10 +23,8 @@ constexpr TableFormat format{"rtkernels-tuning", 1, columns};
 /// For a user's template that is not registered here, or for another revision, whose fields may mean something else.
 /// Such a record is kept, and neither read nor used.
 bool is_foreign(const TuningRecord& record, OpTable ops) {
-  const std::string text = lowercase(trim(record.problem_text));
-  const std::string_view name = std::string_view(text).substr(0, text.find_first_of(" \t"));
-  const auto op = std::ranges::find(ops, name, &Op::name);
-  return op != ops.end() ? (*op)->revision != record.revision : name.starts_with(user_op_prefix);
+  const Op* const op = op_named_in(record.problem_text, ops);
+  return op != nullptr ? op->revision != record.revision : is_unregistered_template(record.problem_text, ops);
 }
 
 bool is_later_than_this_library(std::string_view version) {
@@ -38,7 +36,7 @@ bool is_later_than_this_library(std::string_view version) {
   return numbers(version) > numbers(RTK_VERSION);
 }
 
-TuningRecord to_record(TableRow& row, std::string_view name, OpTable ops) {
+TuningRecord to_record(TableRow& row, OpTable ops) {
   TuningRecord record{.problem_text = row["problem"].text,
                       .problem = {},
                       .revision = static_cast<int>(row["revision"].number),
@@ -50,24 +48,21 @@ TuningRecord to_record(TableRow& row, std::string_view name, OpTable ops) {
                       .best_us = row["best_us"].number,
                       .library = row["library"].text};
   if (record.arch == "sm_90") record.arch += 'a';  // As a target is.
-  if (record.revision != row["revision"].number)
-    refuse(name, ':', row["revision"].line, ": the revision should be a whole number");
+  if (record.revision != row["revision"].number) refuse("the revision should be a whole number");
   if (is_foreign(record, ops)) return record;
 
-  int line = row["problem"].line;
   try {
     const Problem problem = parse_problem(record.problem_text, ops).closed();
     if (problem.is_empty()) refuse("the problem is empty, so it cannot have been tuned");
     if (problem.config != Config{}) refuse("the problem has config fields; they belong in \"config\"");
-    line = row["config"].line;
     Problem configured = problem;
     record.config = configured.config = parse_config(record.config_text);
     problem.op->check(configured);
     record.problem = problem;
     record.problem_text = cat(problem);
-  } catch (const Error& error) {
+  } catch (const Error&) {
     // A later version has ops and options that this one does not. Its record is kept, and not used.
-    if (!is_later_than_this_library(record.library)) fail(error.kind(), name, ':', line, ": ", error.what());
+    if (!is_later_than_this_library(record.library)) throw;
   }
   return record;
 }
@@ -86,7 +81,7 @@ TableRow to_row(const TuningRecord& record) {
 
 std::vector<TuningRecord> parse_tuning(std::string_view bytes, std::string_view name, OpTable ops) {
   std::vector<TuningRecord> records;
-  for (TableRow& row : parse_table(bytes, name, format)) records.push_back(to_record(row, name, ops));
+  parse_table(bytes, name, format, [&](TableRow row) { records.push_back(to_record(row, ops)); });
   return records;
 }
 

@@ -71,9 +71,6 @@ class Op : public Signature {
   /// fields, so earlier sizes are set and later ones may be unset. The default suits a size that makes no difference.
   virtual std::vector<i64> sizes_to_try(const Problem& /*problem*/, int /*field*/) const { return {1}; }
 
-  /// The problems of the calls that an earlier release would have written as this line of a manifest.
-  virtual std::vector<Problem> also_stands_for(const Problem& /*line*/) const { return {}; }
-
   /// What else has to be loaded wherever this op is used.
   virtual std::vector<Problem> companions() const { return {}; }
 

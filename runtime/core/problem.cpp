@@ -182,6 +182,16 @@ Problem parse_problem(std::string_view text, OpTable ops) {
   return problem;
 }
 
+const Op* op_named_in(std::string_view text, OpTable ops) {
+  text = trim(text);
+  const auto op = std::ranges::find(ops, lowercase(text.substr(0, text.find_first_of(" \t"))), &Op::name);
+  return op != ops.end() ? *op : nullptr;
+}
+
+bool is_unregistered_template(std::string_view text, OpTable ops) {
+  return lowercase(trim(text)).starts_with(user_op_prefix) && op_named_in(text, ops) == nullptr;
+}
+
 Config parse_config(std::string_view text, Config base) {
   std::string spaced(text);
   std::ranges::replace(spaced, ',', ' ');

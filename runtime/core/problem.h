@@ -79,6 +79,12 @@ struct Problem {
 /// Takes any letter case, any blanks around `=` and `,`, and PyTorch's type names. The op checks the values.
 Problem parse_problem(std::string_view text, OpTable ops);
 
+/// The op that problem text names, or null.
+const Op* op_named_in(std::string_view text, OpTable ops);
+
+/// Whether problem text is for a user's template that is not among `ops`.
+bool is_unregistered_template(std::string_view text, OpTable ops);
+
 /// Reads "block_m=64 num_warps=4" over `base`. Commas may separate the fields.
 Config parse_config(std::string_view text, Config base = {});
 

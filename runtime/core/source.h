@@ -35,7 +35,7 @@ Program gather(std::string text, std::span<const SourceFile> more = {});
 /// Writes the few lines that instantiate a template. Its parameters arrive as one named struct:
 ///
 ///     #include "transpose/aligned.cuh"
-///     namespace rt::device {
+///     namespace rt::builtin {
 ///     struct Spec {
 ///       using T = bf16;
 ///       static constexpr int block_m = 64;
@@ -51,12 +51,17 @@ class Spec {
     return member("static constexpr bool ", name, value ? " = true" : " = false");
   }
 
-  /// `glue` goes between the header and the struct.
-  std::string instantiate(std::string_view header, std::string_view kernel, std::string_view entry_point,
-                          std::string_view glue = {}) const {
-    return cat("#include \"", header, "\"\nnamespace rt::device {\n", glue, "struct Spec {\n", members_,
-               "};\nRT_KERNEL(", entry_point, ", ", kernel, "<Spec>)\n}\n");
+  std::string instantiate(std::string_view header, std::string_view kernel, std::string_view entry_point) const {
+    return cat("#include \"", header, "\"\nnamespace rt::builtin {\n", definition(kernel, entry_point), "}\n");
   }
+
+  /// The struct and the entry point, for a namespace of the caller's choice.
+  std::string definition(std::string_view kernel, std::string_view entry_point) const {
+    return cat("struct Spec {\n", members_, "};\nRT_KERNEL(", entry_point, ", ", kernel, "<Spec>)\n");
+  }
+
+  /// Six hexadecimal digits that tell this Spec from others, for the end of an entry point's name.
+  std::string fingerprint() const { return hash_bytes(members_).hex().substr(0, 6); }
 
   template <typename... Parts>
   Spec& member(const Parts&... parts) {

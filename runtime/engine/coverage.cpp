@@ -104,10 +104,7 @@ std::vector<Request> requests_of(const std::vector<Problem>& problems, const Tar
   std::set<const Config*> lists_added;  // Many lines of a manifest may share one list of tuned configs.
   for (const Problem& problem : problems) {
     const Op& op = *problem.op;
-    std::vector<Problem> calls = witnesses(problem, target);
-    for (const Problem& meant : op.also_stands_for(problem))
-      std::ranges::copy(witnesses(meant, target), std::back_inserter(calls));
-    for (const Problem& witness : calls) {
+    for (const Problem& witness : witnesses(problem, target)) {
       const Variant variant = op.classify(witness, target);
       requests.add({&op, variant, problem.config});
       const std::span<const Config> configs = tuned.of(problem, variant);

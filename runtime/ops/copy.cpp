@@ -42,25 +42,6 @@ Call arrange_transposed(const Problem& problem) {
   return {problem, {src, dst}};
 }
 
-/// The transposed views of four or five axes that have a strided problem's sizes: its batch is two or more of them.
-std::vector<Problem> views_with_outer_axes(const Problem& strided) {
-  constexpr i64 most_factor = 1 << 16;  // Keeps warm-up quick. Only a view of over 2^34 elements can be missed.
-  const i64 batch = strided[batch_field];
-  std::vector<Problem> views;
-  for (i64 factor = 2; factor <= std::min(batch / factor, most_factor); ++factor) {
-    if (batch % factor != 0) continue;
-    Problem view = strided;
-    view.layout = Layout::unaligned;
-    view[batch_field] = factor;
-    view[k_field] = batch / factor;
-    for (const int field : {batch_field, m_field, k_field}) {
-      Problem& other = views.emplace_back(view);
-      std::swap(other[field], other[k_field]);
-    }
-  }
-  return views;
-}
-
 double reduced(Combine how, double old, double value) {
   if (how == Combine::add) return old + value;
   if (old == value) return std::signbit(old) == (how == Combine::min) ? old : value;
@@ -186,29 +167,6 @@ class Copy final : public Op {
     std::ranges::copy(transpose_sides(dtype, problem[batch_field] * problem[m_field], other_side),
                       std::back_inserter(sizes));
     return sizes;
-  }
-
-  /// Release 1.0 had no k. Its line for a transposed view has the strided layout, and that axis as m or as a factor of
-  /// batch.
-  std::vector<Problem> also_stands_for(const Problem& line) const override {
-    if (!may_transpose(line) || line[k_field] > 1) return {};
-    if (line.is_open()) {
-      Problem any = line;
-      any[batch_field] = any[m_field] = any[k_field] = Field::unset;
-      any.layout.reset();
-      return line.layout.value_or(Layout::strided) == Layout::strided ? std::vector{any} : std::vector<Problem>{};
-    }
-    if (line.layout != Layout::strided) return {};
-    std::vector<Problem> views = views_with_outer_axes(line.closed());
-    for (const int field : {m_field, batch_field}) {
-      for (const Layout layout : {Layout::dense, Layout::unaligned}) {
-        Problem view = line.closed();
-        std::swap(view[field], view[k_field]);
-        view.layout = layout;
-        if (view[k_field] > 1) views.push_back(view);
-      }
-    }
-    return views;
   }
 
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {

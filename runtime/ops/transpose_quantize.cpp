@@ -177,21 +177,6 @@ class TransposeQuantize final : public Op {
     return sizes_across(classes);
   }
 
-  /// Release 1.0 had one kernel for all aligned matrices, however thin or tall.
-  std::vector<Problem> also_stands_for(const Problem& line) const override {
-    constexpr i64 tall = tall_side + vector_bytes;
-    constexpr std::pair<i64, i64> shapes[] = {
-        {1, 1}, {filling_side - 1, filling_side}, {filling_side, filling_side}, {tall, filling_side}, {tall, 8192}};
-    std::vector<Problem> problems;
-    for (const auto& [m, n] : shapes) {
-      Problem& other = problems.emplace_back(line);
-      other[batch_field] = other[q_t_field] = 1;  // Neither was a part of that kernel.
-      other[m_field] = m;
-      other[n_field] = n;
-    }
-    return problems;
-  }
-
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
     if (!target.is_gpu()) return {{128, 256}, {256, 128}};
     const int warps = 256 / target.wave_size;

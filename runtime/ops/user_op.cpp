@@ -208,11 +208,11 @@ class Registered final : private Parts, public UserOp {
     Spec spec = spec_of(variant.as<Traits>(), config);
     if (target.is_gpu()) spec.member("static constexpr u32 threads = num_warps * wave_size");
     if (std::ranges::count(arguments(), Kind::lamport, &UserArgument::kind) > 0) spec.flag("polls", true);
-    Instance instance{
-        config, entry_point,
-        cat("#include \"common/", target.is_gpu() ? "gpu.cuh" : "cpu.h",
-            "\"\n#include \"common/tile_map.h\"\n#include \"common/lamport_layout.h\"\n",
-            spec.instantiate(source_path, "RT_Entry", entry_point, kernel_around(definition.name, target.is_gpu())))};
+    Instance instance{config, entry_point,
+                      cat("#include \"common/", target.is_gpu() ? "gpu.cuh" : "cpu.h",
+                          "\"\n#include \"common/tile_map.h\"\n#include \"common/lamport_layout.h\"\n#include \"",
+                          source_path, "\"\nnamespace rt::device {\n", kernel_around(definition.name, target.is_gpu()),
+                          spec.definition("RT_Entry", entry_point), "}\n")};
     instance.header = {source_path, source};
     if (target.is_gpu()) instance.block = {config.num_warps * target.wave_size, target.shared_bytes, config.num_ctas};
     return instance;

@@ -5,7 +5,7 @@
 // The protocol takes the platform from what precedes it.
 #include "all_reduce/steps.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 struct AllReduce {
@@ -67,4 +67,4 @@ struct AllReduce {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -12,7 +12,7 @@
 // The protocol takes the platform from what precedes it.
 #include "all_reduce/steps.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class AllReduce {
@@ -129,4 +129,4 @@ class AllReduce {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

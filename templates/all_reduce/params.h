@@ -3,7 +3,7 @@
 
 #include "common/lamport_layout.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// A row's sum of squares is made in this many partial sums, on every backend.
 constexpr int norm_lanes = 512;
@@ -39,4 +39,4 @@ struct AllReduceParams {
   bool wide_weight;  // It is f32 rather than of x's type.
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

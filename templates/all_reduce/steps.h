@@ -9,7 +9,7 @@
 #include "common/formats.h"
 #include "common/lamport.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// Vector `index` of a row of n. What lies beyond the end reads as +0.0, and is not written.
 template <typename T>
@@ -209,4 +209,4 @@ class NormLane {
   f32 weight_[length];
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

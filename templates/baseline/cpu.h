@@ -4,7 +4,7 @@
 #include "baseline/params.h"
 #include "common/cpu.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 struct Baseline {
@@ -24,4 +24,4 @@ struct Baseline {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

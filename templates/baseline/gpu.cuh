@@ -4,7 +4,7 @@
 #include "baseline/params.h"
 #include "common/gpu.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 struct Baseline {
@@ -22,4 +22,4 @@ struct Baseline {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

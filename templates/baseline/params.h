@@ -3,7 +3,7 @@
 
 #include "common/base.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 struct BaselineParams {
   const Vector* src;
@@ -11,4 +11,4 @@ struct BaselineParams {
   u64 vectors;
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

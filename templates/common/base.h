@@ -15,7 +15,7 @@
 #define __shared__ __attribute__((shared))  // NOLINT(bugprone-reserved-identifier)
 #endif
 
-namespace rt::device {
+namespace rt::builtin {
 
 using u8 = unsigned char;
 using u16 = unsigned short;
@@ -115,13 +115,10 @@ RT_FN Division divide(u64 dividend, const Divisor& divisor) {
   return {quotient, dividend - quotient * divisor.value};
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin
 
-// A template that was written for an earlier release may declare, in rt::device, any name that was free then. So the
-// names that a released header gains go here. They are found from rt::device, but give way to a declaration there.
-namespace rt::added {
-using namespace device;
-}
+// Users' templates are written in rt::device. They see every name of the library there, and a name that they declare
+// hides the library's, so a release can add names freely.
 namespace rt::device {
-using namespace added;
+using namespace builtin;
 }

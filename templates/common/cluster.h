@@ -3,7 +3,7 @@
 
 #include "common/base.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 struct Share {
   u32 begin;
@@ -40,4 +40,4 @@ struct ClusterLayout {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -5,7 +5,7 @@
 
 #include "common/convert.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Q>
 constexpr int codes_in_byte = is_same<Q, e2m1x2> || is_same<Q, i4x2> ? 2 : 1;
@@ -116,4 +116,4 @@ RT_FN f32 from_codes(u32 word, int position) {
   }
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -3,7 +3,7 @@
 
 #include "common/floats.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 // ---- One element.
 
@@ -239,10 +239,6 @@ RT_FN Vector add_vectors(const Vector& a, const Vector& b) {
   }
 }
 
-}  // namespace rt::device
-
-namespace rt::added {
-
 /// `count` values as neighbouring elements of T, which take at most one Vector.
 template <int count, typename T>
 RT_FN auto narrow_run(const f32* values) {
@@ -296,4 +292,4 @@ RT_FN f32 saturated_magnitude(f32 value, f32 factor) {
 #endif
 }
 
-}  // namespace rt::added
+}  // namespace rt::builtin

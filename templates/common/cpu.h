@@ -6,12 +6,12 @@
 #include "common/base.h"
 #include "common/convert.h"
 
-#define RT_KERNEL(name, ...)                                                                 \
-  extern "C" void name(const void* RT_params, ::rt::device::i64 RT_task, void* RT_buffers) { \
-    ::rt::device::platform::run_task<__VA_ARGS__>(RT_params, RT_task, RT_buffers);           \
+#define RT_KERNEL(name, ...)                                                                  \
+  extern "C" void name(const void* RT_params, ::rt::builtin::i64 RT_task, void* RT_buffers) { \
+    ::rt::builtin::platform::run_task<__VA_ARGS__>(RT_params, RT_task, RT_buffers);           \
   }
 
-namespace rt::added {
+namespace rt::builtin {
 
 /// The first `count` lanes, and zeros after them. A count that is known to be all of them costs nothing.
 template <typename V>
@@ -25,10 +25,6 @@ template <typename V>
 RT_FN void store_first(void* to, V value, int count) {
   __builtin_memcpy(to, &value, count * sizeof(value[0]));
 }
-
-}  // namespace rt::added
-
-namespace rt::device {
 
 #if !defined(RT_SIMD_BYTES)  // Any width works on any processor, so one machine can test them all.
 #if defined(__AVX512BW__)
@@ -186,10 +182,6 @@ RT_FN void pause(u32 polls) {
 }
 
 }  // namespace platform
-}  // namespace rt::device
-
-namespace rt::added {
-
 template <typename T>
 using Register = Simd<T, simd_bytes / sizeof(T)>;
 
@@ -233,4 +225,4 @@ RT_FN auto pack_saturated(Simd<From, lanes> a, Simd<From, lanes> b) {
 #endif
 }
 
-}  // namespace rt::added
+}  // namespace rt::builtin

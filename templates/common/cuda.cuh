@@ -3,13 +3,13 @@
 
 #include "common/base.h"
 
-#define RT_KERNEL(name, ...)                                                                                  \
-  extern "C" __global__ void __launch_bounds__(__VA_ARGS__::threads, ::rt::device::least_blocks<__VA_ARGS__>) \
-      name(const __grid_constant__ __VA_ARGS__::Params params) {                                              \
-    ::rt::device::run_kernel<__VA_ARGS__>(params);                                                            \
+#define RT_KERNEL(name, ...)                                                                                   \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__::threads, ::rt::builtin::least_blocks<__VA_ARGS__>) \
+      name(const __grid_constant__ __VA_ARGS__::Params params) {                                               \
+    ::rt::builtin::run_kernel<__VA_ARGS__>(params);                                                            \
   }
 
-namespace rt::device {
+namespace rt::builtin {
 
 constexpr int wave_size = 32;
 
@@ -195,4 +195,4 @@ RT_FN void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

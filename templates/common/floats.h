@@ -5,7 +5,7 @@
 
 #include "common/base.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 // NOLINTBEGIN(readability-identifier-naming): these are spelt like the types of a problem's text.
 struct f16 {
@@ -69,7 +69,8 @@ RT_FN u32 to_f16(f32 value) {
 }
 
 RT_FN u32 to_bf16(f32 value) {
-  const u32 bits = __builtin_isnan(value) ? 0x7fff0000 : bit_cast<u32>(value);
+  // NOLINTNEXTLINE(misc-redundant-expression): NVRTC 12.6 has no __builtin_isnan.
+  const u32 bits = value != value ? 0x7fff0000 : bit_cast<u32>(value);
   return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
@@ -98,10 +99,6 @@ RT_FN f32 from_fp8(u32 bits) {
 }
 
 }  // namespace soft
-}  // namespace rt::device
-
-namespace rt::added {
-
 // NOLINTBEGIN(readability-identifier-naming): these are named as their dtypes are.
 /// Two 4-bit floats, the even column in the low half. Their magnitudes are 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
 struct e2m1x2 {
@@ -126,4 +123,4 @@ struct e8m0 {
 template <typename T>
 concept IsFp8 = requires { T::is_fnuz; };
 
-}  // namespace rt::added
+}  // namespace rt::builtin

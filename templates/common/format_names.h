@@ -3,7 +3,7 @@
 
 #include "common/base.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// How a group's scale follows from its largest magnitude `a`, and a code from a value `v`.
 enum class ScaleRule : u8 {
@@ -26,4 +26,4 @@ enum class ScaleLayout : u8 {
 constexpr int scale_tile_rows = 128;
 constexpr int scale_tile_groups = 4;
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -29,7 +29,7 @@
 
 #include "common/convert.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// A place in the block's shared memory. `Shared{}` is its start.
 struct Shared {
@@ -164,8 +164,7 @@ template <int count, typename T>
 RT_FN void store_run(T* to, const f32* values, bool wanted = true) {
   constexpr int step = min(count, vector_length<T>);
 #pragma unroll
-  for (int first = 0; first < count; first += step)
-    store_if(wanted, to + first, added::narrow_run<step, T>(values + first));
+  for (int first = 0; first < count; first += step) store_if(wanted, to + first, narrow_run<step, T>(values + first));
 }
 
 RT_FN f32 shuffle_xor(f32 value, int lane_mask) { return bit_cast<f32>(shuffle_xor(bit_cast<u32>(value), lane_mask)); }
@@ -178,10 +177,6 @@ RT_FN u32 misalignment(const T* address) {
 
 template <typename Kernel>
 concept Polls = Kernel::polls;
-
-}  // namespace rt::device
-
-namespace rt::added {
 
 /// These loads are issued in the order of the program. The assembler puts others off until it thinks that their results
 /// are nearly due, which can make two trips to memory of one.
@@ -217,14 +212,10 @@ RT_FN void prefetch_sector([[maybe_unused]] const void* address) {
 #endif
 }
 
-}  // namespace rt::added
-
-namespace rt::device {
-
 template <typename Kernel>
 RT_FN void run_kernel(const typename Kernel::Params& params) {
   if constexpr (!requires { requires Kernel::waits_for_inputs; }) wait_for_inputs<Kernel>();
   Kernel::run(params);
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -6,10 +6,10 @@
 #define RT_KERNEL(name, ...)                                                                          \
   extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, __VA_ARGS__::threads))) void name( \
       const __VA_ARGS__::Params params) {                                                             \
-    ::rt::device::run_kernel<__VA_ARGS__>(params);                                                    \
+    ::rt::builtin::run_kernel<__VA_ARGS__>(params);                                                   \
   }
 
-namespace rt::device {
+namespace rt::builtin {
 
 #if defined(__GFX9__)
 constexpr int wave_size = 64;
@@ -125,4 +125,4 @@ RT_FN void commit_copies() {}
 template <int pending>
 RT_FN void wait_for_copies() {}
 
-}  // namespace rt::device
+}  // namespace rt::builtin

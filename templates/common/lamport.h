@@ -12,7 +12,7 @@
 
 #include "common/lamport_layout.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// Makes every -0.0 a +0.0, by its bits, so that no word is the sentinel. Subnormals are left alone.
 template <typename T>
@@ -186,4 +186,4 @@ class Lamport {
   bool failed_ = false;
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

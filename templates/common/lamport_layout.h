@@ -3,7 +3,7 @@
 
 #include "common/base.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// Marks a word that has not arrived. It is an f32 -0.0, whatever the type of the data.
 constexpr u32 sentinel = 0x80000000;
@@ -35,10 +35,6 @@ struct LamportView {
   i32 max_blocks;  // So many of every rank on a card fit on it together.
 };
 
-}  // namespace rt::device
-
-namespace rt::added {
-
 /// In a two-shot exchange, ranks own the Vectors in turn, this many at a time.
 constexpr int shard_run = 64;
 
@@ -52,4 +48,4 @@ struct LamportStatus {
   Vector theirs[max_ranks];
 };
 
-}  // namespace rt::added
+}  // namespace rt::builtin

@@ -4,7 +4,7 @@
 
 #include "common/convert.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 namespace math_detail {
 
@@ -91,4 +91,4 @@ RT_FN f32 approximate_logistic(f32 x) {
 #endif
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

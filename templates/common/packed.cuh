@@ -6,7 +6,7 @@
 
 #include "common/gpu.cuh"
 
-namespace rt::device::packed {
+namespace rt::builtin::packed {
 
 /// `combine(a, b)` in f32, for each element.
 template <typename T, typename Combine>
@@ -83,4 +83,4 @@ RT_FN Vector every_other(const Vector& low, const Vector& high) {
   return result;
 }
 
-}  // namespace rt::device::packed
+}  // namespace rt::builtin::packed

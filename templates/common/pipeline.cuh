@@ -3,7 +3,7 @@
 
 #include "common/gpu.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// The block takes items block_index(), block_index() + block_count(), ... below `items`, of which there is at least
 /// one. `locate(item)` works out where one lies, and `fetch(place, buffer)` starts its copies. `consume(place, buffer,
@@ -37,4 +37,4 @@ RT_FN void pipeline(u64 items, const Locate& locate, const Fetch& fetch, const C
   }
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -4,7 +4,7 @@
 
 #include "common/base.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 #if defined(RT_SIMD_BYTES)  // That is, after common/cpu.h.
 
@@ -81,4 +81,4 @@ RT_FN T block_max(T value) {
   return reduce_detail::over_block(value, [](T a, T b) { return a > b || a != a ? a : b; });
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

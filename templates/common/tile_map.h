@@ -5,7 +5,7 @@
 
 #include "common/base.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 constexpr int max_tensor_rank = 6;
 constexpr int max_descriptor_rank = 5;
@@ -93,4 +93,4 @@ struct TensorMap {
   TileMap tile;
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

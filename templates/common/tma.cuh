@@ -9,7 +9,7 @@
 #include "common/gpu.cuh"
 #include "common/tile_map.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 RT_FN u32 cluster_rank() {
   u32 rank = 0;
@@ -185,4 +185,4 @@ RT_FN void wait_for_stores() {
 }
 
 }  // namespace tma
-}  // namespace rt::device
+}  // namespace rt::builtin

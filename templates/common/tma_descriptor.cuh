@@ -10,7 +10,7 @@
 
 #include "common/tma.cuh"
 
-namespace rt::device::tma {
+namespace rt::builtin::tma {
 
 RT_FN void prefetch(const Descriptor* descriptor) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(descriptor) : "memory");
@@ -63,4 +63,4 @@ RT_FN void acquire(const Descriptor* descriptor) {
   asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(descriptor) : "memory");
 }
 
-}  // namespace rt::device::tma
+}  // namespace rt::builtin::tma

@@ -3,7 +3,7 @@
 
 #include "common/gpu.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// The Vector that begins `bytes` into `low`, and runs on into `high`. It shifts by two words, by one, and then by
 /// bytes, since with ?: or an index a compiler may move the words out of their registers.
@@ -46,4 +46,4 @@ struct RowCut {
   RT_FN Index loose(Index number) const { return number < begin ? number : end + number - begin; }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

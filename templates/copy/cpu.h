@@ -4,7 +4,7 @@
 #include "common/cpu.h"
 #include "copy/params.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 struct Copy {
@@ -37,4 +37,4 @@ struct Copy {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

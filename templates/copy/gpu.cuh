@@ -7,7 +7,7 @@
 #include "common/gpu.cuh"
 #include "copy/params.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <Combine how, typename T>
 RT_FN Vector combine_vectors(const Vector& old, const Vector& value) {
@@ -53,4 +53,4 @@ struct AlignedCopy {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

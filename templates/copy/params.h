@@ -4,7 +4,7 @@
 #include "common/convert.h"
 #include "common/tile_map.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// In the order of the public ReduceOp, after `assign`.
 enum class Combine : u8 { assign, add, min, max };
@@ -87,4 +87,4 @@ RT_FN T combine(T old, T value) {
   }
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

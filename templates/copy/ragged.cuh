@@ -10,7 +10,7 @@
 #include "common/unaligned.cuh"
 #include "copy/gpu.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class RaggedCopy {
@@ -69,4 +69,4 @@ class RaggedCopy {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

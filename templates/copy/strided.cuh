@@ -9,7 +9,7 @@
 #include "common/gpu.cuh"
 #include "copy/params.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class StridedCopy {
@@ -45,4 +45,4 @@ class StridedCopy {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

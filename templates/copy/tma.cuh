@@ -5,7 +5,7 @@
 #include "common/tma.cuh"
 #include "copy/params.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 struct TiledCopy {
@@ -66,4 +66,4 @@ struct TiledCopy {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -4,7 +4,7 @@
 #include "common/math.h"
 #include "rows/params.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// What the logistic is taken of, in the precision F.
 template <Activation activation, typename F>
@@ -27,4 +27,4 @@ RT_FN f32 activate(f32 g) {
   return finite * logistic(argument);
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

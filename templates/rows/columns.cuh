@@ -4,7 +4,7 @@
 #include "rows/segment.cuh"
 #include "rows/sizes.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 using SegmentOf = Segment<Spec::butterflies, Spec::elements, Spec::run, Spec::lanes>;
@@ -117,4 +117,4 @@ struct PackedRow {
   RT_FN u32 word(int at) const { return vectors[at / 4].word[at % 4]; }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -7,7 +7,7 @@
 #include "rows/cpu_sinks.h"
 #include "rows/cpu_sources.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class CpuRows {
@@ -85,4 +85,4 @@ class CpuRows {
   Sink sink_;
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -5,7 +5,7 @@
 #include "rows/activation.h"
 #include "rows/cpu_pairs.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <Activation activation, typename T>
 class CpuActivation {
@@ -62,4 +62,4 @@ class CpuActivation<activation, f32> {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

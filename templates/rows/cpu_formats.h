@@ -4,7 +4,7 @@
 #include "common/formats.h"
 #include "rows/cpu_pairs.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// The largest magnitude of some values, and whether all of them are finite.
 struct Range {
@@ -120,4 +120,4 @@ RT_FN void write_codes(typename Format::Element* __restrict out, const Value* va
   }
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -4,7 +4,7 @@
 #include "rows/cpu_pairs.h"
 #include "rows/fours.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class CpuMix {
@@ -46,4 +46,4 @@ class CpuMix {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

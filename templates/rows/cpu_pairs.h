@@ -9,7 +9,7 @@
 /// For a lambda in an inner loop, which must see its caller's constants and keep its vectors in registers.
 #define RT_INLINE __attribute__((always_inline))
 
-namespace rt::device {
+namespace rt::builtin {
 
 constexpr int float_lanes = simd_bytes / sizeof(f32);
 constexpr int pair_lanes = 2 * float_lanes;
@@ -131,4 +131,4 @@ RT_FN Pair widen_dealt(Packed<T> packed) {
   }
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -5,7 +5,7 @@
 #include "rows/cpu_row.h"
 #include "rows/cpu_transform.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// The products of up to two vectors, of types A and B, for runs of `width` columns.
 template <typename A, typename B, int width>
@@ -98,4 +98,4 @@ class CpuRotation {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -4,7 +4,7 @@
 #include "common/cpu.h"
 #include "rows/params.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// The rows and columns of one task.
 struct CpuTask {
@@ -88,4 +88,4 @@ class Lookahead {
   const T* next_[2] = {};
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

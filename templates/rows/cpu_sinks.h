@@ -9,7 +9,7 @@
 #include "rows/cpu_rotation.h"
 #include "rows/scales.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// f16, bf16 or f32, times `post`.
 template <typename Spec>
@@ -196,4 +196,4 @@ class CpuQuantizingSink {
 template <typename Spec>
 using CpuSink = Conditional<Spec::quantizes, CpuQuantizingSink<Spec>, CpuFloatSink<Spec>>;
 
-}  // namespace rt::device
+}  // namespace rt::builtin

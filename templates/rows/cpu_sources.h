@@ -8,7 +8,7 @@
 #include "rows/cpu_row.h"
 #include "rows/cpu_sum.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// Whether a source's results may be stored as they are. If not, it need not choose which NaN it gives.
 template <typename Spec>
@@ -158,4 +158,4 @@ template <typename Spec>
 using CpuSource = Conditional<Spec::source == SourceKind::plain, CpuPlainSource<Spec>,
                               Conditional<Spec::source == SourceKind::norm, CpuNormSource<Spec>, CpuGatedSource<Spec>>>;
 
-}  // namespace rt::device
+}  // namespace rt::builtin

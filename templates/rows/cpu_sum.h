@@ -4,7 +4,7 @@
 
 #include "rows/cpu_pairs.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename T>
 class SumOfSquares {
@@ -73,4 +73,4 @@ class SumOfSquares {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

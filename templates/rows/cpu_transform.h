@@ -6,7 +6,7 @@
 
 #include "rows/cpu_pairs.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <int width>
 class CpuTransform {
@@ -83,4 +83,4 @@ class CpuTransform {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

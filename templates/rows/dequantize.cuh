@@ -10,7 +10,7 @@
 #include "common/unaligned.cuh"
 #include "rows/scales.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class Dequantize {
@@ -150,4 +150,4 @@ class Dequantize {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -4,7 +4,7 @@
 #include "rows/cpu_row.h"
 #include "rows/scales.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class CpuDequantize {
@@ -46,4 +46,4 @@ class CpuDequantize {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

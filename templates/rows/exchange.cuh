@@ -8,7 +8,7 @@
 
 #include "rows/segment.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// For a block that holds one transform, whose results go straight to memory. Each thread takes the same few columns
 /// of every segment, and ends with those of one segment after another in `v`.
@@ -90,4 +90,4 @@ RT_FN void transform_across_waves(f32 (&v)[elements], Shared buffer) {
   }
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -3,7 +3,7 @@
 
 #include "rows/staging.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <u32 width>
 RT_FN u32 in_vector(u32 column, bool repeats) {
@@ -86,4 +86,4 @@ class Factors {
   f32 factors_[Spec::elements];
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

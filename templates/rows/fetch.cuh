@@ -5,7 +5,7 @@
 #include "rows/staging.cuh"
 #include "rows/window.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// The next rows of a warp's columns, on their way through a ring in shared memory. No other warp is involved.
 template <typename Spec, int inputs>
@@ -161,4 +161,4 @@ template <typename Spec, int inputs>
 using Fetch = Conditional<(Spec::rows_ahead > 0), RowsAhead<Spec, inputs>,
                           Conditional<Spec::windowed, WindowedRow<Spec, inputs>, OneRow<Spec, inputs>>>;
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -6,7 +6,7 @@
 
 #include "common/base.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// (x0 +- x1) +- (x2 +- x3), for a number or a register of them. A matrix of order 1 or 2 has only so many inputs.
 template <int order, typename V>
@@ -34,4 +34,4 @@ RT_FN V term(const V (&sums)[8], int signs) {
   return first != 0 ? -sum : sum;
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -15,7 +15,7 @@
 #include "rows/sinks.cuh"
 #include "rows/sources.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class RowKernel {
@@ -201,4 +201,4 @@ class RowKernel {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

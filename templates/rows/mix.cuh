@@ -13,7 +13,7 @@
 #include "rows/columns.cuh"
 #include "rows/fours.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// Some neighbouring floats in shared memory. `beyond` is a constant, which becomes part of the instruction.
 struct SharedFloats {
@@ -150,4 +150,4 @@ class Mix {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -3,7 +3,7 @@
 
 #include "common/format_names.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// The first stage: what a row is made from.
 enum class SourceKind : u8 {
@@ -89,4 +89,4 @@ RT_FN constexpr int reduction_bytes(int most_waves) {
   return (16 + 2 * reduction_words(most_waves) * 4 + 127) / 128 * 128;
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

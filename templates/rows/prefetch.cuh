@@ -7,7 +7,7 @@
 
 #include "rows/columns.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// `row` is at the lane's first column.
 template <typename Spec, typename T>
@@ -30,4 +30,4 @@ RT_FN void prefetch_inputs(const RowParams& params, const Patch& patch) {
   }
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -10,7 +10,7 @@
 #include "common/gpu.cuh"
 #include "rows/params.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// It uses the values up. Their count is a power of two.
 template <int count>
@@ -134,4 +134,4 @@ class AcrossWaves {
   u32 theirs_[reads];
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -5,7 +5,7 @@
 #include "rows/factors.cuh"
 #include "rows/mix.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class Rotation {
@@ -40,4 +40,4 @@ class Rotation {
   Factors<Spec, typename Spec::Pre0, typename Spec::Pre1, Side::in> pre_;
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -4,7 +4,7 @@
 #include "common/formats.h"
 #include "rows/params.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 RT_FN ScaleOptions scale_options(const RowParams& params, f32 inv_scale) {
   return {inv_scale, params.amax_floor, params.pow2, params.amax_ceiling, params.q_max};
@@ -47,4 +47,4 @@ RT_FN void for_each_padding(const RowParams& params, u64 worker, u64 workers, co
   }
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

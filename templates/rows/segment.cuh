@@ -12,7 +12,7 @@
 
 #include "common/gpu.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// Strides from `first` up to but not including `end`, between the registers of one thread.
 template <int first, int end, int count>
@@ -142,4 +142,4 @@ struct Segment {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

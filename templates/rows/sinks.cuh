@@ -8,7 +8,7 @@
 #include "rows/scales.h"
 #include "rows/window.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// Where a lane's results go, row after row.
 template <typename Spec>
@@ -240,4 +240,4 @@ class QuantizingSink : public Output<Spec> {
 template <typename Spec>
 using Sink = Conditional<Spec::quantizes, QuantizingSink<Spec>, FloatSink<Spec>>;
 
-}  // namespace rt::device
+}  // namespace rt::builtin

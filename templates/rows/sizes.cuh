@@ -5,7 +5,7 @@
 #include "common/gpu.cuh"
 #include "rows/params.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 struct RowSizes {
@@ -32,4 +32,4 @@ struct RowSizes {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -9,7 +9,7 @@
 #include "rows/fetch.cuh"
 #include "rows/reduce.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// x as it is, straight from memory. Its runs may be shorter than a Vector, so it widens them as it reads.
 template <typename Spec>
@@ -207,4 +207,4 @@ using Source =
                 Conditional<(Spec::rows_ahead > 0 || Spec::windowed), PackedSource<Spec, 1>, PlainSource<Spec>>,
                 Conditional<Spec::source == SourceKind::norm, NormSource<Spec>, GatedSource<Spec>>>;
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -7,7 +7,7 @@
 
 #include "rows/columns.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec, typename T>
 struct Staging {
@@ -45,4 +45,4 @@ struct Staging {
   u32 from;
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

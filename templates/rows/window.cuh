@@ -11,7 +11,7 @@
 #include "common/unaligned.cuh"
 #include "rows/columns.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec, typename T>
 class Window {
@@ -136,4 +136,4 @@ class Window {
   T loose_[loose_each] = {};
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -11,7 +11,7 @@
 #include "common/pipeline.cuh"
 #include "transpose/tile.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// `words[r]` holds a few neighbouring elements of source row r; `columns[e]` gets element e of every row.
 template <typename T, typename Word>
@@ -145,4 +145,4 @@ struct AlignedTranspose {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -5,7 +5,7 @@
 #include "common/formats.h"
 #include "transpose/tile.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename In, typename Out>
 class Converter {
@@ -87,4 +87,4 @@ class EndVector {
   static constexpr int length = vector_length<In>;
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

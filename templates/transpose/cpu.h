@@ -8,7 +8,7 @@
 #include "common/cpu.h"
 #include "transpose/params.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 struct CpuTile {
@@ -159,4 +159,4 @@ struct CpuTranspose {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

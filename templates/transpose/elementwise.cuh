@@ -8,7 +8,7 @@
 
 #include "transpose/tile.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class ElementwiseTranspose {
@@ -127,4 +127,4 @@ class ElementwiseTranspose {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

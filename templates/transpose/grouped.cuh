@@ -16,7 +16,7 @@
 #include "transpose/tma.cuh"
 #endif
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class RewrittenMaps;
@@ -209,4 +209,4 @@ struct GroupedTranspose {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

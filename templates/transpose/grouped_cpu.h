@@ -4,7 +4,7 @@
 
 #include "transpose/cpu.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 struct GroupedTranspose {
@@ -27,4 +27,4 @@ struct GroupedTranspose {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

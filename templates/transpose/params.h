@@ -3,7 +3,7 @@
 
 #include "common/tile_map.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// Strides count elements, and are named after the source's axes: dst[b * batch + j * col + i * row] takes
 /// src[b * batch + i * row + j * col]. So the usual case has src.col == 1 and dst.row == 1.
@@ -191,4 +191,4 @@ RT_FN constexpr int strided_tile_bytes(int block_m, int block_n, int size) {
   return block_m * block_n * size + block_m * block_n * size / 128 * max(size, 4);
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

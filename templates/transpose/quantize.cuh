@@ -9,7 +9,7 @@
 #include "transpose/aligned.cuh"
 #include "transpose/converter.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 struct TransposeQuantize {
@@ -85,4 +85,4 @@ struct TransposeQuantize {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -5,7 +5,7 @@
 #include "common/formats.h"
 #include "transpose/cpu.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 struct CpuTransposeQuantize {
@@ -53,4 +53,4 @@ struct CpuTransposeQuantize {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -17,7 +17,7 @@
 #include "common/pipeline.cuh"
 #include "transpose/tile.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// A kernel that fills the buffer itself, and only has it emptied here, may convert a source of another type `From` as
 /// it does so, and may know that no row is `shifted`.
@@ -252,4 +252,4 @@ struct RaggedTranspose {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -13,7 +13,7 @@
 #include "transpose/converter.cuh"
 #include "transpose/ragged.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class RaggedTransposeQuantize {
@@ -151,4 +151,4 @@ class RaggedTransposeQuantize {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

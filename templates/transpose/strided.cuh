@@ -11,7 +11,7 @@
 
 #include "transpose/tile.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 struct StridedTranspose {
@@ -126,4 +126,4 @@ struct StridedTranspose {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

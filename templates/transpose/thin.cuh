@@ -21,7 +21,7 @@
 #include "transpose/thin_params.h"
 #include "transpose/tile.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class ThinTranspose {
@@ -201,4 +201,4 @@ class ThinTranspose {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -3,7 +3,7 @@
 
 #include "transpose/params.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// Divides the numbers of a tile's elements with one multiplication. It is exact while dividend * value < 2^31.
 struct TileDivisor {
@@ -63,4 +63,4 @@ RT_FN constexpr int thin_tile_bytes(int block_m, int block_n, int size) {
   return block_m * block_n * size / 8 * 9 + 128;
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

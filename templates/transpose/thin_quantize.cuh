@@ -11,7 +11,7 @@
 #include "transpose/converter.cuh"
 #include "transpose/thin.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 class ThinTransposeQuantize : ThinTranspose<Spec> {
@@ -96,4 +96,4 @@ class ThinTransposeQuantize : ThinTranspose<Spec> {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

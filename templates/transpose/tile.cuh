@@ -4,7 +4,7 @@
 #include "common/gpu.cuh"
 #include "transpose/params.h"
 
-namespace rt::device {
+namespace rt::builtin {
 
 /// One tile of a matrix whose source and destination rows are both contiguous. The source's elements are `From`.
 template <typename Spec, typename From = typename Spec::T>
@@ -98,4 +98,4 @@ RT_FN void write_results(const Address& address, const Produce& produce) {
   }
 }
 
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -9,7 +9,7 @@
 #include "common/tma.cuh"
 #include "transpose/aligned.cuh"
 
-namespace rt::device {
+namespace rt::builtin {
 
 template <typename Spec>
 struct TmaTranspose {
@@ -83,4 +83,4 @@ struct TmaTranspose {
   }
 };
 
-}  // namespace rt::device
+}  // namespace rt::builtin

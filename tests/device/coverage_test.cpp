@@ -61,8 +61,8 @@ TEST(Coverage, SoDoesOneWithSomeOfItsSizesOrItsLayoutGiven) {
   }
 }
 
-/// Release 1.0 served each pair with one kernel, so a server that was warmed with the first and frozen could make both.
-TEST(Coverage, ALineStillCoversTheCallsThatSharedItsKernel) {
+/// A frozen server that was warmed with the first of a pair can make the second, whichever kernel that would prefer.
+TEST(Coverage, TheGeneralVariantOfALineServesItsOtherSizes) {
   const Target target = cuda_target("sm_90a");
   const std::pair<const char*, const char*> pairs[] = {
       {"quantize dtype=bf16 m=8192 n=7168 group=128", "quantize dtype=bf16 m=3 n=4096 group=128"},
@@ -80,7 +80,7 @@ TEST(Coverage, ALineStillCoversTheCallsThatSharedItsKernel) {
   for (const auto& [line, other] : pairs) {
     const Problem call = parse(other).closed();
     const std::vector<Request> requests = requests_of({parse(line)}, target, {});
-    EXPECT_GT(std::ranges::count(requests, call.op->classify(call, target), &Request::variant), 0) << other;
+    EXPECT_GT(std::ranges::count(requests, call.op->general(call, target), &Request::variant), 0) << other;
   }
 }
 

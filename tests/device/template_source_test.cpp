@@ -36,11 +36,11 @@ struct Text {
 
 const Text texts[] = {{"continued", "#if 0\n#elif 0 || \\\n  1\n#define SEVEN 7\n#endif", "SEVEN"},
                       {"raw", "constexpr char raw[] = R\"(\n#else\n)\";", "sizeof(raw) - 1"},
-                      {"commented", "/*\n#include \"common/quantize.h\"\n*/\n#include \"common/quantize.h\"",
+                      {"commented", "/*\n#include \"common/formats.h\"\n*/\n#include \"common/formats.h\"",
                        "sizeof(GroupScale<e4m3>::amax) + 3"},
                       {"marked", "\xef\xbb\xbf#pragma once\r\n#define SEVEN \\\r\n 7\r\n", "SEVEN"},
                       {"names_that_were_free",
-                       "#include \"common/quantize.h\"\nnamespace rt::device { struct e8m0 { int to_codes; };\n"
+                       "#include \"common/formats.h\"\nnamespace rt::device { struct e8m0 { int to_codes; };\n"
                        "constexpr int timed_out = 3, opaque = 2, load_first = 1, wait_for_inputs = 1, to_codes = 0;\n"
                        "RT_FN f32 larger(f32 a, f32 b) { return a + b; } }",
                        "larger(timed_out, opaque + load_first + wait_for_inputs + to_codes)"},

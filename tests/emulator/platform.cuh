@@ -4,17 +4,17 @@
 #include "common/base.h"
 #include "emulator/hooks.h"
 
-#define RT_KERNEL(name, ...)                                                                 \
-  extern "C" void name(const void* params, const emulator::Hooks* given) {                   \
-    hooks = given;                                                                           \
-    ::rt::device::run_kernel<__VA_ARGS__>(*static_cast<const __VA_ARGS__::Params*>(params)); \
+#define RT_KERNEL(name, ...)                                                                  \
+  extern "C" void name(const void* params, const emulator::Hooks* given) {                    \
+    hooks = given;                                                                            \
+    ::rt::builtin::run_kernel<__VA_ARGS__>(*static_cast<const __VA_ARGS__::Params*>(params)); \
   }
 
 // Inlining everything is for a GPU's sake. Here it would only make compiling slow.
 #undef RT_FN
 #define RT_FN inline
 
-namespace rt::device {
+namespace rt::builtin {
 
 static const emulator::Hooks* hooks;
 
@@ -118,4 +118,4 @@ RT_FN void send_to_block(u32 rank, u32 offset, u32 value, u32 barrier) {
 }
 
 }  // namespace platform
-}  // namespace rt::device
+}  // namespace rt::builtin

@@ -43,26 +43,16 @@ def results_with_tokens():
 
 def test_the_token_chart_has_a_line_for_each_contender_on_logarithmic_axes(bench):
     charts = bench("charts")
-    svg = ElementTree.fromstring(charts.times_by_tokens(results_with_tokens()))
-    solid, dashed = svg.findall("{*}polyline")
-    assert (solid.get("stroke-dasharray"), dashed.get("stroke-dasharray")) == ("none", "4")
-    (x0, y0), (x1, y1), (x2, y2) = (map(float, point.split(",")) for point in solid.get("points").split())
-    assert x1 - x0 == x2 - x1 == charts.PLOT_WIDTH / 2
-    assert (y1, y2) == (y0, y0 - charts.PLOT_HEIGHT / 2)
-    assert "a < b, 64 columns" in svg.itertext()
+    (plot,) = charts.times_by_tokens(results_with_tokens()).axes
+    assert (plot.get_title(), plot.get_xscale(), plot.get_yscale()) == ("a < b, 64 columns", "log", "log")
+    lines = {line.get_linestyle(): line.get_xydata().tolist() for line in plot.lines}
+    assert lines == {"-": [[1, 10], [16, 10], [256, 100]], "--": [[1, 5], [16, 5], [256, 50]]}
     with pytest.raises(ValueError, match="measure the section tokens"):
         charts.times_by_tokens({"sections": {}})
 
 
-def test_the_token_chart_keeps_a_time_under_a_microsecond_within_its_plot(bench):
+def test_the_bar_chart_labels_each_bar_with_its_fraction_of_a_copy(bench, tmp_path):
     charts = bench("charts")
-    results = results_with_tokens()
-    results["sections"]["tokens"][0]["times"]["rtkernels"] = 0.5
-    solid, _ = ElementTree.fromstring(charts.times_by_tokens(results)).findall("{*}polyline")
-    heights = [float(point.split(",")[1]) for point in solid.get("points").split()]
-    assert max(heights) - min(heights) == charts.PLOT_HEIGHT
-
-
-def test_the_bar_chart_labels_each_bar_with_its_fraction_of_a_copy(bench):
-    words = list(ElementTree.fromstring(bench("charts").fractions_of_copy(results_with_tokens())).itertext())
-    assert (words.count("0.10"), words.count("0.01")) == (2, 1)
+    charts.save(charts.fractions_of_copy(results_with_tokens()), tmp_path / "chart.svg")
+    words = list(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
+    assert (words.count("0.10"), words.count("0.01"), words.count("a < b")) == (2, 1, 3)

@@ -44,8 +44,6 @@ std::vector<std::string> spellings_of(const std::string& text) {
           "\xef\xbb\xbf" + windows,
           "\xff\xfe" + little,
           "\xfe\xff" + big,
-          little,
-          big,
           upper,
           replaced(text, " ", "\t"),
           replaced(text, " ", "\xc2\xa0"),
@@ -111,7 +109,6 @@ TEST(ManifestText, AnErrorNamesTheFileTheLineAndTheCause) {
                                                        {"copy dtype=u8 m=9223372036854775808", "whole number"},
                                                        {"copy dtype=u8 block_m=48", "power of two"},
                                                        {"hadamard dtype=f16 width=64 scale=nan", "finite"},
-                                                       {"copy dtype=u8\0 m=4"s, "\\x00"},
                                                        {std::string(2000, 'x'), "the limit is 1024"}};
   for (const auto& bad : cases) {
     EXPECT_TRUE(fails_with([&] { parse_manifest(manifest + bad.first, "k.txt", builtin_ops()); },
@@ -121,6 +118,7 @@ TEST(ManifestText, AnErrorNamesTheFileTheLineAndTheCause) {
     EXPECT_TRUE(fails_with([&] { parse_manifest(text, "k.txt", builtin_ops()); }, {"k.txt:5: ", "'nonsense'"}));
   EXPECT_TRUE(fails_with([] { parse_manifest(manifest, "k.txt", builtin_ops(), true); }, {"k.txt:4: ", "missing"}));
   EXPECT_TRUE(fails_with([] { parse_manifest("\xff\xfe#", "k.txt", builtin_ops()); }, {"k.txt:", "UTF-16"}));
+  EXPECT_TRUE(fails_with([] { parse_manifest("#\0\n\0"s, "k.txt", builtin_ops()); }, {"zero byte", "byte-order mark"}));
 }
 
 TEST(ManifestFile, WhatCannotBeOneIsRefusedQuickly) {
@@ -161,24 +159,27 @@ TEST(TuningText, EverySpellingGivesTheSameRecord) {
   }
 }
 
-TEST(TuningText, AnErrorNamesTheFileTheLineAndTheCause) {
-  const std::array<std::string, 4> cases[] = {{"\"version\": 1", "\"version\": 2", "1", "reads version 1"},
-                                              {"-tuning", "-bundle", "1", "should be rtkernels-tuning"},
-                                              {"\"config\"", "\"confg\"", "4", "did you mean 'config'"},
-                                              {"block_m", "blok_m", "4", "did you mean 'block_m'"},
-                                              {"=32", "=33", "4", "power of two"},
-                                              {"bf16", "bf17", "3", "did you mean 'bf16'"},
-                                              {" n=16", "", "3", "n is missing"},
-                                              {"\"arch\": \"sm_90a\",", "", "4", "has no \"arch\""},
-                                              {"\"arch\"", "\"Device\"", "3", "given twice"},
-                                              {"\"revision\": 1", "\"revision\": 1.5", "3", "whole number"},
-                                              {"1.5", "\"fast\"", "4", "cannot be text"},
-                                              {"1.5}", "1.5},", "5", "not valid JSON"},
-                                              {"1.5", "1\0"s, "4", "zero byte"},
-                                              {"[", std::string(100'000, '['), "2", "should be an object"}};
+TEST(TuningText, AnErrorNamesTheFileThePlaceAndTheCause) {
+  const std::string record = ": record 1";
+  const std::array<std::string, 4> cases[] = {{"\"version\": 1", "\"version\": 2", "", "reads version 1"},
+                                              {"-tuning", "-bundle", "", "should be rtkernels-tuning"},
+                                              {"\"config\"", "\"confg\"", record, "did you mean 'config'"},
+                                              {"block_m", "blok_m", record, "did you mean 'block_m'"},
+                                              {"=32", "=33", record, "power of two"},
+                                              {"bf16", "bf17", record, "did you mean 'bf16'"},
+                                              {" n=16", "", record, "n is missing"},
+                                              {"\"arch\": \"sm_90a\",", "", record, "\"arch\" is missing"},
+                                              {"\"arch\"", "\"Device\"", record, "given twice"},
+                                              {"\"revision\": 1", "\"revision\": 1.5", record, "whole number"},
+                                              {"1.5", "\"fast\"", record, "should be a number"},
+                                              {"1.5}", "1.5}, []", ": record 2", "should be an object"},
+                                              {"1.5}", "1.5},", ":5", "not valid JSON"},
+                                              {"1.5", "1e999", "", "overflow"},
+                                              {"1.5", "1\0"s, "", "zero byte"},
+                                              {"[", std::string(100'000, '['), ":5", "not valid JSON"}};
   for (const auto& bad : cases) {
     EXPECT_TRUE(fails_with([&] { parse_tuning(replaced(tuning, bad[0], bad[1]), "t.json", builtin_ops()); },
-                           {cat("t.json:", bad[2], ": "), bad[3]}));
+                           {cat("t.json", bad[2], ": "), bad[3]}));
   }
 }
 

@@ -129,7 +129,7 @@ def main() -> int:
     for path, draw in ((options.chart, charts.fractions_of_copy), (options.token_chart, charts.times_by_tokens)):
         try:
             if path:
-                path.write_text(draw(results), encoding="utf-8")
+                charts.save(draw(results), path)
         except (OSError, ValueError) as error:
             sys.exit(str(error))
     return int(any("errors" in row for rows in results["sections"].values() for row in rows))

@@ -1,7 +1,6 @@
 #include "upgrade.h"
 
 #include <filesystem>
-#include <fstream>
 #include <iomanip>
 #include <sstream>
 
@@ -13,42 +12,18 @@ bool is_upgrade(const Arguments& arguments) {
   return std::filesystem::equivalent(arguments.manifest, arguments.out + "/manifest.txt", missing);
 }
 
-/// Without its comment and the blanks around it.
-std::string content_of(std::string line) {
-  line = line.substr(0, line.find('#'));
-  line.erase(line.find_last_not_of(" \t\r") + 1);
-  return line.erase(0, line.find_first_not_of(" \t"));
-}
-
-/// The library wrote this file, so it is UTF-8 in lower case.
-PrecompileInput read_around_templates(const std::string& path) {
-  PrecompileInput input;
-  std::ifstream file(path);
-  int number = 1;
-  try {
-    for (std::string line; std::getline(file, line); ++number) {
-      const std::string content = content_of(line);
-      if (content.starts_with("user.")) {
-        input.templates.push_back(content);
-      } else if (!content.empty()) {
-        input.problems.push_back(rt::Problem::parse(content));
-      }
-    }
-  } catch (const rt::Error& error) {
-    throw rt::Error(error.kind(), path + ':' + std::to_string(number) + ": " + error.what());
-  }
-  return input;
-}
-
 }  // namespace
 
 PrecompileInput read_to_precompile(const Arguments& arguments) {
-  try {
-    return {rt::read_manifest(arguments.manifest)};
-  } catch (const rt::Error& error) {
-    if (error.kind() != rt::ErrorKind::invalid_argument || !is_upgrade(arguments)) throw;
-    return read_around_templates(arguments.manifest);
-  }
+  if (!is_upgrade(arguments)) return {rt::read_manifest(arguments.manifest)};
+  char* unregistered = nullptr;
+  const rt_manifest_options options{.struct_size = sizeof(options), .unregistered = &unregistered};
+  PrecompileInput input{
+      rt::detail::from_lines(rt::detail::text_from(rt_read_manifest, arguments.manifest.c_str(), &options))};
+  std::istringstream lines(unregistered);
+  rt_free(unregistered);
+  for (std::string line; std::getline(lines, line);) input.templates.push_back(line);
+  return input;
 }
 
 std::string how_to_rebuild(const Arguments& arguments) {

@@ -57,7 +57,8 @@ RT_API rt_status rt_problem_parse(const char* text, const char* config, char** c
 
 typedef struct rt_manifest_options {
   uint32_t struct_size;
-  int32_t sized; /* refuse a problem with a size that is left out or zero */
+  int32_t sized;       /* refuse a problem with a size that is left out or zero */
+  char** unregistered; /* if not NULL, takes the lines of templates that are not registered, which are then no error */
 } rt_manifest_options;
 
 /* Reads a manifest, and gives its problems in canonical spelling, each followed by a newline. `options` may be NULL. */

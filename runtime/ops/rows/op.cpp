@@ -93,10 +93,6 @@ class RowOp final : public PresetOp {
     return row_lengths_to_try(recipe_of(preset, problem), row_step(problem));
   }
 
-  std::vector<Problem> also_stands_for(const Problem& line) const override {
-    return lines_of_same_old_kernel(preset, line);
-  }
-
   std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
     return rows::candidates(variant.as<RowVariant>(), target);
   }

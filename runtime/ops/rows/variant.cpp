@@ -106,29 +106,6 @@ RowVariant classify(const Preset& preset, const Problem& problem, const Target& 
   return variant;
 }
 
-std::vector<Problem> lines_of_same_old_kernel(const Preset& preset, const Problem& line) {
-  const Recipe recipe = recipe_of(preset, line);
-  if (recipe.source != SourceKind::plain || recipe.mixes() || recipe.quantizer.codes_in_byte() != 1) return {};
-  const i64 n = preset.get(line, Option::n);
-  const Problem own = line.is_open() ? line : line.closed();
-  std::vector<Problem> lines;
-  const auto add = [&](Option size, i64 value, Layout layout) {
-    preset.set(lines.emplace_back(own), size, value);
-    lines.back().layout = layout;
-  };
-  const bool has_aligned =
-      line.layout.value_or(Layout::dense) == Layout::dense && (n == Field::unset || n % recipe.longest_run() == 0);
-  const bool has_unaligned = !has_aligned || (line.is_open() && !line.layout);
-  // The number of rows made no difference to spans, or to very long rows.
-  if (has_aligned && (!recipe.needs_whole_row() || n == Field::unset || n > most_columns_with_factors))
-    add(Option::m, Field::unset, Layout::dense);
-  // Nor did the length to unaligned spans, or to unaligned rows that a warp holds.
-  if (has_unaligned && (!recipe.needs_whole_row() || n <= most_columns_in_wave)) {
-    for (const int length : window_bounds) add(Option::n, length, Layout::unaligned);
-  }
-  return lines;
-}
-
 std::vector<i64> row_counts_to_try() {
   return sizes_across({.limits = {1, few_rows, several_rows, some_long_rows, some_rows_of_spans, some_rows_of_nibbles,
                                   some_short_rows, abundant_rows}});

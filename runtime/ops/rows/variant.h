@@ -70,9 +70,6 @@ inline bool gains_from_size(const RowVariant& variant) {
   return variant.aligned && (variant.longest != 0 || !variant.recipe.needs_whole_row());
 }
 
-/// Release 1.0 had fewer classes. These are the calls that its kernel for a manifest's line served too.
-std::vector<Problem> lines_of_same_old_kernel(const Preset& preset, const Problem& line);
-
 /// The values of m, of heads and of n that reach every variant.
 std::vector<i64> row_counts_to_try();
 std::vector<i64> head_counts_to_try(i64 tokens);
