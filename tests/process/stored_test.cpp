@@ -23,6 +23,8 @@ std::string stored(const std::string& name, const char* release = releases[0]) {
   return source_path(cat("tests/release/", release, "/stored/", name));
 }
 
+std::string measured_on_a_gpu() { return stored("gpu_tuning.json", "1.1"); }
+
 Json records_of(const std::string& path) { return Json::parse(contents(path)).at("records"); }
 
 const std::set<std::string> released_ops{
@@ -78,10 +80,9 @@ TEST(Stored, TheManifestsOpenWholeAndKeepTheirSpelling) {
 
 TEST(Stored, EveryTuningRecordIsReadAndSurvivesARewrite) {
   register_scale();
-  for (const char* release : releases) {
-    const std::string original = stored("tuning.json", release);
+  for (const std::string& original : {stored("tuning.json"), stored("tuning.json", "1.1"), measured_on_a_gpu()}) {
     const TemporaryFolder scratch;
-    fs::copy(original, scratch.path());
+    fs::copy(original, scratch / "tuning.json");
     const std::vector<TuningRecord> records = read_tuning(scratch / "tuning.json", engine().ops());
     EXPECT_EQ(records.size(), records_of(original).size());
     for (const TuningRecord& record : records) EXPECT_NE(record.problem.op, nullptr) << record.problem_text;
@@ -90,11 +91,20 @@ TEST(Stored, EveryTuningRecordIsReadAndSurvivesARewrite) {
   }
 }
 
-TEST(Stored, EveryTuningRecordApplies) {
-  // With no compiler, `explain` compiles nothing and uses only a bundle's records, so the file stands in for those.
+/// With no compiler, `explain` compiles nothing and uses only a bundle's records.
+Json explained(const std::string& problem, const std::string& target, const std::string& bundle) {
+  const Outcome outcome =
+      run_rtk({"explain", problem, "--target", target, "--json"},
+              {{"RTK_BUNDLE", bundle}, {"RTK_NVRTC_PATH", "/absent"}, {"RTK_HIPRTC_PATH", "/absent"}});
+  EXPECT_EQ(outcome.status, 0) << outcome;
+  return Json::parse(outcome.out);
+}
+
+/// Returns the ops that have a record, other than users'.
+std::set<std::string> expect_all_apply(const std::string& path) {
   const TemporaryFolder bundle;
   const std::string cpu = engine().executor(Device::cpu()).target().arch;
-  Json file = Json::parse(contents(stored("tuning.json")));
+  Json file = Json::parse(contents(path));
   for (Json& record : file.at("records")) {
     if (record.at("device") == record.at("arch")) record["device"] = record["arch"] = cpu;  // The CPU that was tuned.
   }
@@ -105,14 +115,40 @@ TEST(Stored, EveryTuningRecordApplies) {
     const std::string problem = record.at("problem");
     if (problem.starts_with(user_op_prefix)) continue;  // rtk cannot know it. The bundle's test covers it.
     const std::string target = record.at("arch") == cpu ? "cpu" : record.at("arch").get<std::string>();
-    const Outcome outcome =
-        run_rtk({"explain", problem, "--target", target, "--json"},
-                {{"RTK_BUNDLE", bundle.path()}, {"RTK_NVRTC_PATH", "/absent"}, {"RTK_HIPRTC_PATH", "/absent"}});
-    ASSERT_EQ(outcome.status, 0) << outcome;
-    expect_applies(record, Json::parse(outcome.out));
+    expect_applies(record, explained(problem, target, bundle.path()));
     ops.insert(op_of(problem));
   }
-  EXPECT_EQ(ops, released_ops);
+  return ops;
+}
+
+TEST(Stored, EveryTuningRecordApplies) {
+  EXPECT_EQ(expect_all_apply(stored("tuning.json")), released_ops);
+  EXPECT_EQ(expect_all_apply(stored("tuning.json", "1.1")).size(), 3);
+  EXPECT_EQ(expect_all_apply(measured_on_a_gpu()).size(), 14);
+}
+
+TEST(Stored, ARecordAppliesToTheCallThatSpellsOutWhatItLeftToADefault) {
+  const std::string bundle = stored("bundle", "1.1");
+  for (const Json& record : records_of(bundle + "/tuning.json")) {
+    const std::string problem = record.at("problem");
+    const std::string todays = problem + (has(problem, "nvfp4") ? " inv_scale=true" : " clamp=inf");
+    EXPECT_EQ(explained(todays, "sm_90a", bundle).at("config"), record.at("config")) << todays;
+  }
+}
+
+TEST(Stored, TheLastBundleOpensWholeAndIsUpgradedWithNothingLost) {
+  NEED("nvrtc", engine().backends()[static_cast<int>(DeviceKind::cuda)]->compiler().version());
+  const TemporaryFolder scratch;
+  const std::string original = stored("bundle", "1.1"), bundle = scratch / "bundle";
+  fs::copy(original, bundle);
+  Bundle::check_intact(bundle);
+  const Outcome outcome = run_rtk({"precompile", bundle + "/manifest.txt", "--target", "sm_90a", "--out", bundle});
+  ASSERT_EQ(outcome.status, 0) << outcome;
+  const Json kernels = records_of(bundle + "/index.json"), old_kernels = records_of(original + "/index.json");
+  for (const Json& kernel : old_kernels) EXPECT_EQ(std::count(kernels.begin(), kernels.end(), kernel), 1) << kernel;
+  EXPECT_EQ(kernels.size(), 2 * old_kernels.size());
+  EXPECT_EQ(contents(bundle + "/manifest.txt"), contents(original + "/manifest.txt"));
+  EXPECT_EQ(records_of(bundle + "/tuning.json"), records_of(original + "/tuning.json"));
 }
 
 /// A copy of the bundle: as it is, or as it looks once every template has changed, when no key of it is asked for.
