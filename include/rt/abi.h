@@ -101,6 +101,9 @@ const char* failure_of(const Body& body) noexcept {
   }
 }
 
+/// C refuses an eps of 0, which there may be one that was forgotten. Here it is always meant.
+inline float to_c_eps(float eps) { return eps == 0 ? -0.0F : eps; }
+
 inline const char* or_null(const std::string& text) noexcept { return text.empty() ? nullptr : text.c_str(); }
 
 }  // namespace rt::detail

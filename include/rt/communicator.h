@@ -126,7 +126,7 @@ inline void all_reduce_rmsnorm(Communicator& communicator, const Tensor& x, cons
   using detail::CTensor;
   const CTensor q(options.q);
   const CTensor scales(options.scales);
-  const rt_rmsnorm_options c{sizeof(c), options.eps, q, scales};
+  const rt_rmsnorm_options c{sizeof(c), detail::to_c_eps(options.eps), q, scales};
   detail::check(rt_all_reduce_rmsnorm(communicator.handle(), CTensor(x), CTensor(residual), CTensor(weight),
                                       CTensor(out), &c, detail::CLaunch(launch)));
 }

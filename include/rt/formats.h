@@ -53,6 +53,7 @@ void set_quantizer(COptions& c, const Options& options, const CTensor& inv_scale
   c.amax_ceiling = options.amax_ceiling;
   c.q_max = options.q_max;
   c.formula = static_cast<std::int32_t>(options.formula);
+  c.per_matrix = options.per_matrix ? 1 : 0;
 }
 
 }  // namespace detail
@@ -62,6 +63,7 @@ struct DequantizeOptions {
   std::int64_t group = 0;
   ScaleLayout scale_layout = ScaleLayout::strided;
   Tensor inv_scale{};  ///< The one that the quantiser was given.
+  bool per_matrix = false;
 };
 
 /// out = q * scales. `scales` is `Tensor{}` after a static quantiser.
@@ -69,8 +71,9 @@ inline void dequantize(const Tensor& q, const Tensor& scales, const Tensor& out,
                        const Launch& launch = {}) {
   using detail::CTensor;
   const CTensor inv_scale(options.inv_scale);
-  const rt_dequantize_options c{sizeof(c), static_cast<std::int32_t>(options.format), options.group,
-                                static_cast<std::int32_t>(options.scale_layout), inv_scale};
+  const rt_dequantize_options c{sizeof(c),     static_cast<std::int32_t>(options.format),
+                                options.group, static_cast<std::int32_t>(options.scale_layout),
+                                inv_scale,     options.per_matrix ? 1 : 0};
   detail::check(rt_dequantize(CTensor(q), CTensor(scales), CTensor(out), &c, detail::CLaunch(launch)));
 }
 
@@ -78,8 +81,9 @@ struct QuantizedLayoutOptions {
   Format format = Format::none;
   std::int64_t group = 0;
   ScaleLayout scale_layout = ScaleLayout::strided;
-  DType q_type{};      ///< Left out: the format's, or e4m3.
-  DType scale_type{};  ///< Left out: the format's, or the layout's, or f32.
+  DType q_type{};           ///< Left out: the format's, or e4m3.
+  DType scale_type{};       ///< Left out: the format's, or the layout's, or f32.
+  bool per_matrix = false;  ///< Lay out the scales of each matrix of a batch by themselves.
 };
 
 /// A tensor that is yet to be allocated.
@@ -104,7 +108,8 @@ inline QuantizedLayout quantized_layout(const Dims& shape, const QuantizedLayout
                                       options.group,
                                       static_cast<std::int32_t>(options.scale_layout),
                                       static_cast<rt_dtype>(options.q_type),
-                                      static_cast<rt_dtype>(options.scale_type)};
+                                      static_cast<rt_dtype>(options.scale_type),
+                                      options.per_matrix ? 1 : 0};
   auto q = detail::zeroed<rt_tensor_layout>(), scales = q;
   detail::check(rt_quantized_layout(shape.size(), shape.data(), &c, &q, &scales));
   const auto read = [](const rt_tensor_layout& from) {

@@ -40,6 +40,14 @@ class HadamardMatrix {
   HadamardMatrix(std::initializer_list<std::initializer_list<int>> rows)
       : HadamardMatrix(std::vector<std::vector<int>>(rows.begin(), rows.end())) {}
 
+  /// Takes apart a checkpoint's dense rotation, the W of `x @ W`, into a sign for each input, which it writes to `pre`,
+  /// and the smallest matrix. Both tensors are in host memory.
+  static HadamardMatrix factor(const Tensor& dense, const Tensor& pre) {
+    HadamardMatrix matrix;
+    detail::check(rt_hadamard_matrix_factor(detail::CTensor(dense), detail::CTensor(pre), &matrix.handle_));
+    return matrix;
+  }
+
   /// The one that a rotation of this width takes by default.
   static HadamardMatrix for_width(std::int64_t width) { return made_by(rt_hadamard_matrix_for_width, width); }
   static HadamardMatrix parse(const std::string& name) { return made_by(rt_hadamard_matrix_parse, name.c_str()); }

@@ -96,6 +96,7 @@ struct HadamardQuantizeOptions {
   float q_max = 0;
   Formula formula = Formula::ratio;
   HadamardMatrix matrix{};
+  bool per_matrix = false;
 };
 
 /// Rotates as `hadamard` does, and quantises as `quantize` does, in one launch.
@@ -122,6 +123,7 @@ struct QuantizeOptions {
   float amax_ceiling = 0;  ///< Above 0, the most that a group's largest magnitude counts as.
   float q_max = 0;         ///< Above 0, the largest magnitude in q, in place of its type's.
   Formula formula = Formula::ratio;
+  bool per_matrix = false;  ///< Lay out the scales of each matrix of a batch by themselves.
 };
 
 /// q * scales is x, to the precision of the format. docs/quantisation.md defines each one.

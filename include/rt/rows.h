@@ -27,7 +27,7 @@ inline void rms_norm(const Tensor& x, const Tensor& weight, const Tensor& out, c
   const CTensor residual(options.residual), residual_out(options.residual_out);
   const CTensor first(options.pre.first), second(options.pre.second);
   const rt_norm_options c{sizeof(c),
-                          options.eps,
+                          detail::to_c_eps(options.eps),
                           residual,
                           residual_out,
                           options.weight_offset,
@@ -60,6 +60,7 @@ struct NormQuantizeOptions {
   float q_max = 0;
   Formula formula = Formula::ratio;
   HadamardMatrix matrix{};
+  bool per_matrix = false;
 };
 
 /// The same, quantised.
@@ -70,7 +71,7 @@ inline void rms_norm_quantize(const Tensor& x, const Tensor& weight, const Tenso
   const CTensor first(options.pre.first), second(options.pre.second);
   const CTensor inv_scale(options.inv_scale);
   auto c = detail::zeroed<rt_norm_quantize_options>();
-  c.eps = options.eps;
+  c.eps = detail::to_c_eps(options.eps);
   c.out = out;
   c.residual = residual;
   c.residual_out = residual_out;
@@ -86,7 +87,7 @@ enum class Activation : std::int32_t { silu = RT_SILU, gelu_tanh = RT_GELU_TANH,
 
 struct ActAndMulOptions {
   Activation activation = Activation::silu;
-  float clamp = 0;  ///< Above 0, it limits gate from above and up from both sides. gpt-oss uses 7.
+  float clamp = 0;  ///< Above 0, it limits gate from above and up from both sides. swiglu_oai needs 7, or infinity.
   std::int64_t width = 1;
   ScaleVectors pre{};
   float scale = 0;
@@ -126,6 +127,7 @@ struct ActAndMulQuantizeOptions {
   float q_max = 0;
   Formula formula = Formula::ratio;
   HadamardMatrix matrix{};
+  bool per_matrix = false;
 };
 
 /// The same, quantised.

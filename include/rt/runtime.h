@@ -71,14 +71,15 @@ struct Stats {
   std::uint64_t disk_hits = 0;  ///< Binaries read from disk instead.
   std::uint64_t loads = 0;      ///< Binaries loaded into a device context.
   std::uint64_t launches = 0;
-  std::uint64_t fallbacks = 0;  ///< Calls that a frozen runtime served with another kernel than their own.
+  std::uint64_t fallbacks = 0;    ///< Calls that a frozen runtime served with another kernel than their own.
+  std::uint64_t bad_indices = 0;  ///< Entries of a table on a GPU that kernels have skipped, since they made no sense.
 };
 
 inline Stats stats() {
   rt_stats c{};
   c.struct_size = sizeof(c);
   detail::check(rt_get_stats(&c));
-  return {c.compiles, c.disk_hits, c.loads, c.launches, c.fallbacks};
+  return {c.compiles, c.disk_hits, c.loads, c.launches, c.fallbacks, c.bad_indices};
 }
 
 inline std::string version() { return rt_version(); }

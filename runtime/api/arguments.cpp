@@ -66,6 +66,7 @@ void Arguments::run(const void* extra) {
     if (operand.defaults_to_input && !tensor.given()) tensor = call_.tensors[operand.in_place_with];
   }
   call_.extra = extra;
+  op_.check_spelt_out(call_);
   if (communicator_ != nullptr) {
     from_handle(communicator_).run(call_, launch_);
   } else {

@@ -40,6 +40,14 @@ class Arguments {
   const rt_communicator* communicator_ = nullptr;
 };
 
+/// A struct that is zeroed has an eps of 0, with which a row of zeros gives NaN. So no eps has to be asked for as -0.0.
+inline float eps_of(const Op& op, const void* options, float eps) {
+  if (options == nullptr) return RT_DEFAULT_EPS;
+  if (as_field(eps) == 0)
+    op.refuse("eps is 0 in the options; set it to the model's or to RT_DEFAULT_EPS, or to -0.0F for none");
+  return eps == 0 ? 0 : eps;
+}
+
 /// `values` are in the order of the op's parameters.
 template <typename... Values>
 void call_op(const Op& op, const rt_launch* launch, const Values&... values) {
@@ -53,7 +61,7 @@ template <typename Options, typename... Values>
 void call_quantizer(const Op& op, const rt_launch* launch, const Options& c, const Values&... values) {
   const auto call = [&](const auto&... last) {
     call_op(op, launch, values..., c.group, c.amax_floor, c.pow2, c.format, c.scale_layout, c.scale_rounding,
-            c.inv_scale, c.amax_ceiling, c.q_max, c.formula, last...);
+            c.inv_scale, c.amax_ceiling, c.q_max, c.formula, last..., c.per_matrix);
   };
   if constexpr (requires { c.matrix; }) {
     call(c.matrix);

@@ -52,11 +52,12 @@ rt_status rt_communicator_reset(rt_communicator* communicator) {
 
 rt_status rt_communicator_view(const rt_communicator* communicator, rt_lamport_view* view, int32_t* max_blocks) {
   return guarded([&] {
-    const Communicator& rank = from_handle(communicator);
+    Communicator& rank = from_handle(communicator);
     if (rank.view().world == 0)
       fail(ErrorKind::unavailable, "communicator: its ranks do not share memory; every call goes through NCCL");
-    static_assert(sizeof(*view) >= sizeof(rank.view()));
-    if (view != nullptr) std::memcpy(&(*view = {}), &rank.view(), sizeof(rank.view()));
+    const TemplateView held{rank.view(), &rank};
+    static_assert(sizeof(*view) >= sizeof(held));
+    if (view != nullptr) std::memcpy(&(*view = {}), &held, sizeof(held));
     if (max_blocks != nullptr) *max_blocks = rank.view().max_blocks;
   });
 }
@@ -71,7 +72,7 @@ rt_status rt_all_reduce_rmsnorm(rt_communicator* communicator, const rt_tensor* 
                                 const rt_launch* launch) {
   return guarded([&] {
     const auto c = read_struct(options, "options");
-    const float eps = options != nullptr ? c.eps : RT_DEFAULT_EPS;
-    call_op(all_reduce_rmsnorm_op(), launch, communicator, x, residual, weight, out, eps, c.q, c.scales);
+    const Op& op = all_reduce_rmsnorm_op();
+    call_op(op, launch, communicator, x, residual, weight, out, eps_of(op, options, c.eps), c.q, c.scales);
   });
 }

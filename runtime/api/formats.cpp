@@ -28,7 +28,7 @@ rt_status rt_dequantize(const rt_tensor* q, const rt_tensor* scales, const rt_te
                         const rt_dequantize_options* options, const rt_launch* launch) {
   return guarded([&] {
     const auto c = read_struct(options, "options");
-    call_op(dequantize_op(), launch, q, scales, out, c.format, c.group, c.scale_layout, c.inv_scale);
+    call_op(dequantize_op(), launch, q, scales, out, c.format, c.group, c.scale_layout, c.inv_scale, c.per_matrix);
   });
 }
 
@@ -38,9 +38,12 @@ rt_status rt_quantized_layout(int32_t rank, const int64_t* shape, const rt_quant
     const auto c = read_struct(options, "options");
     if (rank < 1 || rank > Dims::max_rank)
       refuse("quantized_layout: the shape has rank ", rank, "; it should be from 1 to ", Dims::max_rank);
-    const rows::Storage storage{read_choice<rt::Format>("format", c.format, rows::format_names), c.group,
+    const rows::Storage storage{read_choice<rt::Format>("format", c.format, rows::format_names),
+                                c.group,
                                 read_choice<rt::ScaleLayout>("scale_layout", c.scale_layout, rows::scale_layout_names),
-                                static_cast<DType>(c.q_type), static_cast<DType>(c.scale_type)};
+                                static_cast<DType>(c.q_type),
+                                static_cast<DType>(c.scale_type),
+                                c.per_matrix != 0};
     const rt::QuantizedLayout layout = rows::quantized_layout(storage, std::span(non_null(shape, "shape"), rank));
     give_layout(q, layout.q, "q");
     give_layout(scales, layout.scales, "scales");

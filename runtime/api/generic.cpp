@@ -4,6 +4,7 @@
 #include "api/arguments.h"
 #include "api/process.h"
 #include "api/status.h"
+#include "comm/communicator.h"
 #include "core/sign_matrix.h"
 #include "ops/user_op.h"
 
@@ -214,6 +215,11 @@ rt_status rt_op_call(const rt_op* op, const rt_argument* arguments, int32_t coun
     if (!found.name.starts_with(user_op_prefix)) return call(found, arguments, count, launch, nullptr);
     std::array<UserValue, RT_MAX_ARGUMENTS> values;
     call(found, arguments, count, launch, values.data());
+    for (const UserValue& value : std::span(values).first(count)) {
+      if (const auto* const held = static_cast<const TemplateView*>(value.view);
+          held != nullptr && held->communicator != nullptr)
+        held->communicator->note_launch(read_launch(launch).stream);
+    }
   });
 }
 

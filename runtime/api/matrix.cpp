@@ -1,7 +1,7 @@
 // The entry points of rt_hadamard_matrix.
 #include "api/status.h"
 #include "api/structs.h"
-#include "core/sign_matrix.h"
+#include "core/dense_rotation.h"
 
 using namespace rtk;
 
@@ -18,6 +18,16 @@ rt_status rt_hadamard_matrix_create(const rt_tensor* signs, const rt_hadamard_ma
     Tensor tensor;
     read_tensor(non_null(signs, "signs"), "signs", tensor);
     give_handle(matrix, SignMatrix::of(tensor));
+  });
+}
+
+rt_status rt_hadamard_matrix_factor(const rt_tensor* dense, const rt_tensor* pre, const rt_hadamard_matrix** matrix) {
+  return guarded([&] {
+    Tensor whole, signs;
+    read_tensor(non_null(dense, "dense"), "dense", whole);
+    read_tensor(non_null(pre, "pre"), "pre", signs);
+    non_null(matrix, "the place for the result");
+    give_handle(matrix, factor_rotation(whole, signs));
   });
 }
 

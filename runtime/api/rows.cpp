@@ -9,8 +9,8 @@ rt_status rt_rms_norm(const rt_tensor* x, const rt_tensor* weight, const rt_tens
                       const rt_launch* launch) {
   return guarded([&] {
     const auto c = read_struct(options, "options");
-    call_op(rms_norm_op(), launch, x, weight, out, options != nullptr ? c.eps : RT_DEFAULT_EPS, c.residual,
-            c.residual_out, c.weight_offset, c.round_before_weight, c.width, c.pre, c.scale, c.matrix);
+    call_op(rms_norm_op(), launch, x, weight, out, eps_of(rms_norm_op(), options, c.eps), c.residual, c.residual_out,
+            c.weight_offset, c.round_before_weight, c.width, c.pre, c.scale, c.matrix);
   });
 }
 
@@ -19,7 +19,7 @@ rt_status rt_rms_norm_quantize(const rt_tensor* x, const rt_tensor* weight, cons
   return guarded([&] {
     const auto c = read_struct(options, "options");
     call_quantizer(rms_norm_quantize_op(), launch, c, x, weight, q, scales, c.out,
-                   options != nullptr ? c.eps : RT_DEFAULT_EPS, c.residual, c.residual_out, c.weight_offset,
+                   eps_of(rms_norm_quantize_op(), options, c.eps), c.residual, c.residual_out, c.weight_offset,
                    c.round_before_weight, c.width, c.pre, c.scale);
   });
 }

@@ -60,7 +60,7 @@ rt_status rt_set_logger(rt_logger logger, void* user) {
 rt_status rt_get_stats(rt_stats* stats) {
   return guarded([&] {
     const rt::Stats now = engine().stats();
-    write_struct(non_null(stats, "stats"), {0, now.compiles, now.disk_hits, now.loads, now.launches, now.fallbacks},
-                 "stats");
+    write_struct(non_null(stats, "stats"),
+                 {0, now.compiles, now.disk_hits, now.loads, now.launches, now.fallbacks, now.bad_indices}, "stats");
   });
 }

@@ -1,13 +1,12 @@
 #include "base/exit_gate.h"
 
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
-#include <exception>
 #include <thread>
 #include <tuple>
 
+#include "base/lasting_statics.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
 
@@ -21,27 +20,22 @@ constexpr double longest_wait_seconds = 30;
 constexpr double latecomer_seconds = 5;
 
 std::atomic<int> holders = 0;
-std::atomic<int> first_runs = 0;
-std::array<std::atomic<bool>, 3> has_compiled{};  // For each DeviceKind.
 
 std::atomic<bool> exiting = false;
-std::atomic<bool> exit_got_ahead = false;  // Our handler ran before any static object was destroyed.
 std::atomic<const Stopwatch*> since_drained = nullptr;
 thread_local int depth = 0;
-thread_local bool got_ahead = false;
 thread_local bool is_exiting_thread = false;
 
 void pause_briefly() { std::this_thread::sleep_for(std::chrono::milliseconds(10)); }
 
 bool is_worth_waiting() {
   const int held_here = depth > 0 ? 1 : 0;  // A signal handler or a logger may call exit().
-  return holders > held_here && (got_ahead || first_runs == 0);
+  return holders > held_here;
 }
 
 void close_and_drain() {
   if (exiting) return;
   is_exiting_thread = true;
-  exit_got_ahead = got_ahead;
   exiting = true;
   for (const Stopwatch wait; is_worth_waiting() && wait.seconds() < longest_wait_seconds;) pause_briefly();
   since_drained = new Stopwatch;
@@ -54,15 +48,14 @@ void close_and_drain() {
   fail(ErrorKind::unavailable, "the process is exiting, so nothing more can be compiled or loaded");
 }
 
-/// A compile in progress may have made static objects that are newer than our last handler. exit() destroys its own
-/// thread's thread-local objects before any static one, which is the only chance to get ahead of those.
+/// A library that is being opened may have made static objects that are newer than our last handler. exit() destroys
+/// its own thread's thread-local objects before any static one, which is the only chance to get ahead of those.
 struct ExitWatch {
   ExitWatch() = default;
   ExitWatch(const ExitWatch&) = delete;
   ExitWatch& operator=(const ExitWatch&) = delete;
   ~ExitWatch() {
-    got_ahead = holders > 0;
-    if (got_ahead) guard_present_statics();
+    if (holders > 0) guard_present_statics();
   }
 };
 
@@ -92,19 +85,10 @@ NoExit::~NoExit() {
   if (--depth == 0) --holders;
 }
 
-CompilerRun::CompilerRun(DeviceKind kind) : kind_(kind), is_first_(!has_compiled.at(static_cast<int>(kind))) {
-  if (!is_first_) return;
-  ++first_runs;
-  if (exiting && !exit_got_ahead) turn_away();
-}
-
-CompilerRun::~CompilerRun() {
-  if (!is_first_) return;
-  if (std::uncaught_exceptions() == 0) {  // A compile that failed has not been through every stage.
-    guard_present_statics();
-    has_compiled[static_cast<int>(kind_)] = true;
-  }
-  --first_runs;
+void before_compiling() {
+  if (exiting) turn_away();
+  // A compiler makes static objects as it goes, which exit() would destroy before it reached our handler.
+  make_new_statics_last({"libLLVM", "libclang-cpp", "libnvrtc", "libhiprtc", "libamd_comgr", "librtkernels_llvm"});
 }
 
 void guard_present_statics() { std::ignore = std::atexit(close_and_drain); }

@@ -18,22 +18,11 @@ class NoExit {
   ~NoExit();
 };
 
-/// Held, within a NoExit, while a backend's compiler runs. Its first run makes static objects that exit() may destroy
-/// before it reaches our handler. Waiting for that run would then only give it the time to crash, so exit() does not.
-class CompilerRun {
- public:
-  explicit CompilerRun(DeviceKind kind);
-  CompilerRun(const CompilerRun&) = delete;
-  CompilerRun& operator=(const CompilerRun&) = delete;
-  ~CompilerRun();
+/// To be called within a NoExit, once a compiler is open and before it runs.
+void before_compiling();
 
- private:
-  DeviceKind kind_;
-  bool is_first_;
-};
-
-/// Makes exit() wait before it destroys any static object that exists by now. It destroys the newest first, and a
-/// compiler makes more of them as it goes, so call this after slow work. Each call keeps 32 bytes.
+/// Makes exit() wait before it destroys any static object that exists by now. It destroys the newest first, so call
+/// this after opening a library. Each call keeps 32 bytes.
 void guard_present_statics();
 
 }  // namespace rtk

@@ -117,14 +117,18 @@ void check_fits(const std::string& path, std::string_view bytes, i64 max_bytes) 
 }
 
 void replace_file(const std::string& path, std::string_view bytes, Readers readers) {
+  const std::string name = fs::path(path).filename();
+  remove_abandoned(fs::path(path).replace_filename("."), [&](std::string_view target) { return target == name; });
+  write_atomically(path, bytes, readers);
+}
+
+void write_atomically(const std::string& path, std::string_view bytes, Readers readers) {
   struct stat old{};
   const bool replacing = stat(path.c_str(), &old) == 0;
   // A rename would put a file in the place of a pipe, or for root of /dev/null.
   if (replacing && !S_ISREG(old.st_mode)) {
     fail(ErrorKind::io, "cannot write ", display_path(path), ": it is not a regular file");
   }
-  const std::string name = fs::path(path).filename();
-  remove_abandoned(fs::path(path).replace_filename("."), [&](std::string_view target) { return target == name; });
 
   std::optional<mode_t> old_mode;
   if (replacing && readers == Readers::shared) old_mode = old.st_mode & ACCESSPERMS;
@@ -187,12 +191,12 @@ void make_folders(const std::string& path, Readers readers) {
   }
 }
 
-std::vector<FileInfo> list_files(const std::string& folder) {
+std::vector<FileInfo> list_files(const std::string& folder, std::size_t most) {
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
   if (!listing && errno == ENOENT) return {};
   if (!listing) fail_on_file("list", folder);
   std::vector<FileInfo> files;
-  while (const dirent* entry = readdir(listing.get())) {
+  while (const dirent* entry = files.size() < most ? readdir(listing.get()) : nullptr) {
     struct stat status{};
     if (fstatat(dirfd(listing.get()), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode)) {
       files.push_back({entry->d_name, status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec});

@@ -47,6 +47,9 @@ void check_fits(const std::string& path, std::string_view bytes, i64 max_bytes);
 /// `<path>.<16 digits>.tmp` may stay behind, until the path is next replaced.
 void replace_file(const std::string& path, std::string_view bytes, Readers readers);
 
+/// The same without looking for such leftovers, which takes as long as the folder is large.
+void write_atomically(const std::string& path, std::string_view bytes, Readers readers);
+
 /// The name of the file that a temporary file was to become; empty for any other name.
 std::string_view target_of_temporary(std::string_view name);
 
@@ -80,7 +83,7 @@ struct FileInfo {
   i64 modified_ns = 0;  // Since the Unix epoch.
 };
 
-/// The regular files in a folder, without links. A folder that does not exist has none.
-std::vector<FileInfo> list_files(const std::string& folder);
+/// The regular files in a folder, without links. A folder that does not exist has none. It stops at the `most`-th.
+std::vector<FileInfo> list_files(const std::string& folder, std::size_t most = SIZE_MAX);
 
 }  // namespace rtk

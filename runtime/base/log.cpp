@@ -35,12 +35,12 @@ Destination& destination() {
 
 void write_log(LogLevel level, const std::string& message) {
   const NoFork no_fork;
-  const std::optional<LogLevel> asked = settings().log_level;
+  if (level < settings().log_level) return;
   Destination& to = destination();
   const std::scoped_lock lock(to.mutex);
   if (to.host != nullptr) {
-    if (level >= asked.value_or(LogLevel::warn)) to.host(to.user, static_cast<int>(level), message.c_str());
-  } else if (level >= asked.value_or(LogLevel::off)) {
+    to.host(to.user, static_cast<int>(level), message.c_str());
+  } else {
     to.standard_error.log(static_cast<spdlog::level::level_enum>(level), spdlog::string_view_t(message));
   }
 }

@@ -1,4 +1,4 @@
-// Logging, through spdlog or the host's own logger. Nothing is printed unless the host asks for it.
+// Logging, through spdlog or the host's own logger. By default it passes on warnings and errors.
 #pragma once
 
 #include <string>

@@ -1,13 +1,12 @@
 #include "base/settings.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
 
+#include "base/cores.h"
 #include "base/fork_gate.h"
 #include "base/text.h"
 
@@ -43,11 +42,6 @@ std::string default_cache_dir() {
   if (const std::string base = variable("XDG_CACHE_HOME"); base.starts_with('/')) return base + "/rtkernels";
   if (const std::string home = variable("HOME"); !home.empty()) return home + "/.cache/rtkernels";
   return {};
-}
-
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
 struct State {
@@ -102,8 +96,8 @@ void edit_settings(const std::function<void(Settings&)>& edit) {
   if (next.num_threads < 1 || next.num_threads > max_threads) {
     refuse("configure: num_threads is ", next.num_threads, "; it should be from 1 to ", max_threads);
   }
-  if (next.log_level && (*next.log_level < LogLevel::debug || *next.log_level > LogLevel::off)) {
-    refuse("configure: log_level is ", static_cast<int>(*next.log_level), "; it should be one of RT_LOG_*");
+  if (next.log_level < LogLevel::debug || next.log_level > LogLevel::off) {
+    refuse("configure: log_level is ", static_cast<int>(next.log_level), "; it should be one of RT_LOG_*");
   }
   for (std::string* path : {&next.cache_dir, &next.tuning_file, &next.bundle}) *path = absolute(*path);
   state().num_threads = next.num_threads;

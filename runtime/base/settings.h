@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <string>
 
 #include "base/types.h"
@@ -18,7 +17,7 @@ struct Settings {
   bool cache_trust = false;
   std::string tuning_file;  // Empty: tuning.json in the cache folder.
   std::string bundle;
-  std::optional<LogLevel> log_level;  // Unset: nothing goes to stderr, and warnings go to the host's logger.
+  LogLevel log_level = LogLevel::warn;
   int num_threads = 1;
   std::string cuda_driver_path;
   std::string nvrtc_path;

@@ -94,9 +94,13 @@ std::optional<i64> parse_integer(std::string_view text) {
 }
 
 void refuse_unknown(std::string_view what, std::string_view word, std::span<const std::string_view> known) {
-  const auto distance = [&](std::string_view name) { return edit_distance(word.substr(0, longest_quote), name); };
+  // The beginning of a name is nearer to it than any other name that differs by more than one letter.
+  const auto distance = [&](std::string_view name) {
+    const std::size_t edits = edit_distance(word.substr(0, longest_quote), name);
+    return word.size() >= 3 && name.starts_with(word) ? 2 + (edits > 1 ? 1 : 0) : 2 * edits;
+  };
   const std::string_view nearest = *std::ranges::min_element(known, {}, distance);
-  const bool close = distance(nearest) <= (std::max(word.size(), nearest.size()) + 1) / 2;
+  const bool close = distance(nearest) <= std::max(word.size(), nearest.size()) + 1;
   refuse("unknown ", what, ' ', quote(word), close ? cat("; did you mean '", nearest, "'?") : "",
          " (one of: ", join(known), ')');
 }

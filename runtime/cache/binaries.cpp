@@ -54,6 +54,16 @@ const std::string& Binaries::get(const TranslationUnit& unit, OnDamage on_damage
   });
 }
 
+void Binaries::check_bundled(const TranslationUnit& unit, const std::string& line) {
+  const std::string folder = settings().bundle;
+  const Bundle* const bundle = bundles_.slot(folder).peek();
+  if (bundle == nullptr || bundle->has(unit.key)) return;
+  warn_once(
+      cat(folder, '\n', line),
+      cat("the bundle ", folder, " lacks ", unit.description, ", which had to come from the compiler or its cache. ",
+          how_to_upgrade(folder, unit.target), line.empty() ? "" : ". Its manifest needs this line: ", line));
+}
+
 std::optional<std::string> Binaries::from_bundle(const TranslationUnit& unit, const std::string& folder,
                                                  OnDamage on_damage) {
   try {
@@ -86,7 +96,7 @@ std::string Binaries::from_cache_or_compiler(const TranslationUnit& unit, const 
     return std::move(entry->binary);
   }
 
-  const CompilerRun run(unit.target.kind);
+  before_compiling();
   const TraceRange range("compile " + unit.description);
   const Stopwatch stopwatch;
   CacheEntry fresh{key, unit.description, unit.compiler.compile(unit.source, unit.target)};

@@ -36,6 +36,9 @@ class Binaries {
   /// The result lives as long as this object. Any number of threads may ask for a unit; one of them compiles it.
   const std::string& get(const TranslationUnit& unit, OnDamage on_damage);
 
+  /// Warns if the bundle, though sound, lacks the unit: once for each manifest `line`, and once for all with none.
+  void check_bundled(const TranslationUnit& unit, const std::string& line);
+
   u64 compiles() const { return compiles_; }
   u64 disk_hits() const { return disk_hits_; }
 

@@ -76,7 +76,7 @@ CacheEntry Bundle::entry(const std::string& key_digits) const {
 }
 
 std::optional<std::string> Bundle::find(const Hash& key) const {
-  return kernels_.contains(key.hex()) ? std::optional(entry(key.hex()).binary) : std::nullopt;
+  return has(key) ? std::optional(entry(key.hex()).binary) : std::nullopt;
 }
 
 void Bundle::check_intact(const std::string& folder) {

@@ -25,6 +25,8 @@ class Bundle {
   /// Descriptions by key.
   static std::map<std::string, std::string> parse_index(std::string_view bytes, std::string_view name);
 
+  bool has(const Hash& key) const { return kernels_.contains(key.hex()); }
+
   /// Nothing if the index does not list the key. If it does, a missing or damaged file is an error.
   std::optional<std::string> find(const Hash& key) const;
 

@@ -16,10 +16,11 @@ namespace {
 
 constexpr std::chrono::nanoseconds abandoned_after = std::chrono::minutes(10);
 
-bool anyone_may_write(const std::string& folder) {
-  struct stat status{};
-  return stat(folder.c_str(), &status) == 0 && (status.st_mode & S_IWOTH) != 0;
-}
+/// Listing so many files takes 2 ms, which is nothing beside a compile.
+constexpr std::size_t few_files = 1000;
+
+/// A larger cache is pruned this many times, on average, while as many bytes are written as it may hold.
+constexpr i64 prunes_per_fill = 32;
 
 [[noreturn]] void distrust(const std::string& folder, std::string_view why) {
   fail(ErrorKind::io, "the cache folder ", display_path(folder), ' ', why,
@@ -31,12 +32,21 @@ bool anyone_may_write(const std::string& folder) {
 DiskCache::DiskCache(const Settings& settings)
     : folder_(settings.cache_dir), max_bytes_(settings.cache_max_mb << 20), trusted_(settings.cache_trust) {
   if (folder_.empty()) fail(ErrorKind::io, "there is no cache folder: set RTK_CACHE_DIR or HOME");
-  if (!trusted_ && anyone_may_write(folder_)) {
+  tuning_file_ = folder_ + "/tuning.json";
+  struct stat status{};
+  if (trusted_ || stat(folder_.c_str(), &status) != 0) return;
+  const bool is_open_to_all = (status.st_mode & S_IWOTH) != 0;
+  const bool is_of_group = (status.st_mode & S_IWGRP) != 0 && status.st_uid != geteuid() &&
+                           faccessat(AT_FDCWD, folder_.c_str(), W_OK, AT_EACCESS) == 0;
+  if (is_open_to_all || is_of_group) {
     try {
       folder_ = open_private_folder(folder_);
     } catch (const Error& error) {
-      distrust(folder_, cat("can be written by any user, and has no private folder for this one (", error.what(), ')'));
+      distrust(folder_,
+               cat("can be written by other users, and has no private folder for this one (", error.what(), ')'));
     }
+    // Records that are already in a folder which root has given to the group stay in force.
+    if (is_open_to_all || status.st_uid != 0 || !exists(tuning_file_)) tuning_file_ = folder_ + "/tuning.json";
   }
   check_trust();
 }
@@ -64,7 +74,11 @@ void DiskCache::store(const CacheEntry& entry) const {
   check_fits(path, bytes, CacheEntry::max_bytes);
   make_folders(folder_, readers);
   check_trust();  // Another user may have made it first.
-  replace_file(path, bytes, readers);
+  write_atomically(path, bytes, readers);
+  // The key is as good as a random number, and processes that draw lots need not agree on a count.
+  const bool is_drawn = static_cast<i64>(entry.key.low % max_bytes_) < prunes_per_fill * std::ssize(bytes);
+  if (!is_drawn && list_files(folder_, few_files).size() == few_files) return;
+  remove_abandoned(folder_, CacheEntry::is_file_name);
   prune();
 }
 

@@ -22,14 +22,14 @@ class DiskCache {
     std::string key_digits() const { return file.substr(0, 32); }
   };
 
-  /// Unless the settings trust it, a folder that any user may write gives way to a private one inside it, and one that
-  /// another user owns is refused. It need not exist.
+  /// Unless the settings trust it, a folder that is shared with all users or with a group gives way to a private one
+  /// inside it, and any other that another user owns is refused. It need not exist.
   explicit DiskCache(const Settings& settings);
 
   /// A hit counts as a use.
   std::optional<CacheEntry> find(const Hash& key) const;
 
-  /// Then prunes.
+  /// Then prunes, though only now and then if the folder has many files.
   void store(const CacheEntry& entry) const;
 
   /// Our own files and no others, least recently used first.
@@ -42,11 +42,13 @@ class DiskCache {
 
   /// For opening files. Show it to people through `display_path`.
   const std::string& folder() const { return folder_; }
+  const std::string& tuning_file() const { return tuning_file_; }
 
  private:
   void check_trust() const;
 
   std::string folder_;
+  std::string tuning_file_;
   i64 max_bytes_;
   bool trusted_;
 };

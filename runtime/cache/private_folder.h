@@ -1,4 +1,4 @@
-// A folder of the user's own inside one that every user may write, such as a volume of mode 0777.
+// A folder of the user's own inside one that others may write, such as a volume of mode 0777 or 2775.
 #pragma once
 
 #include <string>

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "base/log.h"
+#include "comm/watchdog.h"
 #include "core/extent.h"
 
 namespace rtk {
@@ -33,7 +35,7 @@ class Exclusive {
 
 Path Communicator::path(i64 bytes, i64 vectors, Algorithm algorithm) const {
   const i64 world = group_.world();
-  const auto room = static_cast<i64>(extra_.view.buffer_vectors);
+  const auto room = static_cast<i64>(view().buffer_vectors);
   if (!unreachable_.empty() || bytes > capacity_ || round_up(vectors, world * rt::device::shard_run) > room / 2)
     return Path::nccl;
   const bool one_shot_fits = vectors * world <= room;
@@ -62,72 +64,99 @@ void Communicator::run(Call& call, const Launch& options) {
   const Exclusive exclusive(busy_);
   const ContextScope context(*executor_);
   if (context.id() != context_) op.refuse("the current context is not the one that the communicator was made in");
-  extra_.path = Path::one_shot;
+  CollectiveExtra extra{view()};
   if (!problem.is_empty()) {
     const Exchange exchange = exchange_of(problem);
-    extra_.path = path(element_count(x) * size_of(x.dtype), exchange.vectors, exchange.algorithm);
+    extra.path = path(element_count(x) * size_of(x.dtype), exchange.vectors, exchange.algorithm);
   }
-  call.extra = &extra_;
-  Transport::Turn turn = transport_->begin(options.stream);
-  if (extra_.path == Path::nccl) {
+  call.extra = &extra;
+  Transport::Turn turn = take_turn(options.stream);
+  if (extra.path == Path::nccl) {
     turn.lock = {};
-    run_through_nccl(call, problem, options, turn.capturing);
-  } else {
-    engine_.launch(call, kernel_for(op, x.dtype), *executor_, options);
+    extra.nccl = sum_through_nccl(call, problem, options.stream, turn.capturing);
+    // The kernel, run on the sum, does what is left: checking that the ranks agree, clearing -0.0, and any norm.
+    call.tensors[0] = call.tensors[1];
   }
+  engine_.launch(call, kernel_for(op, x.dtype), *executor_, options);
   transport_->end(options.stream);
   if (!executor_->target().is_gpu()) check();
 }
 
-void Communicator::run_through_nccl(Call& call, const Problem& problem, const Launch& options, bool capturing) {
+void Communicator::note_launch(void* stream) {
+  const Exclusive exclusive(busy_);
+  const ContextScope context(*executor_);
+  take_turn(stream);
+  transport_->end(stream);
+}
+
+Transport::Turn Communicator::take_turn(void* stream) {
+  Transport::Turn turn = transport_->begin(stream);
+  if (turn.capturing) {
+    watch(resources_);
+    transport_->share_with_graph(stream, resources_);
+  }
+  return turn;
+}
+
+void Communicator::start_nccl() {
+  auto fresh = std::make_unique<Nccl>(group_, *executor_);
+  std::vector<std::unique_ptr<Nccl>> replaced;  // Freed once the lock is released.
+  const std::scoped_lock lock(resources_->mutex);
+  if (!is_in_a_graph(resources_)) replaced.swap(resources_->nccl);
+  resources_->nccl.push_back(std::move(fresh));
+}
+
+rt::device::NcclFlags* Communicator::sum_through_nccl(const Call& call, const Problem& problem, void* stream,
+                                                      bool capturing) {
   const Op& op = *problem.op;
-  Tensor& x = call.tensors[0];
+  const Tensor& x = call.tensors[0];
   const Tensor& out = call.tensors[1];
-  if (!nccl_) {
+  const auto why = [&] {
     const i64 bytes = element_count(x) * size_of(x.dtype);
-    const std::string why =
-        cat("a payload of ", bytes > capacity_ ? bytes : exchange_of(problem).vectors * vector_bytes, " bytes",
-            bytes > capacity_ ? "" : ", with each row padded to 16,", " is above the capacity of ", capacity_);
-    if (nccl_use_ == NcclUse::never) op.refuse(why, ", and NCCL is ruled out");
+    return cat("a payload of ", bytes > capacity_ ? bytes : exchange_of(problem).vectors * vector_bytes, " bytes",
+               bytes > capacity_ ? "" : ", with each row padded to 16,", " is above the capacity of ", capacity_);
+  };
+  if (nccl() == nullptr) {
+    if (nccl_use_ == NcclUse::never) op.refuse(why(), ", and NCCL is ruled out");
     if (capturing || engine_.gate().is_closed()) {
-      fail(capturing ? ErrorKind::invalid_argument : ErrorKind::frozen, op.name, ": ", why,
+      fail(capturing ? ErrorKind::invalid_argument : ErrorKind::frozen, op.name, ": ", why(),
            ", and NCCL cannot be set up ", capturing ? "during a graph capture" : "while the runtime is frozen",
            "; make the communicator with nccl = at_creation");
     }
     try {
-      nccl_.emplace(group_, x.device.kind);
+      start_nccl();
     } catch (const Error& error) {
-      fail(error.kind(), op.name, ": ", why, ", so NCCL is needed: ", error.what());
+      fail(error.kind(), op.name, ": ", why(), ", so NCCL is needed: ", error.what());
     }
+    watch(resources_);
   }
   if (!is_contiguous(x) || !is_contiguous(out))
     op.refuse("this call goes through NCCL, which needs x and out contiguous");
-  nccl_->all_reduce(x.data, out.data, element_count(x), x.dtype, options.stream, capturing);
-  // The kernel, run on the sum, does what is left: checking that the ranks agree, clearing -0.0, and any norm.
-  x = out;
-  engine_.launch(call, kernel_for(op, x.dtype), *executor_, options);
-}
-
-void Communicator::abort() noexcept {
-  u32 all_is_well = 0;
-  std::atomic_ref(*extra_.view.status).compare_exchange_strong(all_is_well, rt::device::aborted);
+  if (unreachable_.empty() && !std::exchange(has_warned_of_capacity_, true))
+    log(LogLevel::warn, op.name, ": ", why(), ", so this and such calls go through NCCL: ", problem);
+  try {
+    nccl()->all_reduce(x.data, out.data, element_count(x), x.dtype, stream, capturing);
+  } catch (const Error&) {
+    check();  // If the watchdog has ended NCCL, this says why.
+    throw;
+  }
+  return nccl()->flags();
 }
 
 Communicator::~Communicator() {
-  if (nccl_ && status_of(view()) != 0) nccl_->abandon();
-  nccl_.reset();
   transport_->finish();
+  release(std::move(resources_));
 }
 
 void Communicator::refill() {
   using rt::device::LamportFlags;
   using rt::device::sentinel;
-  auto& status = *static_cast<rt::device::LamportStatus*>(status_.get());
+  auto& status = *reinterpret_cast<rt::device::LamportStatus*>(view().status);
   status.ours = {{sentinel, sentinel, sentinel, sentinel}};
   std::ranges::fill(status.theirs, status.ours);
   std::atomic_ref(status.failure).store(0);
   if (!unreachable_.empty()) return;
-  auto* const memory = reinterpret_cast<char*>(extra_.view.memory[group_.rank()]);
+  auto* const memory = reinterpret_cast<char*>(view().memory[group_.rank()]);
   constexpr i64 zeros = offsetof(LamportFlags, terms);
   transport_->fill(memory, 0, zeros);
   transport_->fill(memory + zeros, sentinel, memory_bytes(group_.world(), capacity_) - zeros);
@@ -136,15 +165,15 @@ void Communicator::refill() {
 void Communicator::reset() {
   const Exclusive exclusive(busy_);
   const ContextScope context(*executor_);
-  const std::vector<u64> calls = group_.gather(nccl_ ? nccl_->calls() : 0);
+  const std::vector<u64> calls = group_.gather(nccl() != nullptr ? nccl()->calls() : 0);
   const bool unmatched = std::ranges::count(calls, calls.front()) < std::ssize(calls);
-  if (unmatched && nccl_) {
-    abort();  // The kernel that follows an unmatched call would wait for its peers too.
-    nccl_->abandon();
-    nccl_.reset();
-  }
+  if (unmatched) abort();  // That ends the call which has no partner, and the kernel after it.
   group_.together([&] { transport_->wait_until_idle(); });
-  if (unmatched) nccl_.emplace(group_, executor_->device().kind);
+  const std::vector<u8> ended = group_.gather(static_cast<u8>(nccl() != nullptr && nccl()->has_ended()));
+  if (unmatched || std::ranges::count(ended, 1) > 0) {
+    if (nccl() != nullptr) nccl()->end();
+    start_nccl();
+  }
   group_.together([&] { refill(); });
 }
 

@@ -2,12 +2,10 @@
 #pragma once
 
 #include <atomic>
-#include <list>
 #include <optional>
 
 #include "comm/group.h"
-#include "comm/loan.h"
-#include "comm/nccl.h"
+#include "comm/resources.h"
 #include "core/collective.h"
 #include "engine/engine.h"
 #include "rt/communicator.h"
@@ -34,7 +32,8 @@ class Communicator {
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
-  /// Not collective. It waits for this rank's last call, and for no peer.
+  /// Not collective. It waits for this rank's last call, and for no peer. A graph that holds its calls keeps its
+  /// memory.
   ~Communicator();
 
   /// The memory that each rank needs.
@@ -44,16 +43,19 @@ class Communicator {
 
   void run(Call& call, const Launch& options);
 
+  /// Notes that a user's template has been launched with `view()`, so that the rank's memory outlasts that launch.
+  void note_launch(void* stream);
+
   /// Throws if this rank has timed out, disagreed with a peer or been aborted. It does not wait for the device.
   void check() const { check_status(view()); }
 
   /// Ends this rank's waits, and refuses its calls until a reset. Any thread or a signal handler may call it.
-  void abort() noexcept;
+  void abort() noexcept { stop_rank(view(), rt::device::aborted); }
 
   /// Collective, and ends with a barrier.
   void reset();
 
-  const rt::device::LamportView& view() const { return extra_.view; }
+  const rt::device::LamportView& view() const { return resources_->view; }
 
  private:
   struct Hello;
@@ -69,8 +71,11 @@ class Communicator {
   void check_links(const std::vector<Hello>& all, bool mapped_by_caller) const;
   std::optional<Error> map_peers(Hello mine, std::vector<Hello> all);
   void refill();
+  void start_nccl();
+  Nccl* nccl() const { return resources_->nccl.empty() ? nullptr : resources_->nccl.back().get(); }
+  Transport::Turn take_turn(void* stream);
   Path path(i64 bytes, i64 vectors, Algorithm algorithm) const;
-  void run_through_nccl(Call& call, const Problem& problem, const Launch& options, bool capturing);
+  rt::device::NcclFlags* sum_through_nccl(const Call& call, const Problem& problem, void* stream, bool capturing);
   const Kernel& kernel_for(const Op& op, DType dtype) const;
 
   Engine& engine_;
@@ -81,15 +86,16 @@ class Communicator {
   u64 context_ = 0;
   std::vector<Loaded> kernels_;
   std::unique_ptr<Transport> transport_;
-  SharedMemory status_;
-  SharedMemory own_;
-  std::optional<Loan> loan_;
-  std::list<Claim> claims_;          // Declared before `peers_`, so that they end once the memory is unmapped.
-  std::vector<SharedMemory> peers_;  // Held so that a slow rank never writes to memory that is gone.
-  CollectiveExtra extra_;
+  std::shared_ptr<Resources> resources_ = std::make_shared<Resources>();
   std::string unreachable_;  // Why the Lamport protocol cannot be used; empty if it can.
-  std::optional<Nccl> nccl_;
+  bool has_warned_of_capacity_ = false;
   std::atomic<bool> busy_ = false;
+};
+
+/// What an rt_lamport_view holds.
+struct TemplateView {
+  rt::device::LamportView view;
+  Communicator* communicator;
 };
 
 }  // namespace rtk

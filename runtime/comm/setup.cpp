@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "comm/communicator.h"
+#include "comm/watchdog.h"
 
 namespace rtk {
 namespace {
@@ -106,14 +107,15 @@ Communicator::Communicator(Engine& engine, const CommunicatorSetup& setup)
     fail(ErrorKind::unavailable, "communicator: ", unreachable_, ", and NCCL is ruled out");
   if (!unreachable_.empty() || nccl_use_ == NcclUse::at_creation) {
     try {
-      nccl_.emplace(group_, setup.device.kind);
+      start_nccl();
     } catch (const Error& error) {
       fail(error.kind(), error.what(), unreachable_.empty() ? "" : "; it is needed because ", unreachable_);
     }
   }
   group_.together([&] { refill(); });
-  log(LogLevel::info, "rank ", setup.rank, " of ", setup.world, " is ready",
-      unreachable_.empty() ? "" : "; it uses NCCL because ", unreachable_);
+  if (nccl() != nullptr) watch(resources_);
+  log(unreachable_.empty() || nccl_use_ == NcclUse::always ? LogLevel::info : LogLevel::warn, "rank ", setup.rank,
+      " of ", setup.world, " is ready", unreachable_.empty() ? "" : "; it uses NCCL because ", unreachable_);
 }
 
 void Communicator::agree(const CommunicatorSetup& setup) const {
@@ -178,23 +180,23 @@ void Communicator::prepare(const CommunicatorSetup& setup) {
   }
   transport_ = executor_->transport();
   Loan::collect(*executor_, context_);
-  status_ = transport_->allocate_on_host(sizeof(rt::device::LamportStatus));
+  resources_->status = transport_->allocate_on_host(sizeof(rt::device::LamportStatus));
   const double seconds = setup.timeout_seconds > 0 ? setup.timeout_seconds : default_timeout_seconds;
-  extra_.view.timeout_ns = std::llround(seconds * 1e9);
-  extra_.view.status = static_cast<u32*>(status_.get());
-  extra_.view.rank = setup.rank;
+  resources_->view.timeout_ns = std::llround(seconds * 1e9);
+  resources_->view.status = static_cast<u32*>(resources_->status.get());
+  resources_->view.rank = setup.rank;
 }
 
 void Communicator::connect(const CommunicatorSetup& setup) {
   const i64 bytes = memory_bytes(setup.world, capacity_);
   Hello mine{};
   group_.together([&] {
-    if (setup.buffers.empty()) own_ = transport_->allocate(bytes);
+    if (setup.buffers.empty()) resources_->own = transport_->allocate(bytes);
     mine = {this_host(),
             this_process(),
             transport_->card(),
             transport_->context(),
-            &own_,
+            &resources_->own,
             {},
             {},
             executor_->target().multiprocessors};
@@ -202,28 +204,30 @@ void Communicator::connect(const CommunicatorSetup& setup) {
   const std::vector<Hello> all = group_.gather(mine);
 
   // The grids of all the ranks on a card must fit on it together.
-  extra_.view.max_blocks = INT32_MAX;
+  resources_->view.max_blocks = INT32_MAX;
   for (const Hello& one : all) {
     const auto sharers = std::ranges::count_if(
         all, [&](const Hello& other) { return other.host == one.host && other.card == one.card; });
-    extra_.view.max_blocks = std::clamp(static_cast<int>(one.multiprocessors / sharers), 1, extra_.view.max_blocks);
+    resources_->view.max_blocks =
+        std::clamp(static_cast<int>(one.multiprocessors / sharers), 1, resources_->view.max_blocks);
   }
   const bool mapped_by_caller = !setup.buffers.empty();
   std::optional<Error> error = group_.attempt([&] { check_links(all, mapped_by_caller); });
   if (!error && !mapped_by_caller) error = map_peers(mine, all);
   if (error) {
     unreachable_ = cat("the ranks cannot write one another's memory (", error->what(), ')');
-    peers_.clear();
-    claims_.clear();
+    resources_->peers.clear();
+    resources_->claims.clear();
     group_.together([] {});  // Every claim ends before any loan does, so the memory is freed at once.
-    loan_.reset();
-    own_.reset();
+    resources_->loan.reset();
+    resources_->own.reset();
     return;
   }
   for (int rank = 0; rank < setup.world; ++rank)
-    extra_.view.memory[rank] = static_cast<LamportFlags*>(mapped_by_caller ? setup.buffers[rank] : peers_[rank].get());
-  extra_.view.buffer_vectors = buffer_vectors(setup.world, capacity_);
-  extra_.view.world = setup.world;
+    resources_->view.memory[rank] =
+        static_cast<LamportFlags*>(mapped_by_caller ? setup.buffers[rank] : resources_->peers[rank].get());
+  resources_->view.buffer_vectors = buffer_vectors(setup.world, capacity_);
+  resources_->view.world = setup.world;
 }
 
 /// A caller that has mapped the memory is trusted for the links that this rank cannot ask about.
@@ -238,13 +242,14 @@ void Communicator::check_links(const std::vector<Hello>& all, bool mapped_by_cal
   }
 }
 
-/// Collective. It fills `peers_`, or returns the same error on every rank.
+/// Collective. It maps every peer's memory, or returns the same error on every rank.
 std::optional<Error> Communicator::map_peers(Hello mine, std::vector<Hello> all) {
   std::optional<Error> error = group_.attempt([&] {
     if (std::ranges::count(all, mine.process, &Hello::process) == group_.world()) return;
-    mine.ticket = transport_->share(own_.get());
+    mine.ticket = transport_->share(resources_->own.get());
     // The system itself keeps host memory for as long as any process maps it.
-    if (executor_->target().is_gpu()) mine.loan = loan_.emplace(own_, *executor_, context_).address();
+    if (executor_->target().is_gpu())
+      mine.loan = resources_->loan.emplace(resources_->own, *executor_, context_).address();
   });
   if (error) return error;
   all = group_.gather(mine);
@@ -252,16 +257,16 @@ std::optional<Error> Communicator::map_peers(Hello mine, std::vector<Hello> all)
     for (const Hello& peer : all) {
       if (peer.process == mine.process) {
         transport_->reach(peer.context);
-        peers_.push_back(*peer.memory);
+        resources_->peers.push_back(*peer.memory);
         continue;
       }
-      if (loan_) claims_.emplace_back(peer.loan);
-      peers_.push_back(transport_->open(peer.ticket, memory_bytes(group_.world(), capacity_)));
+      if (resources_->loan) resources_->claims.emplace_back(peer.loan);
+      resources_->peers.push_back(transport_->open(peer.ticket, memory_bytes(group_.world(), capacity_)));
     }
   });
   if (error) return error;
-  const std::vector<u8> held = group_.gather(static_cast<u8>(std::ranges::all_of(claims_, &Claim::is_held)));
-  if (loan_ && std::ranges::count(held, 0) > 0) loan_->never_end();
+  const std::vector<u8> held = group_.gather(static_cast<u8>(std::ranges::all_of(resources_->claims, &Claim::is_held)));
+  if (resources_->loan && std::ranges::count(held, 0) > 0) resources_->loan->never_end();
   return std::nullopt;
 }
 

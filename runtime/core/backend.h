@@ -82,6 +82,10 @@ class Executor {
   /// The function stays loaded for as long as its context lives.
   virtual Function load(const std::string& binary, const Instance& instance) = 0;
 
+  /// Lets the context's kernels write to a page of host memory, and returns their address for it. The memory stays the
+  /// caller's, and so can still be read once the context is gone.
+  virtual void* map_page(void* page, std::size_t /*bytes*/) { return page; }
+
   /// Neither allocates nor waits for a GPU.
   virtual void launch(const Function& function, const Plan& plan, const Launch& options) = 0;
 

@@ -70,12 +70,18 @@ void check_status(const rt::device::LamportView& view) {
     fail(ErrorKind::cancelled, "communicator: rank ", view.rank,
          " was aborted; results since then may be NaN, and every rank must call reset");
   }
-  if (failure >= rt::device::disagreed) {
+  if (failure == rt::device::nccl_was_replaced) {
+    refuse("communicator: rank ", view.rank,
+           " replayed a graph whose NCCL calls are from before the last reset; their results "
+           "are NaN, so capture it again once every rank has called reset");
+  }
+  if (failure >= rt::device::disagreed && failure < rt::device::aborted) {
     refuse("communicator: the ranks disagree: ", disagreement(view, failure - rt::device::disagreed),
            "; results from that call on are not valid, and every rank must call reset");
   }
   fail(ErrorKind::timeout, "communicator: rank ", view.rank, " waited ",
-       static_cast<float>(static_cast<double>(view.timeout_ns) / 1e9), " s for rank ", failure - rt::device::timed_out,
+       static_cast<float>(static_cast<double>(view.timeout_ns) / 1e9), " s for ",
+       failure == rt::device::nccl_timed_out ? "its peers in NCCL" : cat("rank ", failure - rt::device::timed_out),
        "; results since then are NaN, and every rank must call reset");
 }
 

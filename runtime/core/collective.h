@@ -44,6 +44,7 @@ struct CollectiveExtra {
   rt::device::LamportView view{};
   Path path = Path::one_shot;         // After NCCL, x is already the sum.
   std::span<const Tensor> every_x{};  // For the reference: each rank's input, in host memory.
+  rt::device::NcclFlags* nccl = nullptr;
 };
 
 /// What the ranks of a call must agree on, as a kernel sends it. `fused` is whether a norm follows the sum.
@@ -51,6 +52,12 @@ rt::device::Vector terms_of(bool fused, DType dtype, i64 m, i64 n, Path path);
 
 inline u32 status_of(const rt::device::LamportView& view) {
   return std::atomic_ref(*view.status).load(std::memory_order_relaxed);
+}
+
+/// Keeps the first failure. A signal handler may call it.
+inline void stop_rank(const rt::device::LamportView& view, rt::device::Failure failure) noexcept {
+  u32 all_is_well = 0;
+  std::atomic_ref(*view.status).compare_exchange_strong(all_is_well, failure);
 }
 
 /// Throws if the rank has stopped: it has timed out, disagreed with a peer, or been aborted.

@@ -57,6 +57,7 @@ struct Instance {
   std::string source;  // With #include lines that name files under templates/.
   BlockShape block{};
   SourceFile header{};  // One more file that it may include.
+  bool counts_bad_indices = false;
 };
 
 /// A binary that is loaded into one context.
@@ -77,6 +78,7 @@ struct Kernel {
   Config config;
   BlockShape block;
   Function function;
+  u64* bad_indices = nullptr;  // Where it counts them, if it is a GPU kernel that reads indices or addresses.
 };
 
 /// One launch. A kernel has a single parameter, a struct that the host and the template share.
@@ -84,6 +86,7 @@ class Plan {
  public:
   i64 blocks = 0;  // On the CPU: tasks.
   BlockShape block;
+  bool is_dependent = false;  // The caller has asked for a programmatic dependent launch.
 
   // NOLINTNEXTLINE(*-member-init): the arrays are large, and only what has been appended is read.
   explicit Plan(const BlockShape& shape) : block(shape) {}

@@ -42,6 +42,9 @@ class Op : public Signature {
   /// Checks a problem's values and config, whether they came from tensors or from text. A size may be unset.
   virtual void check(const Problem& problem) const = 0;
 
+  /// Refuses a caller's call that leaves out an option whose default is unsafe. Problem text may leave it out.
+  virtual void check_spelt_out(const Call& /*call*/) const {}
+
   /// Gives one spelling to options that have two, such as a value that is the default anyway.
   virtual void make_canonical(Problem& /*problem*/) const {}
 
@@ -80,6 +83,9 @@ class Op : public Signature {
   /// Where the tuner looks next. By default, each field that is in use doubled and halved, and the tile made longer and
   /// wider at the same area. `check` may refuse some of them.
   virtual std::vector<Config> neighbours(const Config& config) const;
+
+  /// Whether the tuner could have chosen this config. A record with any other is ignored.
+  virtual bool may_be_tuned_to(const Config& /*config*/, const Target& /*target*/) const { return true; }
 
   /// Takes any config that `check` does, once the first candidate has filled in its zeros.
   virtual Instance instantiate(const Variant& variant, const Config& config, const Target& target) const = 0;

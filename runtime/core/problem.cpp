@@ -68,8 +68,8 @@ i64 parse_value(const Field& field, std::string_view text) {
     case Kind::real: {
       float value = 0;
       const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-      if (error != std::errc{} || end != text.end() || !std::isfinite(value)) {
-        refuse(field.name, " is ", quote(text), "; it should be a finite number");
+      if (error != std::errc{} || end != text.end() || std::isnan(value)) {
+        refuse(field.name, " is ", quote(text), "; it should be a number that an f32 holds");
       }
       return as_field(value);
     }

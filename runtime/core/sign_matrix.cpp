@@ -39,18 +39,19 @@ void check_orthogonal(const SignMatrix& matrix) {
   }
 }
 
+bool has_sylvesters_signs(const SignMatrix& matrix) {
+  for (u32 at = 0; at < matrix.signs.size(); ++at) {
+    if ((std::popcount(at / matrix.order & at % matrix.order) % 2 != 0) != (matrix.signs[at] < 0)) return false;
+  }
+  return true;
+}
+
 std::string name_of(const SignMatrix& matrix) {
   std::string name = cat(matrix.order, ':');
   for (int row = 0; row < matrix.order; ++row) {
     for (int first = 0; first < matrix.order; first += 4) name += hex_digits[matrix.four_signs(row, first)];
   }
   return name;
-}
-
-double entry_of(const Tensor& signs, i64 offset) {
-  if (FloatFormat::of(signs.dtype) != nullptr) return load_number(signs, offset);
-  const int spare_bits = signs.dtype == DType::u8 ? 0 : 64 - 8 * size_of(signs.dtype);
-  return static_cast<double>(static_cast<i64>(load_bits(signs, offset) << spare_bits) >> spare_bits);
 }
 
 bool fits(i64 width, const SignMatrix* matrix) {
@@ -74,6 +75,7 @@ const SignMatrix& SignMatrix::of(int order, Signs signs) {
   auto fresh = std::make_unique<SignMatrix>(SignMatrix{0, order, std::move(signs)});
   check_orthogonal(*fresh);
   fresh->is_paley = has_paley(order) && fresh->signs == paley_signs(order);
+  fresh->is_sylvester = has_sylvesters_signs(*fresh);
   fresh->name = name_of(*fresh);
   for (fresh->id = 1; fresh->id <= most_matrices; ++fresh->id) {
     const SignMatrix* held = nullptr;
@@ -83,14 +85,24 @@ const SignMatrix& SignMatrix::of(int order, Signs signs) {
   refuse("the process already has ", most_matrices, " different matrices, which is the limit");
 }
 
-const SignMatrix& SignMatrix::of(const Tensor& signs) {
-  if (signs.rank() != 2 || signs.shape[0] != signs.shape[1])
-    refuse("the matrix is not square: it has shape ", signs.shape);
-  check_order(signs.shape[0]);
+void SignMatrix::check_entries(const Tensor& signs) {
   if (signs.device.kind != DeviceKind::cpu) refuse("the matrix is on ", signs.device, "; it should be in host memory");
   if (size_of(signs.dtype) == 0 || signs.dtype == DType::e2m1x2 || signs.dtype == DType::e8m0)
     refuse("the matrix is ", signs.dtype, "; it should be of an integer or floating type");
   if (signs.data == nullptr) refuse("the matrix is a null pointer");
+}
+
+double SignMatrix::entry_of(const Tensor& signs, i64 offset) {
+  if (FloatFormat::of(signs.dtype) != nullptr) return load_number(signs, offset);
+  const int spare_bits = signs.dtype == DType::u8 ? 0 : 64 - 8 * size_of(signs.dtype);
+  return static_cast<double>(static_cast<i64>(load_bits(signs, offset) << spare_bits) >> spare_bits);
+}
+
+const SignMatrix& SignMatrix::of(const Tensor& signs) {
+  if (signs.rank() != 2 || signs.shape[0] != signs.shape[1])
+    refuse("the matrix is not square: it has shape ", signs.shape);
+  check_order(signs.shape[0]);
+  check_entries(signs);
   const auto order = static_cast<int>(signs.shape[0]);
   Signs entries;
   for_each_offset(signs, [&](i64 offset) {

@@ -23,6 +23,10 @@ class SignMatrix {
   static const SignMatrix& of(const Tensor& signs);
   static const SignMatrix& parse(std::string_view name);
 
+  /// Refuses a tensor whose entries `entry_of` cannot read.
+  static void check_entries(const Tensor& signs);
+  static double entry_of(const Tensor& signs, i64 offset);
+
   /// For an order that `default_order` gave.
   static const SignMatrix& paley(int order);
 
@@ -38,6 +42,7 @@ class SignMatrix {
   int order;
   Signs signs;
   bool is_paley;
+  bool is_sylvester;  // Butterflies alone multiply by it.
 
   /// "4:0563": the order, and a hexadecimal digit for each `four_signs` of each row.
   std::string name;

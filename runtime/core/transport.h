@@ -42,6 +42,9 @@ class Transport {
   /// Host memory that kernels can read and write.
   virtual SharedMemory allocate_on_host(i64 bytes) = 0;
 
+  /// Sets a word of that memory to 1 when the stream gets there.
+  virtual void raise_flag(u32* flag, void* stream) = 0;
+
   /// These two wait.
   virtual void fill(void* memory, u32 word, i64 bytes) = 0;
   virtual void wait_until_idle() = 0;
@@ -54,6 +57,10 @@ class Transport {
   /// Around each launch. Work on `stream` is made to follow the previous launch, if that was on another.
   virtual Turn begin(void* stream) = 0;
   virtual void end(void* stream) = 0;
+
+  /// Gives the graph that `stream` is being captured into a copy of `owner`, for as long as it can be replayed. The
+  /// driver drops that copy on a thread that may not call the driver, so it must not be the last.
+  virtual void share_with_graph(void* stream, const std::shared_ptr<void>& owner) = 0;
 
   /// Waits for the last of those launches, with no regard to the current context, and without disturbing a capture.
   virtual void finish() noexcept = 0;

@@ -1,20 +1,11 @@
 #include "engine/engine.h"
 
-#include <sched.h>
-
 #include <algorithm>
 
 #include "base/log.h"
 
 namespace rtk {
 namespace {
-
-/// The slot of the tuned config that suits a problem, or else the slot itself.
-Slot& choose(Slot& slot, const Problem& problem) {
-  const Slot::Tuned* const tuned = slot.tuned.load(std::memory_order_acquire);
-  const int position = tuned != nullptr ? tuned->index.find(problem) : TuningIndex::none;
-  return position != TuningIndex::none ? *tuned->winners[position] : slot;
-}
 
 Slot::Key key_of(const Problem& problem, Executor& executor, u64 context) {
   return {{problem.op, problem.op->classify(problem, executor.target()), problem.config}, &executor, context};
@@ -30,6 +21,13 @@ int lowered_ctas(const Op& op, int most_blocks) {
 [[noreturn]] void refuse_frozen(const Problem& problem, Device device) {
   fail(ErrorKind::frozen, problem.op->name, ": the runtime is frozen, and no kernel for this call was warmed up on ",
        device, " in the current context; add this line to the manifest: ", problem);
+}
+
+void warn_of_fallback(const Problem& line) {
+  log(LogLevel::warn, line.op->name,
+      ": the runtime is frozen, and a slower kernel stands in for one that was not warmed up; "
+      "add this line to the manifest: ",
+      line);
 }
 
 bool is_known_kind(Device device) { return device.kind >= DeviceKind::cpu && device.kind <= DeviceKind::hip; }
@@ -58,11 +56,33 @@ void Engine::run(const Call& call, const Launch& options) {
   if (known == nullptr && gate_.is_closed()) refuse_frozen(problem, device);
   Executor& chosen = known != nullptr ? *known : executor(device);
   const ContextScope context(chosen);
-  const Slot& found = find(problem, key_of(problem, chosen, context.id()));
-  const Kernel* kernel = options.max_sms > 0 ? found.kernel.peek() : &sized_if_loaded(found, problem);
+  const Slot::Key key = key_of(problem, chosen, context.id());
+  const Slot& found = find(problem, key);
+  try {
+    run_from(found, call, problem, options);
+  } catch (const Error& error) {
+    // The nearest record may be for other sizes, and a template's geometry may refuse its config for these.
+    if (error.kind() != ErrorKind::invalid_argument || found.key.request.config == problem.config) throw;
+    run_from(find(problem, key, false), call, problem, options);
+  }
+}
+
+void Engine::run_from(const Slot& slot, const Call& call, const Problem& problem, const Launch& options) {
+  const Kernel* kernel = options.max_sms > 0 ? slot.kernel.peek() : &sized_if_loaded(slot, problem);
   const int most_blocks = std::min(options.max_sms > 0 ? options.max_sms : INT32_MAX, kernel->function.max_cluster);
-  if (kernel->block.cluster > most_blocks) kernel = within_cluster(problem, found, most_blocks).kernel.peek();
-  launch(call, *kernel, chosen, options);
+  if (kernel->block.cluster > most_blocks) kernel = within_cluster(problem, slot, most_blocks).kernel.peek();
+  launch(call, *kernel, *slot.key.executor, options);
+}
+
+Slot& Engine::choose(Slot& slot, const Problem& problem) {
+  if (slot.tuned.load(std::memory_order_relaxed) == nullptr) return slot;
+  std::atomic<u64>& readers = list_readers_.here();
+  ++readers;
+  const Slot::Tuned& tuned = *slot.tuned.load();
+  const int position = tuned.index.find(problem);
+  Slot& chosen = position != TuningIndex::none ? *tuned.winners[position] : slot;
+  --readers;
+  return chosen;
 }
 
 const Kernel& Engine::kernel_for(const Problem& problem, Executor& executor, u64 context) {
@@ -88,30 +108,32 @@ const Kernel& Engine::sized_if_loaded(const Slot& unsized, const Problem& proble
   return *unsized.kernel.peek();
 }
 
-Slot& Engine::find(const Problem& problem, const Slot::Key& key) {
+Slot& Engine::find(const Problem& problem, const Slot::Key& key, bool tuned) {
   if (Slot* const found = table_.find(key)) {
-    Slot& chosen = choose(*found, problem);
+    Slot& chosen = tuned ? choose(*found, problem) : *found;
     if (chosen.kernel.peek() != nullptr) {
       chosen.note_use(problem);
       return chosen;
     }
   }
-  return miss(problem, key);
+  return miss(problem, key, tuned);
 }
 
 void Engine::launch(const Call& call, const Kernel& kernel, Executor& executor, const Launch& options) {
   Plan plan(kernel.block);
+  plan.is_dependent = options.pdl;
   call.options.op->plan(call, kernel, executor.target(), options.max_sms, plan);
   if (plan.blocks == 0) return;
   executor.launch(kernel.function, plan, options);
-  launches_[static_cast<unsigned>(sched_getcpu()) % launches_.size()].value.fetch_add(1, std::memory_order_relaxed);
+  launches_.here().fetch_add(1, std::memory_order_relaxed);
 }
 
-Slot& Engine::miss(const Problem& problem, const Slot::Key& key) {
+Slot& Engine::miss(const Problem& problem, const Slot::Key& key, bool tuned) {
   if (!gate_.is_closed()) {
     if (const Gate::Pass pass(gate_); pass) {
-      Slot& chosen = choose(slot(key), problem);
+      Slot& chosen = tuned ? choose(slot(key), problem) : slot(key);
       load(chosen.key.request, *key.executor, key.context, OnDamage::warn);
+      check_bundled(chosen.key.request, *key.executor, &problem);
       chosen.note_use(problem);
       return chosen;
     }
@@ -119,22 +141,25 @@ Slot& Engine::miss(const Problem& problem, const Slot::Key& key) {
   return stand_in(problem, key);
 }
 
-void Engine::note_unserved(const Problem& problem, const Slot::Key& key) {
+/// Returns whether the key is new.
+bool Engine::note_unserved(const Problem& problem, const Slot::Key& key) {
   const u64 tag = key.hash() | 1;
-  for (u64 probe = 0;
-       probe < unserved_.size() && !unserved_[(tag / 2 + probe) % unserved_.size()].note(problem, tag);) {
-    ++probe;
+  for (u64 probe = 0; probe < unserved_.size(); ++probe) {
+    const FirstProblem::Noted noted = unserved_[(tag / 2 + probe) % unserved_.size()].note(problem, tag);
+    if (noted != FirstProblem::Noted::another) return noted == FirstProblem::Noted::now;
   }
+  return false;
 }
 
 /// What a frozen engine has instead: the variant's default in place of a tuned config, or else the general variant.
 Slot& Engine::stand_in(const Problem& problem, const Slot::Key& key) {
-  note_unserved(problem, key);
+  const bool is_new = note_unserved(problem, key);
   Slot::Key general = key;
   general.request.variant = problem.op->general(problem, key.executor->target());
   for (const Slot::Key& other : {key, general}) {
     if (Slot* const found = table_.find(other); found != nullptr && found->kernel.peek() != nullptr) {
       fallbacks_.fetch_add(1, std::memory_order_relaxed);
+      if (is_new) warn_of_fallback(problem);
       return *found;
     }
   }
@@ -153,9 +178,9 @@ Slot& Engine::within_cluster(const Problem& problem, const Slot& wide, int most_
   Slot::Key key = wide.key;
   if (int& ctas = key.request.config.num_ctas = lowered_ctas(*problem.op, most_blocks); ctas > 0 && gate_.is_closed()) {
     fallbacks_.fetch_add(1, std::memory_order_relaxed);
-    for (; ctas > 0; ctas /= 2) {
+    for (const int largest = ctas; ctas > 0; ctas /= 2) {
       line.config = key.request.config;
-      note_unserved(line, key);
+      if (note_unserved(line, key) && ctas == largest) warn_of_fallback(line);
     }
   }
   key.request = {problem.op, problem.op->general(problem, key.executor->target()), problem.config};
@@ -207,7 +232,8 @@ const Kernel& Engine::load(const Request& request, Executor& executor, u64 conte
       if (const Slot* const lowered = lower_cluster({request, &executor, context}, function.max_cluster, on_damage))
         return std::make_unique<Kernel>(*lowered->kernel.peek());
     }
-    return std::make_unique<Kernel>(Kernel{request.variant, instance.config, instance.block, function});
+    u64* const bad_indices = instance.counts_bad_indices ? bad_indices_.counter_of(executor, context) : nullptr;
+    return std::make_unique<Kernel>(Kernel{request.variant, instance.config, instance.block, function, bad_indices});
   });
 }
 
@@ -216,6 +242,14 @@ const std::string& Engine::binary(const Instance& instance, const Target& target
   const Gate::Pass pass(gate_);
   require(pass, "compile");
   return binaries_.get(TranslationUnit(instance, target, compiler), on_damage);
+}
+
+void Engine::check_bundled(const Request& request, Executor& executor, const Problem* line) {
+  const Gate::Pass pass(gate_);
+  if (!pass || settings().bundle.empty()) return;
+  const Target& target = executor.target();
+  binaries_.check_bundled(TranslationUnit(instantiate(request, target), target, executor.compiler()),
+                          line != nullptr ? cat(*line) : "");
 }
 
 Slot& Engine::slot(const Slot::Key& key) {
@@ -243,7 +277,9 @@ void Engine::attach_tunings(Slot& slot) {
   const Slot::Tuned* const present = slot.tuned.load();
   if (present != nullptr ? present->index.problems() == problems && present->winners == winners : problems.empty())
     return;
-  slot.tuned = &tuned_lists_.emplace_back(std::move(problems), std::move(winners));
+  replaced_lists_.emplace_back(slot.tuned.exchange(new Slot::Tuned(std::move(problems), std::move(winners))));
+  // A reader counts itself before it loads the pointer, so any that is not counted now gets the new list.
+  if (list_readers_.total() == 0) replaced_lists_.clear();
 }
 
 std::vector<TuningRecord> Engine::refresh_tunings(OnDamage on_damage) {
@@ -307,10 +343,7 @@ std::vector<Problem> Engine::used() const {
 }
 
 rt::Stats Engine::stats() const {
-  rt::Stats stats{
-      .compiles = binaries_.compiles(), .disk_hits = binaries_.disk_hits(), .loads = loads_, .fallbacks = fallbacks_};
-  for (const Counter& counter : launches_) stats.launches += counter.value.load(std::memory_order_relaxed);
-  return stats;
+  return {binaries_.compiles(), binaries_.disk_hits(), loads_, launches_.total(), fallbacks_, bad_indices_.total()};
 }
 
 std::vector<const Op*> Engine::ops() const {

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <array>
-#include <list>
 #include <mutex>
 #include <tuple>
 
+#include "base/spread_counter.h"
 #include "cache/binaries.h"
 #include "core/op.h"
+#include "engine/bad_indices.h"
 #include "engine/gate.h"
 #include "engine/kernel_table.h"
 #include "engine/tunings.h"
@@ -45,6 +46,9 @@ class Engine {
   const std::string& binary(const Instance& instance, const Target& target, Compiler& compiler,
                             OnDamage on_damage = OnDamage::fail);
 
+  /// Warns if there is a bundle and the request's kernel is not in it. `line` is the call that needed it, if one did.
+  void check_bundled(const Request& request, Executor& executor, const Problem* line = nullptr);
+
   void launch(const Call& call, const Kernel& kernel, Executor& executor, const Launch& options);
 
   // ---- Life cycle.
@@ -76,24 +80,24 @@ class Engine {
   void add_op(const Op& op, bool replace = false);
 
  private:
-  /// One counter for each few cores, so that threads which launch together do not fight over a cache line.
-  struct alignas(64) Counter {
-    std::atomic<u64> value = 0;
-  };
-
   Executor* known_executor(Device device) const;
 
   const Kernel& sized_if_loaded(const Slot& unsized, const Problem& problem) const;
 
+  /// The slot of the tuned config that suits a problem, or else the slot itself.
+  Slot& choose(Slot& slot, const Problem& problem);
+
+  void run_from(const Slot& slot, const Call& call, const Problem& problem, const Launch& options);
+
   // The slots that these return have their kernels loaded.
-  Slot& find(const Problem& problem, const Slot::Key& key);
-  Slot& miss(const Problem& problem, const Slot::Key& key);
+  Slot& find(const Problem& problem, const Slot::Key& key, bool tuned = true);
+  Slot& miss(const Problem& problem, const Slot::Key& key, bool tuned);
   Slot& stand_in(const Problem& problem, const Slot::Key& key);
   Slot& within_cluster(const Problem& problem, const Slot& wide, int most_blocks);
   Slot* lower_cluster(Slot::Key key, int most_blocks, OnDamage on_damage);
 
   void load_lowered(const Slot::Key& key, OnDamage on_damage);
-  void note_unserved(const Problem& problem, const Slot::Key& key);
+  bool note_unserved(const Problem& problem, const Slot::Key& key);
   Slot& slot(const Slot::Key& key);
   void attach_tunings(Slot& slot);
 
@@ -102,16 +106,18 @@ class Engine {
   KernelTable table_;
   Gate gate_;
   Binaries binaries_;
+  BadIndices bad_indices_;
   OncePerKey<std::tuple<const Executor*, u64, const std::string*>, Function> functions_;
 
   mutable std::recursive_mutex mutex_;  // For the next four, and for adding a slot.
   std::vector<const Op*> ops_;
   std::vector<const Op*> replaced_ops_;  // They live on for their handles, and a leak checker finds them here.
   std::optional<std::vector<TuningRecord>> tunings_;
-  std::list<Slot::Tuned> tuned_lists_;  // Old ones stay, as a call may still be reading one.
+  std::vector<std::unique_ptr<const Slot::Tuned>> replaced_lists_;  // A call may still be reading one.
 
   std::array<FirstProblem, 256> unserved_;  // What a frozen engine lacked.
-  std::array<Counter, 32> launches_;
+  SpreadCounter launches_;
+  SpreadCounter list_readers_;
   std::atomic<bool> tunings_are_stale_ = false;
   std::atomic<u64> loads_ = 0;
   std::atomic<u64> fallbacks_ = 0;

@@ -19,7 +19,8 @@ Explanation explain(Engine& engine, const Problem& problem, const Destination& d
 
 Inspection inspect(const Instance& instance, const Destination& destination) {
   Compiler& compiler = *destination.compiler;
-  const CompilerRun run(destination.target.kind);
+  compiler.version();  // This opens it.
+  before_compiling();
   return compiler.inspect(TranslationUnit(instance, destination.target, compiler).source, destination.target);
 }
 

@@ -25,13 +25,15 @@ struct Request {
 /// Remembers the first problem that it is shown, with no lock and no allocation.
 class FirstProblem {
  public:
-  /// Whether this now holds a problem with that `tag`, which is not 0.
-  bool note(const Problem& problem, u64 tag = 1) {
+  enum class Noted : u8 { now, before, another };
+
+  /// Problems with the same `tag`, which is not 0, count as one.
+  Noted note(const Problem& problem, u64 tag = 1) {
     u64 held = tag_.load(std::memory_order_relaxed);
-    if (held != 0 || !tag_.compare_exchange_strong(held, tag)) return held == tag;
+    if (held != 0 || !tag_.compare_exchange_strong(held, tag)) return held == tag ? Noted::before : Noted::another;
     problem_ = problem;
     written_.store(true, std::memory_order_release);
-    return true;
+    return Noted::now;
   }
 
   const Problem* problem() const { return written_.load(std::memory_order_acquire) ? &problem_ : nullptr; }
@@ -62,13 +64,16 @@ struct Slot {
   };
 
   explicit Slot(const Key& key) : key(key) {}
+  Slot(const Slot&) = delete;
+  Slot& operator=(const Slot&) = delete;
+  ~Slot() { delete tuned.load(); }
 
   void note_use(const Problem& problem) { used[problem.config == Config{} ? 0 : 1].note(problem); }
 
   const Key key;
   Slot* next = nullptr;
   Once<Kernel> kernel;
-  std::atomic<const Tuned*> tuned = nullptr;  // Only in a slot with no config. Null if there are none.
+  std::atomic<const Tuned*> tuned = nullptr;  // Owned. Only in a slot with no config. Null if there are none.
   /// Its num_ctas is no way to a smaller cluster: the op raises it again, or it needs a compiler and there is none.
   std::atomic<bool> is_dead_end = false;
   std::array<FirstProblem, 2> used;  // A call that names this config needs another manifest line than one tuned to it.

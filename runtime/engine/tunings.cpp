@@ -27,7 +27,7 @@ bool same_layout(const Problem& a, const Problem& b) {
 std::string tuning_path(const Settings& settings) {
   if (!settings.tuning_file.empty()) return settings.tuning_file;
   try {
-    return DiskCache(settings).folder() + "/tuning.json";
+    return DiskCache(settings).tuning_file();
   } catch (const Error&) {
     return {};
   }
@@ -44,7 +44,8 @@ std::vector<TuningRecord> load_tunings(OpTable ops) {
 
 bool is_for(const TuningRecord& record, const Target& target) {
   return record.problem.op != nullptr && record.arch == target.arch &&
-         (target.model.empty() || record.model == target.model || lowercase(record.model) == lowercase(target.model));
+         (target.model.empty() || record.model == target.model || lowercase(record.model) == lowercase(target.model)) &&
+         (record.config == Config{} || record.problem.op->may_be_tuned_to(record.config, target));
 }
 
 std::vector<TuningRecord> tunings_for(const std::vector<TuningRecord>& records, const Op& op, const Variant& variant,

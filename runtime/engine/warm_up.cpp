@@ -79,6 +79,7 @@ WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Devic
   const Target& target = executor.target();
   const std::vector<TuningRecord> tunings = tunings_to_warm(engine, executor.compiler());
   std::vector<Request> requests = requests_of(problems, target, tunings);
+  const std::size_t needed = requests.size();
   for (const Request& sized : sized_requests_of(problems, target, tunings)) {
     if (is_obtainable(engine, sized, executor)) requests.push_back(sized);
   }
@@ -89,6 +90,7 @@ WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Devic
       [&](std::size_t at) { engine.binary(instantiate(requests[at], target), target, executor.compiler()); },
       [&](std::size_t at) {
         engine.load(requests[at], executor, context.id());
+        if (at < needed) engine.check_bundled(requests[at], executor);
         if (progress)
           progress(static_cast<int>(at + 1), static_cast<int>(requests.size()), instantiate(requests[at], target).name);
       });

@@ -12,6 +12,7 @@ constexpr i64 rotation_bytes = 400'000'000;
 constexpr i64 most_sets = 512;      // A tiny problem is bound by latency, and cannot fill the rotation anyway.
 constexpr i64 least_gpu_calls = 8;  // In a graph, so that the gap between two replays counts for little.
 constexpr i64 pattern_bytes = 4 << 20;
+constexpr i64 spare_bytes = 64 << 20;  // Left free for kernels, graphs and the trial that checks them.
 constexpr i64 alignment = 256;
 
 }  // namespace
@@ -39,8 +40,7 @@ Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
     if (!placement.interleaved || at != 1) starts[at + 1] += round_up(placement.offsets[at] + span, alignment);
   }
   set_bytes_ = round_up(starts[op.operands.size()], 2 * alignment);
-  sets_.assign(std::min(ceil_div(rotation_bytes, set_bytes_), most_sets), placement.call);
-  memory_ = static_cast<u8*>(harness_->allocate(set_bytes_ * std::ssize(sets_)));
+  sets_.assign(allocate_sets(std::min(ceil_div(rotation_bytes, set_bytes_), most_sets)), placement.call);
 
   Random random(1);
   Call on_host = placement.call;
@@ -74,6 +74,20 @@ Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
       }
     }
     set += set_bytes_;
+  }
+}
+
+/// A server leaves little of its GPU free. Fewer sets may stay in the cache, but still tell configs apart.
+i64 Timer::allocate_sets(i64 wanted) {
+  for (i64 count = wanted;; count /= 2) {
+    try {
+      const std::unique_ptr<Harness> spare = executor_.harness();
+      if (count > 1) spare->allocate(spare_bytes);
+      memory_ = static_cast<u8*>(harness_->allocate(set_bytes_ * count));
+      return count;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::out_of_memory || count == 1) throw;
+    }
   }
 }
 

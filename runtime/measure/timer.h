@@ -29,6 +29,8 @@ class Timer {
   double ceiling(const Op& baseline, u64 context, int repeats);
 
  private:
+  i64 allocate_sets(i64 wanted);
+
   std::vector<double> time_each(const std::function<void(std::size_t set)>& call, int repeats,
                                 i64 most_calls = INT64_MAX);
 

@@ -140,6 +140,7 @@ class AllReduce final : public CollectiveOp {
     const auto* const extra = static_cast<const CollectiveExtra*>(call.extra);
     if (extra != nullptr) {
       params.view = extra->view;
+      params.nccl = extra->nccl;
       params.terms = terms_of(normalises(), x.dtype, params.m, params.n, extra->path);
       params.exchanges = extra->view.world != 0 && extra->path != Path::nccl && !is_empty(x);
     }

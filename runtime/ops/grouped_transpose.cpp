@@ -98,6 +98,9 @@ class GroupedTranspose final : public Op {
     auto& params = plan.emplace<device::GroupedParams>();
     params.table = static_cast<const GroupedEntry*>(call.tensors[table_operand].data);
     params.count = call.tensors[table_operand].shape[0];
+    params.bad_indices = kernel.bad_indices;
+    if (!target.is_gpu())
+      check_entries({params.table, static_cast<std::size_t>(params.count)}, kernel.variant.as<Traits>().dtype);
     const Tiling tiling = Tiling::of(kernel.config);
     const i64 rounds = tiling.tma ? 1 : grid_rounds;
     plan.blocks = params.tasks =
@@ -148,10 +151,11 @@ class GroupedTranspose final : public Op {
     if (!target.is_gpu())
       return {tiling.config(), entry_point,
               spec.instantiate("transpose/grouped_cpu.h", "GroupedTranspose", entry_point)};
-    return {tiling.config(),
-            entry_point,
-            spec.instantiate("transpose/grouped.cuh", "GroupedTranspose", entry_point),
-            {tiling.threads(target), bytes(tiling)}};
+    return {.config = tiling.config(),
+            .name = entry_point,
+            .source = spec.instantiate("transpose/grouped.cuh", "GroupedTranspose", entry_point),
+            .block = {tiling.threads(target), bytes(tiling)},
+            .counts_bad_indices = true};
   }
 
   Call arrange(const Problem& problem) const override {
@@ -200,6 +204,16 @@ class GroupedTranspose final : public Op {
   std::vector<std::string> samples() const override {
     return {"dtype=bf16 count=16 m=2048 n=2048 workspace=true",
             "dtype=e4m3 count=64 m=1024 n=1024 workspace=true uneven=true"};
+  }
+
+ private:
+  void check_entries(std::span<const GroupedEntry> table, DType dtype) const {
+    for (const GroupedEntry& entry : table) {
+      if (entry.m < 1 || entry.n < 1 || device::is_sound(entry, size_of(dtype))) continue;
+      refuse("row ", &entry - table.data(), " of the table is ",
+             Dims{address_of(entry.src), address_of(entry.dst), entry.m, entry.n, entry.src_stride, entry.dst_stride},
+             "; its addresses should be those of elements and not null, src_stride not 0, and dst_stride at least m");
+    }
   }
 };
 

@@ -1,6 +1,7 @@
 #include "ops/reference_formats.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "core/floats.h"
@@ -22,6 +23,8 @@ u64 encode_e2m1(float value) {
   return code + (std::signbit(value) ? 8 : 0);
 }
 
+float short_of_infinity(float factor) { return std::isinf(factor) ? std::copysign(FLT_MAX, factor) : factor; }
+
 }  // namespace
 
 float ReferenceFormat::limit() const {
@@ -36,7 +39,7 @@ float ReferenceFormat::limit() const {
 
 float ReferenceFormat::scale_group(std::span<float> values) const {
   if (format == Format::none && inv_scale) {
-    for (float& value : values) value *= *inv_scale;
+    for (float& value : values) value *= short_of_infinity(*inv_scale);
     return 1;
   }
   if (FloatFormat::of(element) == nullptr && !std::ranges::all_of(values, [](float v) { return std::isfinite(v); })) {
@@ -89,7 +92,7 @@ float ReferenceFormat::scale_by_exponent(float amax, std::span<float> values) co
 float ReferenceFormat::scale_twice(float amax, std::span<float> values) const {
   const FloatFormat& e4m3 = *FloatFormat::of(DType::e4m3);
   const float global = inv_scale.value_or(1);
-  const auto scale = static_cast<float>(e4m3.decode(e4m3.encode(amax * (1.0F / 6) * global)));
+  const auto scale = static_cast<float>(e4m3.decode(e4m3.encode(amax * (1.0F / 6) * short_of_infinity(global))));
   const bool vanishes = scale == 0 || !std::isfinite(global / scale);
   for (float& value : values) value = vanishes ? 0 : value * (global / scale);
   return scale;

@@ -58,6 +58,12 @@ std::string kernel_around(std::string_view function, bool on_gpu) {
              arguments, " }\n};\n");
 }
 
+Config completed(const Config& wanted, const Target& target) {
+  Config config = overlay(wanted, {.num_warps = 4, .num_stages = 1, .num_ctas = 1});
+  config.num_warps = std::min(config.num_warps, max_block_threads / target.wave_size);
+  return config;
+}
+
 /// A base, so that it exists before the Op that points into it.
 struct Parts {
   explicit Parts(UserTemplate given)
@@ -193,11 +199,16 @@ class Registered final : private Parts, public UserOp {
   }
   std::vector<Config> neighbours(const Config& /*config*/) const override { return {}; }
 
+  /// The template may have been defined again with another space, and a config outside it need not be correct.
+  bool may_be_tuned_to(const Config& config, const Target& target) const override {
+    const auto used = [&](const Config& given) { return completed(overlay(given, definition.space.front()), target); };
+    return std::ranges::count(definition.space, used(config), used) > 0;
+  }
+
   Instance instantiate(const Variant& variant, const Config& wanted, const Target& target) const override {
     const std::string& source = target.is_gpu() ? gpu_header : cpu_header;
     if (source.empty()) fail(ErrorKind::unavailable, name, " has no source for ", target.is_gpu() ? "GPUs" : "the CPU");
-    Config config = overlay(wanted, {.num_warps = 4, .num_stages = 1, .num_ctas = 1});
-    config.num_warps = std::min(config.num_warps, max_block_threads / target.wave_size);
+    const Config config = completed(wanted, target);
     const bool has_maps = std::ranges::count(arguments(), Kind::map, &UserArgument::kind) > 0;
     if ((has_maps && !target.has_bulk_copy) || (config.num_ctas > 1 && target.is_gpu() && !target.has_clusters)) {
       fail(ErrorKind::unavailable, name, " needs ", has_maps ? "tensor maps" : "clusters", ", which ", target.arch,

@@ -29,6 +29,18 @@ std::optional<double> parse_real(std::string_view text) {
   return error == std::errc{} && end == text.end() && std::isfinite(value) ? std::optional(value) : std::nullopt;
 }
 
+/// A misspelt type would otherwise be a type variable, which takes any type.
+bool looks_like_a_type(std::string_view name) {
+  constexpr std::string_view before_bits[] = {"f",     "fp",     "bf",  "bfp",  "tf",   "i",    "s",      "u",
+                                              "float", "bfloat", "int", "uint", "mxfp", "nvfp", "complex"};
+  constexpr std::string_view whole[] = {"bfloat", "bool", "byte", "char", "single", "uint", "unsigned"};
+  const std::size_t digit = name.find_first_of("0123456789");
+  if (digit == std::string_view::npos) return std::ranges::count(whole, name) > 0;
+  const bool counts_bits = parse_integer(name.substr(digit, name.find_first_not_of("0123456789", digit) - digit)) >= 4;
+  const bool is_minifloat = digit == 1 && name[0] == 'e' && name.substr(2).starts_with('m');
+  return is_minifloat || (counts_bits && std::ranges::count(before_bits, name.substr(0, digit)) > 0);
+}
+
 class Parser {
  public:
   explicit Parser(UserSignature& signature) : signature_(signature) {}
@@ -116,6 +128,7 @@ class Parser {
     try {
       return {as_field(parse_dtype(text))};
     } catch (const Error&) {
+      if (looks_like_a_type(text)) throw;
       return field(text, Field::Kind::dtype);
     }
   }

@@ -50,8 +50,9 @@ class AllReduce {
       }
       if (params.shard_vectors != 0)
         for_each_vector(params, [&](i64 row, u64 index) { exchange.sum_if_owned(row, index); });
-    } else if (block_index() == 0 && checked_peer() < wave_size) {
-      only_agree(params);
+    } else {
+      if (params.nccl != nullptr) exchange.nccl_has_ended = finish_nccl_call(params);
+      if (block_index() == 0 && checked_peer() < wave_size) only_agree(params);
     }
     if (rotates) exchange.rotate();
     if constexpr (Spec::norm) {
@@ -78,6 +79,23 @@ class AllReduce {
   RT_FN static u32 checked_peer() { return thread_index() - workers() - wave_size; }
   RT_FN static bool checks_peer(const Params& params) {
     return block_index() == 0 && checked_peer() < params.view.world;
+  }
+
+  /// Returns whether NCCL has ended. A graph may still hold the calls of one that a reset has replaced, and replaying
+  /// those is an error. The flags are across the bus, so one thread of the block reads for all.
+  RT_FN static bool finish_nccl_call(const Params& params) {
+    if (thread_index() == 0) {
+      volatile NcclFlags& flags = *params.nccl;
+      volatile u32& status = *params.view.status;
+      const u32 has_ended = flags.has_ended;
+      Shared{}.store(has_ended);
+      if (block_index() == 0) flags.in_call = 0;
+      if (has_ended != 0 && status == 0) status = nccl_was_replaced;
+    }
+    block_barrier();
+    const bool has_ended = Shared{}.template load<u32>() != 0;
+    block_barrier();
+    return has_ended;
   }
 
   /// For a call with nothing to exchange: an empty one, or one that NCCL has summed.

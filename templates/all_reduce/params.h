@@ -37,6 +37,7 @@ struct AllReduceParams {
   f32 eps;
   u8 q_type;         // 0 to 3: e4m3, e5m2, e4m3fnuz, e5m2fnuz.
   bool wide_weight;  // It is f32 rather than of x's type.
+  NcclFlags* nccl;   // Null unless NCCL has made the sum.
 };
 
 }  // namespace rt::builtin

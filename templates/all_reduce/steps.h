@@ -65,7 +65,7 @@ class Exchange {
   /// NaNs once the exchange has failed.
   RT_FN Vector sum(i64 row, u64 index) {
     const u64 at = row * params_.row_vectors + index;
-    if (!params_.exchanges) return input(row, index);
+    if (!params_.exchanges) return nccl_has_ended ? not_numbers() : input(row, index);
     if (params_.shard_vectors == 0) return gather(at, total());
     Vector result[1];
     return lamport.receive(1, at, 0, 1, owner(at), result) ? result[0] : not_numbers();
@@ -77,6 +77,7 @@ class Exchange {
   }
 
   Lamport lamport;
+  bool nccl_has_ended = false;
 
  private:
   RT_FN static Vector not_numbers() { return {{0x7fff7fff, 0x7fff7fff, 0x7fff7fff, 0x7fff7fff}}; }

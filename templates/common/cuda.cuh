@@ -5,8 +5,8 @@
 
 #define RT_KERNEL(name, ...)                                                                                   \
   extern "C" __global__ void __launch_bounds__(__VA_ARGS__::threads, ::rt::builtin::least_blocks<__VA_ARGS__>) \
-      name(const __grid_constant__ __VA_ARGS__::Params params) {                                               \
-    ::rt::builtin::run_kernel<__VA_ARGS__>(params);                                                            \
+      name(const __grid_constant__ __VA_ARGS__::Params params, const bool is_dependent) {                      \
+    ::rt::builtin::run_kernel<__VA_ARGS__>(params, is_dependent);                                              \
   }
 
 namespace rt::builtin {
@@ -177,6 +177,9 @@ RT_FN u32 count_arrival(u32* counter) {
   asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
   return before;
 }
+
+/// `counter` is in host memory.
+RT_FN void count_on_host(u64* counter) { asm volatile("red.relaxed.sys.add.u64 [%0], 1;" ::"l"(counter) : "memory"); }
 
 RT_FN u64 nanoseconds() {
   u64 now = 0;

@@ -35,6 +35,11 @@ using e5m2fnuz = Fp8<2, 16, 57344, true>;
 constexpr u32 f32_magnitude = 0x7fffffff;
 constexpr u32 f32_infinity = 0x7f800000;
 
+template <typename T>
+constexpr f32 largest_finite = is_same<T, f16>    ? 65504
+                               : is_same<T, bf16> ? 0x1.fep127F
+                                                  : 0x1.fffffep127F;
+
 namespace soft {
 
 /// The code of a non-negative f32 in a format with less range, which must reach that far.

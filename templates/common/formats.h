@@ -46,6 +46,9 @@ namespace formats_detail {
 
 RT_FN bool is_finite(f32 value) { return (bit_cast<u32>(value) & f32_magnitude) < f32_infinity; }
 
+/// A factor of `limit / amax` is infinite for a tensor of zeros, and those zeros should not become NaN.
+RT_FN f32 finite_factor(f32 factor) { return clamp_magnitude(factor, largest_finite<f32>); }
+
 /// The codes of `step(value)`.
 template <typename Q, int count, typename Step>
 RT_FN u32 codes_after(const f32* values, const Step& step) {
@@ -135,7 +138,7 @@ class ScaledTwice {
  public:
   ScaledTwice() = default;
   RT_FN ScaledTwice(f32 largest, const ScaleOptions& options) {
-    const f32 exact = within_bounds<capped>(largest, options) * (1.0F / 6) * options.inv_scale;
+    const f32 exact = within_bounds<capped>(largest, options) * (1.0F / 6) * finite_factor(options.inv_scale);
     const f32 values[4] = {is_finite(largest) ? exact : bit_cast<f32>(u32{f32_magnitude})};
     word_ = narrow_to_word<e4m3>(values);
     multiplier_ = options.inv_scale / widen_from_word<e4m3>(word_, 0);
@@ -160,7 +163,7 @@ template <typename Q, bool capped>
 class ScaledAsGiven {
  public:
   RT_FN ScaledAsGiven(f32 /*largest*/, const ScaleOptions& options)
-      : multiplier_(options.inv_scale), limit_(capped ? options.q_max : limit_of<Q>) {}
+      : multiplier_(finite_factor(options.inv_scale)), limit_(capped ? options.q_max : limit_of<Q>) {}
 
   template <int count>
   RT_FN u32 encode(const f32* values) const {
@@ -211,6 +214,13 @@ struct Format {
       wide = widen(scale);
     }
     return has_inv_scale ? wide / inv_scale : wide;
+  }
+
+  /// `code * unit`. Rounding to a code may have taken a value past the largest Out, to which it then comes back.
+  template <typename Out>
+  RT_FN static f32 restored(f32 code, f32 unit) {
+    const bool stays_finite = formats_detail::is_finite(unit) && (!is_same<Q, e5m2> || formats_detail::is_finite(code));
+    return clamp_magnitude(code * unit, stays_finite ? largest_finite<Out> : bit_cast<f32>(u32{f32_infinity}));
   }
 };
 

@@ -194,13 +194,15 @@ RT_FN Vector load_in_order(const void* from) {
 }
 
 /// Under a programmatic dependent launch a kernel starts before the previous one has finished. So every kernel waits
-/// for it before touching memory, and then lets the next one start in the same way. One that polls does not: the next
-/// one's blocks could take the room that a peer on the same card needs.
+/// for it before touching memory. One that was launched in that way then lets the next one start early too. Any other
+/// does not, because another library's dependent launch may read its weights before it waits, and those may be this
+/// kernel's output. Nor does one that polls: the next one's blocks could take the room that a peer on the same GPU
+/// needs.
 ///
 /// A kernel that declares `waits_for_inputs` makes this call itself, in every thread, so that what it works out before
 /// then overlaps the previous kernel. Without `starts_next_early`, the next one starts as this one's blocks end.
 template <typename Kernel>
-RT_FN void wait_for_inputs(bool starts_next_early = true) {
+RT_FN void wait_for_inputs(bool starts_next_early) {
   platform::wait_for_previous_grid();
   if (starts_next_early && !Polls<Kernel>) platform::allow_next_grid();
 }
@@ -213,8 +215,8 @@ RT_FN void prefetch_sector([[maybe_unused]] const void* address) {
 }
 
 template <typename Kernel>
-RT_FN void run_kernel(const typename Kernel::Params& params) {
-  if constexpr (!requires { requires Kernel::waits_for_inputs; }) wait_for_inputs<Kernel>();
+RT_FN void run_kernel(const typename Kernel::Params& params, bool is_dependent = false) {
+  if constexpr (!requires { requires Kernel::waits_for_inputs; }) wait_for_inputs<Kernel>(is_dependent);
   Kernel::run(params);
 }
 

@@ -39,7 +39,13 @@ struct LamportView {
 constexpr int shard_run = 64;
 
 /// Why a rank has stopped. The first two are added to the number of the peer that caused it.
-enum Failure : u32 { timed_out = 1, disagreed = 0x100, aborted = 0x200 };
+enum Failure : u32 { timed_out = 1, disagreed = 0x100, aborted = 0x200, nccl_timed_out, nccl_was_replaced };
+
+/// In host memory. The kernel that follows a call of NCCL's and the host's watchdog tell each other of that call.
+struct NcclFlags {
+  u32 in_call;    // The stream sets it before the call, and the kernel clears it.
+  u32 has_ended;  // NCCL has been aborted, so the call has returned without summing.
+};
 
 /// In host memory, so that the host reads it without waiting for the device.
 struct LamportStatus {

@@ -22,8 +22,10 @@ class Dequantize {
   using Params = RowParams;
   static constexpr u32 threads = Spec::threads;
   static constexpr bool many_registers = !Spec::aligned;
+  static constexpr bool waits_for_inputs = true;
 
   RT_FN static void run(const Params& params) {
+    wait_for_inputs<Dequantize>(params.starts_next_early);
     const f32 inv_scale = Format::has_inv_scale && params.inv_scale != nullptr ? load<f32>(params.inv_scale) : 1;
     constexpr u32 per_block = threads / Spec::lanes;
 #pragma unroll 1
@@ -85,6 +87,8 @@ class Dequantize {
     }
   }
 
+  RT_FN static f32 restored(f32 code, f32 unit) { return Format::template restored<Out>(code, unit); }
+
   /// The words around the outermost Vectors' codes could stick out of the row, so those Vectors count as loose too.
   RT_FN static RowCut<Out, i64> cut_inside_codes(const Row& row) {
     RowCut cut(row.out, row.params.n);
@@ -108,7 +112,8 @@ class Dequantize {
     for (int k = 0; k < count; ++k) {
       const i64 column = cut.loose(lane + k * Spec::lanes);
       const f32 value = value_of(bytes[k] >> u64(column) % codes_in_byte<Q> * code_bits, 0);
-      store_if(column < cut.count, row.out + column, narrow<Out>(value * Format::unit(scales[k], row.inv_scale)));
+      store_if(column < cut.count, row.out + column,
+               narrow<Out>(restored(value, Format::unit(scales[k], row.inv_scale))));
     }
   }
 
@@ -143,7 +148,8 @@ class Dequantize {
 #pragma unroll
       for (int i = 0; i < length; ++i) {
         const f32 factor = i < in_first_group ? unit : later_unit;
-        values[i] = value_of(static_cast<u32>(codes >> i / codes_in_word<Q> * 32), i % codes_in_word<Q>) * factor;
+        values[i] =
+            restored(value_of(static_cast<u32>(codes >> i / codes_in_word<Q> * 32), i % codes_in_word<Q>), factor);
       }
       store_run<length>(row.out + first + k * step, values, k * step < room);
     }

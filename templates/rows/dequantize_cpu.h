@@ -41,7 +41,8 @@ class CpuDequantize {
     for (i64 at = 0; at < count / codes_in_byte<Q>; ++at) {
 #pragma unroll
       for (int i = 0; i < codes_in_byte<Q>; ++i)
-        to[at * codes_in_byte<Q> + i] = narrow<Out>(from_codes<Q>(bit_cast<u8>(from[at]), i) * unit);
+        to[at * codes_in_byte<Q> + i] =
+            narrow<Out>(Format::template restored<Out>(from_codes<Q>(bit_cast<u8>(from[at]), i), unit));
     }
   }
 };

@@ -79,6 +79,8 @@ struct RowParams {
   const f32* inv_scale;  // Null counts as 1.
   f32 amax_ceiling;
   f32 q_max;
+  i64 matrices;  // Swizzled scales are laid out for each of so many runs of `matrix_rows` rows.
+  i64 matrix_rows;
 };
 
 /// The words in which the warps of a team leave their sums or maxima: a power of two, and whole Vectors.

@@ -39,10 +39,13 @@ RT_FN void for_each_padding(const RowParams& params, u64 worker, u64 workers, co
 
   // The rows that the last tiles have no use for. A tile has a word for each of its rows.
   if constexpr (Spec::scale_layout == ScaleLayout::swizzled) {
-    const u32 used = rows % scale_tile_rows;
+    const u32 used = params.matrix_rows % scale_tile_rows;
+    const u64 words = stride / 4;  // In a row of tiles.
 #pragma unroll 1
-    for (u64 word = worker; word < stride / 4 && used != 0; word += workers) {
-      if (word % 4 * 32 + word / 4 % 32 >= used) clear(scales + rows / scale_tile_rows * stride + word * 4, 4);
+    for (u64 index = worker; index < params.matrices * words && used != 0; index += workers) {
+      const u64 matrix = index < words ? 0 : index / words, word = index - matrix * words;
+      const u64 last_tiles = (matrix + 1) * (params.matrix_rows / u64{scale_tile_rows} + 1) - 1;
+      if (word % 4 * 32 + word / 4 % 32 >= used) clear(scales + last_tiles * stride + word * 4, 4);
     }
   }
 }

@@ -115,7 +115,7 @@ struct GroupedTranspose {
   }
 
   RT_FN static void move_ragged(const GroupedEntry& entry, const typename Ragged::Tile& tile) {
-    // What may be read. Nothing has checked the table, so the source's rows may also go backwards.
+    // What may be read. The source's rows may also go backwards.
     TransposeParams bounds = as_matrix(entry);
     const i64 last_row = (entry.m - 1) * entry.src_stride;
     bounds.src = static_cast<const T*>(entry.src) + min<i64>(last_row, 0);
@@ -129,6 +129,10 @@ struct GroupedTranspose {
 
   /// Moves tiles `next`, `next + crew_blocks`, ... of one matrix, and returns the first number beyond it.
   RT_FN static u64 move_tiles(const Params& params, const GroupedEntry& entry, u64 next, u64 tiles, Maps& maps) {
+    if (!is_sound(entry, sizeof(T))) {
+      if (next == 0 && thread_index() == 0) platform::count_on_host(params.bad_indices);
+      return next + (tiles - next + params.crew_blocks - 1) / params.crew_blocks * params.crew_blocks;
+    }
     const TransposeParams matrix = as_matrix(entry);
     const bool aligned = is_aligned(entry);
     const u64 down = tiles_down(entry);

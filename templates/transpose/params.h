@@ -78,6 +78,14 @@ struct GroupedEntry {
   i64 dst_stride;
 };
 
+/// Whether an entry that is not empty can be a matrix: its addresses are those of elements, its source's rows are
+/// different rows, and its destination's do not overlap.
+RT_FN bool is_sound(const GroupedEntry& entry, u32 element_bytes) {
+  const auto src = reinterpret_cast<u64>(entry.src), dst = reinterpret_cast<u64>(entry.dst);
+  return src != 0 && dst != 0 && ((src | dst) & (element_bytes - 1)) == 0 && (entry.m == 1 || entry.src_stride != 0) &&
+         (entry.n == 1 || entry.dst_stride >= entry.m || entry.dst_stride <= -entry.m);
+}
+
 RT_FN TransposeParams as_matrix(const GroupedEntry& entry) {
   return {entry.src, entry.dst, {0, entry.src_stride, 1}, {0, 1, entry.dst_stride}, 1, entry.m, entry.n};
 }
@@ -88,6 +96,7 @@ struct GroupedParams {
   i64 tasks;  // On the CPU.
   u32 crews;  // On a GPU. Together they are the grid.
   u32 crew_blocks;
+  u64* bad_indices;  // On a GPU.
 
   // With TMA: two descriptors for each block, and the patterns that it makes them from.
   Descriptor* workspace;

@@ -34,6 +34,12 @@ std::vector<Problem> problems_of(const Op& op) {
   std::vector<Problem> problems;
   for (const std::string& sample : op.samples()) problems.push_back(small_sample(op, sample));
   error_of([&] { problems.push_back(parse(cat(op.name, " dtype=f16 m=3 n=64 format=mxfp8")).closed()); });
+  error_of([&] {
+    problems.push_back(parse(cat(op.name, " dtype=f16 m=3 heads=2 n=64 format=mxfp8 scale_layout=swizzled")).closed());
+  });
+  error_of([&] {
+    problems.push_back(parse(cat(op.name, " dtype=f16 m=3 n=64 width=2 format=mxfp8 scale_layout=swizzled")).closed());
+  });
   for (const Problem& sample : std::vector(problems)) {
     for (int at = 0; at < std::ssize(op.fields); ++at) {
       for (const i64 value : values_to_try(op.fields[at], at)) {
@@ -43,6 +49,9 @@ std::vector<Problem> problems_of(const Op& op) {
       }
     }
   }
+  std::erase_if(problems, [&](const Problem& problem) {
+    return error_of([&] { op.check_spelt_out(op.arrange(problem)); }) != "no error";  // Only text may be so.
+  });
   return problems;
 }
 

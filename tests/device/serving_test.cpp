@@ -32,7 +32,8 @@ TEST(WarmCall, NoOpAllocatesToCheckClassifyOrPlan) {
   for (Target target : {Target{}, cuda_target("sm_90a"), hip_target("gfx942")}) {
     target.multiprocessors = 132;
     for (const Op* op : builtin_ops()) {
-      if (op->is_collective) continue;  // Its plan reads a communicator's memory.
+      // These plans read memory: a communicator's, and on the CPU a table's.
+      if (op->is_collective || (op->name == "grouped_transpose" && !target.is_gpu())) continue;
       for (const std::string& sample : op->samples()) {
         for (const Problem& witness : witnesses(open_sample(*op, sample), target)) {
           const Call call = unbacked_call(witness, {target.kind, 0});

@@ -14,7 +14,7 @@ namespace test {
 namespace {
 
 /// The emulator has no static shared memory. With the slots in the dynamic, its race detector watches them.
-constexpr std::string_view emulated_slots = R"(namespace rt::device::platform {
+constexpr std::string_view emulated_slots = R"(namespace rt::builtin::platform {
 RT_FN void* wave_slot(u32 wave, bool write) { return shared_address(8 * wave, 8, write); } })";
 constexpr int emulated_slot_bytes = 8 * 32;
 

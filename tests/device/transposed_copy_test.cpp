@@ -102,20 +102,11 @@ TEST_P(TransposedCopy, KeepsTheStridedKernelForWhatNoTransposeDoes) {
   }
 }
 
-TEST_P(TransposedCopy, IsWarmedByTheLineThatTheFirstReleaseWroteForIt) {
+TEST_P(TransposedCopy, IsServedByTheGeneralVariantIfOnlyAStridedCopyWasWarmed) {
   warm_up(engine(), {parse("copy dtype=bf16 batch=3 m=72 n=40 layout=strided")}, device());
   engine().gate().close();
   EXPECT_TRUE(matches(nchw_to_nhwc()));
-  EXPECT_EQ(engine().stats().fallbacks, 0);
-}
-
-/// The source is contiguous along each of the axes that such a line has as m or within its batch.
-TEST_P(TransposedCopy, IsWarmedByThatLineWithOuterAxesToo) {
-  warm_up(engine(), {parse("copy dtype=bf16 batch=90 m=3 n=70 layout=strided")}, device());
-  engine().gate().close();
-  for (const Dims& strides : {Dims{1, 45, 90, 270}, Dims{2, 1, 90, 270}, Dims{3, 135, 1, 270}})
-    EXPECT_TRUE(matches(view("copy dtype=bf16", {45, 2, 3, 70}, strides)));
-  EXPECT_EQ(engine().stats().fallbacks, 0);
+  EXPECT_EQ(engine().stats().fallbacks, 1);
 }
 
 RUN_ON(TransposedCopy, all_sites);

@@ -38,7 +38,8 @@ TEST(TuningKey, ChangesWithEveryOptionOfEveryOp) {
     for (int at = 0; at < std::ssize(op->fields); ++at) {
       Problem other = records[0].problem;
       other[at] ^= 1;
-      const bool only_for_measuring = op == &grouped_transpose_op() && op->fields[at].name == "uneven";
+      // One says only what data to measure on. The other changes the variant wherever it changes the kernel.
+      const bool only_for_measuring = op->fields[at].name == "uneven" || op->fields[at].name == "inv_scale";
       EXPECT_EQ(nearest(records, other) != nullptr, op->fields[at].kind == Field::Kind::size || only_for_measuring)
           << op->name << ' ' << op->fields[at].name;
     }
@@ -85,7 +86,7 @@ TEST(TuningFile, WhatOnlyALaterVersionUnderstandsIsKeptAndNotUsed) {
               version, "\"}]}"));
   };
   write_by(rt::version());
-  EXPECT_TRUE(fails_with([&] { read_tuning(file, builtin_ops()); }, {"t.json:1", "softmax"}));
+  EXPECT_TRUE(fails_with([&] { read_tuning(file, builtin_ops()); }, {"t.json: record 1", "softmax"}));
   write_by("1.100.0");
   merge_tuning(file, {record_of(small, "", {.model = "Z"})}, builtin_ops());
   const TuningRecord kept = read_tuning(file, builtin_ops()).at(0);

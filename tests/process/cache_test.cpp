@@ -65,7 +65,7 @@ class Cache : public testing::Test {
   ScopedSettings scoped{[this](Settings& settings) {
     settings.cache_dir = folder;
     settings.cache_trust = false;
-    settings.log_level.reset();
+    settings.log_level = LogLevel::warn;
   }};
   CountingCompiler compiler;
   Instance instance{.name = "kernel", .source = "#include \"mine.h\"\n", .header = {"mine.h", "int a;"}};
@@ -278,6 +278,47 @@ TEST_F(Cache, APrivateFolderThatIsSwappedAfterItsCheckIsStillTheOneUsed) {
   merge_tuning(tuning_file, {}, {});
   EXPECT_EQ(list_files(own).size(), 1);
   EXPECT_TRUE(exists(checked + "/tuning.json") && CacheEntry::read(checked, Hash{3, 4}.hex()));
+}
+
+TEST_F(Cache, TwoUsersOfAGroupsFolderEachCompileOnce) {
+  constexpr gid_t group = 4000;
+  fs::permissions(scratch.path(), fs::perms::others_exec, fs::perm_options::add);
+  for (const uid_t owner : {0, 4001}) {
+    fs::remove_all(folder);
+    fs::create_directory(folder);
+    if (chown(folder.c_str(), owner, group) != 0) GTEST_SKIP() << "only root can become other users";
+    ASSERT_EQ(chmod(folder.c_str(), 02775), 0);
+    const auto compiles_as = [&](uid_t user) {
+      const pid_t child = fork();
+      if (child != 0) return status_of(child);
+      if (setgid(group) != 0 || setuid(user) != 0) _exit(100);
+      fetch();
+      _exit(compiler.runs);
+    };
+    for (const int compiles : {1, 0}) {
+      for (const uid_t user : {4001, 4002}) EXPECT_EQ(compiles_as(user), compiles) << user << " in " << owner << "'s";
+    }
+  }
+}
+
+TEST_F(Cache, AFolderOfManyFilesIsListedForFewOfTheNewEntries) {
+  const DiskCache cache(settings());
+  cache.store({{1, 2}, "kernel", "binary"});
+  for (int file = 0; file < 1500; ++file) write(cat(folder, '/', file), "");
+  // Whoever lists the folder removes this.
+  const std::string leftover = cat(CacheEntry::path(folder, Hash{}.hex()), ".0123456789abcdef.tmp");
+  int listings = 0;
+  for (int entry = 0; entry < 100; ++entry) {
+    write(leftover, "");
+    cache.store({hash_bytes(cat(entry)), "kernel", std::string(20'000, 'x')});
+    listings += exists(leftover) ? 0 : 1;
+  }
+  EXPECT_LE(listings, 1);
+
+  edit_settings([](Settings& settings) { settings.cache_max_mb = 1; });
+  for (int entry = 100; entry < 110; ++entry)
+    DiskCache(settings()).store({hash_bytes(cat(entry)), "kernel", std::string(20'000, 'x')});
+  EXPECT_LE(cache.list().size(), 56) << "its cap still holds, within a few entries";
 }
 
 TEST_F(Cache, AFolderOfAnotherUserIsNotTrusted) {

@@ -104,6 +104,10 @@ TEST(Declarations, AgreeWithNvidiasHeader) {
   SAME_CALL(fill_words, cuMemsetD32Async);
   SAME_CALL(wait_for_device, cuCtxSynchronize);
   SAME_CALL(wait_for_event, cuStreamWaitEvent);
+  SAME_CALL(create_user_object, cuUserObjectCreate);
+  SAME_CALL(retain_user_object, cuGraphRetainUserObject);
+  SAME_CALL(register_host, cuMemHostRegister_v2);
+  SAME_CALL(address_on_device, cuMemHostGetDevicePointer_v2);
   SAME_CALL(context_id, cuCtxGetId);
   SAME_CALL(stream_id, cuStreamGetId);
   SAME_CALL(current_context, cuCtxGetCurrent);
@@ -116,7 +120,7 @@ TEST(Declarations, AgreeWithNvidiasHeader) {
   SAME_CALL(largest_cluster, cuOccupancyMaxPotentialClusterSize);
   SAME_CALL(set_function_attribute, cuFuncSetAttribute);
   SAME_CALL(launch, cuLaunchKernelEx);
-  // cuStreamGetCaptureInfo is left out: the header renames it to a later version than the symbol of that name.
+  // cuStreamGetCaptureInfo_v2 is left out: the header of CUDA 13 declares only a later version.
 }
 
 #else

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "api/process.h"
+#include "engine/warm_up.h"
 #include "support/child.h"
 #include "support/rig.h"
 
@@ -101,6 +102,24 @@ TEST_F(ExitDeathTest, IsCleanFromAThreadThatNeverCalledTheLibrary) {
     warm_up_for_ever();
   };
   EXPECT_EXIT(run(), testing::ExitedWithCode(0), "");
+}
+
+TEST_F(ExitDeathTest, IsCleanFromAnotherThreadAtAnyMomentOfTheFirstCompile) {
+  const auto run = [](const char* target, std::chrono::milliseconds delay) {
+    be_slow_to_exit();
+    const Destination opened(engine(), target);
+    opened.compiler->version();
+    std::thread([=] {
+      std::this_thread::sleep_for(delay);
+      std::exit(0);
+    }).detach();
+    compiling_for(target)();
+  };
+  for (const auto& [part, target] : {std::pair("cpu", "cpu"), {"nvrtc", "sm_90a"}, {"hiprtc", "gfx942"}}) {
+    const Outcome about = run_rtk({"explain", "copy dtype=u8 n=1", "--target", target});
+    if (has(about.out, "compiler_missing") && !is_required(part)) GTEST_SKIP() << about;
+    for (const auto delay : {5ms, 25ms, 70ms}) EXPECT_EXIT(run(target, delay), testing::ExitedWithCode(0), "") << part;
+  }
 }
 
 TEST_F(ExitDeathTest, IsCleanDuringAGpuCompile) {

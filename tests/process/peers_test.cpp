@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <regex>
+#include <thread>
 
 #include "backends/hip/compiler.h"
 #include "comm/communicator.h"
@@ -153,6 +154,78 @@ TEST_F(Peers, APeerThatDiesHoldsNothingUp) {
   kill(peer, SIGKILL);
   EXPECT_EQ(status_of(peer), 128 + SIGKILL);
   EXPECT_EQ(buffers_left(), 0);
+}
+
+/// The stand-in runs no kernel, so each call through its RCCL looks like one whose peer never comes.
+class Watchdog : public Peers {
+ protected:
+  std::unique_ptr<Communicator> alone(double timeout_seconds, NcclUse nccl) const {
+    return std::make_unique<Communicator>(
+        *engine,
+        CommunicatorSetup{.capacity = 64, .device = Device::hip(), .timeout_seconds = timeout_seconds, .nccl = nccl});
+  }
+
+  static void sum(Communicator& communicator, i64 count = 1) {
+    static std::array<float, 32> values;
+    const Tensor x{values.data(), DType::f32, {count}, Device::hip()};
+    Call call{all_reduce_op().defaults(), {x, x}};
+    communicator.run(call, {});
+  }
+
+  int aborts() const { return reinterpret_cast<int (*)()>(dlsym(dlopen(path.c_str(), RTLD_NOW), "stand_in_aborts"))(); }
+  std::size_t buffers() const {
+    return reinterpret_cast<std::size_t (*)()>(dlsym(dlopen(path.c_str(), RTLD_NOW), "stand_in_uncached"))();
+  }
+
+  static bool eventually(const std::function<bool()>& holds) {
+    for (const Stopwatch wait; !holds() && wait.seconds() < 20;)
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    return holds();
+  }
+};
+
+TEST_F(Watchdog, TimesOutACallOfNcclsAndLogsIt) {
+  const int before = aborts();
+  const Warnings log;
+  const std::unique_ptr<Communicator> communicator = alone(0.1, NcclUse::always);
+  sum(*communicator);
+  EXPECT_TRUE(eventually([&] { return aborts() == before + 1; }));
+  EXPECT_TRUE(fails_with([&] { communicator->check(); }, {"timeout", "0.1 s for its peers in NCCL"}));
+  alone(0, NcclUse::always);  // This waits for the watchdog's round to end.
+  EXPECT_TRUE(log.lines.size() == 1 && has(log.lines[0], "its peers in NCCL")) << rtk::join(log.lines);
+  communicator->reset();
+  EXPECT_EQ(error_of([&] { sum(*communicator); }), "no error");
+}
+
+TEST_F(Watchdog, EndsACallOfNcclsAtAnAbort) {
+  const int before = aborts();
+  const std::unique_ptr<Communicator> communicator = alone(1000, NcclUse::always);
+  sum(*communicator);
+  communicator->abort();
+  EXPECT_TRUE(eventually([&] { return aborts() == before + 1; }));
+  EXPECT_TRUE(fails_with([&] { communicator->check(); }, {"cancelled"}));
+}
+
+TEST_F(Watchdog, FreesADestroyedRanksMemoryOnlyOnceItsGraphIsGone) {
+  std::unique_ptr<Communicator> communicator = alone(1000, NcclUse::on_demand);
+  state->is_capturing = true;
+  sum(*communicator);
+  communicator.reset();
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_EQ(buffers(), 1);
+  state->held_by_graph.clear();
+  EXPECT_TRUE(eventually([&] { return buffers() == 0; }));
+}
+
+TEST_F(Watchdog, AFallToNcclIsOneWarning) {
+  const Warnings log;
+  const std::unique_ptr<Communicator> communicator = alone(1000, NcclUse::on_demand);
+  for (const i64 count : {16, 17, 18}) sum(*communicator, count);
+  EXPECT_TRUE(log.lines.size() == 1 && has(log.lines[0], "68 bytes is above the capacity of 64"))
+      << rtk::join(log.lines);
+  state->native_atomics = false;
+  EXPECT_EQ(outcome(), "nccl");
+  EXPECT_TRUE(log.lines.size() == 3 && has(log.lines[2], "it uses NCCL because")) << "one for each rank";
 }
 
 TEST_F(Peers, OnOneAmdCardGetAQueueEachFromRtk) {

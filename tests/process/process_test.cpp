@@ -181,12 +181,12 @@ TEST(Process, AMissingDriverOrCompilerIsNamedWithItsVariable) {
   EXPECT_TRUE(fails_with(attempts[1].second, {"unavailable", "cuInit", "wrong library"}));
 }
 
-TEST(Process, TheLogGoesToTheHostAtItsLevelAndOtherwiseNowhere) {
+TEST(Process, TheLogGoesToTheHostAtItsLevelAndOtherwiseToStandardError) {
   const TemporaryFolder scratch;
   write(scratch / "tuning.json", "damaged");
   const ScopedSettings scoped([&](Settings& settings) {
     settings.tuning_file = scratch / "tuning.json";
-    settings.log_level.reset();
+    settings.log_level = LogLevel::warn;
   });
   const auto work = [] {
     Site site;
@@ -195,6 +195,10 @@ TEST(Process, TheLogGoesToTheHostAtItsLevelAndOtherwiseNowhere) {
   };
   testing::internal::CaptureStderr();
   work();
+  const std::string printed = testing::internal::GetCapturedStderr();
+  EXPECT_TRUE(std::ranges::count(printed, '\n') == 1 && has(printed, "[warning]") && has(printed, "tuning.json:1"))
+      << printed;
+  testing::internal::CaptureStderr();
   {
     const Warnings log;
     work();

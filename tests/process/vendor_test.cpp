@@ -10,6 +10,7 @@
 #include "measure/local_ranks.h"
 #include "measure/timer.h"
 #include "ops/ops.h"
+#include "rows/params.h"
 #include "stand_ins/gpu_runtime.h"
 #include "support/child.h"
 #include "support/rig.h"
@@ -124,7 +125,7 @@ TEST_F(StandIn, AResetEndsRcclCallsThatSomeRankNeverMade) {
   NEED("hiprtc", compiler(DeviceKind::hip));
   const auto aborts = reinterpret_cast<int (*)()>(dlsym(library, "stand_in_aborts"));
   LocalRanks ranks(*engine, {.world = 2, .device = Device::hip(), .nccl = NcclUse::always});
-  const int handles = state->open_handles;
+  const int handles = state->open_handles, earlier_aborts = aborts();
   for (const int callers : {2, 1}) {
     ranks.each([&](int rank) {
       const Tensor x{src.data(), DType::f16, {8}, Device::hip()};
@@ -132,9 +133,33 @@ TEST_F(StandIn, AResetEndsRcclCallsThatSomeRankNeverMade) {
       if (rank < callers) ranks[rank].run(call, {});
       ranks[rank].reset();
     });
-    EXPECT_EQ(aborts(), callers == 2 ? 0 : 2);
+    EXPECT_EQ(aborts() - earlier_aborts, callers == 2 ? 0 : 2);
     EXPECT_EQ(state->open_handles, handles);
   }
+}
+
+TEST_F(StandIn, ARowKernelReleasesTheNextOneEarlyOnlyUnderDependentLaunch) {
+  NEED("nvrtc", compiler(DeviceKind::cuda));
+  const Tensor x(src.data(), DType::bf16, {4, 64}, Device::cuda());
+  Call call{parse("hadamard dtype=bf16 m=4 n=64 width=64").closed(), {x, x}};
+  for (const bool pdl : {false, true}) {
+    engine->run(call, {.pdl = pdl});
+    EXPECT_EQ(state->launches.back().arguments[offsetof(rt::device::RowParams, starts_next_early)], pdl ? 1 : 0);
+  }
+}
+
+TEST_F(StandIn, TimingTakesFewerBuffersWhereMemoryIsShort) {
+  NEED("hiprtc", compiler(DeviceKind::hip));
+  Executor& executor = engine->executor(Device::hip());
+  const ContextScope context(executor);
+  const Problem small = parse("transpose_copy dtype=bf16 m=256 n=512").closed();
+  const Kernel& kernel = engine->kernel_for(small, executor, context.id());
+  for (const std::size_t megabytes : {200, 1}) {
+    state->largest_allocation = megabytes << 20;
+    EXPECT_EQ(Timer(*engine, executor, small).time(kernel, 1).size(), 1);
+  }
+  state->largest_allocation = 1000;
+  EXPECT_TRUE(fails_with([&] { Timer(*engine, executor, small); }, {"out_of_memory"}));
 }
 
 TEST_F(StandIn, NvidiaGetsTheGeometryStreamAndDependenceOfACall) {
@@ -146,7 +171,7 @@ TEST_F(StandIn, NvidiaGetsTheGeometryStreamAndDependenceOfACall) {
     int stream = 0;
     transpose(Device::cuda(), {.stream = &stream, .max_sms = 3, .pdl = pdl});
     const stand_in::Launch& launch = state->launches.back();
-    EXPECT_TRUE(launch.stream == &stream && launch.is_dependent == pdl);
+    EXPECT_TRUE(launch.stream == &stream && launch.is_dependent == pdl && launch.is_told_dependent == pdl);
     EXPECT_EQ(launch.grid, (std::array<unsigned, 3>{3, 1, 1}));
     EXPECT_EQ(launch.block[0], kernel.block.threads);
     EXPECT_EQ(launch.shared_bytes, kernel.block.shared_bytes);

@@ -18,6 +18,7 @@ using namespace stand_in;
 namespace {
 
 constexpr int invalid_value = 1;
+constexpr int out_of_memory = 2;
 constexpr int no_device = 100;
 constexpr int invalid_context = 201;
 constexpr int not_found = 500;
@@ -157,7 +158,9 @@ int hipModuleLaunchKernel(const Module* function, unsigned grid_x, unsigned grid
 }
 
 // Memory, streams, events and graphs: enough for the library to time a kernel.
-int hipMalloc(void** memory, std::size_t bytes) { return give(memory, std::calloc(bytes, 1)); }
+int hipMalloc(void** memory, std::size_t bytes) {
+  return bytes <= state.largest_allocation ? give(memory, std::calloc(bytes, 1)) : keep(out_of_memory);
+}
 int hipHostMalloc(void** memory, std::size_t bytes, unsigned /*flags*/) { return hipMalloc(memory, bytes); }
 int hipFree(void* memory) {
   const std::scoped_lock lock(mutex);
@@ -190,7 +193,19 @@ int hipStreamBeginCapture(Object* stream, int mode) {
   return mode == 2 ? give(&stream->microseconds, launches()) : invalid_value;
 }
 int hipStreamEndCapture(const Object* stream, Object** graph) { return open(graph, launches() - stream->microseconds); }
-int hipStreamGetCaptureInfo(Object* /*stream*/, int* status, unsigned long long* /*id*/) { return give(status, 0); }
+int hipStreamGetCaptureInfo_v2(Object* /*stream*/, int* status, unsigned long long* /*id*/, State** graph) {
+  if (graph != nullptr) *graph = &state;
+  return give(status, state.is_capturing ? 1 : 0);
+}
+int hipUserObjectCreate(UserObject** object, void* held, void (*drop)(void*), unsigned references, unsigned flags) {
+  return references == 1 && flags == 1 ? give(object, new UserObject(held, drop)) : invalid_value;
+}
+int hipGraphRetainUserObject(State* graph, UserObject* object, unsigned references, unsigned flags) {
+  graph->held_by_graph.emplace_back(object);
+  return references == 1 && flags == 1 ? 0 : invalid_value;
+}
+int hipHostRegister(void* /*memory*/, std::size_t /*bytes*/, unsigned flags) { return flags == 2 ? 0 : invalid_value; }
+int hipHostGetDevicePointer(void** on_device, void* memory, unsigned /*flags*/) { return give(on_device, memory); }
 int hipGraphInstantiateWithFlags(Object** instance, const Object* graph, unsigned long long /*flags*/) {
   return open(instance, graph->microseconds);
 }
@@ -240,6 +255,10 @@ int ncclCommDestroy(Object* communicator) { return close(communicator); }
 int ncclCommAbort(Object* communicator) { return ++aborts, close(communicator); }
 int ncclAllReduce() { return 0; }
 int stand_in_aborts() { return aborts; }
+std::size_t stand_in_uncached() {
+  const std::scoped_lock lock(mutex);
+  return state.uncached.size();
+}
 
 int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuDevicePrimaryCtxRetain(int** context, int /*device*/) { return give(context, &primary_context); }
@@ -263,8 +282,10 @@ struct Config {
   unsigned attribute_count;
 };
 
-int cuLaunchKernelEx(const Config* config, const Module* function) {
+int cuLaunchKernelEx(const Config* config, const Module* function, void** arguments) {
   Launch launch{cuda_place(), function, config->grid, config->block, config->shared_bytes, config->stream};
+  launch.arguments.assign(static_cast<const char*>(arguments[0]), 16);
+  launch.is_told_dependent = *static_cast<const bool*>(arguments[1]);
   for (unsigned at = 0; at < config->attribute_count; ++at) {
     launch.is_dependent |= config->attributes[at][0] == 6 && config->attributes[at][2] == 1;
     if (config->attributes[at][0] == 4) launch.cluster = config->attributes[at][2];
@@ -327,7 +348,11 @@ UNUSED(cuStreamBeginCapture_v2)
 UNUSED(cuStreamCreate)
 UNUSED(cuStreamDestroy_v2)
 UNUSED(cuStreamEndCapture)
-UNUSED(cuStreamGetCaptureInfo)
+UNUSED(cuStreamGetCaptureInfo_v2)
+UNUSED(cuUserObjectCreate)
+UNUSED(cuGraphRetainUserObject)
+UNUSED(cuMemHostRegister_v2)
+UNUSED(cuMemHostGetDevicePointer_v2)
 UNUSED(cuStreamSynchronize)
 UNUSED(cuStreamGetId)
 UNUSED(cuStreamWaitEvent)

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <list>
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
@@ -24,8 +26,11 @@ struct Launch {
   void* stream = nullptr;
   std::string arguments{};
   bool is_dependent = false;
+  bool is_told_dependent = false;  // By its second argument.
   unsigned cluster = 1;
 };
+
+using UserObject = std::unique_ptr<void, void (*)(void*)>;
 
 struct State {
   int load_status = 0;
@@ -42,6 +47,9 @@ struct State {
   int visible_devices = 2;         // Only so many can be found by their PCI addresses.
   std::set<void*> uncached;        // Allocations that have not been freed.
   int unmapped_while_running = 0;  // IPC mappings that were closed with a launch not waited for.
+  std::size_t largest_allocation = SIZE_MAX;
+  bool is_capturing = false;  // Every HIP stream is, into one graph.
+  std::vector<std::unique_ptr<UserObject>> held_by_graph;
   std::list<Module> modules;
   std::vector<Launch> launches;
 };

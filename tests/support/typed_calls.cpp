@@ -24,6 +24,7 @@ Options with_quantizer(NamedValues& v, Options options) {
   set(options.amax_ceiling, "amax_ceiling");
   set(options.q_max, "q_max");
   set(options.formula, "formula");
+  set(options.per_matrix, "per_matrix");
   if constexpr (requires { options.matrix.handle(); }) {
     options.matrix = v["matrix"].matrix();
   } else if constexpr (requires { options.matrix; }) {
@@ -97,7 +98,8 @@ const std::map<std::string_view, TypedCalls> typed_calls{
                                             .format = v["format"],
                                             .group = v["group"],
                                             .scale_layout = v["scale_layout"],
-                                            .inv_scale = v["inv_scale"]};
+                                            .inv_scale = v["inv_scale"],
+                                            .per_matrix = v["per_matrix"]};
         return rt_dequantize(v["q"], v["scales"], v["out"], &options, v.c_launch);
       },
       [](NamedValues& v) {
@@ -105,7 +107,8 @@ const std::map<std::string_view, TypedCalls> typed_calls{
                        {.format = v["format"],
                         .group = v["group"],
                         .scale_layout = v["scale_layout"],
-                        .inv_scale = v["inv_scale"]},
+                        .inv_scale = v["inv_scale"],
+                        .per_matrix = v["per_matrix"]},
                        v.launch);
       }}},
     {"rms_norm",

@@ -32,6 +32,16 @@ TEST(QuantizedLayout, GivesTheTensorsThatProductsTake) {
             "u8 [0, 32] [32, 1] 0; e8m0 [0] [1] 0");
 }
 
+TEST(QuantizedLayout, LaysOutEachMatrixOfABatchByItselfOnRequest) {
+  EXPECT_EQ(layout_of({4, 6, 1024}, {.group = 128, .scale_layout = ScaleLayout::packed, .per_matrix = true}),
+            "e4m3 [4, 6, 1024] [6144, 1024, 1] 24576; i32 [4, 6, 2] [16, 1, 8] 256");
+  EXPECT_EQ(
+      layout_of({2, 100, 128}, {.format = Format::mxfp8, .scale_layout = ScaleLayout::swizzled, .per_matrix = true}),
+      "e4m3 [2, 100, 128] [12800, 128, 1] 25600; e8m0 [2, 512] [512, 1] 1024");
+  EXPECT_TRUE(
+      fails_with([] { layout_of({4, 6, 1024}, {.group = 128, .scale_layout = ScaleLayout::packed}); }, {"per_matrix"}));
+}
+
 TEST(QuantizedLayout, RefusesWhatNoQuantiserTakes) {
   EXPECT_TRUE(fails_with([] { rt::quantized_layout({}); }, {"rank 0"}));
   EXPECT_TRUE(fails_with([] { rt::quantized_layout({-1, 32}); }, {"no negative size"}));
@@ -86,7 +96,8 @@ TEST_F(BadFormat, ATensorOfTheWrongShapeIsToldTheRightOne) {
 TEST_F(BadFormat, ATensorOfTheWrongTypeIsToldTheRightOne) {
   EXPECT_TRUE(is_refused(fp4, by_row, {}, {"q is e2m1x2", "give a format"}));
   EXPECT_TRUE(is_refused(fp8, exponents, {.format = Format::mxfp4}, {"q is e4m3 and format is mxfp4", "e2m1x2, u8"}));
-  EXPECT_TRUE(is_refused(fp4, exponents, {.format = Format::nvfp4}, {"scales is e8m0 and format is nvfp4", "e4m3"}));
+  EXPECT_TRUE(is_refused(fp4, exponents, {.format = Format::nvfp4, .inv_scale = one},
+                         {"scales is e8m0 and format is nvfp4", "e4m3"}));
   EXPECT_TRUE(is_refused(fp8, exponents, {.format = Format::mxfp8, .scale_layout = ScaleLayout::packed},
                          {"scales is e8m0 and scale_layout is packed", "i32"}));
   EXPECT_TRUE(is_refused(tensor(DType::i8, {4, 64}), exponents, {.group = 32, .pow2 = true}, {"q is i8", "be f32"}));

@@ -95,21 +95,24 @@ TEST(ManifestText, EverySpellingGivesTheSameProblems) {
 }
 
 TEST(ManifestText, AnErrorNamesTheFileTheLineAndTheCause) {
-  const std::pair<std::string, const char*> cases[] = {{"transpose_cpy dtype=u8", "did you mean 'transpose_copy'"},
-                                                       {"copy dtpye=u8", "did you mean 'dtype'"},
-                                                       {"copy dtype=bfloat", "did you mean 'bfloat16'"},
-                                                       {"copy dtype=u8 layout=strides", "did you mean 'strided'"},
-                                                       {"copy m=4", "dtype is missing"},
-                                                       {"copy dtype=u8 m=4 m=4", "m is given twice"},
-                                                       {"copy dtype=u8 m", "name=value"},
-                                                       {"copy dtype=u8 m= n=4", "name=value"},
-                                                       {"copy dtype=u8 m=-1", "'-1'"},
-                                                       {"copy dtype=u8 m=1,024", "'1,024'"},
-                                                       {"copy dtype=u8 m=4k", "'4k'"},
-                                                       {"copy dtype=u8 m=9223372036854775808", "whole number"},
-                                                       {"copy dtype=u8 block_m=48", "power of two"},
-                                                       {"hadamard dtype=f16 width=64 scale=nan", "finite"},
-                                                       {std::string(2000, 'x'), "the limit is 1024"}};
+  const std::pair<std::string, const char*> cases[] = {
+      {"transpose_cpy dtype=u8", "did you mean 'transpose_copy'"},
+      {"copy dtpye=u8", "did you mean 'dtype'"},
+      {"act_and_mul dtype=f16 activation=gelu", "did you mean 'gelu_tanh'"},
+      {"copy dtype=bfloat", "did you mean 'bfloat16'"},
+      {"copy dtype=u8 layout=strides", "did you mean 'strided'"},
+      {"copy m=4", "dtype is missing"},
+      {"copy dtype=u8 m=4 m=4", "m is given twice"},
+      {"copy dtype=u8 m", "name=value"},
+      {"copy dtype=u8 m= n=4", "name=value"},
+      {"copy dtype=u8 m=-1", "'-1'"},
+      {"copy dtype=u8 m=1,024", "'1,024'"},
+      {"copy dtype=u8 m=4k", "'4k'"},
+      {"copy dtype=u8 m=9223372036854775808", "whole number"},
+      {"copy dtype=u8 block_m=48", "power of two"},
+      {"hadamard dtype=f16 width=64 scale=nan", "a number"},
+      {"hadamard dtype=f16 width=64 scale=inf", "finite"},
+      {std::string(2000, 'x'), "the limit is 1024"}};
   for (const auto& bad : cases) {
     EXPECT_TRUE(fails_with([&] { parse_manifest(manifest + bad.first, "k.txt", builtin_ops()); },
                            {"invalid_argument: k.txt:5: ", bad.second}));

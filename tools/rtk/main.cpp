@@ -60,7 +60,6 @@ class CommandLine {
       throw rt::Error(rt::ErrorKind::invalid_argument, "no command is given; see rtk --help");
     for (const std::string& word : problem_words_) arguments_.problem += word + ' ';
     if (!arguments_.device.empty()) rt::Device::parse(arguments_.device);
-    if (std::getenv("RTK_LOG") == nullptr) rt::configure({.log_level = rt::LogLevel::warn});
     return commands_.at(app_.get_subcommands().front())(arguments_);
   }
 

@@ -63,7 +63,7 @@ RT_API rt_status rt_all_reduce(rt_communicator* communicator, const rt_tensor* x
 
 typedef struct rt_rmsnorm_options {
   uint32_t struct_size;
-  float eps; /* taken as it is, even 0; RT_DEFAULT_EPS if the options are NULL */
+  float eps; /* the model's, or RT_DEFAULT_EPS; 0 is refused, and -0.0F is none */
   const rt_tensor* q;
   const rt_tensor* scales;
 } rt_rmsnorm_options;

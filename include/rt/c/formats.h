@@ -28,6 +28,7 @@ typedef struct rt_dequantize_options {
   int64_t group;
   int32_t scale_layout;
   const rt_tensor* inv_scale; /* the one that the quantiser was given */
+  int32_t per_matrix;
 } rt_dequantize_options;
 
 /* out = q * scales. `scales` is NULL after a static quantiser. `options` and `launch` may be NULL. */
@@ -41,6 +42,7 @@ typedef struct rt_quantized_layout_options {
   int32_t scale_layout;
   rt_dtype q_type;     /* 0: the format's, or RT_E4M3 */
   rt_dtype scale_type; /* 0: the format's, or the layout's, or RT_F32 */
+  int64_t per_matrix;  /* non-zero: lay out the scales of each matrix of a batch by themselves */
 } rt_quantized_layout_options;
 
 /* A tensor that is yet to be allocated. */

@@ -16,6 +16,11 @@ typedef struct rt_hadamard_matrix rt_hadamard_matrix;
  * 1 or -1, and the rows are orthogonal. */
 RT_API rt_status rt_hadamard_matrix_create(const rt_tensor* signs, const rt_hadamard_matrix** matrix);
 
+/* Takes apart a checkpoint's dense rotation, the W of `x @ W`, into a sign for each input, which it writes to `pre`,
+ * and the smallest matrix. Both tensors are in host memory. */
+RT_API rt_status rt_hadamard_matrix_factor(const rt_tensor* dense, const rt_tensor* pre,
+                                           const rt_hadamard_matrix** matrix);
+
 /* The one that a rotation of this width takes by default. For a power of two that is [[1]]. */
 RT_API rt_status rt_hadamard_matrix_for_width(int64_t width, const rt_hadamard_matrix** matrix);
 

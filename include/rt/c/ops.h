@@ -55,6 +55,7 @@ typedef struct rt_hadamard_quantize_options {
   float amax_ceiling;
   float q_max;
   const rt_hadamard_matrix* matrix;
+  int32_t per_matrix;
 } rt_hadamard_quantize_options;
 
 /* q * scales is H(x * pre * scale), to the precision of the format */
@@ -74,6 +75,7 @@ typedef struct rt_quantize_options {
       inv_scale;      /* one f32: NVFP4's global scale, or with no `scales`, what every value is multiplied by */
   float amax_ceiling; /* above 0: the most that a group's largest magnitude counts as */
   float q_max;        /* above 0: the largest magnitude in q, in place of its type's */
+  int32_t per_matrix; /* non-zero: swizzle the scales of each matrix of a batch by themselves */
 } rt_quantize_options;
 
 /* The same with no rotation. `options` may be NULL. docs/quantisation.md defines the formats. */

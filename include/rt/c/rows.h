@@ -14,7 +14,7 @@ extern "C" {
 
 typedef struct rt_norm_options {
   uint32_t struct_size;
-  float eps;                     /* taken as it is, even 0; RT_DEFAULT_EPS if the options are NULL */
+  float eps;                     /* the model's, or RT_DEFAULT_EPS; 0 is refused, and -0.0F is none */
   const rt_tensor* residual;     /* added to x first */
   const rt_tensor* residual_out; /* takes that sum; NULL: the residual does */
   float weight_offset;           /* added to the weight: Gemma's is 1 */
@@ -31,7 +31,7 @@ RT_API rt_status rt_rms_norm(const rt_tensor* x, const rt_tensor* weight, const 
 
 typedef struct rt_norm_quantize_options {
   uint32_t struct_size;
-  float eps;            /* taken as it is, even 0 */
+  float eps;            /* the model's, or RT_DEFAULT_EPS; 0 is refused, and -0.0F is none */
   const rt_tensor* out; /* takes the norm's own result, not rotated; may be NULL */
   const rt_tensor* residual;
   const rt_tensor* residual_out;
@@ -51,6 +51,7 @@ typedef struct rt_norm_quantize_options {
   float amax_ceiling;
   float q_max;
   const rt_hadamard_matrix* matrix;
+  int32_t per_matrix;
 } rt_norm_quantize_options;
 
 /* The same, quantised. */
@@ -63,7 +64,7 @@ enum { RT_SILU = 0, RT_GELU_TANH = 1, RT_SWIGLU_OAI = 2 };
 typedef struct rt_act_and_mul_options {
   uint32_t struct_size;
   int32_t activation;
-  float clamp; /* above 0: limit gate from above, and up from both sides */
+  float clamp; /* above 0: limit gate from above, and up from both sides; RT_SWIGLU_OAI needs it */
   float scale;
   int64_t width;
   const rt_tensor* pre[2];
@@ -92,6 +93,7 @@ typedef struct rt_act_and_mul_quantize_options {
   float amax_ceiling;
   float q_max;
   const rt_hadamard_matrix* matrix;
+  int32_t per_matrix;
 } rt_act_and_mul_quantize_options;
 
 /* The same, quantised. */

@@ -45,6 +45,7 @@ typedef struct rt_stats {
   uint64_t loads;
   uint64_t launches;
   uint64_t fallbacks;
+  uint64_t bad_indices;
 } rt_stats;
 
 RT_API rt_status rt_get_stats(rt_stats* stats);

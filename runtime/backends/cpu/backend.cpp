@@ -86,7 +86,10 @@ class CpuCompiler final : public Compiler {
   std::string compile(const Program& source, const Target& target) override {
     std::string object = run(source, target, false);
     // That table has the names of the sections too.
-    if (elf_section(object, ".strtab").find(".init_array") != std::string_view::npos) {
+    const std::string_view names = elf_section(object, ".strtab");
+    if (names.find(".tbss") != std::string_view::npos || names.find(".tdata") != std::string_view::npos)
+      fail(ErrorKind::compile, "a kernel cannot have a thread_local variable; keep a task's state on its stack");
+    if (names.find(".init_array") != std::string_view::npos) {
       fail(ErrorKind::compile,
            "a global variable has an initialiser that would have to run before the kernel; make it "
            "constexpr, or a static variable within a function");

@@ -54,7 +54,9 @@ class CpuTransport final : public Transport {
   void fill(void* memory, u32 word, i64 bytes) override {
     std::fill_n(static_cast<u32*>(memory), bytes / sizeof(word), word);
   }
+  void raise_flag(u32* flag, void* /*stream*/) override { *flag = 1; }
   void wait_until_idle() override {}
+  void share_with_graph(void* /*stream*/, const std::shared_ptr<void>& /*owner*/) override {}
   Turn begin(void* /*stream*/) override { return {}; }
   void end(void* /*stream*/) override {}
   void finish() noexcept override {}

@@ -75,6 +75,8 @@ class CudaExecutor final : public Executor {
     return function;
   }
 
+  void* map_page(void* page, std::size_t bytes) override { return driver_.map_page(page, bytes); }
+
   void launch(const Function& function, const Plan& plan, const Launch& options) override {
     for (const auto& [place, fields] : plan.descriptors()) {
       if (const int status = driver_.try_encode(fields, place); status != 0)
@@ -83,7 +85,8 @@ class CudaExecutor final : public Executor {
     const BlockShape& block = plan.block;
     std::array<CudaLaunchAttribute, 2> attributes;  // NOLINT(*-member-init): only the first `count` are read.
     unsigned count = 0;
-    if (options.pdl && target_.has_pdl) attributes[count++] = {CudaLaunchAttribute::programmatic_serialization, {1}};
+    bool is_dependent = options.pdl && target_.has_pdl;
+    if (is_dependent) attributes[count++] = {CudaLaunchAttribute::programmatic_serialization, {1}};
     if (block.cluster > 1) {
       attributes[count++] = {CudaLaunchAttribute::cluster_dimension, {static_cast<unsigned>(block.cluster), 1, 1}};
     }
@@ -93,8 +96,8 @@ class CudaExecutor final : public Executor {
                                   options.stream,
                                   attributes.data(),
                                   count};
-    void* params = const_cast<void*>(plan.params());
-    driver_.launch(&config, function.handle, &params, nullptr);
+    std::array<void*, 2> arguments{const_cast<void*>(plan.params()), &is_dependent};
+    driver_.launch(&config, function.handle, arguments.data(), nullptr);
   }
 
   std::unique_ptr<Harness> harness() override { return make_gpu_harness(driver_); }

@@ -28,6 +28,15 @@ int GpuDriver::count_devices() const {
   return count;
 }
 
+void* GpuDriver::map_page(void* page, std::size_t bytes) const {
+  constexpr unsigned mapped = 2;
+  const RelaxedCapture relaxed(*this);
+  void* on_device = nullptr;
+  register_host(page, bytes, mapped);
+  address_on_device(&on_device, page, 0);
+  return on_device;
+}
+
 Handle GpuDriver::load_function(const std::string& binary, const std::string& name) const {
   Handle module = nullptr;
   Handle function = nullptr;

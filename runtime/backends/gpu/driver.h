@@ -40,6 +40,9 @@ class GpuDriver : public Vendor {
                                                                "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor")};
 
   Entry<void**, std::size_t> allocate{this, either("cuMemAlloc_v2", "hipMalloc")};
+  Entry<void*, std::size_t, unsigned> register_host{this, either("cuMemHostRegister_v2", "hipHostRegister")};
+  Entry<void**, void*, unsigned> address_on_device{this,
+                                                   either("cuMemHostGetDevicePointer_v2", "hipHostGetDevicePointer")};
   Entry<void*> free{this, either("cuMemFree_v2", "hipFree")};
   Entry<void*, const void*, std::size_t, Handle> upload{this, either("cuMemcpyHtoDAsync_v2", "hipMemcpyHtoDAsync")};
   Entry<void*, const void*, std::size_t, Handle> download{this, either("cuMemcpyDtoHAsync_v2", "hipMemcpyDtoHAsync")};
@@ -79,8 +82,12 @@ class GpuDriver : public Vendor {
   Entry<void*, unsigned, std::size_t, Handle> fill_words{this, either("cuMemsetD32Async", "hipMemsetD32Async")};
   Entry<> wait_for_device{this, either("cuCtxSynchronize", "hipDeviceSynchronize")};
   Entry<Handle, Handle, unsigned> wait_for_event{this, either("cuStreamWaitEvent", "hipStreamWaitEvent")};
-  Entry<Handle, int*, unsigned long long*> capture_info{this,
-                                                        either("cuStreamGetCaptureInfo", "hipStreamGetCaptureInfo")};
+  Entry<Handle, int*, unsigned long long*, Handle*, Handle**, std::size_t*> capture_info{
+      this, either("cuStreamGetCaptureInfo_v2", "hipStreamGetCaptureInfo_v2")};
+  Entry<Handle*, void*, void (*)(void*), unsigned, unsigned> create_user_object{
+      this, either("cuUserObjectCreate", "hipUserObjectCreate")};
+  Entry<Handle, Handle, unsigned, unsigned> retain_user_object{
+      this, either("cuGraphRetainUserObject", "hipGraphRetainUserObject")};
 
   /// HIP keeps a thread's last error, from ROCm 7 on even through calls that succeed, and a framework's next check
   /// would raise it as its own. So it is cleared after every call of ours that fails.
@@ -107,6 +114,9 @@ class GpuDriver : public Vendor {
 
   /// Initialises the driver. No device is ErrorKind::unavailable.
   int count_devices() const;
+
+  /// See Executor::map_page.
+  void* map_page(void* page, std::size_t bytes) const;
 
   /// Loads a module and finds its kernel.
   Handle load_function(const std::string& binary, const std::string& name) const;

@@ -9,6 +9,8 @@ constexpr unsigned lazy_peer_access = 1;
 constexpr unsigned portable_and_mapped = 3;
 constexpr unsigned event_without_timing = 2;
 constexpr int capture_active = 1;
+constexpr unsigned destructor_is_not_waited_for = 1;
+constexpr unsigned graph_takes_the_reference = 1;
 
 /// When threads make the first launches on their streams at the same moment, NVIDIA's driver can queue one kernel
 /// behind another, and two ranks of one card would then wait for each other. So they take turns; but not for ever,
@@ -87,13 +89,15 @@ class GpuTransport final : public Transport {
     driver_.wait_for_stream(harness->stream());
   }
 
+  void raise_flag(u32* flag, void* stream) override { driver_.fill_words(flag, 1, 1, stream); }
+
   void wait_until_idle() override { driver_.wait_for_device(); }
 
   /// The stream of the previous launch may be gone by now, so each launch leaves an event behind.
   Turn begin(void* stream) override {
     int status = 0;
     unsigned long long capture = 0;
-    driver_.capture_info(stream, &status, &capture);
+    driver_.capture_info(stream, &status, &capture, nullptr, nullptr, nullptr);
     capturing_ = status == capture_active;
     stream_id_ = capturing_ ? address_of(stream) : access_.stream_id(stream);
     Latest& latest = latest_[capturing_ ? 1 : 0];
@@ -112,6 +116,17 @@ class GpuTransport final : public Transport {
     driver_.record_event(latest.event.get(), stream);
     latest.stream_id = stream_id_;
     latest.recorded = true;
+  }
+
+  void share_with_graph(void* stream, const std::shared_ptr<void>& owner) override {
+    int status = 0;
+    Handle graph = nullptr, object = nullptr;
+    driver_.capture_info(stream, &status, nullptr, &graph, nullptr, nullptr);
+    auto copy = std::make_unique<std::shared_ptr<void>>(owner);
+    const auto drop = [](void* held) { delete static_cast<std::shared_ptr<void>*>(held); };
+    driver_.create_user_object(&object, copy.get(), drop, 1, destructor_is_not_waited_for);
+    std::ignore = copy.release();
+    driver_.retain_user_object(graph, object, 1, graph_takes_the_reference);
   }
 
   void finish() noexcept override {

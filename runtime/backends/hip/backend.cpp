@@ -48,6 +48,8 @@ class HipExecutor final : public Executor {
     return function;
   }
 
+  void* map_page(void* page, std::size_t bytes) override { return runtime_.map_page(page, bytes); }
+
   void launch(const Function& function, const Plan& plan, const Launch& options) override {
     std::size_t size = plan.params_size();
     std::array extra{HipRuntime::launch_buffer, address_of(plan.params()), HipRuntime::launch_buffer_size,

@@ -36,8 +36,10 @@ Instance DequantizeVariant::instantiate(const Config& config, const Target& targ
   Spec spec;
   add_quantizer(spec.type("Out", out.dtype()), quantizer);
   std::string name = cat("dequantize_", name_of(quantizer), '_', out.dtype());
-  if (!target.is_gpu())
+  if (!target.is_gpu()) {
+    name += '_' + spec.fingerprint();
     return {{.block_n = config.block_n}, name, spec.instantiate("rows/dequantize_cpu.h", "CpuDequantize", name)};
+  }
 
   const int elements = std::clamp(config.block_n / target.wave_size, 8, aligned ? 64 : 32);
   const Config used{.block_n = elements * target.wave_size, .num_warps = fit_warps(config.num_warps, target)};
@@ -45,7 +47,8 @@ Instance DequantizeVariant::instantiate(const Config& config, const Target& targ
   spec.flag("aligned", aligned).constant("threads", threads);
   spec.constant("lanes", lanes_of(*this, target)).constant("elements", elements);
   spec.constant("n", n).flag("grid_has_every_team", n != 0 && target.max_blocks >= most_sized_teams);
-  name += cat(aligned ? "" : "_unaligned", is_short ? "_short" : "", name_suffix(used), n != 0 ? cat("_n", n) : "");
+  name += cat(aligned ? "" : "_unaligned", is_short ? "_short" : "", name_suffix(used), n != 0 ? cat("_n", n) : "", '_',
+              spec.fingerprint());
   return {used, name, spec.instantiate("rows/dequantize.cuh", "Dequantize", name), {threads}};
 }
 
@@ -58,6 +61,7 @@ void DequantizeVariant::share_out(const Config& config, const Target& target, in
   params.spans = divisor(ceil_div(params.n, i64{lanes} * (config.block_n / target.wave_size)));
   params.walkers = params.tokens * static_cast<i64>(params.heads.value * params.spans.value);
   plan.blocks = blocks_for(ceil_div(params.walkers, plan.block.threads / lanes), target, max_sms);
+  params.starts_next_early = plan.is_dependent;
 }
 
 }  // namespace rtk::rows

@@ -62,9 +62,12 @@ bool may_approximate(const Recipe& recipe, const Target& target) {
   return target.arch == "sm_90a" && recipe.in.dtype() == DType::bf16 && recipe.activation != Activation::swiglu_oai;
 }
 
-/// As "hadamard_quantize_bf16_h128_e4m3_g128".
+/// As "hadamard_quantize_bf16_h128_e4m3_g128". The Spec's fingerprint tells apart what this leaves out.
 std::string kernel_name(std::string_view op, const Recipe& recipe) {
-  return cat(op, '_', recipe.in.dtype(), recipe.width() > 1 ? cat("_h", recipe.width()) : "",
+  const bool is_gated = recipe.source == SourceKind::gated;
+  return cat(op, '_', recipe.in.dtype(),
+             is_gated ? cat('_', activation_names[static_cast<int>(recipe.activation)]) : "",
+             recipe.has_residual ? "_residual" : "", recipe.width() > 1 ? cat("_h", recipe.width()) : "",
              recipe.mixes() ? cat("_k", recipe.order) : "", '_',
              recipe.quantizes() ? name_of(recipe.quantizer) : cat(recipe.out.dtype()));
 }
@@ -198,6 +201,7 @@ Instance instantiate(const Preset& preset, const RowVariant& variant, const Conf
   std::string name = kernel_name(preset.name(), variant.recipe);
   if (!target.is_gpu()) {
     spec.constant("chunk", cpu_chunk(variant.recipe));
+    name += '_' + spec.fingerprint();
     return {{.block_n = config.block_n}, name, spec.instantiate("rows/cpu.h", "CpuRows", name)};
   }
 
@@ -216,7 +220,7 @@ Instance instantiate(const Preset& preset, const RowVariant& variant, const Conf
               : !variant.aligned                ? "_unaligned"
               : variant.has_heads               ? "_heads"
                                                 : "",
-              name_suffix(compiled_in), n != 0 ? cat("_n", n) : "");
+              name_suffix(compiled_in), n != 0 ? cat("_n", n) : "", '_', spec.fingerprint());
   return {used,
           name,
           spec.instantiate("rows/gpu.cuh", "RowKernel", name),
@@ -252,7 +256,7 @@ void share_out(const Kernel& kernel, const Target& target, int max_sms, RowParam
                  params);
   const i64 wanted = ceil_div(round_up(params.walkers, together) * side_by_side, teams_in_block) * team.cluster;
   plan.blocks = std::max<i64>(blocks_for(wanted, target, max_sms) / team.cluster, 1) * team.cluster;
-  params.starts_next_early = may_start_next_early(recipe, team, plan.blocks, blocks_on_sm, target);
+  params.starts_next_early = plan.is_dependent && may_start_next_early(recipe, team, plan.blocks, blocks_on_sm, target);
 }
 
 }  // namespace rtk::rows

@@ -25,6 +25,21 @@ class PresetOp : protected HasPreset, public Op {
   void check(const Problem& problem) const override { check_options(preset, problem); }
   void make_canonical(Problem& problem) const override { make_options_canonical(preset, problem); }
 
+  void check_spelt_out(const Call& call) const override {
+    if (preset.choice<Format>(call.options, Option::format) == Format::nvfp4 &&
+        !preset.tensor(call, Port::inv_scale).given()) {
+      refuse(
+          "format=nvfp4 needs inv_scale, the tensor's global scale, such as 448 * 6 / amax. ModelOpt's checkpoints "
+          "hold its reciprocal");
+    }
+    if (preset.choice<Activation>(call.options, Option::activation) == Activation::swiglu_oai &&
+        preset.real(call.options, Option::clamp) == 0)
+      refuse("activation=swiglu_oai needs clamp, which is 7 for gpt-oss, or infinity for none");
+  }
+
+  /// Text with no inv_scale is for the same kernel as a call with NVFP4's. A static quantiser has a variant of its own.
+  bool shows_in_call(int field) const override { return field != preset.position(Option::inv_scale); }
+
   Call arrange(const Problem& problem) const override { return rows::arrange(preset, problem); }
 
   bool interleaves(const Problem& problem) const override { return preset.get(problem, Option::interleaved) != 0; }

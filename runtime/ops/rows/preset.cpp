@@ -79,6 +79,7 @@ void Preset::add_fields() {
   add(Option::amax_ceiling, quantizes(), {"amax_ceiling", Kind::real, 0});
   add(Option::q_max, quantizes(), {"q_max", Kind::real, 0});
   add(Option::formula, quantizes(), {"formula", Kind::choice, 0, formula_names});
+  add(Option::per_matrix, has_format(), {"per_matrix", Kind::flag, 0});
 }
 
 Signature Preset::signature() const {
@@ -124,7 +125,7 @@ const Op& hadamard_op() {
 const Op& hadamard_quantize_op() {
   static const Op& op =
       rows::make_op({"hadamard_quantize",
-                     "x, q, scales, *, width, pre, scale, " RT_QUANTIZER ", matrix",
+                     "x, q, scales, *, width, pre, scale, " RT_QUANTIZER ", matrix, per_matrix",
                      {"dtype=bf16 m=8192 n=5120 width=128 pre=f32,f16",
                       "dtype=f16 out=e5m2fnuz m=8192 n=4096 width=64 group=32 amax_floor=0.0001 pow2=true",
                       "dtype=bf16 m=8192 n=2880 width=32 format=mxfp4 scale_layout=swizzled",
@@ -133,19 +134,21 @@ const Op& hadamard_quantize_op() {
 }
 
 const Op& quantize_op() {
-  static const Op& op = rows::make_op(
-      {"quantize",
-       "x, q, scales, *, " RT_QUANTIZER,
-       {"dtype=bf16 out=e4m3fnuz m=8192 n=7168 group=128", "dtype=f32 out=e5m2 m=8192 n=2880",
-        "dtype=bf16 m=8192 n=4096 format=int4", "dtype=bf16 m=8192 n=4097",
-        "dtype=f16 out=i8 m=8192 n=4096 inv_scale=true", "dtype=bf16 m=8192 n=8192 format=nvfp4 inv_scale=true"}});
+  static const Op& op =
+      rows::make_op({"quantize",
+                     "x, q, scales, *, " RT_QUANTIZER ", per_matrix",
+                     {"dtype=bf16 out=e4m3fnuz m=8192 n=7168 group=128", "dtype=f32 out=e5m2 m=8192 n=2880",
+                      "dtype=bf16 m=8192 n=4096 format=int4", "dtype=bf16 m=8192 n=4097",
+                      "dtype=f16 out=i8 m=8192 n=4096 inv_scale=true",
+                      "dtype=bf16 m=64 heads=100 n=2880 format=mxfp8 scale_layout=swizzled per_matrix=true",
+                      "dtype=bf16 m=8192 n=8192 format=nvfp4 inv_scale=true"}});
   return op;
 }
 
 const Op& dequantize_op() {
   static const Op& op =
       rows::make_dequantize_op({"dequantize",
-                                "q, scales, out, *, format, group, scale_layout, inv_scale",
+                                "q, scales, out, *, format, group, scale_layout, inv_scale, per_matrix",
                                 {"dtype=bf16 m=8192 n=7168 group=128",
                                  "dtype=f16 m=8192 n=2880 format=nvfp4 scale_layout=swizzled inv_scale=true",
                                  "dtype=f32 q=i8 m=8192 n=4096", "dtype=bf16 m=8192 n=4097 group=128"}});
@@ -164,7 +167,7 @@ const Op& rms_norm_quantize_op() {
   static const Op& op = rows::make_op(
       {"rms_norm_quantize",
        "x, weight, q, scales, *, out, eps, residual, residual_out, weight_offset, round_before_weight, width, pre, "
-       "scale, " RT_QUANTIZER ", matrix",
+       "scale, " RT_QUANTIZER ", matrix, per_matrix",
        {"dtype=bf16 m=8192 n=4096 residual=true width=128",
         "dtype=f16 m=8192 n=2880 weight=f32 weight_offset=1 normed=true group=128"}});
   return op;
@@ -179,11 +182,11 @@ const Op& act_and_mul_op() {
 }
 
 const Op& act_and_mul_quantize_op() {
-  static const Op& op =
-      rows::make_op({"act_and_mul_quantize",
-                     "gate, up, q, scales, *, activation, clamp, width, pre, scale, " RT_QUANTIZER ", matrix",
-                     {"dtype=bf16 m=8192 n=14336 width=128", "dtype=f16 m=8192 n=15360 activation=gelu_tanh group=128",
-                      "dtype=bf16 m=8192 n=2880 format=mxfp8 scale_layout=packed scale_rounding=down"}});
+  static const Op& op = rows::make_op(
+      {"act_and_mul_quantize",
+       "gate, up, q, scales, *, activation, clamp, width, pre, scale, " RT_QUANTIZER ", matrix, per_matrix",
+       {"dtype=bf16 m=8192 n=14336 width=128", "dtype=f16 m=8192 n=15360 activation=gelu_tanh group=128",
+        "dtype=bf16 m=8192 n=2880 format=mxfp8 scale_layout=packed scale_rounding=down"}});
   return op;
 }
 

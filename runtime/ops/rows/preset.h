@@ -21,7 +21,7 @@ enum class Option : u8 {
   activation, clamp, interleaved,                                     // The gated activation.
   width, matrix, pre, post, scale,                                    // The rotation.
   group, amax_floor, pow2, format, scales, scale_layout,              // The quantiser.
-  scale_rounding, inv_scale, amax_ceiling, q_max, formula,
+  scale_rounding, inv_scale, amax_ceiling, q_max, formula, per_matrix,
   count
   // clang-format on
 };

@@ -49,7 +49,7 @@ void check_pairs(const Preset& preset, const Problem& problem, const Storage& st
   if (is_static(preset, problem)) {
     refuse_any(preset, problem,
                {Option::group, Option::amax_floor, Option::pow2, Option::scales, Option::scale_layout,
-                Option::amax_ceiling, Option::formula},
+                Option::amax_ceiling, Option::formula, Option::per_matrix},
                "inv_scale, which makes the quantiser static, with no scales");
   }
   if (!storage.is_mx()) with_format({Option::scale_rounding}, "is not an MX format");
@@ -82,9 +82,12 @@ void check_bounds(const Preset& preset, const Problem& problem, const Storage& s
 }  // namespace
 
 Storage storage_of(const Preset& preset, const Problem& problem) {
-  Storage storage{preset.choice<Format>(problem, Option::format), preset.get(problem, Option::group),
-                  preset.choice<ScaleLayout>(problem, Option::scale_layout), preset.dtype(problem, Option::out),
-                  preset.dtype(problem, Option::scales)};
+  Storage storage{preset.choice<Format>(problem, Option::format),
+                  preset.get(problem, Option::group),
+                  preset.choice<ScaleLayout>(problem, Option::scale_layout),
+                  preset.dtype(problem, Option::out),
+                  preset.dtype(problem, Option::scales),
+                  preset.get(problem, Option::per_matrix) != 0};
   // Problem text has e4m3 where it names no type.
   if (storage.q == DType::e4m3) storage.q = {};
   return storage;
@@ -113,6 +116,7 @@ void make_quantizer_canonical(const Preset& preset, Problem& problem) {
   const bool says_scale_type =
       storage.format == Format::none && storage.layout == ScaleLayout::strided && storage.scales == DType::e8m0;
   if (!says_scale_type) preset.set(problem, Option::scales, 0);
+  if (storage.layout != ScaleLayout::swizzled) preset.set(problem, Option::per_matrix, 0);  // Strides say it all.
   if (storage.format == Format::none) return;
   if (storage.q != DType::e5m2) preset.set(problem, Option::out, as_field(DType::e4m3));
   if (storage.format == Format::int4) return;

@@ -25,7 +25,7 @@ const SignMatrix* given_matrix(const Preset& preset, const Problem& problem) {
 }
 
 bool is_default(const SignMatrix* matrix, i64 width) {
-  return matrix == nullptr || (matrix->is_paley && matrix->order == default_order(width));
+  return matrix == nullptr || matrix->is_sylvester || (matrix->is_paley && matrix->order == default_order(width));
 }
 
 void check_source(const Preset& preset, const Problem& problem) {
@@ -37,7 +37,8 @@ void check_source(const Preset& preset, const Problem& problem) {
     preset.check_not_negative("eps", preset.real(problem, Option::eps));
     check_finite(preset, "weight_offset", preset.real(problem, Option::weight_offset));
   }
-  preset.check_not_negative("clamp", preset.real(problem, Option::clamp));
+  if (const float clamp = preset.real(problem, Option::clamp); std::isnan(clamp) || clamp < 0)
+    preset.refuse("clamp is ", clamp, "; it should be positive, or infinity for none");
 }
 
 void check_rotation(const Preset& preset, const Problem& problem) {
@@ -89,6 +90,7 @@ Recipe recipe_of(const Preset& preset, const Problem& problem) {
   const SignMatrix* const given = given_matrix(preset, problem);
   const SignMatrix* const own = is_default(given, width) ? nullptr : given;
   const int order = own != nullptr ? own->order : is_pow2(width) ? 0 : default_order(width);
+  const float clamp = preset.real(problem, Option::clamp);
   const auto is_set = [&](Option option) { return preset.get(problem, option) != 0; };
   return {.source = preset.source(),
           .in = preset.dtype(problem, Option::dtype),
@@ -97,7 +99,7 @@ Recipe recipe_of(const Preset& preset, const Problem& problem) {
           .round_before_weight = is_set(Option::round_before_weight),
           .keeps_normed = is_set(Option::normed),
           .activation = static_cast<Activation>(preset.get(problem, Option::activation)),
-          .clamps = preset.real(problem, Option::clamp) > 0,
+          .clamps = clamp > 0 && std::isfinite(clamp),
           .order = static_cast<std::uint16_t>(order),
           .matrix = static_cast<std::uint16_t>(own != nullptr ? own->id : 0),
           .pre = pair(Option::pre),
@@ -131,6 +133,7 @@ void make_options_canonical(const Preset& preset, Problem& problem) {
   }
   if (is_default(given_matrix(preset, problem), preset.get(problem, Option::width)))
     preset.set(problem, Option::matrix, 0);
+  if (std::isinf(preset.real(problem, Option::clamp))) preset.set(problem, Option::clamp, 0);
   if (preset.has_format()) make_quantizer_canonical(preset, problem);
 }
 

@@ -126,11 +126,13 @@ class Reference {
   void dequantize(i64 row) const {
     const Tensor& scales = tensor(Port::scales);
     const i64 first = start(Port::out, row);
+    const auto largest = static_cast<float>(FloatFormat::of(recipe_.in.dtype())->limit());
     Row values(n_);
     for (i64 c = 0; c < n_; ++c) {
       const i64 g = storage_.group_size() != 0 ? c / storage_.group_size() : 0;
       const float scale = scales.given() ? load_scale(scales, storage_.scale(), scale_offset(row, g)) : 1;
-      values[c] = format_.load(tensor(Port::out), first, c) * (scale / format_.inv_scale.value_or(1));
+      const float code = format_.load(tensor(Port::out), first, c), unit = scale / format_.inv_scale.value_or(1);
+      values[c] = std::isfinite(code) && std::isfinite(unit) ? std::clamp(code * unit, -largest, largest) : code * unit;
     }
     write(Port::x, row, values);
   }
@@ -138,6 +140,10 @@ class Reference {
   /// Of group g's scale, counted in scales.
   i64 scale_offset(i64 row, i64 g) const {
     if (storage_.layout == ScaleLayout::swizzled) {
+      if (const Tensor& x = tensor(Port::x); storage_.per_matrix && x.rank() > 2) {
+        const i64 m = x.shape[x.rank() - 2];
+        row = row / m * round_up(m, 128) + row % m;
+      }
       const i64 tile = row / 128 * ceil_div(storage_.groups_in_row(n_), 4) + g / 4;
       return tile * 512 + row % 32 * 16 + row % 128 / 32 * 4 + g % 4;
     }

@@ -56,7 +56,7 @@ void check_group(std::string_view who, const Storage& storage) {
 }
 
 void check_scales(std::string_view who, const Storage& storage) {
-  const auto& [format, group, layout, q, scales] = storage;
+  const auto& [format, group, layout, q, scales, per_matrix] = storage;
   const bool is_integer = format == Format::int4 || q == DType::i8;
   if (layout != ScaleLayout::strided && (is_integer || (layout == ScaleLayout::packed && format == Format::nvfp4))) {
     refuse(who, ": scale_layout=", name_of(layout), " contradicts ",
@@ -86,13 +86,16 @@ rt::TensorLayout contiguous(DType dtype, const Dims& shape) {
 }
 
 /// Each column starts on 16 bytes, which is what a product's TMA loads need.
-rt::TensorLayout column_major(DType dtype, const Dims& shape) {
+rt::TensorLayout column_major(const Storage& storage, const Dims& shape) {
   const int last = shape.size() - 1;
-  Dims one_column = shape;
-  one_column[last] = 1;
-  Dims strides = rt::contiguous_strides(one_column);
-  strides[last] = round_up(static_cast<i64>(rows_of(shape)), 4);
-  return {dtype, shape, strides, strides[last] * shape[last] * size_of(dtype)};
+  const i64 column = round_up(storage.rows_together(shape), 4);
+  Dims outer = shape;
+  outer[last] = 1;
+  if (storage.per_matrix && last > 0) outer[last - 1] = column * shape[last];
+  Dims strides = rt::contiguous_strides(outer);
+  strides[last] = column;
+  const DType type = storage.scales_type();
+  return {type, shape, strides, storage.matrices(shape) * column * shape[last] * size_of(type)};
 }
 
 }  // namespace
@@ -115,6 +118,15 @@ DType Storage::scale() const {
 i64 Storage::group_size() const { return std::max(group, facts_of(format).group); }
 i64 Storage::row_step() const { return std::max<i64>(facts_of(format).group, codes_in_byte()); }
 
+i64 Storage::rows_together(const Dims& x) const {
+  return per_matrix && x.size() > 2 ? x[x.size() - 2] : static_cast<i64>(rows_of(x));
+}
+
+i64 Storage::matrices(Dims x) const {
+  x.resize(x.size() - 1);
+  return per_matrix ? static_cast<i64>(rows_of(x)) : 1;
+}
+
 Dims Storage::q_shape(Dims x) const {
   x[x.size() - 1] >>= codes_in_byte() - 1;
   return x;
@@ -124,8 +136,11 @@ Dims Storage::scales_shape(Dims x) const {
   i64& last = x[x.size() - 1];
   const i64 groups = groups_in_row(last);
   if (layout == ScaleLayout::swizzled) {
-    const u64 tiles_down = (rows_of(x) + scale_tile_rows - 1) / scale_tile_rows;
-    return {tiles_down * scale_tile_rows * static_cast<u64>(round_up(groups, scale_tile_groups))};
+    const u64 tiles_down = (static_cast<u64>(rows_together(x)) + scale_tile_rows - 1) / scale_tile_rows;
+    x.resize(per_matrix ? std::max(x.size() - 1, 1) : 1);
+    x[x.size() - 1] =
+        static_cast<i64>(tiles_down * scale_tile_rows * static_cast<u64>(round_up(groups, scale_tile_groups)));
+    return x;
   }
   last = layout == ScaleLayout::packed ? ceil_div(groups, exponents_in_word) : groups;
   return x;
@@ -140,10 +155,17 @@ rt::QuantizedLayout quantized_layout(const Storage& storage, const Dims& x) {
   if (volume > 0x1p50) refuse(who, ": the shape is ", x, "; it should have at most 2^50 elements");
   storage.check(who, x[x.size() - 1]);
 
+  if (storage.layout == ScaleLayout::packed && !storage.per_matrix && x.size() > 2 &&
+      static_cast<i64>(rows_of(x)) > x[x.size() - 2]) {
+    refuse(who, ": the shape is ", x,
+           " and scale_layout is packed; set per_matrix for a product of each matrix, or merge "
+           "the leading axes for one product of all the rows");
+  }
+
   const DType type = storage.scales_type();
   const bool by_columns = storage.layout == ScaleLayout::packed || (type == DType::f32 && storage.group != 0);
   return {contiguous(storage.q != DType{} ? storage.q : storage.element(), storage.q_shape(x)),
-          (by_columns ? column_major : contiguous)(type, storage.scales_shape(x))};
+          by_columns ? column_major(storage, storage.scales_shape(x)) : contiguous(type, storage.scales_shape(x))};
 }
 
 }  // namespace rtk::rows

@@ -28,6 +28,7 @@ struct Storage {
   ScaleLayout layout = ScaleLayout::strided;
   DType q{};
   DType scales{};
+  bool per_matrix = false;  // Each matrix of the last two axes has its scales laid out by themselves.
 
   /// `who` begins the error. A negative `n` is any length of row. What follows needs a Storage that has passed this.
   void check(std::string_view who, i64 n) const;
@@ -46,7 +47,11 @@ struct Storage {
   /// Every row's length is a multiple of this.
   i64 row_step() const;
 
-  /// For an input of shape `x`. Swizzled scales are flat.
+  /// The rows of an input of shape `x` whose scales are laid out together, and how many such runs of rows it has.
+  i64 rows_together(const Dims& x) const;
+  i64 matrices(Dims x) const;
+
+  /// For an input of shape `x`. Swizzled scales are flat, or flat for each matrix.
   Dims q_shape(Dims x) const;
   Dims scales_shape(Dims x) const;
 

@@ -1,5 +1,6 @@
 #include "ops/rows/tensors.h"
 
+#include <numeric>
 #include <optional>
 #include <tuple>
 
@@ -19,13 +20,22 @@ bool is_swizzled(const Preset& preset, const Call& call) {
   return preset.choice<ScaleLayout>(call.options, Option::scale_layout) == ScaleLayout::swizzled;
 }
 
+/// A swizzled scale's place follows from its row's number. These are the strides of that number along the leading axes.
+Dims row_numbers(const Preset& preset, const Call& call) {
+  Dims shape = preset.tensor(call, Port::x).shape;
+  shape[shape.size() - 1] = 1;
+  if (preset.get(call.options, Option::per_matrix) != 0 && shape.size() > 2)
+    shape[shape.size() - 2] = round_up(shape[shape.size() - 2], device::scale_tile_rows);
+  return rt::contiguous_strides(shape);
+}
+
 /// The leading axes of a call, merged into the two that a kernel knows.
 struct LeadingAxes {
   struct Merged {
     i64 size = 1;
     int innermost = -1;  // The axis whose stride it has; -1 if its size is 1.
 
-    i64 stride_in(const Tensor& tensor) const { return innermost >= 0 ? tensor.strides[innermost] : 0; }
+    i64 stride_in(const Dims& strides) const { return innermost >= 0 ? strides[innermost] : 0; }
   };
 
   Merged tokens;
@@ -41,7 +51,12 @@ std::optional<Port> keeps_apart(const Preset& preset, const Call& call, int oute
   for (const Port port : row_ports) {
     if (!merge_in(port)) return port;
   }
-  return is_swizzled(preset, call) || merge_in(Port::scales) ? std::nullopt : std::optional(Port::scales);
+  const auto numbers_merge = [&] {
+    const Dims numbers = row_numbers(preset, call);
+    return numbers[outer] == numbers[inner] * preset.tensor(call, Port::x).shape[inner];
+  };
+  return (is_swizzled(preset, call) ? numbers_merge() : merge_in(Port::scales)) ? std::nullopt
+                                                                                : std::optional(Port::scales);
 }
 
 /// For a call that has at least one row.
@@ -138,7 +153,22 @@ Layout describe_vectors(const Preset& preset, const Call& call, Problem& problem
 void check_scales_shape(const Preset& preset, const Storage& storage, const Tensor& scales, const Dims& x) {
   const Dims wanted = storage.scales_shape(x);
   if (storage.layout == ScaleLayout::swizzled) {
-    if (is_empty(scales) ? wanted[0] == 0 : element_count(scales) == wanted[0] && is_contiguous(scales)) return;
+    Storage by_matrix = storage;
+    by_matrix.per_matrix = true;
+    const i64 count = is_empty(scales) ? 0 : element_count(scales);
+    const auto holds = [&](const Dims& shape) {
+      return count == std::reduce(shape.begin(), shape.end(), i64{1}, std::multiplies());
+    };
+    // Matrices of whole tiles, and a single matrix, lie the same either way.
+    if (!storage.per_matrix && by_matrix.matrices(x) > 1 && by_matrix.rows_together(x) % device::scale_tile_rows != 0 &&
+        scales.rank() > 1 && (scales.shape[0] == x[0] || scales.shape[0] == by_matrix.matrices(x)) && count != 0 &&
+        holds(by_matrix.scales_shape(x))) {
+      preset.refuse("scales has shape ", scales.shape, ", as if each matrix of ", x,
+                    " had swizzled scales of its own; set "
+                    "per_matrix for that, or pass ",
+                    wanted, " for one layout of all the rows");
+    }
+    if (holds(wanted) && (count == 0 || is_contiguous(scales))) return;
     preset.refuse("scales has shape ", scales.shape, " and strides ", scales.strides, "; swizzled, it should be ",
                   wanted,
                   " or another contiguous shape of that size: the rows rounded up to 128, times the groups to 4");
@@ -182,11 +212,14 @@ Layout describe_format(const Preset& preset, const Call& call, Problem& problem)
   return storage.layout == ScaleLayout::swizzled ? layout_of(scales) : Layout::dense;
 }
 
-/// A swizzled scale's place follows from its row's number, so that is what the strides count.
-void pass_swizzled(i64 token_stride, i64 head_stride, device::RowParams& params) {
-  params.scales.token_stride = token_stride;
-  params.scales.head_stride = head_stride;
+void pass_swizzled(const Preset& preset, const Call& call, const LeadingAxes& axes, device::RowParams& params) {
+  const Dims numbers = row_numbers(preset, call);
+  params.scales.token_stride = axes.tokens.stride_in(numbers);
+  params.scales.head_stride = axes.heads.stride_in(numbers);
   params.scales_group_stride = round_up(params.groups, device::scale_tile_groups) * device::scale_tile_rows;
+  const Storage storage = storage_of(preset, call.options);
+  params.matrices = params.groups != 0 ? storage.matrices(preset.tensor(call, Port::x).shape) : 0;
+  params.matrix_rows = storage.rows_together(preset.tensor(call, Port::x).shape);
 }
 
 }  // namespace
@@ -208,15 +241,14 @@ void pass_tensors(const Preset& preset, const Call& call, const Quantizer& quant
   const auto tensor = [&](Port port) -> const Tensor& { return preset.tensor(call, port); };
   const Tensor& x = tensor(Port::x);
   auto [tokens, heads] = merge_leading_axes(preset, call);
-  const bool swaps = heads.size > tokens.size;  // Teams walk down the first, so it should be the longer.
-  if (swaps) std::swap(heads, tokens);
+  if (heads.size > tokens.size) std::swap(heads, tokens);  // Teams walk down the first, so it should be the longer.
   params.n = columns_of(x);
   params.tokens = tokens.size;
   params.heads = divisor(heads.size);
 
   const auto pass_rows = [&](Port port, device::RowTensor& to) {
     const Tensor& rows = tensor(port);
-    if (rows.given()) to = {rows.data, tokens.stride_in(rows), heads.stride_in(rows), 0};
+    if (rows.given()) to = {rows.data, tokens.stride_in(rows.strides), heads.stride_in(rows.strides), 0};
   };
   pass_rows(Port::x, params.inputs[0]);
   pass_rows(Port::second, params.inputs[1]);
@@ -229,7 +261,7 @@ void pass_tensors(const Preset& preset, const Call& call, const Quantizer& quant
   if (tensor(Port::scales).rank() == x.rank()) params.scales_group_stride = column_stride(tensor(Port::scales));
   params.groups = quantizer.group() != 0 ? (params.n + quantizer.group() - 1) >> quantizer.log_group : 1;
   params.inv_scale = static_cast<const float*>(tensor(Port::inv_scale).data);
-  if (is_swizzled(preset, call)) pass_swizzled(swaps ? 1 : heads.size, swaps ? tokens.size : 1, params);
+  if (is_swizzled(preset, call)) pass_swizzled(preset, call, {tokens, heads}, params);
 
   const auto vectors = [&](const Tensor& first, const Tensor& second) {
     return device::FactorVectors{{first.data, second.data}, {first.shape[0] != params.n, second.shape[0] != params.n}};
@@ -254,8 +286,10 @@ Call arrange(const Preset& preset, const Problem& problem) {
   place(Port::weight, true, recipe.weight, {n});
   const Storage storage = storage_of(preset, problem);
   place(Port::out, true, recipe.out, storage.q_shape(rows_of(n)));
+  const Dims scales = storage.scales_shape(rows_of(n));
   place(Port::scales, recipe.quantizes() && !recipe.quantizer.is_static(), storage.scales_type(),
-        storage.scales_shape(rows_of(n)));
+        storage.layout == ScaleLayout::swizzled && scales.size() == 2 ? Dims{static_cast<u64>(scales[0]) * scales[1]}
+                                                                      : scales);
   place(Port::inv_scale, preset.get(problem, Option::inv_scale) != 0, DType::f32, {1});
   place(Port::residual_out, recipe.has_residual, recipe.in, rows_of(n));
   place(Port::normed, recipe.keeps_normed, recipe.in, rows_of(n));

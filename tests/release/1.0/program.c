@@ -94,7 +94,7 @@ static void collectives(void) {
   uint8_t q[4];
   const rt_launch launch = {sizeof(launch), 0, NULL, NULL, 0, RT_TWO_SHOT};
   OK(rt_all_reduce(communicator, F32(x, 4), F32(residual, 4), &launch));
-  const rt_rmsnorm_options norm = {sizeof(norm), 0, TENSOR(RT_E4M3, q, 1, 4), F32(&scale, 1)};
+  const rt_rmsnorm_options norm = {sizeof(norm), -0.0F, TENSOR(RT_E4M3, q, 1, 4), F32(&scale, 1)};
   OK(rt_all_reduce_rmsnorm(communicator, F32(x, 1, 4), F32(residual, 1, 4), F32(weight, 4), F32(out, 1, 4), &norm,
                            NULL));
   assert(residual[0] == 2 && out[2] == 3 && q[1] == e4m3_two && scale == 1);

@@ -157,7 +157,7 @@ void collectives() {
   float x[4] = {1, 1, 1, 1}, residual[4] = {}, weight[4] = {1, 2, 3, 448}, out[4], scale = 0;
   std::uint8_t q[4];
   rt::all_reduce(communicator, f32(x, {4}), f32(residual, {4}), {.algorithm = rt::Algorithm::two_shot});
-  const rt::RmsNormOptions norm{.eps = 0, .q = e4m3(q, {1, 4}), .scales = f32(&scale, {1})};
+  const rt::RmsNormOptions norm{.eps = -0.0F, .q = e4m3(q, {1, 4}), .scales = f32(&scale, {1})};
   rt::all_reduce_rmsnorm(communicator, f32(x, {1, 4}), f32(residual, {1, 4}), f32(weight, {4}), f32(out, {1, 4}), norm,
                          {});
   assert(residual[0] == 2 && out[2] == 3 && q[1] == e4m3_two && scale == 1 && rt::RmsNormOptions{}.eps == 1e-6F);

@@ -22,13 +22,14 @@ static void expect_ok(rt_status status, const char* call) {
 
 static void norms(void) {
   float x[4] = {1, 1, 1, 1}, residual[4] = {1, 1, 1, 1}, sum[4], weight[4] = {0, 1, 2, 126}, out[4], scale = 0;
-  const rt_norm_options norm = {sizeof(norm), 0, F32(residual, 1, 4), F32(sum, 1, 4), 1, 1, 0, 1, {NULL, NULL}, NULL};
+  const rt_norm_options norm = {sizeof(norm), -0.0F, F32(residual, 1, 4), F32(sum, 1, 4), 1, 1, 0, 1,
+                                {NULL, NULL}, NULL};
   OK(rt_rms_norm(F32(x, 1, 4), F32(weight, 4), F32(out, 1, 4), &norm, NULL));
   assert(out[2] == 3 && sum[0] == 2 && residual[0] == 1);
 
   int8_t q[4];
   const rt_norm_quantize_options both = {sizeof(both),
-                                         0,
+                                         -0.0F,
                                          F32(out, 1, 4),
                                          F32(residual, 1, 4),
                                          NULL,

@@ -41,7 +41,7 @@ Tensor i8(std::int8_t* data, const rt::Dims& shape) { return {data, DType::i8, s
 
 void norms() {
   float x[4] = {1, 1, 1, 1}, residual[4] = {1, 1, 1, 1}, sum[4], weight[4] = {0, 1, 2, 126}, out[4], scale = 0;
-  const rt::NormOptions norm{.eps = 0,
+  const rt::NormOptions norm{.eps = -0.0F,
                              .residual = f32(residual, {1, 4}),
                              .residual_out = f32(sum, {1, 4}),
                              .weight_offset = 1,
@@ -55,7 +55,7 @@ void norms() {
 
   std::int8_t q[4];
   const rt::NormQuantizeOptions both{.out = f32(out, {1, 4}),
-                                     .eps = 0,
+                                     .eps = -0.0F,
                                      .residual = f32(residual, {1, 4}),
                                      .residual_out = {},
                                      .weight_offset = 1,

@@ -123,6 +123,11 @@ rt::Tensor Case::holding(DType dtype, const rt::Dims& shape, std::span<const std
   return {buffers_.back().memory.get(), dtype, shape, machine_.device};
 }
 
+rt::Tensor Case::constant(float value) {
+  constants_.push_back(machine_.upload(std::as_bytes(std::span(&value, 1))));
+  return {constants_.back().get(), DType::f32, {1}, machine_.device};
+}
+
 u64 Case::digest(bool exact_nans) const {
   u64 digest = 0;
   for (const Buffer& buffer : buffers_) {

@@ -34,6 +34,9 @@ class Case {
   /// A dense tensor with these bytes.
   rt::Tensor holding(rt::DType dtype, const rt::Dims& shape, std::span<const std::byte> bytes);
 
+  /// One f32, which the digest leaves out.
+  rt::Tensor constant(float value);
+
   /// XXH3-64 of every tensor's memory, with its gaps. Arithmetic does not promise a NaN's sign and payload, so
   /// without `exact_nans` all NaNs count as the same.
   std::uint64_t digest(bool exact_nans) const;
@@ -52,6 +55,7 @@ class Case {
   std::map<std::string, std::string> fields_;
   std::mt19937_64 random_;  // The C++ standard fixes its every output.
   std::vector<Buffer> buffers_;
+  std::vector<std::shared_ptr<void>> constants_;
 };
 
 /// Makes the case's tensors, calls its op, and returns the digest.

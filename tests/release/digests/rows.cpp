@@ -21,6 +21,12 @@ void set_format(const Case& call, Options& options) {
   options.group = call.integer("group");
 }
 
+/// A case of NVFP4 that names no global scale has one of 1.
+Tensor inv_scale(Case& call) {
+  if (call.text("format") != "nvfp4" || !call.text("inv_scale").empty()) return number(call, "inv_scale");
+  return call.constant(1);
+}
+
 template <typename Options>
 void set_rotation(Case& call, Options& options) {
   options.width = std::max<std::int64_t>(call.integer("width"), 1);
@@ -35,7 +41,7 @@ void set_quantizer(Case& call, Options& options) {
   options.amax_floor = call.real("amax_floor");
   options.pow2 = call.integer("pow2") != 0;
   options.scale_rounding = choice<rt::ScaleRounding>(call, "scale_rounding", {"up", "down", "even"});
-  options.inv_scale = number(call, "inv_scale");
+  options.inv_scale = inv_scale(call);
   options.amax_ceiling = call.real("amax_ceiling");
   options.q_max = call.real("q_max");
   options.formula = choice<rt::Formula>(call, "formula", {"ratio", "reciprocal", "divide"});
@@ -110,7 +116,7 @@ void quantize(Case& call) {
 
 void dequantize(Case& call) {
   const auto [q, scales] = quantized(call);
-  rt::DequantizeOptions options{.inv_scale = number(call, "inv_scale")};
+  rt::DequantizeOptions options{.inv_scale = inv_scale(call)};
   set_format(call, options);
   rt::dequantize(q, scales, plain(call, "dtype"), options);
 }
