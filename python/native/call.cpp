@@ -25,6 +25,7 @@ class Call {
     // A quantiser has ten options, which most calls leave alone. The library reads none beyond `count_`.
     while (count_ > 0 && is_default(count_ - 1)) --count_;
     for (int at = 0; at < count_; ++at) convert(at);
+    tensors_.prepare(op_.name);
   }
 
   void set_algorithm(nb::handle name) {
@@ -44,7 +45,7 @@ class Call {
       const WithoutGil released;
       rt::detail::check(rt_op_call(op_.handle, arguments_.data(), count_, launch_.c()));
     });
-    tensors_.mark_written();
+    tensors_.finish(op_.name);
   }
 
  private:
@@ -63,12 +64,18 @@ class Call {
 
   nb::handle value_at(int at) const { return at < count_ ? PyTuple_GetItem(values_.ptr(), at) : Py_None; }
 
+  /// To PyTorch an eps of None is the machine epsilon, so here it may not mean another number.
+  static bool takes_none(const Parameter& parameter) {
+    return parameter.optional != 0 && (parameter.kind != RT_PARAMETER_REAL || parameter.default_value == 0);
+  }
+
   /// It may miss a default that is spelled in an unusual way, which is then converted like any other value.
   bool is_default(int at) const {
     const Parameter& parameter = op_.parameters[static_cast<std::size_t>(at)];
     const nb::handle value = value_at(at);
     if (parameter.optional == 0 || parameter.keyword == 0) return false;
-    if (value.is_none() || value.is(parameter.default_choice)) return true;
+    if (value.is_none()) return takes_none(parameter);
+    if (value.is(parameter.default_choice) || (value.is(Py_False) && parameter.kind == RT_PARAMETER_FLAG)) return true;
     return parameter.kind == RT_PARAMETER_REAL && PyFloat_CheckExact(value.ptr()) &&
            PyFloat_AsDouble(value.ptr()) == parameter.default_value;
   }
@@ -84,7 +91,7 @@ class Call {
     const nb::handle value = value_at(at);
     rt_argument& argument = arguments_[index] = {};
     argument.struct_size = sizeof(argument);
-    if (parameter.optional != 0 && value.is_none()) return;
+    if (value.is_none() && takes_none(parameter)) return;
 
     const auto set = [&](rt_dtype type, Number number) {
       argument.type = type;
@@ -92,7 +99,9 @@ class Call {
     };
     switch (parameter.kind) {
       case RT_PARAMETER_TENSOR_MAP:  // It gets the tile that the template declares.
-      case RT_PARAMETER_TENSOR: argument.tensor = tensors_.add(name, value, is_written(parameter)); return;
+      case RT_PARAMETER_TENSOR:
+        argument.tensor = tensors_.add(name, value, is_written(parameter), parameter.access != RT_WRITTEN);
+        return;
       case RT_PARAMETER_VECTORS: return convert_vectors(name, value, is_written(parameter), argument);
       case RT_PARAMETER_INTEGER: return set(RT_I64, {.integer = cast<std::int64_t>(name, value, "an int of 64 bits")});
       case RT_PARAMETER_FLAG: return set(RT_I64, {.integer = nb::bool_(value) ? 1 : 0});

@@ -3,6 +3,7 @@
 #include <nanobind/stl/pair.h>
 
 #include <algorithm>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -39,15 +40,27 @@ const char* Geometry::answer(void* self, const rt_choice* choice, rt_geometry* g
   return rt::detail::failure_of([&] { *geometry = static_cast<Geometry*>(self)->find(*choice); });
 }
 
+std::atomic<const Geometry::Answer*>& Geometry::chain_of(std::size_t hash) {
+  std::atomic<Page*>& place = pages_[hash % page_size];
+  Page* page = place.load();
+  if (page == nullptr) {
+    auto fresh = std::make_unique<Page>();
+    if (place.compare_exchange_strong(page, fresh.get())) page = fresh.release();
+  }
+  return (*page)[hash / page_size % page_size];
+}
+
 rt_geometry Geometry::find(const rt_choice& choice) {
   // A template's choices all have the same names, so the values tell them apart.
   const std::span values(choice.values, static_cast<std::size_t>(choice.count));
-  std::atomic<const Answer*>& chain = chains_[hash_of(values) % chains_.size()];
+  std::atomic<const Answer*>& chain = chain_of(hash_of(values));
   for (const Answer* known = chain.load(); known != nullptr; known = known->next) {
     if (std::ranges::equal(known->choice, values)) return known->geometry;
   }
   // Threads that meet a new choice together may each ask, since one that waited for another could deadlock with it.
   const rt_geometry geometry = ask(choice);
+  if (answers_ >= most_answers) return geometry;
+  ++answers_;
   auto* const fresh = new Answer{{values.begin(), values.end()}, geometry, chain.load()};
   while (!chain.compare_exchange_weak(fresh->next, fresh)) {
   }
@@ -58,7 +71,8 @@ rt_geometry Geometry::ask(const rt_choice& choice) const {
   const WithGilOnAnyThread held;
   try {
     const nb::object function = call_python(function_);
-    if (function.is_none()) throw std::runtime_error("it is a Python function, and Python is exiting");
+    if (function.is_none())
+      throw std::runtime_error("it is a Python function, and its Template is gone or Python is exiting");
     nb::dict values;
     for (int at = 0; at < choice.count; ++at) values[choice.names[at]] = choice.values[at];
     const auto [blocks, shared_bytes] = nb::cast<std::pair<std::int64_t, std::int64_t>>(call_python(function, values));

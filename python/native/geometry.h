@@ -30,12 +30,21 @@ class Geometry {
     const Answer* next;
   };
 
+  /// Enough for every token count that a server is likely to see. Any choice beyond these is asked about every time.
+  static constexpr int most_answers = 16384;
+
+  static constexpr std::size_t page_size = 64;
+  using Page = std::array<std::atomic<const Answer*>, page_size>;
+
+  std::atomic<const Answer*>& chain_of(std::size_t hash);
   rt_geometry find(const rt_choice& choice);
   rt_geometry ask(const rt_choice& choice) const;
 
   nb::object function_;
-  // Chains only grow, at their heads. There are enough for every token count that a server is likely to see.
-  std::array<std::atomic<const Answer*>, 4096> chains_{};
+  // Chains only grow, at their heads. A page of heads is made when it is first needed, so a template that is hardly
+  // called takes little memory.
+  std::array<std::atomic<Page*>, page_size> pages_{};
+  std::atomic<int> answers_ = 0;
 };
 
 /// To the library, an exception of a geometry function is only a message. This keeps the exception itself while the

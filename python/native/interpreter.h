@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "log.h"
 #include "rt/error.h"
 
 namespace rtpy {
@@ -28,20 +29,24 @@ auto sleeping_at_exit(const Body& body) {
 
 class WithoutGil {
  public:
-  WithoutGil() { release(); }
+  WithoutGil() : outer_(state_) { release(); }
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
-  ~WithoutGil() { acquire(); }
+  ~WithoutGil() { acquire(outer_); }
+
+  static bool is_within() { return state_ != nullptr; }
 
  private:
   friend class WithGil;
 
   static void release() { state_ = PyEval_SaveThread(); }
-  static void acquire() {
-    sleeping_at_exit([] { PyEval_RestoreThread(state_); });
+  static void acquire(PyThreadState* outer = nullptr) {
+    sleeping_at_exit([&] { PyEval_RestoreThread(std::exchange(state_, outer)); });
+    Log::deliver();
   }
 
   static inline thread_local PyThreadState* state_ = nullptr;
+  PyThreadState* outer_;  // Not null in a geometry function, which has taken the GIL back in another way.
 };
 
 /// For a callback within a WithoutGil. The library calls back on the caller's thread.
@@ -84,6 +89,11 @@ class Helper {
   const char* name_;
   PyObject* function_ = nullptr;
 };
+
+/// A message quotes paths and compilers, and may have been cut to a length, so it need not be valid UTF-8.
+inline nb::object to_message(const std::string& text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
 
 inline std::string class_of(nb::handle object) { return nb::inst_name(object).c_str(); }
 inline std::string repr_of(nb::handle object) { return nb::repr(object).c_str(); }

@@ -34,6 +34,18 @@ std::string_view from_tensor(nb::handle signs) {
   return rt::HadamardMatrix(handle).name();
 }
 
+std::string_view factor(nb::handle dense, nb::handle pre) {
+  const char* const op = "HadamardMatrix.factor";
+  Launch launch(op, nb::dict());
+  Tensors tensors(launch);
+  const rt_tensor* const whole = tensors.add({op, "dense"}, dense, false);
+  const rt_tensor* const signs = tensors.add({op, "pre"}, pre, true);
+  const rt_hadamard_matrix* handle = nullptr;
+  const WithoutGil released;
+  rt::detail::check(rt_hadamard_matrix_factor(whole, signs, &handle));
+  return rt::HadamardMatrix(handle).name();
+}
+
 std::string_view from_entries(std::vector<double> entries, std::size_t order) {
   if (entries.size() != order * order) throw nb::value_error("the entries do not fill the matrix");
   return rt::HadamardMatrix(rt::Tensor(entries.data(), rt::DType::f64, {order, order}, rt::Device::cpu())).name();
@@ -53,6 +65,7 @@ void bind_matrices(nb::module_& module) {
   name_attribute = PyUnicode_InternFromString("_matrix_name");
 
   module.def("matrix_from_tensor", from_tensor);
+  module.def("matrix_factor", factor);
   module.def("matrix_from_entries", from_entries);
   module.def("matrix_for_width", [](std::int64_t width) { return rt::HadamardMatrix::for_width(width).name(); });
   module.def("matrix_parse", [](const nb::str& name) { return named(name).name(); });

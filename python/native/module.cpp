@@ -16,11 +16,6 @@ namespace {
 using std::string;
 using Texts = std::vector<string>;
 
-/// A message quotes paths and compilers, and may have been cut to a length, so it need not be valid UTF-8.
-nb::object to_message(const string& text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
-}
-
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
@@ -101,7 +96,7 @@ void bind_runtime(nb::module_& module) {
              released);
   module.def("stats", [] {
     const rt::Stats now = rt::stats();
-    return std::tuple(now.compiles, now.disk_hits, now.loads, now.launches, now.fallbacks);
+    return std::tuple(now.compiles, now.disk_hits, now.loads, now.launches, now.fallbacks, now.bad_indices);
   });
 
   module.def("warm_up", [](const Texts& problems, const string& device, nb::handle progress) {
@@ -144,6 +139,7 @@ void bind_runtime(nb::module_& module) {
 NB_MODULE(_native, module) {
   // A communicator that a global still holds at exit is no leak worth a warning.
   nanobind::set_leak_warnings(false);
+  rtpy::Log::start();
   rtpy::bind_runtime(module);
   rtpy::bind_descriptions(module);
   rtpy::bind_matrices(module);

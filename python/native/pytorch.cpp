@@ -36,6 +36,9 @@ PyTorch::PyTorch(nb::handle torch)
       lazy_bits_(torch.attr("_C").attr("_get_tensor_metadata")),
       increment_version_(torch.attr("_C").attr("_increment_version")),
       current_stream_(nb::getattr(torch.attr("_C"), "_cuda_getCurrentRawStream", nb::none())),
+      forward_ad_(torch.attr("autograd").attr("forward_ad").attr("__dict__")),
+      is_grad_enabled_(torch.attr("is_grad_enabled")),
+      histories_of_codes_(nb::module_::import_("rtkernels._frameworks").attr("histories_of_codes")),
       api_(exchange_api(tensor_type_)) {}
 
 const PyTorch* PyTorch::owner_of(nb::handle object) {

@@ -24,6 +24,13 @@ class PyTorch {
 
   void* current_stream(int device_index) const;
 
+  bool is_in_forward_mode() const { return !no_level_.is(PyDict_GetItem(forward_ad_.ptr(), current_level_.ptr())); }
+  bool is_grad_enabled() const { return call_python(is_grad_enabled_).is(Py_True); }
+  bool requires_grad(nb::handle tensor) const { return nb::getattr(tensor, requires_grad_).is(Py_True); }
+
+  /// Whether some tensor of integers has a history, which autograd does not know of.
+  bool has_histories_of_codes() const { return PyDict_Size(histories_of_codes_.ptr()) != 0; }
+
   /// Makes autograd raise an error in a backward pass that had saved one of these.
   void mark_written(const nb::tuple& tensors) const { call_python(increment_version_, tensors); }
 
@@ -35,6 +42,12 @@ class PyTorch {
   nb::object lazy_bits_;
   nb::object increment_version_;
   nb::object current_stream_;
+  nb::object forward_ad_;  // The module's globals.
+  nb::object is_grad_enabled_;
+  nb::object histories_of_codes_;
+  nb::object current_level_ = nb::steal(PyUnicode_InternFromString("_current_level"));
+  nb::object no_level_ = nb::int_(-1);  // Python has one object for each small number.
+  nb::object requires_grad_ = nb::steal(PyUnicode_InternFromString("requires_grad"));
   const DLPackExchangeAPI* api_;
 };
 

@@ -17,6 +17,12 @@ class Rank {
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
 
+  /// It waits for the rank's last call, and so for a peer that may be another thread of this interpreter.
+  ~Rank() {
+    const WithoutGil released;
+    communicator_.reset();
+  }
+
   rt::Communicator& communicator() { return *communicator_; }  // NOLINT(*-optional-access): the constructor fills it.
 
   /// Runs a collective op without the GIL. Ctrl-C ends its wait for the other ranks.

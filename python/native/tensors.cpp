@@ -1,6 +1,7 @@
 #include "tensors.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "rt/dtype.h"
 
@@ -8,6 +9,10 @@ namespace rtpy {
 namespace {
 
 constinit Helper current_stream("current_stream");
+constinit Helper gpu_of_managed("gpu_of_managed");
+constinit Helper keep_until_done("keep_until_done");
+constinit Helper record_write("record_write");
+constinit Helper refuse_tangents("refuse_tangents");
 constinit Helper is_immutable("is_immutable");
 constinit Helper to_capsule("to_capsule");
 constinit Helper old_pytorch_capsule("old_pytorch_capsule");
@@ -25,13 +30,13 @@ rt_dtype dtype_of(const ArgumentName& name, DLDataType given) {
               std::to_string(given.bits) + " bits); use one of " + names);
 }
 
-rt_device device_of(const ArgumentName& name, DLDevice given) {
+rt_device device_of(const ArgumentName& name, nb::handle object, DLDevice given) {
   switch (given.device_type) {
     case kDLCPU:
     case kDLCUDAHost:
     case kDLROCMHost: return {RT_DEVICE_CPU, 0};
-    case kDLCUDA:
-    case kDLCUDAManaged: return {RT_DEVICE_CUDA, given.device_id};
+    case kDLCUDA: return {RT_DEVICE_CUDA, given.device_id};
+    case kDLCUDAManaged: return {RT_DEVICE_CUDA, nb::cast<int>(gpu_of_managed(object))};  // DLPack's index is always 0.
     case kDLROCM: return {RT_DEVICE_HIP, given.device_id};
     default: name.refuse("is on a device that is not a CPU, a CUDA GPU or a ROCm GPU");
   }
@@ -47,16 +52,18 @@ Tensors::~Tensors() {
   }
 }
 
-const rt_tensor* Tensors::add(const ArgumentName& name, nb::handle object, bool written) {
+const rt_tensor* Tensors::add(const ArgumentName& name, nb::handle object, bool written, bool updated) {
   Slot& slot = slots_[used_++];
   slot.object = object.inc_ref().ptr();
   slot.capsule = nullptr;
   slot.exported = nullptr;
-  slot.is_pytorch_output = false;
+  slot.name = name.name;
+  slot.is_read = !written || updated;
+  slot.is_written = written;
+  slot.is_pytorch = slot.has_no_stream = false;
   try {
     if (const PyTorch* pytorch = PyTorch::owner_of(object)) {
       from_pytorch(name, *pytorch, slot);
-      slot.is_pytorch_output = written;
       return &slot.tensor;
     }
     if (written && nb::bool_(is_immutable(object.type())))
@@ -65,6 +72,11 @@ const rt_tensor* Tensors::add(const ArgumentName& name, nb::handle object, bool 
       from_exchange_api(name, *api, slot);
     } else {
       from_dlpack_method(name, slot);
+      if (slot.is_on_gpu()) {
+        const nb::object stream = current_stream(object, nb::int_(slot.tensor.device.index));
+        has_streamless_ |= slot.has_no_stream = stream.is_none();
+        if (!slot.has_no_stream) follow(name, slot, to_stream(stream));
+      }
     }
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
@@ -76,19 +88,55 @@ const rt_tensor* Tensors::add(const ArgumentName& name, nb::handle object, bool 
   return &slot.tensor;
 }
 
-void Tensors::mark_written() const {
-  const auto count = std::ranges::count_if(used(), &Slot::is_pytorch_output);
-  if (count == 0) return;
-  const auto outputs = nb::steal<nb::tuple>(PyTuple_New(count));
-  if (!outputs.is_valid()) throw nb::python_error();
+template <typename Wanted>
+nb::tuple Tensors::objects(const Wanted& wanted) const {
+  auto chosen = nb::steal<nb::tuple>(PyTuple_New(std::ranges::count_if(used(), wanted)));
+  if (!chosen.is_valid()) throw nb::python_error();
   for (Py_ssize_t at = 0; const Slot& slot : used()) {
-    if (slot.is_pytorch_output) PyTuple_SetItem(outputs.ptr(), at++, Py_NewRef(slot.object));
+    if (std::invoke(wanted, slot)) PyTuple_SetItem(chosen.ptr(), at++, Py_NewRef(slot.object));
   }
+  return chosen;
+}
+
+void Tensors::prepare(const char* op) {
+  if (pytorch_ != nullptr && pytorch_->is_in_forward_mode()) refuse_tangents(nb::str(op), objects(&Slot::is_pytorch));
+  if (!has_streamless_ || is_stream_given_ || launch_.stream() == nullptr) return;
+  // One that came before the stream was chosen has ordered its work with the default stream.
+  for (Slot& slot : std::span(slots_).first(used_)) {
+    if (slot.has_no_stream && &slot < chooser_) from_dlpack_method({op, slot.name}, slot);
+  }
+}
+
+void Tensors::finish(const char* op) const {
+  if (has_streamless_) {
+    const Slot& first = *std::ranges::find_if(used(), &Slot::has_no_stream);
+    keep_until_done(objects(&Slot::has_no_stream), nb::int_(reinterpret_cast<std::uintptr_t>(launch_.stream())),
+                    nb::int_(first.tensor.device.index));
+  }
+  if (pytorch_ == nullptr) return;
+  const nb::tuple outputs = objects([](const Slot& slot) { return slot.is_pytorch && slot.is_written; });
   pytorch_->mark_written(outputs);
+  const auto requires_grad = [&](const Slot& slot) { return slot.is_pytorch && pytorch_->requires_grad(slot.object); };
+  if ((pytorch_->has_histories_of_codes() || std::ranges::any_of(used(), requires_grad)) && pytorch_->is_grad_enabled())
+    record_write(nb::str(op), outputs, objects([](const Slot& slot) { return slot.is_pytorch && slot.is_read; }));
+}
+
+/// `stream` is the current one of the slot's framework.
+void Tensors::follow(const ArgumentName& name, const Slot& slot, void* stream) {
+  if (is_stream_given_) return;
+  if (chooser_ == nullptr) {
+    chooser_ = &slot;
+    launch_.set_stream(stream);
+  } else if (stream != launch_.stream() && slot.tensor.device.index == chooser_->tensor.device.index) {
+    name.refuse(
+        "is a " + class_of(slot.object) + " and " + chooser_->name + " a " + class_of(chooser_->object) +
+        ", whose current streams differ; make one stream current in both, or order them yourself and pass stream=");
+  }
 }
 
 void Tensors::from_pytorch(const ArgumentName& name, const PyTorch& pytorch, Slot& slot) {
   pytorch_ = &pytorch;
+  slot.is_pytorch = true;
   if (DLTensor view; pytorch.borrow(slot.object, view)) {
     slot.read(name, view);
   } else {
@@ -96,7 +144,8 @@ void Tensors::from_pytorch(const ArgumentName& name, const PyTorch& pytorch, Slo
     slot.read_capsule(name, capsule_and_type[0], nb::cast<rt_dtype>(capsule_and_type[1]));
   }
   pytorch.check_values(name, slot.object, slot.tensor.data);
-  if (chooses_stream(slot)) launch_.set_stream(pytorch.current_stream(slot.tensor.device.index));
+  if (slot.is_on_gpu() && !is_stream_given_ && (chooser_ == nullptr || !chooser_->is_pytorch))
+    follow(name, slot, pytorch.current_stream(slot.tensor.device.index));
 }
 
 void Tensors::from_exchange_api(const ArgumentName& name, const DLPackExchangeAPI& api, Slot& slot) {
@@ -107,7 +156,7 @@ void Tensors::from_exchange_api(const ArgumentName& name, const DLPackExchangeAP
   const DLDevice device = slot.exported->dl_tensor.device;
   void* stream = nullptr;
   if (api.current_work_stream(device.device_type, device.device_id, &stream) != 0) throw nb::python_error();
-  if (chooses_stream(slot)) launch_.set_stream(stream);
+  if (chooser_ == nullptr || slot.is_written) follow(name, slot, stream);
   // The C API orders nothing. Only `__dlpack__` makes our stream wait for what is pending on the producer's.
   if (stream != launch_.stream() && nb::hasattr(slot.object, "__dlpack__")) from_dlpack_method(name, slot);
 }
@@ -117,8 +166,8 @@ void Tensors::from_dlpack_method(const ArgumentName& name, Slot& slot) {
   if (!nb::hasattr(object, "__dlpack__")) name.refuse("is a " + class_of(object) + "; it must be a DLPack tensor");
   const nb::object stream =
       launch_.has_stream() ? nb::cast(reinterpret_cast<std::uintptr_t>(launch_.stream())) : nb::none();
+  const nb::object earlier = nb::steal(std::exchange(slot.capsule, nullptr));
   slot.read_capsule(name, to_capsule(object, stream));
-  if (chooses_stream(slot)) launch_.set_stream(to_stream(current_stream(object, nb::int_(slot.tensor.device.index))));
 }
 
 void Tensors::Slot::read_capsule(const ArgumentName& name, nb::object given, rt_dtype known_type) {
@@ -146,7 +195,7 @@ void Tensors::Slot::read(const ArgumentName& name, const DLTensor& from, rt_dtyp
   tensor = {.struct_size = sizeof(tensor),
             .dtype = known_type != 0 ? known_type : dtype_of(name, from.dtype),
             .data = static_cast<char*>(from.data) + from.byte_offset,
-            .device = device_of(name, from.device),
+            .device = device_of(name, object, from.device),
             .rank = from.ndim,
             .read_only = 0,
             .shape = shape.data(),

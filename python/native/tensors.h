@@ -16,17 +16,21 @@ namespace rtpy {
 /// The tensors of one call. It keeps their memory alive for as long as it lives, and needs the GIL.
 class Tensors {
  public:
-  /// Unless the launch has a stream, it is given the current one of the first tensor's framework.
-  explicit Tensors(Launch& launch) : launch_(launch) {}  // NOLINT(*-member-init): see `slots_`.
+  /// Unless the launch has a stream, it is given the current one of the first tensor whose framework has one.
+  explicit Tensors(Launch& launch)
+      : launch_(launch), is_stream_given_(launch.has_stream()) {}  // NOLINT(*-member-init): see `slots_`.
   Tensors(const Tensors&) = delete;
   Tensors& operator=(const Tensors&) = delete;
   ~Tensors();
 
   /// Refuses an object that is no tensor, one whose memory does not hold its values, and one that may not be written.
-  const rt_tensor* add(const ArgumentName& name, nb::handle object, bool written);
+  const rt_tensor* add(const ArgumentName& name, nb::handle object, bool written, bool updated = false);
 
-  /// Tells the outputs' frameworks that the op has run.
-  void mark_written() const;
+  /// Once all are added: makes the launch follow the work that is pending on them, and refuses forward-mode gradients.
+  void prepare(const char* op);
+
+  /// Tells their frameworks that the op has been launched.
+  void finish(const char* op) const;
 
  private:
   struct Slot {
@@ -36,7 +40,11 @@ class Tensors {
     PyObject* object;                    // These three are owned, and the last two may be null.
     PyObject* capsule;                   // From `__dlpack__`.
     DLManagedTensorVersioned* exported;  // From the C exchange API.
-    bool is_pytorch_output;
+    const char* name;
+    bool is_pytorch;
+    bool is_read;
+    bool is_written;
+    bool has_no_stream;  // It is on a GPU, and its framework, such as JAX, has no current stream.
 
     void read(const ArgumentName& name, const DLTensor& from, rt_dtype known_type = 0);
     void read(const ArgumentName& name, const DLManagedTensorVersioned& from);
@@ -48,10 +56,16 @@ class Tensors {
   void from_exchange_api(const ArgumentName& name, const DLPackExchangeAPI& api, Slot& slot);
   void from_dlpack_method(const ArgumentName& name, Slot& slot);
 
-  bool chooses_stream(const Slot& slot) const { return used_ == 1 && slot.is_on_gpu() && !launch_.has_stream(); }
+  void follow(const ArgumentName& name, const Slot& slot, void* stream);
+  template <typename Wanted>
+  nb::tuple objects(const Wanted& wanted) const;
+
   std::span<const Slot> used() const { return {slots_.data(), used_}; }
 
   Launch& launch_;
+  bool is_stream_given_;
+  const Slot* chooser_ = nullptr;  // The tensor whose stream the launch has taken.
+  bool has_streamless_ = false;
   const PyTorch* pytorch_ = nullptr;
   std::size_t used_ = 0;
   std::array<Slot, std::size_t{2} * Op::most_parameters> slots_;  // Zeroing all 10 KiB would slow every call.

@@ -1,9 +1,12 @@
 """What the extension asks about frameworks. None is imported here: whoever has a tensor has done that."""
 
+import collections
 import functools
+import logging
 import signal
 import sys
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from rtkernels import _native
@@ -18,6 +21,38 @@ _LEGACY_CUDA_STREAM = 1
 _IMMUTABLE_PACKAGES = ("jax", "jaxlib", "tensorflow", "pyarrow")
 
 _BYTE_TYPES = {f"torch.{torch_name}": code for code, _, torch_name, size in _native.dtypes() if size == 1}
+
+_logger = logging.getLogger("rtkernels")
+
+# Events, each with the arrays that a kernel may be reading until then.
+_in_use: collections.deque[tuple[Any, object]] = collections.deque()
+_in_use_lock = threading.Lock()
+
+# rtkernels.torch._gradients keeps it. The extension only looks whether it is empty.
+histories_of_codes: dict[int, Any] = {}
+
+
+def write_log(level: int, message: str) -> None:
+    """The library has applied RTK_LOG, so only a level that is set on this very logger filters further."""
+    record = _logger.makeRecord(_logger.name, 10 * level, "", 0, message, (), None)
+    if record.levelno < _logger.level or record.levelno <= _logger.manager.disable:
+        return
+    if _logger.hasHandlers():
+        _logger.handle(record)
+    else:
+        print(f"[rtkernels] [{record.levelname.lower()}] {message}", file=sys.stderr)
+
+
+def record_write(op: str, written: Sequence[Any], read: Sequence[Any]) -> None:
+    from rtkernels.torch import _gradients
+
+    _gradients.record_write(op, written, read)
+
+
+def refuse_tangents(op: str, tensors: Sequence[Any]) -> None:
+    from rtkernels.torch import _gradients
+
+    _gradients.refuse_tangents(op, tensors)
 
 
 def _is_cupy(tensor: object) -> bool:
@@ -36,11 +71,44 @@ def has_memory(tensor: Any) -> bool:
         return bool(tensor.numel() == 0 or tensor.data_ptr() > tensor.storage_offset() * tensor.element_size())
 
 
-def current_stream(tensor: object, device_index: int) -> int:
-    """For a GPU tensor whose type has no C exchange API: its framework's current stream, or else the default one."""
-    if _is_cupy(tensor):
-        return int(sys.modules["cupy"].cuda.get_current_stream(device_index).ptr)
-    return 0
+def current_stream(tensor: object, device_index: int) -> int | None:
+    """For a GPU tensor whose type has no C exchange API: its framework's current stream, if that has one."""
+    return int(sys.modules["cupy"].cuda.get_current_stream(device_index).ptr) if _is_cupy(tensor) else None
+
+
+def gpu_of_managed(tensor: object) -> int:
+    """Managed memory is on no GPU in particular. CuPy says which it was allocated for, and PyTorch which is in use."""
+    device = getattr(tensor, "device", None)
+    for index in (getattr(device, "id", None), getattr(device, "index", None)):
+        if isinstance(index, int):
+            return index
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        raise ValueError("it is in managed memory, and does not say which GPU it is for")
+    return int(torch.cuda.current_device())
+
+
+def keep_until_done(arrays: object, stream: int, device_index: int) -> None:
+    """JAX does not know when a kernel has read its array, and would give the memory to another once that is dropped."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch is not None and torch.cuda.is_initialized():
+        theirs = torch.cuda.ExternalStream(stream, device_index) if stream else torch.cuda.default_stream(device_index)
+        with torch.cuda.stream(theirs):
+            if torch.cuda.is_current_stream_capturing():
+                return  # A graph's inputs are the caller's to keep, in any framework.
+        is_done = theirs.record_event().query
+    elif cupy is not None:
+        with cupy.cuda.Device(device_index):
+            theirs = cupy.cuda.ExternalStream(stream) if stream else cupy.cuda.Stream.null
+            if stream and theirs.is_capturing():
+                return
+            is_done = functools.partial(getattr, theirs.record(), "done")
+    else:
+        return
+    with _in_use_lock:
+        while _in_use and _in_use[0][0]():
+            _in_use.popleft()
+        _in_use.append((is_done, arrays))
 
 
 def interrupt_raises() -> bool:

@@ -68,17 +68,27 @@ def quantized_layout(
     scale_layout: ScaleLayout = "strided",
     dtype: object = None,
     scale_dtype: object = None,
+    per_matrix: bool = False,
 ) -> QuantizedLayout:
     """The q and scales for an input of this shape, laid out as matrix products take them.
 
     `dtype` is the type of q, and `scale_dtype` that of the scales: a name such as "e5m2", or a type of PyTorch or
-    NumPy. By default they are the format's or the layout's, and otherwise e4m3 and f32.
+    NumPy. By default they are the format's or the layout's, and otherwise e4m3 and f32. With `per_matrix`, each matrix
+    of the last two axes has its scales laid out by themselves, as a grouped product takes them.
     """
     if len(shape) == 0 or any(isinstance(size, float) or size < 0 for size in shape):
         raise _invalid(
             "quantized_layout", f"shape is {list(shape)}; it should be [..., n], with no negative size or float"
         )
-    return layout_for("quantized_layout", shape, format, group, scale_layout, dtype, scale_dtype)
+    layout = layout_for("quantized_layout", shape, format, group, scale_layout, dtype, scale_dtype, per_matrix)
+    if scale_layout == "packed" and not per_matrix and math.prod(shape[:-1]) > math.prod(shape[-2:-1]):
+        raise ambiguous_batch("quantized_layout", "merge the leading axes")
+    return layout
+
+
+def ambiguous_batch(op: str, remedy: str) -> Error:
+    choices = f"set per_matrix for a product of each matrix, or {remedy} for one product of all the rows"
+    return _invalid(op, f"the input is a batch of matrices and scale_layout is packed; {choices}")
 
 
 def layout_for(
@@ -89,6 +99,7 @@ def layout_for(
     scale_layout: ScaleLayout,
     dtype: object,
     scale_dtype: object,
+    per_matrix: bool,
 ) -> QuantizedLayout:
     """The same, with errors that name `op`."""
     facts, leading, n = facts_of(op, format), tuple(shape[:-1]), shape[-1]
@@ -98,7 +109,14 @@ def layout_for(
     q_type = _choose_type(op, "dtype", dtype, facts.q_types)
     scale_type = _choose_type(op, "scale_dtype", scale_dtype, _scale_types(op, format, facts, q_type, scale_layout))
     q = _contiguous(q_type, (*leading, n // facts.per_byte))
-    return QuantizedLayout(q, _scales(scale_type, leading, n, group, scale_layout))
+    batch = leading[:-1] if per_matrix else ()
+    one = _scales(scale_type, leading[len(batch) :], n, group, scale_layout)
+    if not batch:
+        return QuantizedLayout(q, one)
+    strides = dense_strides(batch, one.nbytes // _bytes_of(scale_type))
+    return QuantizedLayout(
+        q, TensorLayout(one.dtype, batch + one.shape, strides + one.strides, math.prod(batch) * one.nbytes)
+    )
 
 
 def facts_of(op: str, format: Format | None) -> FormatFacts:
@@ -116,7 +134,8 @@ def dense_strides(shape: Sequence[int], innermost: int = 1) -> tuple[int, ...]:
 
 
 def round_up(size: int, multiple: int) -> int:
-    return _divide_up(size, multiple) * multiple
+    """In this form, PyTorch can tell that a symbolic result is no less than `size`."""
+    return size + -size % multiple
 
 
 def _divide_up(size: int, divisor: int) -> int:
@@ -167,12 +186,16 @@ def _scale_types(op: str, format: Format | None, facts: FormatFacts, q_type: str
     raise _invalid(op, f"scale_layout={layout} holds {wanted}, but {holder} has {_SHORT_NAMES[types[0]]} scales")
 
 
+def _bytes_of(scale_type: str) -> int:
+    return 4 if scale_type in (_F32, "int32") else 1
+
+
 def _contiguous(dtype: str, shape: tuple[int, ...], element_bytes: int = 1) -> TensorLayout:
     return TensorLayout(dtype, shape, dense_strides(shape), math.prod(shape) * element_bytes)
 
 
 def _scales(dtype: str, leading: tuple[int, ...], n: int, group: int, layout: ScaleLayout) -> TensorLayout:
-    groups, element_bytes = _divide_up(n, group) if group else 1, 4 if dtype in (_F32, "int32") else 1
+    groups, element_bytes = _divide_up(n, group) if group else 1, _bytes_of(dtype)
     if layout == "swizzled":
         return _contiguous(dtype, (round_up(math.prod(leading), _TILE_ROWS) * round_up(groups, _TILE_GROUPS),))
     if layout == "strided" and (group == 0 or element_bytes == 1):

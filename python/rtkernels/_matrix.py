@@ -37,6 +37,23 @@ class HadamardMatrix:
             raise _invalid(f"signs is a {type(signs).__name__}; it must be nested lists, or a tensor in host memory")
 
     @classmethod
+    def factor(cls, dense: Any) -> tuple[Any, Self]:
+        """Takes apart a checkpoint's dense rotation, the W of `x @ W`, into `pre` and the smallest matrix.
+
+        `dense` is a tensor of PyTorch or NumPy, and `pre` comes back as one of the same kind, in f32. Rotating with the
+        two at W's width is that product, scaled to keep lengths.
+        """
+        torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+        if torch is not None and isinstance(dense, torch.Tensor):
+            pre = torch.empty(dense.shape[:1], dtype=torch.float32, device="cpu")
+            name = _native.matrix_factor(dense.detach().cpu(), pre)
+            return pre.to(dense.device), cls._named(name)
+        if numpy is None or not isinstance(dense, numpy.ndarray):
+            raise _invalid(f"dense is a {type(dense).__name__}; it must be a tensor of PyTorch or NumPy")
+        pre = numpy.empty(dense.shape[:1], numpy.float32)
+        return pre, cls._named(_native.matrix_factor(numpy.ascontiguousarray(dense), pre))
+
+    @classmethod
     def for_width(cls, width: int) -> Self:
         """The one that a rotation of this width takes by default. For a power of two that is [[1]]."""
         return cls._named(default_name(operator.index(width)))

@@ -115,11 +115,13 @@ def hadamard_quantize(
     q_max: float = 0.0,
     formula: Formula = "ratio",
     matrix: HadamardMatrix | None = None,
+    per_matrix: bool = False,
     **launch: Unpack[Launch],
 ) -> None:
     """Rotates as `hadamard` does, and quantises as `quantize` does, in one launch."""
     call(_HADAMARD_QUANTIZE, (x, q, scales, width, pre, scale, group, amax_floor, pow2, format, scale_layout,
-                              scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix), launch)  # fmt: skip
+                              scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix, per_matrix),
+                              launch)  # fmt: skip
 
 
 def quantize(
@@ -137,6 +139,7 @@ def quantize(
     amax_ceiling: float = 0.0,
     q_max: float = 0.0,
     formula: Formula = "ratio",
+    per_matrix: bool = False,
     **launch: Unpack[Launch],
 ) -> None:
     """q * scales is x, to the precision of the `format`. With none, q's type decides: any fp8, or i8.
@@ -146,11 +149,12 @@ def quantize(
     `scale_rounding` chooses an MX format's exponent. `q_max` replaces the largest magnitude of q's type, and `formula`
     says how a scale is applied.
 
-    `inv_scale` is one f32: the global scale of nvfp4 or, if `scales` is None, the factor of a static quantiser.
-    `quantized_layout` gives the tensors that a format and a `scale_layout` take.
+    `inv_scale` is one f32: the global scale that nvfp4 needs or, if `scales` is None, the factor of a static quantiser.
+    `quantized_layout` gives the tensors that a format and a `scale_layout` take. With `per_matrix`, each matrix of a
+    batch has its scales laid out by themselves.
     """
     call(_QUANTIZE, (x, q, scales, group, amax_floor, pow2, format, scale_layout, scale_rounding, inv_scale,
-                     amax_ceiling, q_max, formula), launch)  # fmt: skip
+                     amax_ceiling, q_max, formula, per_matrix), launch)  # fmt: skip
 
 
 def dequantize(
@@ -162,10 +166,11 @@ def dequantize(
     group: int = 0,
     scale_layout: ScaleLayout = "strided",
     inv_scale: Tensor | None = None,
+    per_matrix: bool = False,
     **launch: Unpack[Launch],
 ) -> None:
     """out = q * scales, in f16, bf16 or f32. The options are those that the quantiser was given."""
-    call(_DEQUANTIZE, (q, scales, out, format, group, scale_layout, inv_scale), launch)
+    call(_DEQUANTIZE, (q, scales, out, format, group, scale_layout, inv_scale, per_matrix), launch)
 
 
 def rms_norm(
@@ -219,12 +224,14 @@ def rms_norm_quantize(
     q_max: float = 0.0,
     formula: Formula = "ratio",
     matrix: HadamardMatrix | None = None,
+    per_matrix: bool = False,
     **launch: Unpack[Launch],
 ) -> None:
     """`rms_norm` and then `hadamard_quantize`, in one launch. `out` takes the norm's own result, not rotated."""
     call(_RMS_NORM_QUANTIZE, (x, weight, q, scales, out, eps, residual, residual_out, weight_offset,
                               round_before_weight, width, pre, scale, group, amax_floor, pow2, format, scale_layout,
-                              scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix), launch)  # fmt: skip
+                              scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix, per_matrix),
+                              launch)  # fmt: skip
 
 
 def act_and_mul(
@@ -243,7 +250,7 @@ def act_and_mul(
     """out = act(gate) * up, rotated if `width` is above 1. `out` may be a `gate` with contiguous rows.
 
     The inputs may be two matrices, two halves of one, or its even and odd columns. A `clamp` above 0 first limits
-    `gate` from above and `up` from both sides.
+    `gate` from above and `up` from both sides. swiglu_oai needs one: gpt-oss's 7, or infinity.
     """
     call(_ACT_AND_MUL, (gate, up, out, activation, clamp, width, pre, scale, matrix), launch)
 
@@ -270,12 +277,13 @@ def act_and_mul_quantize(
     q_max: float = 0.0,
     formula: Formula = "ratio",
     matrix: HadamardMatrix | None = None,
+    per_matrix: bool = False,
     **launch: Unpack[Launch],
 ) -> None:
     """`act_and_mul` and then `hadamard_quantize`, in one launch."""
     call(_ACT_AND_MUL_QUANTIZE, (gate, up, q, scales, activation, clamp, width, pre, scale, group, amax_floor, pow2,
-                                 format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix),
-                                 launch)  # fmt: skip
+                                 format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix,
+                                 per_matrix), launch)  # fmt: skip
 
 
 def copy(src: Tensor, dst: Tensor, **launch: Unpack[Launch]) -> None:

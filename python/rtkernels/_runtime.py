@@ -11,7 +11,7 @@ from typing import Literal
 
 from rtkernels import _native
 from rtkernels._frameworks import device_text
-from rtkernels._types import choose
+from rtkernels._types import choose, one_problem
 
 Path = str | os.PathLike[str]
 
@@ -25,6 +25,8 @@ class Stats:
     loads: int
     launches: int
     fallbacks: int
+    bad_indices: int = 0
+    """Entries of a table on a GPU that kernels have skipped, since they made no sense."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,13 @@ class TuneResult:
     """A line for each of those, "<config>: <why>", up to 2 KiB. The log has them in full."""
 
 
-def _listed(texts: str | Iterable[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
+def _listed(call: str, what: str, texts: str | Iterable[str]) -> list[str]:
+    listed = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | bytes) else [texts]
+    for text in listed:
+        if not isinstance(text, str):
+            hint = "; read_manifest gives a file's lines" if isinstance(text, os.PathLike) else ""
+            raise TypeError(f"{call}: {what} has a {type(text).__name__}; it takes a str, or a list of them{hint}")
+    return listed
 
 
 def _relay(progress: Callable[[Progress], object] | None) -> Callable[[int, int, str], object]:
@@ -104,7 +111,9 @@ def warm_up(
     problems: Iterable[str], device: object = None, *, progress: Callable[[Progress], object] | None = None
 ) -> WarmUpResult:
     """Compiles in parallel and loads every kernel that these problems can ask for. If `progress` raises, it stops."""
-    return WarmUpResult(*_native.warm_up(_listed(problems), device_text(device), _relay(progress)))
+    return WarmUpResult(
+        *_native.warm_up(_listed("warm_up", "problems", problems), device_text(device), _relay(progress))
+    )
 
 
 def precompile(
@@ -115,7 +124,8 @@ def precompile(
     progress: Callable[[Progress], object] | None = None,
 ) -> WarmUpResult:
     """Writes a bundle for architectures such as "sm_90a" into `folder`, or adds to the one there. It needs no GPU."""
-    return WarmUpResult(*_native.precompile(_listed(problems), _listed(targets), os.fspath(folder), _relay(progress)))
+    lines, names = _listed("precompile", "problems", problems), _listed("precompile", "targets", targets)
+    return WarmUpResult(*_native.precompile(lines, names, os.fspath(folder), _relay(progress)))
 
 
 def autotune(
@@ -126,7 +136,9 @@ def autotune(
     It is recorded for later processes unless the problem has config fields. `progress` counts milliseconds of the
     budget. If it raises, the search stops and nothing is recorded.
     """
-    return TuneResult(*_native.autotune(problem, device_text(device), seconds, _relay(progress)))
+    return TuneResult(
+        *_native.autotune(one_problem("autotune", problem), device_text(device), seconds, _relay(progress))
+    )
 
 
 def freeze() -> None:
@@ -156,4 +168,4 @@ def read_manifest(path: Path, *, sized: bool = False) -> list[str]:
 
 def write_manifest(path: Path, problems: Iterable[str]) -> None:
     """Replaces the file, whole or not at all."""
-    _native.write_manifest(os.fspath(path), _listed(problems))
+    _native.write_manifest(os.fspath(path), _listed("write_manifest", "problems", problems))

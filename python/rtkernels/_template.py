@@ -11,8 +11,8 @@ from rtkernels._types import Config, Error, ErrorKind, Launch
 
 _NativeGeometry = Callable[[dict[str, int]], tuple[int, int]]
 
-# The library may call any template's geometry for as long as Python runs, but refers to it only weakly.
-_geometries: list[_NativeGeometry] = []
+# The library refers to a geometry only weakly. It calls one through its Template, or else by the template's name.
+_geometries: dict[str, _NativeGeometry] = {}
 
 
 class Choice(Mapping[str, int]):
@@ -89,9 +89,9 @@ class Template:
             "\n".join(_text("an argument", line) for line in lines),
         )
         configs = [_fields(config) for config in space]
-        function = _for_native(name, geometry)
+        function = self._geometry = _for_native(name, geometry)
         self._op = _native.register_template(*texts, configs, function, bool(replace))
-        _geometries.append(function)
+        _geometries[name] = function
         self.name = name
 
     def __call__(self, *arguments: object, **launch: Unpack[Launch]) -> None:

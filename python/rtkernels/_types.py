@@ -29,7 +29,7 @@ class Error(RuntimeError):
     """Its message names the op, the argument, the value, and what would be accepted."""
 
     def __init__(self, kind: ErrorKind, message: str) -> None:
-        super().__init__(kind, message)
+        self.args = (kind, message)  # PyTorch's compiler cannot trace a call of the base class.
         self.kind = kind
 
     def __str__(self) -> str:
@@ -65,3 +65,11 @@ def choose(what: str, name: str, codes: Mapping[str, int]) -> int:
     if name not in codes:
         raise Error(ErrorKind.invalid_argument, f"{what} is {name!r}; it must be one of {', '.join(codes)}")
     return codes[name]
+
+
+def one_problem(call: str, problem: object) -> str:
+    if not isinstance(problem, str):
+        raise TypeError(
+            f"{call}: problem is a {type(problem).__name__}; it takes one line of text, so call it for each"
+        )
+    return problem

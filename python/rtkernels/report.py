@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from rtkernels import _native
 from rtkernels._frameworks import device_text
+from rtkernels._types import one_problem
 
 __all__ = ["bench", "cache", "explain", "info", "run"]
 
@@ -16,17 +17,17 @@ def info() -> dict[str, Any]:
 
 def run(problem: str, device: object = None) -> dict[str, Any]:
     """Runs a problem on random data, compares the result with the op's reference, and times it beside a copy."""
-    return dict(json.loads(_native.report_run(problem, device_text(device), True)))
+    return dict(json.loads(_native.report_run(one_problem("run", problem), device_text(device), True)))
 
 
 def bench(problem: str, device: object = None) -> dict[str, Any]:
     """The same without the comparison, which is the slow part."""
-    return dict(json.loads(_native.report_run(problem, device_text(device), False)))
+    return dict(json.loads(_native.report_run(one_problem("bench", problem), device_text(device), False)))
 
 
 def explain(problem: str, target: object = None) -> dict[str, Any]:
     """The kernel that a problem gets on a device ("cuda:0") or an architecture ("sm_90a")."""
-    return dict(json.loads(_native.report_explain(problem, device_text(target))))
+    return dict(json.loads(_native.report_explain(one_problem("explain", problem), device_text(target))))
 
 
 def cache(action: Literal["list", "verify", "prune", "clear"]) -> dict[str, Any]:

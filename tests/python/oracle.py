@@ -11,7 +11,14 @@ def random(*shape, dtype=torch.bfloat16):
 
 def assert_same_bytes(actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    as_bytes = [tensor.cpu().flatten().contiguous().view(torch.uint8) for tensor in (actual, expected)]
+    as_bytes = [
+        (tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor)
+        .cpu()
+        .flatten()
+        .contiguous()
+        .view(torch.uint8)
+        for tensor in (actual, expected)
+    ]
     assert int((as_bytes[0] != as_bytes[1]).sum()) == 0
 
 

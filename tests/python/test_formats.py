@@ -30,7 +30,7 @@ CASES = {
     "mxfp4": {"format": "mxfp4", "group": 32, "amax_floor": 0.3, "amax_ceiling": 40.0},
     "mxfp4 even, swizzled": {"format": "mxfp4", "scale_rounding": "even", "scale_layout": "swizzled"},
     "mxfp4 as bytes": {"format": "mxfp4", "dtype": torch.uint8, "scale_dtype": torch.uint8},
-    "nvfp4": {"format": "nvfp4"},
+    "nvfp4": {"format": "nvfp4", "inv_scale": torch.ones(1)},
     "nvfp4 swizzled": {"format": "nvfp4", "inv_scale": FACTOR, "scale_layout": "swizzled"},
 }
 

@@ -10,14 +10,25 @@ import oracle
 import rtkernels
 from format_oracle import as_bytes, assert_same, spread
 from rtkernels.torch import functional
-from test_formats import CASES, N, only
+from test_formats import CASES as PLAIN_CASES
+from test_formats import N, only
 from test_torch_compile import quick_compiler  # noqa: F401  It is used by every test here.
 
+CASES = {name: {"scale_layout": "strided"} | options for name, options in PLAIN_CASES.items()}
+MXFP4 = {"format": "mxfp4", "scale_layout": "strided"}
 SOME_CASES = ["i8", "int4", "fp8 packed", "fp8 static", "mxfp4", "nvfp4 swizzled"]
 
 
-@pytest.mark.parametrize("shape", [(), (5,), (2, 3, 22), (2, 1, 3, 1, 2, 2)], ids=str)
-@pytest.mark.parametrize("case", SOME_CASES)
+@pytest.mark.parametrize(
+    ("case", "shape"),
+    [
+        (case, shape)
+        for case in SOME_CASES
+        for shape in [(), (5,), (2, 3, 22), (2, 1, 3, 1, 2, 2)]
+        if len(shape) < 2 or "packed" not in case  # A batch of packed scales needs per_matrix or pad_rows.
+    ],
+    ids=str,
+)
 def test_any_leading_axes_go_there_and_back(cpu, case, shape):
     options, rows = CASES[case], spread(torch.Size(shape).numel(), N)
     x = rows.view(*shape, N)
@@ -40,13 +51,13 @@ def test_any_leading_axes_go_there_and_back(cpu, case, shape):
 
 @pytest.mark.parametrize("case", SOME_CASES)
 def test_no_rows(cpu, case):
-    q, scales = functional.quantize(torch.empty(2, 0, 3, N, dtype=torch.bfloat16), **CASES[case])
+    q, scales = functional.quantize(torch.empty(1, 0, 3, N, dtype=torch.bfloat16), **CASES[case])
     out = functional.dequantize(q, scales, **only(CASES[case], "format", "group", "scale_layout", "inv_scale"))
-    assert (out.shape, out.dtype) == ((2, 0, 3, N), torch.bfloat16)
+    assert (out.shape, out.dtype) == ((1, 0, 3, N), torch.bfloat16)
 
 
 def test_dequantize_takes_axes_that_do_not_merge(cpu):
-    q, scales = functional.quantize(spread(24, N).view(2, 3, 4, N), format="mxfp4")
+    q, scales = functional.quantize(spread(24, N).view(2, 3, 4, N), **MXFP4)
     expected = functional.dequantize(q, scales, format="mxfp4", dtype=torch.float32).transpose(1, 2)
     turned = functional.dequantize(q.transpose(1, 2), scales.transpose(1, 2), format="mxfp4", dtype=torch.float32)
     assert_same(turned, expected)
@@ -113,13 +124,13 @@ X = torch.ones(2, 2, 2, 64)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: functional.quantize(X[..., :48], format="mxfp8"), "^quantize: .*48 columns.*multiple of 32"),
+        (lambda: functional.quantize(X[..., :48], **CASES["mxfp8"]), "^quantize: .*48 columns.*multiple of 32"),
         (lambda: functional.quantize(X, pad_rows=-4), "pad_rows is -4"),
         (lambda: functional.quantize(X, pad_rows=4.0), r"pad_rows is 4\.0"),
         (lambda: functional.quantize(X, group=32.0), r"group is 32\.0"),
         (lambda: functional.quantize(X, scale_layout="swizzled", group=32), "pow2"),
         (lambda: functional.quantize(X, inv_scale=torch.ones(1), scale_dtype=torch.float32), "scale_dtype.*inv_scale"),
-        (lambda: functional.quantize(X, inv_scale=torch.ones(1), format="mxfp4"), "inv_scale"),
+        (lambda: functional.quantize(X, inv_scale=torch.ones(1), **MXFP4), "inv_scale"),
         (lambda: functional.quantize(X, inv_scale=0.5), "inv_scale is a float"),
         (lambda: functional.dequantize(X.to(oracle.FP8), torch.ones(4, 2, 1)), r"scales has shape \[4, 2, 1\]"),
         (lambda: functional.dequantize(X.to(oracle.FP8), None), "inv_scale"),
@@ -135,11 +146,12 @@ def test_a_bad_argument_is_named(call, message):
         call()
 
 
-def test_backward_through_a_format_is_an_error(cpu):
-    x = spread(2, N).requires_grad_()
-    out = functional.dequantize(
-        *functional.quantize(x, format="mxfp4", pad_rows=4), format="mxfp4", dtype=torch.float32
-    )
+@pytest.mark.parametrize("pad_rows", [0, 4])
+@pytest.mark.parametrize("case", ["mxfp4", "mxfp4 as bytes", "mxfp8", "nvfp4", "int4"])
+def test_backward_through_a_format_is_an_error(cpu, case, pad_rows):
+    x, options = spread(2, N).requires_grad_(), CASES[case]
+    results = functional.quantize(x, pad_rows=pad_rows, **options)
+    out = functional.dequantize(*results, dtype=torch.float32, **only(options, "format", "group", "inv_scale"))
     with pytest.raises(rtkernels.Error, match="dequantize: backward has reached"):
         out.sum().backward()
 
@@ -157,8 +169,8 @@ class Formats(torch.nn.Module):
         return (
             *fp4,
             functional.dequantize(*fp4, dtype=torch.float32, **swizzled),
-            *functional.quantize(x, format="mxfp4", **self.types),
-            *functional.quantize(x, format="mxfp4", pad_rows=4, **self.types),
+            *functional.quantize(x, **MXFP4, **self.types),
+            *functional.quantize(x, **MXFP4, pad_rows=4, **self.types),
             *functional.quantize(x, group=128),
             *functional.quantize(x, group=128, pad_rows=4),
             *functional.act_and_mul_quantize(x, x, width=32, pad_rows=4, **CASES["mxfp8 down, packed"]),
@@ -199,12 +211,12 @@ def test_a_compiled_graph_keeps_the_type_of_e8m0_scales(cpu):
 
 def test_a_compiled_forward_takes_an_input_that_requires_a_gradient(cpu):
     def quantize(x):
-        cases = [{"format": format, "pad_rows": rows} for format in ("mxfp4", "nvfp4") for rows in (0, 4)]
+        cases = [CASES[format] | {"pad_rows": rows} for format in ("mxfp4", "nvfp4") for rows in (0, 4)]
         return [result for options in cases for result in functional.quantize(x, **options)]
 
     x = spread(6, N).view(1, 2, 3, N).clone().requires_grad_()
     for result, expected in zip(torch.compile(quantize, fullgraph=True)(x), quantize(x), strict=True):
-        assert result.requires_grad
+        assert result.requires_grad or result.dtype == torch.float4_e2m1fn_x2
         assert_same(result, expected)
 
 

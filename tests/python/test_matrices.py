@@ -395,3 +395,34 @@ def test_only_a_hadamard_matrix_is_taken_for_one(value):
     ):
         with pytest.raises(TypeError, match=r"hadamard\w*: matrix is a .*; it must be an rtkernels\.HadamardMatrix"):
             call()
+
+
+def test_sylvesters_matrix_takes_the_kernel_of_no_matrix(cpu):
+    matrix, problem = HadamardMatrix(sylvester(128)), "hadamard dtype=bf16 m=4 n=512 width=256"
+    with_it, without = (rtkernels.report.explain(text, cpu) for text in (f"{problem} matrix={matrix.name}", problem))
+    assert with_it["source"] == without["source"]
+
+
+@pytest.mark.parametrize(("order", "run"), [(1, 128), (1, 1024), (12, 8), (20, 32), (28, 1)])
+def test_a_checkpoints_dense_matrix_becomes_signs_and_the_smallest_matrix(cpu, order, run):
+    width = order * run
+    signs = numpy.kron(HadamardMatrix.for_width(order).signs, sylvester(run))
+    dense = (torch.randint(2, (width, 1)) * 2 - 1) * torch.tensor(signs) / width**0.5
+    pre, matrix = HadamardMatrix.factor(dense.bfloat16())
+    x = torch.randn(3, width)
+    rotated = rt.functional.hadamard(x, width=width, pre=[torch.as_tensor(pre)], matrix=matrix)
+    assert len(matrix.signs) == order
+    torch.testing.assert_close(rotated, x @ dense.float(), atol=1e-2, rtol=1e-2)
+
+
+def test_a_dense_matrix_that_is_no_such_rotation_is_refused(cpu):
+    flipped = sylvester(512)
+    flipped[:, 3] *= -1
+    for dense, words in [
+        (torch.eye(4), "same magnitude"),
+        (torch.ones(4, 4), "not orthogonal"),
+        (flipped, r"W\.T"),
+        (torch.ones(2, 4), "square"),
+    ]:
+        with pytest.raises(rtkernels.Error, match=words):
+            rtkernels.HadamardMatrix.factor(dense)

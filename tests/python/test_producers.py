@@ -91,11 +91,11 @@ def test_the_first_tensors_exchange_api_gives_the_stream():
         rtkernels.copy(first, TellsItsStream(), stream=99)
 
 
-def test_a_producer_on_another_stream_is_asked_to_order_its_work():
+def test_a_producer_on_another_stream_is_refused():
     class Second(framework(stream=5678), TellsItsStream):
         pass
 
-    with pytest.raises(rtkernels.Error, match=r"dst .* stream 1234"):
+    with pytest.raises(rtkernels.Error, match=r"dst .* whose current streams differ"):
         rtkernels.copy(framework(stream=1234)(torch.empty(0)), Second(torch.empty(0)))
 
 

@@ -93,11 +93,11 @@ ACTIVATIONS = {"silu": lambda gate, up: silu(gate) * up, "gelu_tanh": gelu_and_m
 
 @each_type
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-@pytest.mark.parametrize("clamp", [0.0, 7.0])
+@pytest.mark.parametrize("clamp", [torch.inf, 7.0])
 def test_an_activation_is_the_models(device, dtype, activation, clamp):
     """The product with `up` can stretch one unit of the activation to two."""
     gate, up = (torch.rand(32, 2880) * 16 - 5).to(dtype), random(32, 2880, dtype=dtype)
-    limited = (gate.clamp(max=clamp), up.clamp(-clamp, clamp)) if clamp else (gate, up)
+    limited = gate.clamp(max=clamp), up.clamp(-clamp, clamp)
     expected = ACTIVATIONS[activation](*(tensor.cpu() for tensor in limited))
     halves, columns = torch.cat([gate, up], -1).chunk(2, -1), torch.stack([gate, up], -1).unbind(-1)
     outs = [torch.empty_like(gate) for _ in range(3)]

@@ -145,7 +145,7 @@ def assert_both_same(ours, theirs):
 @pytest.mark.parametrize("name", SAME)
 def test_the_options_give_the_formulas_bytes(name):
     formula, options = SAME[name]
-    assert_both_same(functional.quantize(rows(), **options), formula(rows()))
+    assert_both_same(functional.quantize(rows(), scale_layout="strided", **options), formula(rows()))
 
 
 def test_these_rows_tell_the_three_formulas_apart():
@@ -206,7 +206,7 @@ def test_both_servers_truncate_int8_groups_and_we_round():
 def test_vllms_nvfp4_has_our_scales_and_differs_only_at_ties():
     """With exact reciprocals, where the kernel has the GPU's approximate ones."""
     global_scale = torch.tensor([7.0])
-    q, scales = functional.quantize(rows(), format="nvfp4", inv_scale=global_scale)
+    q, scales = functional.quantize(rows(), format="nvfp4", inv_scale=global_scale, scale_layout="strided")
     their_q, their_scales = vllm_nvfp4(rows(), global_scale)
     assert_same(scales, their_scales.flatten(1))
     differ = format_oracle.unpack_nibbles(q.view(torch.uint8)) != format_oracle.unpack_nibbles(their_q.flatten(1))
@@ -217,6 +217,6 @@ def test_vllms_nvfp4_has_our_scales_and_differs_only_at_ties():
 def test_deepgemms_fp4_helper_breaks_ties_toward_zero_and_we_to_even():
     x = torch.zeros(1, N, dtype=torch.bfloat16)
     x[0, :8] = torch.tensor([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5, 6])
-    q, _ = functional.quantize(x, format="mxfp4", dtype=E2M1X2)
+    q, _ = functional.quantize(x, format="mxfp4", dtype=E2M1X2, scale_layout="strided")
     toward_zero = torch.arange(8)
     assert (format_oracle.unpack_nibbles(q.view(torch.uint8))[0, :8] - toward_zero).tolist() == [0, 1, 0, 1, 0, 1, 0, 0]

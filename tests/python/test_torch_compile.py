@@ -7,39 +7,16 @@ import io
 
 import pytest
 import torch
-import torch._inductor.config
 from torch._inductor.utils import run_and_get_code
 
 import oracle
 import rtkernels
 import rtkernels.torch as rt
+from compiling import assert_all_same, quick_compiler  # noqa: F401
 from oracle import FP8, assert_same_bytes, random
 from rtkernels.torch import functional
 
-# Probing for vector instructions, and precompiling headers, take far longer than compiling these few small kernels.
-QUICK = {
-    "cpp.vec_isa_ok": False,
-    "cpp_cache_precompile_headers": False,
-    "aot_inductor.precompile_headers": False,
-    "aot_inductor.compile_wrapper_opt_level": "O0",
-    "compile_threads": 1,
-    "fx_graph_cache": False,  # Its key leaves out the Python code under test.
-}
 MATRIX = rtkernels.HadamardMatrix([[1, 1, 1, 1], [1, -1, 1, -1], [1, -1, -1, 1], [1, 1, -1, -1]])
-
-
-@pytest.fixture(autouse=True)
-def quick_compiler():
-    torch.compiler.reset()
-    known = torch._inductor.config.get_config_copy()
-    with torch._inductor.config.patch({name: value for name, value in QUICK.items() if name in known}):
-        yield
-
-
-def assert_all_same(actual, expected):
-    for got, wanted in zip(actual, expected, strict=True):
-        assert_same_bytes(got.detach(), wanted.detach())
-        assert got.stride() == wanted.stride()
 
 
 def test_writes_to_views_land_in_those_views(device):

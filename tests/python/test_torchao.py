@@ -21,7 +21,8 @@ MODES = {"up": "RCEIL", "down": "FLOOR", "even": "EVEN"}
 
 def both_mx(x, dtype=FP8, rounding="up"):
     """Our q and scales as bytes, and then torchao's."""
-    ours = functional.quantize(x, format="mxfp4" if dtype == E2M1X2 else "mxfp8", dtype=dtype, scale_rounding=rounding)
+    format = "mxfp4" if dtype == E2M1X2 else "mxfp8"
+    ours = functional.quantize(x, format=format, dtype=dtype, scale_rounding=rounding, scale_layout="strided")
     scales, q = mx.to_mx(x, dtype, 32, mx.ScaleCalculationMode[MODES[rounding]])
     return [as_bytes(tensor) for tensor in (*ours, q, scales)]
 
@@ -29,7 +30,8 @@ def both_mx(x, dtype=FP8, rounding="up"):
 def both_nvfp4(x, global_scale=None):
     """torchao takes the reciprocal of the global scale."""
     theirs = None if global_scale is None else torch.tensor(1 / global_scale)
-    ours = functional.quantize(x, format="nvfp4", inv_scale=None if theirs is None else theirs.reciprocal())
+    inv_scale = torch.ones(1) if theirs is None else theirs.reciprocal()
+    ours = functional.quantize(x, format="nvfp4", inv_scale=inv_scale, scale_layout="strided")
     scales, q = nvfp4.nvfp4_quantize(x, 16, theirs)
     return [as_bytes(tensor) for tensor in (*ours, q, scales)]
 

@@ -7,7 +7,7 @@ last product to the residual: it hands both on, and the next norm adds them in i
 from typing import Any
 
 import torch
-from linear import Quantized, QuantizedLinear
+from linear import Quantized, QuantizedLinear, calibrate, input_inv_scale
 from recipe import Recipe
 from torch import Tensor, nn
 
@@ -31,10 +31,10 @@ class Norm(nn.Module):
 class QuantizingNorm(nn.Module):
     """Adds the residual, normalises, rotates and quantises. It returns that, and the new residual."""
 
-    def __init__(self, norm: nn.Module, recipe: Recipe) -> None:
+    def __init__(self, norm: nn.Module, reader: nn.Linear, recipe: Recipe) -> None:
         super().__init__()
         self.weight = norm.weight
-        self.options = {"eps": norm.variance_epsilon, "round_before_weight": True}
+        self.options = {"eps": norm.variance_epsilon, "round_before_weight": True, "inv_scale": input_inv_scale(reader)}
         self.options |= recipe.activation_options(len(norm.weight))
 
     def forward(self, x: Tensor, residual: Tensor | None) -> tuple[Quantized, Tensor]:
@@ -50,6 +50,7 @@ class OutputProjection(nn.Module):
     def __init__(self, linear: nn.Linear, recipe: Recipe) -> None:
         super().__init__()
         self.linear, self.options = QuantizedLinear(linear, recipe), recipe.activation_options(linear.in_features)
+        self.options["inv_scale"] = input_inv_scale(linear)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.linear(Quantized(*functional.hadamard_quantize(x, **self.options), x.shape))
@@ -62,6 +63,7 @@ class Mlp(nn.Module):
             QuantizedLinear(p, recipe) for p in (mlp.gate_proj, mlp.up_proj, mlp.down_proj)
         )
         self.options = recipe.activation_options(mlp.down_proj.in_features)
+        self.options["inv_scale"] = input_inv_scale(mlp.down_proj)
 
     def forward(self, x: Quantized) -> Tensor:
         gate, up = self.gate(x), self.up(x)
@@ -72,14 +74,14 @@ class Layer(nn.Module):
     def __init__(self, layer: nn.Module, recipe: Recipe) -> None:
         super().__init__()
         self.attention_type = getattr(layer, "attention_type", None)  # Transformers 5.0 picks Qwen's mask by it.
-        self.attention_norm = QuantizingNorm(layer.input_layernorm, recipe)
+        self.attention_norm = QuantizingNorm(layer.input_layernorm, layer.self_attn.q_proj, recipe)
         self.attention = attention = layer.self_attn
         for name in ("q_proj", "k_proj", "v_proj"):
             setattr(attention, name, QuantizedLinear(getattr(attention, name), recipe))
         attention.o_proj = OutputProjection(attention.o_proj, recipe)
         if hasattr(attention, "q_norm"):
             attention.q_norm, attention.k_norm = Norm(attention.q_norm), Norm(attention.k_norm)
-        self.mlp_norm = QuantizingNorm(layer.post_attention_layernorm, recipe)
+        self.mlp_norm = QuantizingNorm(layer.post_attention_layernorm, layer.mlp.gate_proj, recipe)
         self.mlp = Mlp(layer.mlp, recipe)
 
     def forward(self, hidden: Tensor | tuple[Tensor, Tensor], **attention_arguments: Any) -> tuple[Tensor, Tensor]:
@@ -92,8 +94,10 @@ class Layer(nn.Module):
 
 
 @torch.no_grad()
-def convert(model: nn.Module, recipe: Recipe) -> None:
-    """In place and a layer at a time, so that two copies of the weights are never in memory."""
+def convert(model: nn.Module, recipe: Recipe, sample: Tensor) -> None:
+    """In place and a layer at a time, so that two copies of the weights are never in memory. `sample` is tokens."""
+    if recipe.format == "nvfp4":
+        calibrate(model, recipe, sample)
     layers = model.model.layers
     for index in range(len(layers)):
         layers[index] = Layer(layers[index], recipe)

@@ -5,14 +5,18 @@ from typing import Any, Literal
 
 import torch
 
+from rtkernels.torch import functional
+
+NVFP4_RANGE = 448 * 6  # The largest scale times the largest code.
+
 # For each format, the options that a quantiser and `dequantize` share.
 FORMATS: dict[str, dict[str, Any]] = {
     "fp8": {},
     "int8": {},
-    "mxfp8": {"format": "mxfp8"},
+    "mxfp8": {"format": "mxfp8", "scale_layout": "strided"},
     "int4": {"format": "int4", "group": 32},
-    "mxfp4": {"format": "mxfp4"},
-    "nvfp4": {"format": "nvfp4"},
+    "mxfp4": {"format": "mxfp4", "scale_layout": "strided"},
+    "nvfp4": {"format": "nvfp4", "scale_layout": "strided"},
 }
 
 
@@ -36,6 +40,13 @@ class Recipe:
     def weight_options(self) -> dict[str, Any]:
         return self.shared_options | ({"dtype": torch.int8} if self.format == "int8" else {})
 
+    def inv_scale(self, values: torch.Tensor) -> torch.Tensor | None:
+        """NVFP4's global scale for rows like these, which takes their largest magnitude, once rotated, to its limit."""
+        if self.format != "nvfp4":
+            return None
+        rotated = functional.hadamard(values.float(), width=self.width_of(values.shape[-1]))
+        return NVFP4_RANGE / rotated.abs().max()
+
     def activation_options(self, n: int) -> dict[str, Any]:
         """For rows of n columns. With any `pad_rows`, the codes and scales are matrices, as a product takes them."""
         pad_rows = 32 if self.native and self.format == "int8" else 1  # torch._int_mm needs more than 16 rows.
@@ -58,8 +69,6 @@ class Recipe:
         ]
         if not self.native:
             lines += [f"dequantize dtype=bf16 n={n}{shared}{q}" for n in (hidden, attention, mlp)]
-        if self.format == "nvfp4":  # Only its weights have a global scale.
-            lines += [f"dequantize dtype=bf16 n={n}{shared} inv_scale=true" for n in (hidden, attention, mlp)]
         return lines
 
 

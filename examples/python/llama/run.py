@@ -96,7 +96,7 @@ def run(options: argparse.Namespace) -> None:
     exact = accuracy.predictions(model, text)
     print(f"\nbf16:\n{tokenizer.decode(generate(model, prompt, options.new_tokens), skip_special_tokens=True)}")
 
-    decoder.convert(model, recipe)
+    decoder.convert(model, recipe, text)
     rtkernels.freeze()
     before = rtkernels.stats()
     predicted = accuracy.predictions(model, text)

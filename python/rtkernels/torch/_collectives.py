@@ -8,6 +8,7 @@ import torch.distributed
 from torch import Tensor
 
 from rtkernels._communicator import DEFAULT_EPS, Algorithm, Communicator, NcclUse
+from rtkernels.torch._defaults import require_eps
 from rtkernels.torch._launch import TracedLaunch, pack
 from rtkernels.torch._library import operators
 
@@ -72,4 +73,15 @@ def all_reduce_rmsnorm(
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.all_reduce_rmsnorm`."""
-    operators.all_reduce_rmsnorm(communicator._key, x, residual, weight, out, eps, q, scales, algorithm, pack(**launch))
+    operators.all_reduce_rmsnorm(
+        communicator._key,
+        x,
+        residual,
+        weight,
+        out,
+        require_eps("all_reduce_rmsnorm", eps),
+        q,
+        scales,
+        algorithm,
+        pack(**launch),
+    )

@@ -1,5 +1,6 @@
-"""The functional ops that have gradients. Each backward calls the op again, so it is differentiable in turn."""
+"""The functional ops that have gradients. Each derivative calls the op again, so it is differentiable in turn."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,11 +8,11 @@ import torch
 from torch import Tensor
 
 from rtkernels import _native
-from rtkernels.torch._gradients import needs_gradient
+from rtkernels.torch._gradients import is_differentiating
 from rtkernels.torch._library import operators
 from rtkernels.torch._matrices import name_of_transpose
 from rtkernels.torch._schema import arguments_of, schema
-from rtkernels.torch._shapes import contiguous_rows
+from rtkernels.torch._shapes import as_matrices, as_rows, contiguous_rows, empty_rows, with_leading_axes
 
 _library = torch.library.Library("rtkernels", "FRAGMENT")
 
@@ -37,48 +38,107 @@ def _traced_as_operator(op: str) -> Callable[[Callable[..., Tensor]], Callable[.
     return register
 
 
-@_traced_as_operator("transpose_copy")
-def transposed(x: Tensor, *options: Any) -> Tensor:
-    if needs_gradient(x):
-        return _Transpose.apply(x, options)
-    out = x.new_empty(x.mT.shape)
+def _transpose(x: Tensor, options: Sequence[Any]) -> Tensor:
+    out = empty_rows(x.mT)
     operators.transpose_copy(x, out, *options)
     return out
 
 
+@_traced_as_operator("transpose_copy")
+def transposed(x: Tensor, *options: Any) -> Tensor:
+    return _Transpose.apply(x, _Settings(options)) if is_differentiating(x) else _transpose(x, options)
+
+
+@dataclasses.dataclass
+class _Settings:
+    """What is no tensor. It is a class, because torch.func would look into a tuple and its lists."""
+
+    options: Sequence[Any]
+    width: int = 1
+    pre_count: int = 0
+
+    def rotate(self, x: Tensor, *vectors: Tensor) -> Tensor:
+        return rotated(x, self.width, list(vectors[: self.pre_count]), list(vectors[self.pre_count :]), *self.options)
+
+
 class _Transpose(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, x: Tensor, options: Sequence[Any]) -> Tensor:
-        context.options = options
-        return transposed(x, *options)
+    def forward(x: Tensor, settings: _Settings) -> Tensor:
+        return _transpose(x, settings.options)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Tensor, _Settings], output: Tensor) -> None:
+        context.options = inputs[1].options
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return transposed(gradient, *context.options), None
 
+    @staticmethod
+    def jvp(context: Any, tangent: Tensor, _: None) -> Tensor:
+        return transposed(tangent, *context.options)
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[int | None], x: Tensor, settings: _Settings) -> tuple[Tensor, int]:
+        batch = x.movedim(axes[0], 0)
+        return with_leading_axes(transposed(as_matrices("transpose", batch), *settings.options), batch, 2), 0
+
+
+def _rotate(x: Tensor, width: int, pre: Sequence[Tensor], post: Sequence[Tensor], options: Sequence[Any]) -> Tensor:
+    out = empty_rows(x)
+    operators.hadamard(contiguous_rows(x), out, width, list(pre), list(post), *options)
+    return out
+
 
 @_traced_as_operator("hadamard")
 def rotated(x: Tensor, width: int, pre: list[Tensor], post: list[Tensor], *options: Any) -> Tensor:
-    if needs_gradient(x, *pre, *post):
-        return _Hadamard.apply((width, len(pre), options), x, *pre, *post)
-    out = x.new_empty(x.shape)
-    operators.hadamard(contiguous_rows(x), out, width, pre, post, *options)
-    return out
+    if is_differentiating(x, *pre, *post):
+        return _Hadamard.apply(_Settings(options, width, len(pre)), x, *pre, *post)
+    return _rotate(x, width, pre, post, options)
 
 
 class _Hadamard(torch.autograd.Function):  # type: ignore[misc]
     """The adjoint of a rotation is the one with the transposed matrix, and with `pre` and `post` swapped."""
 
     @staticmethod
-    def forward(context: Any, settings: tuple[int, int, Sequence[Any]], x: Tensor, *vectors: Tensor) -> Tensor:
-        width, pre_count, options = context.settings = settings
+    def forward(settings: _Settings, x: Tensor, *vectors: Tensor) -> Tensor:
+        return _rotate(
+            x, settings.width, vectors[: settings.pre_count], vectors[settings.pre_count :], settings.options
+        )
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Sequence[Any], output: Tensor) -> None:
+        context.settings, x, *vectors = inputs
         # Only the vectors' gradients depend on x.
         context.save_for_backward(x if any(context.needs_input_grad[2:]) else None, *vectors)
-        return rotated(x, width, list(vectors[:pre_count]), list(vectors[pre_count:]), *options)
+        context.save_for_forward(x, *vectors)
+
+    @staticmethod
+    def jvp(context: Any, _: None, *tangents: Tensor) -> Tensor:
+        """The rotation is linear in each of its tensors."""
+        tensors = context.saved_tensors
+        terms = [
+            context.settings.rotate(*tensors[:at], tangent.contiguous(), *tensors[at + 1 :])
+            for at, tangent in enumerate(tangents)
+        ]
+        return sum(terms[1:], terms[0])
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[int | None], settings: _Settings, *tensors: Tensor) -> tuple[Tensor, int]:
+        x, *vectors = tensors
+        if all(axis is None for axis in axes[2:]):
+            batch = x.movedim(axes[1], 0)
+            return with_leading_axes(settings.rotate(*as_rows("hadamard", x=batch), *vectors), batch), 0
+
+        def member(at: int) -> list[Tensor]:
+            pairs = zip(tensors, axes[1:], strict=True)
+            return [tensor if axis is None else tensor.select(axis, at).contiguous() for tensor, axis in pairs]
+
+        return torch.stack([settings.rotate(*member(at)) for at in range(info.batch_size)]), 0
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        width, pre_count, options = context.settings
+        width, pre_count, options = context.settings.width, context.settings.pre_count, context.settings.options
         x, *vectors = context.saved_tensors
         pre, post = vectors[:pre_count], vectors[pre_count:]
         scale, launch, *matrix = options

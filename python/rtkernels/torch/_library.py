@@ -6,6 +6,7 @@ and an eager call of a typed function makes none, unless something in PyTorch wa
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from types import NoneType, SimpleNamespace
 from typing import Any
@@ -14,16 +15,20 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch._subclasses.functional_tensor import FunctionalTensorMode
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import _CachedTorchDispatchMode, _CachingTorchDispatchMode
 
 from rtkernels import _native
 from rtkernels._communicator import from_key
 from rtkernels._types import Error, ErrorKind
+from rtkernels.torch._defaults import AsExported
 from rtkernels.torch._exponents import restored
-from rtkernels.torch._gradients import forget_history
+from rtkernels.torch._gradients import record_write, refuse_tangents
 from rtkernels.torch._launch import DEFAULTS, LENGTH
 from rtkernels.torch._matrices import matrix_named
-from rtkernels.torch._schema import ALGORITHM, LAUNCH, Argument, arguments_of, out_of_place, schema
-from rtkernels.torch._views import staging_rule
+from rtkernels.torch._ordering import begin_collective, end_collective
+from rtkernels.torch._schema import ALGORITHM, LAUNCH, TOKEN, Argument, arguments_of, out_of_place, schema, writing_only
+from rtkernels.torch._staging import Staging
 
 _library = torch.library.Library("rtkernels", "FRAGMENT")
 
@@ -49,34 +54,56 @@ def _is_observed() -> bool:
     )
 
 
+def _run_again(mode: Any, operator: Any, types: Any, values: Sequence[Any], keywords: dict[str, Any]) -> None:
+    """Selective checkpointing would save what an operator returns, which is nothing, and then skip its write."""
+    operator(*values, **keywords)
+
+
+def _tensors_in(values: Sequence[Any]) -> list[Tensor]:
+    flat = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
+    return [item for item in flat if isinstance(item, Tensor)]
+
+
 class Operator:
     """One op's kernels. Each takes the schema's arguments in order, and those at the end may be missing."""
 
     def __init__(self, op: _native.Op) -> None:
-        arguments = arguments_of(op)
-        at = {argument.name: position for position, argument in enumerate(arguments)}
-        self._op = op
+        arguments = self._arguments = arguments_of(op)
+        at = self._at = {argument.name: position for position, argument in enumerate(arguments)}
+        self._op, self._as_exported = op, AsExported(at).__call__
         self._launch_at = arguments.index(LAUNCH)
         self._matrix_at, self._width_at = at.get("matrix", len(arguments)), at.get("width", len(arguments))
         self._is_collective = ALGORITHM in arguments
-        self._outputs = [(at[a.name], at[a.unless] if a.unless else len(arguments)) for a in arguments if a.written]
+        self._outputs = [(at[a.name], at[a.unless] if a.unless else len(arguments) + 1) for a in arguments if a.written]
         self._lists = [at[a.name] for a in arguments if a.type == "Tensor[]"]
         self._overload = self._register(op.name, arguments)
 
-        # A schema cannot say that `residual` is written only if `residual_out` is left out. A compiler would copy a
-        # residual that is read again, and refuse one that is a leaf, so calls that give both have a second operator.
-        self._outputs_with_defaults = [at[a.unless] for a in arguments if a.unless]
-        if self._outputs_with_defaults:
-            self._out_of_place = self._register(f"{op.name}_out_of_place", out_of_place(arguments))
+        # A schema cannot say that `residual` is written only if `residual_out` is left out, and PyTorch fails on a
+        # subgraph in which an output is None. So a traced call takes an operator that declares just what it writes.
+        self._by_outputs = {}
+        optional = [position for position, _ in self._outputs if arguments[position].optional]
+        for given in itertools.product([None, True], repeat=len(optional)):
+            pattern = dict(zip(optional, given, strict=True))
+            written = self._written_at([pattern.get(position, True) for position in range(len(arguments))])
+            if written and written not in self._by_outputs:
+                name = f"{op.name}_to_{'_'.join(arguments[position].name for position in written)}"
+                self._by_outputs[written] = self._register(name, writing_only(arguments, written))
+        if any(argument.unless for argument in arguments):
+            self._register(f"{op.name}_out_of_place", out_of_place(arguments))  # Exported programs call it.
+        if self._is_collective:
+            self._in_order = self._register(f"{op.name}_in_order", [*arguments, TOKEN])
 
     def _register(self, name: str, arguments: Sequence[Argument]) -> Any:
-        qualified = f"rtkernels::{name}"
         _library.define(schema(name, arguments), tags=_TAGS)
         overload = getattr(torch.ops.rtkernels, name).default
-        _library.impl(name, lambda *values: self._run(values), "CompositeExplicitAutograd")
+        _library.impl(name, lambda *values: self._run(self._as_exported(values)), "CompositeExplicitAutograd")
         _library.impl(name, functools.partial(self._autograd_kernel, overload), "Autograd", with_keyset=True)
-        torch.library.register_fake(qualified, functools.partial(self._fake_kernel, arguments), lib=_library)
-        torch.library.register_torch_dispatch(qualified, FunctionalTensorMode, staging_rule(arguments), lib=_library)
+        torch.library.register_fake(overload, functools.partial(self._fake_kernel, arguments), lib=_library)
+        rules = {_CachingTorchDispatchMode: _run_again, _CachedTorchDispatchMode: _run_again}
+        for mode, rule in (
+            rules if TOKEN in arguments else rules | {FunctionalTensorMode: self._functionalise}
+        ).items():
+            torch.library.register_torch_dispatch(overload, mode, rule, lib=_library)
         return overload
 
     def call(self, *values: Any) -> None:
@@ -85,22 +112,32 @@ class Operator:
             self._dispatch(values)
             return
         try:
-            self._run(values)
+            return self._run(values)
         except Error as error:
             if error.kind is not ErrorKind.invalid_argument:
                 raise
-        else:
-            self._tell_autograd(values)
-            return
         # Nothing has been written. PyTorch knows what to do with a meta tensor or a negated view, and for an argument
         # that is truly bad the error comes again.
         self._dispatch(values)
 
     def _dispatch(self, values: Sequence[Any]) -> None:
-        if self._outputs_with_defaults and all([values[at] is not None for at in self._outputs_with_defaults]):
-            self._out_of_place(*values)
+        overload = self._overload
+        if torch.compiler.is_compiling():
+            overload = self._by_outputs.get(self._written_at(values), overload)
+        overload(*values)
+
+    def _functionalise(self, mode: Any, operator: Any, types: Any, values: Sequence[Any], keywords: Any) -> None:
+        staging = Staging(mode, self._arguments, values, self._written_at(values))
+        if self._is_collective:
+            with mode:
+                token = begin_collective(values[1])
+            mode.__torch_dispatch__(self._in_order, types, (*staging.values, token), keywords)
+            with mode:
+                end_collective(token)
         else:
-            self._overload(*values)
+            overload = self._by_outputs.get(self._written_at(staging.values), operator)
+            mode.__torch_dispatch__(overload, types, tuple(staging.values), keywords)
+        staging.put_back()
 
     def _has_ordinary_types(self, values: Sequence[Any]) -> bool:
         for at in self._lists:
@@ -114,7 +151,7 @@ class Operator:
         if len(launch) == LENGTH + 1:
             self._run(restored(values, at))
         elif self._is_collective:
-            own = (from_key(values[0])._open(), *values[1 : at - 1], *values[at + 1 :])
+            own = (from_key(values[0])._open(), *values[1 : at - 1])
             _native.call(self._op, own, launch, values[at - 1])
         elif len(values) > self._matrix_at and values[self._matrix_at] is not None:
             found = list(values)
@@ -128,8 +165,7 @@ class Operator:
         devices = [
             (argument.name, tensor.device)
             for argument, value in zip(arguments, values, strict=False)
-            for tensor in (value if isinstance(value, list | tuple) else [value])
-            if isinstance(tensor, Tensor)
+            for tensor in _tensors_in([value])
         ]
         first, wanted = devices[0]
         for name, device in devices:
@@ -140,29 +176,28 @@ class Operator:
     def _autograd_kernel(self, overload: Any, keys: DispatchKeySet, *values: Any) -> None:
         """The first kernel that a dispatched call meets, outside inference mode."""
         if keys.raw_repr() in _ORDINARY_CALL_KEYS:
-            self._run(values)
-        else:
-            # AOTInductor passes None for an empty list, against the schema.
-            mended = [(value or ()) if at in self._lists else value for at, value in enumerate(values)]
-            with torch._C._AutoDispatchBelowAutograd():
-                overload.redispatch(keys & torch._C._after_autograd_keyset, *mended)
-            # The library raises the version of the tensor that reaches it, which a subclass may have unwrapped.
-            torch.autograd.graph.increment_version(self._written(values))
-        self._tell_autograd(values)
+            return self._run(self._as_exported(values))
+        if forward_ad._current_level >= 0:
+            refuse_tangents(self._op.name, _tensors_in(values))
+        # AOTInductor passes None for an empty list, against the schema.
+        mended = [(value or ()) if at in self._lists else value for at, value in enumerate(values)]
+        with torch._C._AutoDispatchBelowAutograd():
+            overload.redispatch(keys & torch._C._after_autograd_keyset, *mended)
+        written = [values[at] for at in self._written_at(values)]
+        # The library raises the version of the tensor that reaches it, which a subclass may have unwrapped.
+        torch.autograd.graph.increment_version(written)
+        read = [value for argument, value in zip(self._arguments, values, strict=False) if argument.read]
+        record_write(self._op.name, written, _tensors_in(read))
 
-    def _tell_autograd(self, values: Sequence[Any]) -> None:
-        if torch.is_grad_enabled():
-            for tensor in self._written(values):
-                if tensor.requires_grad:
-                    forget_history(tensor, self._op.name)
-
-    def _written(self, values: Sequence[Any]) -> list[Tensor]:
+    def _written_at(self, values: Sequence[Any]) -> tuple[int, ...]:
         count = len(values)
-        return [
-            values[at]
-            for at, unless in self._outputs
-            if at < count and values[at] is not None and (unless >= count or values[unless] is None)
-        ]
+        return tuple(
+            [
+                at
+                for at, unless in self._outputs
+                if at < count and values[at] is not None and (unless >= count or values[unless] is None)
+            ]
+        )
 
 
 # A compiler cannot see writes through a table of addresses. A user's template has a dot in its name.

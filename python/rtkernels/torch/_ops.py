@@ -8,6 +8,7 @@ from torch import Tensor
 from rtkernels._layout import Format, ScaleLayout
 from rtkernels._matrix import HadamardMatrix
 from rtkernels._ops import Activation, Formula, ReduceOp, ScaleRounding
+from rtkernels.torch._defaults import require_clamp, require_eps, require_global_scale
 from rtkernels.torch._launch import TracedLaunch, pack
 from rtkernels.torch._library import operators
 from rtkernels.torch._matrices import name_if_given
@@ -30,6 +31,7 @@ __all__ = [
 
 
 def _unless_defaults(
+    op: str,
     format: Format | None,
     scale_layout: ScaleLayout,
     scale_rounding: ScaleRounding,
@@ -37,14 +39,18 @@ def _unless_defaults(
     amax_ceiling: float,
     q_max: float,
     formula: Formula,
-    op: str = "",
-    matrix: HadamardMatrix | None = None,
+    matrix: HadamardMatrix | None,
+    per_matrix: bool,
 ) -> tuple[object, ...]:
     """A quantiser's last options, or none if all are defaults, because the dispatcher converts each that is given."""
-    choices, limits = (format, scale_layout, scale_rounding, formula), (amax_ceiling, q_max)
-    if inv_scale is None and matrix is None and choices == (None, "strided", "up", "ratio") and limits == (0, 0):
+    choices, limits = (format, scale_layout, scale_rounding, formula), (amax_ceiling, q_max, per_matrix)
+    if inv_scale is None and matrix is None and choices == (None, "strided", "up", "ratio") and limits == (0, 0, False):
         return ()
-    return format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, *name_if_given(op, matrix)
+    require_global_scale(op, format, inv_scale)
+    last: tuple[object, ...] = name_if_given(op, matrix)
+    if per_matrix:
+        last = (True,) if op == "quantize" else (*(last or (None,)), True)
+    return format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, *last
 
 
 def transpose_copy(src: Tensor, dst: Tensor, **launch: Unpack[TracedLaunch]) -> None:
@@ -104,11 +110,14 @@ def hadamard_quantize(
     q_max: float = 0.0,
     formula: Formula = "ratio",
     matrix: HadamardMatrix | None = None,
+    per_matrix: bool = False,
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.hadamard_quantize`."""
     op = "hadamard_quantize"
-    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, op, matrix)
+    later = _unless_defaults(
+        op, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix, per_matrix
+    )
     operators.hadamard_quantize(x, q, scales, width, list(pre), scale, group, amax_floor, pow2, pack(**launch), *later)
 
 
@@ -127,10 +136,13 @@ def quantize(
     amax_ceiling: float = 0.0,
     q_max: float = 0.0,
     formula: Formula = "ratio",
+    per_matrix: bool = False,
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.quantize`."""
-    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula)
+    later = _unless_defaults(
+        "quantize", format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, None, per_matrix
+    )
     operators.quantize(x, q, scales, group, amax_floor, pow2, pack(**launch), *later)
 
 
@@ -143,10 +155,12 @@ def dequantize(
     group: int = 0,
     scale_layout: ScaleLayout = "strided",
     inv_scale: Tensor | None = None,
+    per_matrix: bool = False,
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.dequantize`."""
-    operators.dequantize(q, scales, out, pack(**launch), format, group, scale_layout, inv_scale)
+    require_global_scale("dequantize", format, inv_scale)
+    operators.dequantize(q, scales, out, pack(**launch), format, group, scale_layout, inv_scale, per_matrix)
 
 
 def rms_norm(
@@ -166,7 +180,7 @@ def rms_norm(
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.rms_norm`."""
-    norm = (eps, residual, residual_out, weight_offset, round_before_weight)
+    norm = (require_eps("rms_norm", eps), residual, residual_out, weight_offset, round_before_weight)
     rotation = (width, list(pre), scale, *name_if_given("rms_norm", matrix))
     operators.rms_norm(x, weight, out, pack(**launch), *norm, *rotation)
 
@@ -197,12 +211,15 @@ def rms_norm_quantize(
     q_max: float = 0.0,
     formula: Formula = "ratio",
     matrix: HadamardMatrix | None = None,
+    per_matrix: bool = False,
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.rms_norm_quantize`."""
     op = "rms_norm_quantize"
-    norm = (eps, residual, residual_out, weight_offset, round_before_weight)
-    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, op, matrix)
+    norm = (require_eps(op, eps), residual, residual_out, weight_offset, round_before_weight)
+    later = _unless_defaults(
+        op, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix, per_matrix
+    )
     rotation, quantiser = (width, list(pre), scale), (group, amax_floor, pow2, *later)
     operators.rms_norm_quantize(x, weight, q, scales, pack(**launch), out, *norm, *rotation, *quantiser)
 
@@ -222,7 +239,9 @@ def act_and_mul(
 ) -> None:
     """See `rtkernels.act_and_mul`."""
     rotation = (width, list(pre), scale, *name_if_given("act_and_mul", matrix))
-    operators.act_and_mul(gate, up, out, pack(**launch), activation, clamp, *rotation)
+    operators.act_and_mul(
+        gate, up, out, pack(**launch), activation, require_clamp("act_and_mul", activation, clamp), *rotation
+    )
 
 
 def act_and_mul_quantize(
@@ -247,13 +266,18 @@ def act_and_mul_quantize(
     q_max: float = 0.0,
     formula: Formula = "ratio",
     matrix: HadamardMatrix | None = None,
+    per_matrix: bool = False,
     **launch: Unpack[TracedLaunch],
 ) -> None:
     """See `rtkernels.act_and_mul_quantize`."""
     op = "act_and_mul_quantize"
-    later = _unless_defaults(format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, op, matrix)
+    later = _unless_defaults(
+        op, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix, per_matrix
+    )
     rotation, quantiser = (width, list(pre), scale), (group, amax_floor, pow2, *later)
-    operators.act_and_mul_quantize(gate, up, q, scales, pack(**launch), activation, clamp, *rotation, *quantiser)
+    operators.act_and_mul_quantize(
+        gate, up, q, scales, pack(**launch), activation, require_clamp(op, activation, clamp), *rotation, *quantiser
+    )
 
 
 def copy(src: Tensor, dst: Tensor, **launch: Unpack[TracedLaunch]) -> None:

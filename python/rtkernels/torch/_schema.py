@@ -49,6 +49,7 @@ class Argument(NamedTuple):
 
 ALGORITHM = Argument("algorithm", "str")
 LAUNCH = Argument("launch", "SymInt[]")
+TOKEN = Argument("token", "Tensor", read=False, written=True)
 
 
 def arguments_of(op: _native.Op) -> list[Argument]:
@@ -86,6 +87,11 @@ def out_of_place(arguments: Sequence[Argument]) -> list[Argument]:
         )
         for at, argument in enumerate(arguments)
     ]
+
+
+def writing_only(arguments: Sequence[Argument], written: Sequence[int]) -> list[Argument]:
+    """The arguments of a call that writes those at these positions. Any other output is None, or is only read."""
+    return [argument._replace(written=at in written) for at, argument in enumerate(arguments)]
 
 
 def schema(name: str, arguments: Sequence[Argument], returns: str = "()") -> str:

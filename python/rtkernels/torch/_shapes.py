@@ -1,6 +1,6 @@
 """Brings the functional forms' tensors into the shapes that the ops take, copying only if no view will do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -17,20 +17,39 @@ def require_tensor(op: str, name: str, value: object) -> Tensor:
     return value
 
 
+def refuse_outputs(op: str, keywords: Iterable[str]) -> None:
+    for name in keywords:
+        if name in ("out", "residual_out", "q", "q_t", "scales", "amax", "dst"):
+            remedy = "rtkernels.torch has the calls that write to their arguments"
+            raise TypeError(f"functional.{op} returns its results, so it takes no {name}; {remedy}")
+
+
+def is_known(condition: bool) -> bool:
+    """False also if it depends on a size that a compiled graph learns only when it runs."""
+    if not torch.compiler.is_compiling():
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # Importing this takes a second.
+
+    return bool(guard_or_false(condition))
+
+
 def contiguous_rows(x: Tensor) -> Tensor:
-    return x if x.dim() == 0 or x.stride(-1) == 1 else x.contiguous()
+    return x if x.dim() == 0 or is_known(x.stride(-1) == 1) else x.contiguous()
 
 
 def contiguous_vectors(op: str, name: str, vectors: Sequence[Tensor]) -> list[Tensor]:
     return [require_tensor(op, name, vector).contiguous() for vector in vectors]
 
 
-def as_rows(op: str, **inputs: Tensor | None) -> list[Any]:
-    """Tensors of one shape, with at most two leading axes and with contiguous rows. None stays None."""
-    return [None if tensor is None else contiguous_rows(tensor) for tensor in as_strided_rows(op, **inputs)]
+def as_rows(op: str, per_matrix: bool = False, /, **inputs: Tensor | None) -> list[Any]:
+    """Tensors of one shape, with at most two leading axes and with contiguous rows. None stays None.
+
+    With `per_matrix`, the last two axes stay as they are.
+    """
+    return [None if tensor is None else contiguous_rows(tensor) for tensor in as_strided_rows(op, per_matrix, **inputs)]
 
 
-def as_strided_rows(op: str, **inputs: Tensor | None) -> list[Any]:
+def as_strided_rows(op: str, per_matrix: bool = False, /, **inputs: Tensor | None) -> list[Any]:
     """The same, for an op that takes any stride along a row."""
     (first, x), *others = inputs.items()
     x = require_tensor(op, first, x)
@@ -43,7 +62,7 @@ def as_strided_rows(op: str, **inputs: Tensor | None) -> list[Any]:
         if other.shape != x.shape:  # Merging axes could hide this from the op.
             message = f"{op}: {name} has shape {list(other.shape)}; it should be {list(x.shape)}, as {first} is"
             raise Error(ErrorKind.invalid_argument, message)
-    split = _last_axis_that_does_not_merge([x, *given.values()])
+    split = x.dim() - 2 if per_matrix else _last_axis_that_does_not_merge([x, *given.values()])
     return [None if tensor is None else tensor.flatten(split, -2).flatten(0, split - 1) for tensor in inputs.values()]
 
 
@@ -63,11 +82,11 @@ def as_quantized_rows(op: str, q: Tensor, scales: Tensor) -> tuple[Tensor, Tenso
 def _last_axis_that_does_not_merge(tensors: Sequence[Tensor]) -> int:
     """Among the leading axes, with the one before it, in any of the tensors. It is 1 if they all merge."""
     shape = tensors[0].shape
-    axes = [axis for axis in range(len(shape) - 1) if shape[axis] != 1]
+    axes = [axis for axis in range(len(shape) - 1) if not is_known(shape[axis] == 1)]
     for at in range(len(axes) - 1, 0, -1):
         outer, inner = axes[at - 1], axes[at]
         for tensor in tensors:
-            if tensor.stride(outer) != tensor.stride(inner) * shape[inner]:
+            if not is_known(tensor.stride(outer) == tensor.stride(inner) * shape[inner]):
                 return inner
     return 1
 

@@ -2,19 +2,19 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from rtkernels._layout import Format, ScaleLayout, TensorLayout, dense_strides, layout_for, round_up
+from rtkernels._layout import Format, ScaleLayout, TensorLayout, ambiguous_batch, dense_strides, layout_for, round_up
 from rtkernels._ops import Formula, ScaleRounding
 from rtkernels._types import Error, ErrorKind
 from rtkernels.torch._exponents import is_e8m0
 from rtkernels.torch._gradients import no_gradient
 from rtkernels.torch._launch import TracedLaunch
-from rtkernels.torch._shapes import require_tensor, with_leading_axes
+from rtkernels.torch._shapes import is_known, refuse_outputs, require_tensor, with_leading_axes
 
 # It is None only after a static quantiser. With Any in place of None, a type checker lets other callers use it freely.
 Scales: TypeAlias = Tensor | Any
@@ -39,12 +39,14 @@ class QuantizeOptions(TracedLaunch, total=False):
     pow2: bool
     format: Format | None
     scale_layout: ScaleLayout
+    """mxfp8, mxfp4 and nvfp4 need it, since a product cannot tell that their scales are in another layout."""
     scale_rounding: ScaleRounding
     inv_scale: Tensor | None
     """With no `format`, this makes the quantiser static, and the scales that it returns are None."""
     amax_ceiling: float
     q_max: float
     formula: Formula
+    per_matrix: bool
 
 
 class Sink:
@@ -61,6 +63,7 @@ class Sink:
         pad_rows: int = 0,
         **options: Any,
     ) -> None:
+        refuse_outputs(op, options)
         self._op, self.options = op, options
         format, inv_scale = options.get("format"), options.get("inv_scale")
         if inv_scale is not None:
@@ -74,14 +77,28 @@ class Sink:
         if not isinstance(pad_rows, int) or pad_rows < 0:
             raise Error(ErrorKind.invalid_argument, f"{op}: pad_rows is {pad_rows!r}; it must be a count of rows, or 0")
 
-        choices = (format, options.get("group", 0), options.get("scale_layout", "strided"), dtype, scale_dtype)
+        layout, per_matrix = _layout_asked_for(op, rows, pad_rows, options)
+        # PyTorch can neither fill nor store a new tensor of e2m1x2, which it would when deterministic or exporting.
+        self._q_type = None
+        if format in ("mxfp4", "nvfp4") and (
+            torch.compiler.is_compiling() or torch.are_deterministic_algorithms_enabled()
+        ):
+            # Under torch.compile, `is_exporting()` of PyTorch 2.11 is always true.
+            if dtype == torch.float4_e2m1fn_x2 or (dtype is None and not torch.compiler._is_exporting_flag):
+                self._q_type = torch.float4_e2m1fn_x2
+            dtype = torch.uint8 if dtype in (None, torch.float4_e2m1fn_x2) else dtype
+
+        choices = (format, options.get("group", 0), layout, dtype, scale_dtype, per_matrix)
         has_plain_sizes = type(rows) is Tensor and not torch.compiler.is_compiling()
         layout_of = _remembered_layout if has_plain_sizes else layout_for
         q, scales = layout_of(op, rows.shape, *choices)
-        self._is_swizzled = options.get("scale_layout") == "swizzled"
+        self._is_swizzled = layout == "swizzled"
         self._padded: tuple[Tensor, Scales] | None = None
         if pad_rows == 0:
-            self.q, self.scales = _empty(rows, q), None if is_static else _empty(rows, _without_gaps(scales))
+            self.q, self.scales = (
+                _empty(rows, q),
+                None if is_static else _empty(rows, scales if per_matrix else _without_gaps(scales)),
+            )
             return
         count = math.prod(rows.shape[:-1])
         all_q, all_scales = layout_of(op, (round_up(count, pad_rows), rows.shape[-1]), *choices)
@@ -94,27 +111,36 @@ class Sink:
         # Only with a format does the op take bytes in place of e8m0.
         self.scales = part.view(padded_scales.dtype) if is_plain and is_e8m0(padded_scales) else part
 
-    def results(self, x: Tensor, *other_inputs: Tensor | None) -> tuple[Tensor, Scales]:
-        """q and scales, with no gradient. Unless they are padded, they have the leading axes of x."""
-        q, scales = (self.q, self.scales) if self._padded is None else self._padded
-        if q.dtype == torch.float4_e2m1fn_x2:
-            q = (
-                q.detach()
-            )  # To trace backward through a view, a compiler would need zeros of a type that it cannot fill.
-        no_gradient(self._op, [q] if scales is None else [q, scales], x, self.options.get("inv_scale"), *other_inputs)
+    def results(self, x: Tensor) -> tuple[Tensor, Scales]:
+        """q and scales. Unless they are padded, they have the leading axes of x."""
         if self._padded is not None:
-            return q, scales
-        return with_leading_axes(q, x), scales if scales is None or self._is_swizzled else with_leading_axes(scales, x)
+            q, scales = self._padded
+            if is_e8m0(scales):
+                no_gradient(self._op, scales, self.scales)
+        else:
+            q, scales = with_leading_axes(self.q, x), self.scales
+            if self._is_swizzled and scales.dim() > 1:
+                scales = scales.view(*x.shape[:-2], scales.shape[-1])
+            elif scales is not None and not self._is_swizzled:
+                scales = with_leading_axes(scales, x)
+        return q if self._q_type is None else q.view(self._q_type), scales
+
+
+def _layout_asked_for(op: str, rows: Tensor, pad_rows: int, options: Mapping[str, Any]) -> tuple[ScaleLayout, bool]:
+    """`scale_layout` and `per_matrix`. Where a product could misread the scales, the caller has to have chosen."""
+    layout, per_matrix = options.get("scale_layout"), bool(options.get("per_matrix"))
+    if layout is None and options.get("format") in ("mxfp8", "mxfp4", "nvfp4"):
+        choices = '"swizzled" for torch._scaled_mm on NVIDIA\'s GPUs, "strided" on AMD\'s, or "packed" for DeepGEMM'
+        raise Error(ErrorKind.invalid_argument, f"{op}: format={options['format']} needs scale_layout: {choices}")
+    if per_matrix and pad_rows:
+        raise Error(ErrorKind.invalid_argument, f"{op}: per_matrix contradicts pad_rows, which gives one matrix")
+    if layout == "packed" and not (per_matrix or pad_rows) and rows.dim() > 2 and not is_known(rows.shape[0] == 1):
+        raise ambiguous_batch(op, "pad_rows=4")
+    return layout or "strided", per_matrix
 
 
 def _empty(like: Tensor, layout: TensorLayout) -> Tensor:
-    dtype = getattr(torch, layout.dtype)
-    if dtype == torch.float4_e2m1fn_x2 and torch.compiler.is_compiling():
-        # A compiler merges equal allocations, unless they are `torch.empty`, and then copies. It cannot copy this type.
-        return torch.empty(math.prod(layout.shape), dtype=dtype, device=like.device).as_strided(
-            layout.shape, layout.strides
-        )
-    return like.new_empty_strided(layout.shape, layout.strides, dtype=dtype)
+    return like.new_empty_strided(layout.shape, layout.strides, dtype=getattr(torch, layout.dtype))
 
 
 def _without_gaps(layout: TensorLayout) -> TensorLayout:

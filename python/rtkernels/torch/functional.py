@@ -14,6 +14,7 @@ from rtkernels._matrix import HadamardMatrix
 from rtkernels._ops import Activation
 from rtkernels.torch import _ops
 from rtkernels.torch._differentiable import rotated, transposed
+from rtkernels.torch._exponents import is_e8m0
 from rtkernels.torch._gradients import no_gradient
 from rtkernels.torch._launch import TracedLaunch, pack
 from rtkernels.torch._matrices import name_if_given
@@ -25,6 +26,7 @@ from rtkernels.torch._shapes import (
     contiguous_vectors,
     empty_rows,
     one_for_each_matrix,
+    refuse_outputs,
     require_tensor,
     with_leading_axes,
 )
@@ -47,6 +49,7 @@ __all__ = [
 
 def transpose(x: Tensor, **launch: Unpack[TracedLaunch]) -> Tensor:
     """`x.mT`, as a new contiguous tensor. It is differentiable."""
+    refuse_outputs("transpose", launch)
     return with_leading_axes(transposed(as_matrices("transpose", x), pack(**launch)), x, 2)
 
 
@@ -62,12 +65,12 @@ def transpose_quantize(
 
     `inv_scale` is one value, or has the leading axes of x. `amax` is one value, or with `amax_per_matrix` has them too.
     """
+    refuse_outputs("transpose_quantize", launch)
     matrices = as_matrices("transpose_quantize", x)
     factors = one_for_each_matrix("transpose_quantize", "inv_scale", inv_scale, x)
     q, q_t = x.new_empty(matrices.shape, dtype=dtype), x.new_empty(matrices.mT.shape, dtype=dtype)
     amax = x.new_zeros(matrices.shape[:-2] if amax_per_matrix else (1,), dtype=torch.float32)
     _ops.transpose_quantize(matrices, q, q_t, inv_scale=factors, amax=amax, **launch)
-    no_gradient("transpose_quantize", (q, q_t, amax), x, inv_scale)
     if amax_per_matrix and x.dim() > 3:
         amax = amax.view(x.shape[:-2])
     return with_leading_axes(q, x, 2), with_leading_axes(q_t, x, 2), amax
@@ -84,6 +87,7 @@ def hadamard(
     **launch: Unpack[TracedLaunch],
 ) -> Tensor:
     """H(x * pre * scale) * post, in x's type. It is differentiable in x and the vectors. See `rtkernels.hadamard`."""
+    refuse_outputs("hadamard", launch)
     (rows,) = as_rows("hadamard", x=x)
     pre, post = contiguous_vectors("hadamard", "pre", pre), contiguous_vectors("hadamard", "post", post)
     options = (scale, pack(**launch), *name_if_given("hadamard", matrix))
@@ -101,15 +105,15 @@ def hadamard_quantize(
 ) -> tuple[Tensor, Scales]:
     """(q, scales) of the rotated x, in one launch. See `rtkernels.hadamard_quantize`."""
     op = "hadamard_quantize"
-    (rows,), pre = as_rows(op, x=x), contiguous_vectors(op, "pre", pre)
+    (rows,), pre = as_rows(op, options.get("per_matrix", False), x=x), contiguous_vectors(op, "pre", pre)
     sink = Sink(op, rows, **options)
     _ops.hadamard_quantize(rows, sink.q, sink.scales, width=width, pre=pre, scale=scale, matrix=matrix, **sink.options)
-    return sink.results(x, *pre)
+    return sink.results(x)
 
 
 def quantize(x: Tensor, **options: Unpack[QuantizeOptions]) -> tuple[Tensor, Scales]:
     """(q, scales), laid out as `rtkernels.quantized_layout` says. See `QuantizeOptions` and `rtkernels.quantize`."""
-    (rows,) = as_rows("quantize", x=x)
+    (rows,) = as_rows("quantize", options.get("per_matrix", False), x=x)
     sink = Sink("quantize", rows, **options)
     _ops.quantize(rows, sink.q, sink.scales, **sink.options)
     return sink.results(x)
@@ -124,21 +128,32 @@ def dequantize(
     group: int = 0,
     scale_layout: ScaleLayout = "strided",
     inv_scale: Tensor | None = None,
+    per_matrix: bool = False,
     **launch: Unpack[TracedLaunch],
 ) -> Tensor:
     """q * scales, in `dtype`. The other options are those that the quantiser was given. See `rtkernels.dequantize`."""
+    refuse_outputs("dequantize", launch)
     codes = _as_bytes(q, torch.float4_e2m1fn_x2) if format in ("mxfp4", "nvfp4") else q
     of_rows = _as_bytes(scales, torch.float8_e8m0fnu) if format in ("mxfp8", "mxfp4") else scales
     if of_rows is None or scale_layout == "swizzled":
-        (rows,) = as_rows("dequantize", q=codes)
+        (rows,) = as_rows("dequantize", per_matrix, q=codes)
     else:
         rows, of_rows = as_quantized_rows("dequantize", codes, of_rows)
     shape = (*rows.shape[:-1], rows.shape[-1] * facts_of("dequantize", format).per_byte)
     out = rows.new_empty_strided(shape, dense_strides(shape), dtype=dtype)
     _ops.dequantize(
-        rows, of_rows, out, format=format, group=group, scale_layout=scale_layout, inv_scale=inv_scale, **launch
+        rows,
+        of_rows,
+        out,
+        format=format,
+        group=group,
+        scale_layout=scale_layout,
+        inv_scale=inv_scale,
+        per_matrix=per_matrix,
+        **launch,
     )
-    no_gradient("dequantize", (out,), q, scales, inv_scale)
+    if is_e8m0(scales):
+        no_gradient("dequantize", out, scales)
     return with_leading_axes(out, q)
 
 
@@ -179,6 +194,7 @@ def rms_norm(
     **launch: Unpack[TracedLaunch],
 ) -> Tensor | tuple[Tensor, Tensor]:
     """The norm in x's type or, with a `residual`, (norm, x + residual). See `rtkernels.rms_norm`."""
+    refuse_outputs("rms_norm", launch)
     (rows, addend), pre = as_rows("rms_norm", x=x, residual=residual), contiguous_vectors("rms_norm", "pre", pre)
     out = empty_rows(rows)
     summed = None if residual is None else empty_rows(rows)
@@ -197,8 +213,7 @@ def rms_norm(
         matrix=matrix,
         **launch,
     )
-    results = _finish("rms_norm", (out, summed), x, weight, residual, *pre)
-    return results[0] if residual is None else (results[0], results[1])
+    return with_leading_axes(out, x) if summed is None else (with_leading_axes(out, x), with_leading_axes(summed, x))
 
 
 @overload
@@ -252,7 +267,8 @@ def rms_norm_quantize(
     See `rtkernels.rms_norm_quantize`.
     """
     op = "rms_norm_quantize"
-    (rows, addend), pre = as_rows(op, x=x, residual=residual), contiguous_vectors(op, "pre", pre)
+    rows, addend = as_rows(op, options.get("per_matrix", False), x=x, residual=residual)
+    pre = contiguous_vectors(op, "pre", pre)
     sink = Sink(op, rows, **options)
     out = empty_rows(rows) if return_norm else None
     summed = None if residual is None else empty_rows(rows)
@@ -273,7 +289,7 @@ def rms_norm_quantize(
         matrix=matrix,
         **sink.options,
     )
-    return *sink.results(x, weight, residual, *pre), *_finish(op, (out, summed), x, weight, residual, *pre)
+    return *sink.results(x), *[with_leading_axes(result, x) for result in (out, summed) if result is not None]
 
 
 def act_and_mul(
@@ -289,12 +305,12 @@ def act_and_mul(
     **launch: Unpack[TracedLaunch],
 ) -> Tensor:
     """act(gate) * up, in their type. See `rtkernels.act_and_mul`."""
+    refuse_outputs("act_and_mul", launch)
     (gates, ups), pre = as_strided_rows("act_and_mul", gate=gate, up=up), contiguous_vectors("act_and_mul", "pre", pre)
     out = empty_rows(gates)
     _ops.act_and_mul(
         gates, ups, out, activation=activation, clamp=clamp, width=width, pre=pre, scale=scale, matrix=matrix, **launch
     )
-    no_gradient("act_and_mul", (out,), gate, up, *pre)
     return with_leading_axes(out, gate)
 
 
@@ -312,7 +328,8 @@ def act_and_mul_quantize(
 ) -> tuple[Tensor, Scales]:
     """(q, scales) of act(gate) * up, in one launch. See `rtkernels.act_and_mul_quantize`."""
     op = "act_and_mul_quantize"
-    (gates, ups), pre = as_strided_rows(op, gate=gate, up=up), contiguous_vectors(op, "pre", pre)
+    gates, ups = as_strided_rows(op, options.get("per_matrix", False), gate=gate, up=up)
+    pre = contiguous_vectors(op, "pre", pre)
     sink = Sink(op, gates, **options)
     _ops.act_and_mul_quantize(
         gates,
@@ -327,16 +344,9 @@ def act_and_mul_quantize(
         matrix=matrix,
         **sink.options,
     )
-    return sink.results(gate, up, *pre)
+    return sink.results(gate)
 
 
 def _as_bytes(tensor: Any, dtype: torch.dtype) -> Any:
     """A tensor of that type as uint8, because PyTorch 2.8 cannot copy e2m1x2, and Inductor cannot copy e8m0."""
     return tensor.view(torch.uint8) if isinstance(tensor, Tensor) and tensor.dtype == dtype else tensor
-
-
-def _finish(op: str, outputs: Sequence[Tensor | None], x: Tensor, *other_inputs: Tensor | None) -> tuple[Tensor, ...]:
-    """The outputs that were asked for, with x's leading axes and no gradient."""
-    results = [output for output in outputs if output is not None]
-    no_gradient(op, results, x, *other_inputs)
-    return tuple([with_leading_axes(result, x) for result in results])
