@@ -80,7 +80,7 @@ class Operator:
 
         # A schema cannot say that `residual` is written only if `residual_out` is left out, and PyTorch fails on a
         # subgraph in which an output is None. So a traced call takes an operator that declares just what it writes.
-        self._by_outputs = {}
+        self._by_outputs: dict[tuple[int, ...], Any] = {}
         optional = [position for position, _ in self._outputs if arguments[position].optional]
         for given in itertools.product([None, True], repeat=len(optional)):
             pattern = dict(zip(optional, given, strict=True))

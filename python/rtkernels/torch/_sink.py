@@ -78,13 +78,15 @@ class Sink:
             raise Error(ErrorKind.invalid_argument, f"{op}: pad_rows is {pad_rows!r}; it must be a count of rows, or 0")
 
         layout, per_matrix = _layout_asked_for(op, rows, pad_rows, options)
+        is_exporting = torch.compiler._is_exporting_flag  # Under torch.compile, PyTorch 2.11's function says True.
+        if is_exporting and format in ("mxfp8", "mxfp4") and layout != "packed":
+            scale_dtype = scale_dtype or torch.uint8  # PyTorch 2.11 cannot save a program with e8m0.
         # PyTorch can neither fill nor store a new tensor of e2m1x2, which it would when deterministic or exporting.
         self._q_type = None
         if format in ("mxfp4", "nvfp4") and (
             torch.compiler.is_compiling() or torch.are_deterministic_algorithms_enabled()
         ):
-            # Under torch.compile, `is_exporting()` of PyTorch 2.11 is always true.
-            if dtype == torch.float4_e2m1fn_x2 or (dtype is None and not torch.compiler._is_exporting_flag):
+            if dtype == torch.float4_e2m1fn_x2 or (dtype is None and not is_exporting):
                 self._q_type = torch.float4_e2m1fn_x2
             dtype = torch.uint8 if dtype in (None, torch.float4_e2m1fn_x2) else dtype
 
@@ -119,7 +121,7 @@ class Sink:
                 no_gradient(self._op, scales, self.scales)
         else:
             q, scales = with_leading_axes(self.q, x), self.scales
-            if self._is_swizzled and scales.dim() > 1:
+            if scales is not None and self._is_swizzled and scales.dim() > 1:
                 scales = scales.view(*x.shape[:-2], scales.shape[-1])
             elif scales is not None and not self._is_swizzled:
                 scales = with_leading_axes(scales, x)

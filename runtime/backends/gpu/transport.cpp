@@ -119,6 +119,7 @@ class GpuTransport final : public Transport {
   }
 
   void share_with_graph(void* stream, const std::shared_ptr<void>& owner) override {
+    if (latest_[1].recorded) return;  // One copy is enough for a capture, and each would slow its replays.
     int status = 0;
     Handle graph = nullptr, object = nullptr;
     driver_.capture_info(stream, &status, nullptr, &graph, nullptr, nullptr);
