@@ -27,7 +27,7 @@ int run_rank(int rank) {
         throw std::runtime_error("cannot read from a rank");
     }
   };
-  // A server would give each rank its own card: rt::Device::cuda(rank).
+  // A server would give each rank its own GPU: rt::Device::cuda(rank).
   const rt::Device device = example::open_device();
   rt::Communicator communicator(
       {.rank = rank, .world = world, .capacity = count * 4, .device = device, .all_gather = all_gather});

@@ -1,7 +1,7 @@
 // A cluster kernel for Hopper: out[k] += (k + 1) * x, for each of the four blocks of a cluster. The blocks fetch a tile
 // of x once between them, by multicast, and each adds its own multiple into its own matrix by a reducing store.
 //
-// With no such card it compiles the kernel, and exits with 77 to say that it did not run.
+// With no such GPU it compiles the kernel, and exits with 77 to say that it did not run.
 #include <rt/rtkernels.h>
 
 #include <cstdio>

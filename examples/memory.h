@@ -20,7 +20,7 @@ void cuda(const char* name, Arguments... arguments) {
     throw std::runtime_error(std::string(name) + " failed");
 }
 
-/// The first NVIDIA card, made current on this thread, or else the CPU.
+/// The first NVIDIA GPU, made current on this thread, or else the CPU.
 inline rt::Device open_device() {
   if (rt::Device::best().kind != rt::DeviceKind::cuda) return rt::Device::cpu();
   void* context = nullptr;

@@ -16,7 +16,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 includes() { printf "#include \"$PWD/%s\"\n" "$@" | awk '!seen[$0]++' >"$scratch/all.cpp"; }
 device() { "${tidy[@]}" --config-file=.clang-tidy "$scratch/all.cpp" -- -std=c++20 -w -Itemplates -Itests "$@"; }
-mapfile -t cpu < <(git ls-files 'templates/*cpu.h')
+mapfile -t cpu < <(git ls-files 'templates/*cpu.h' 'templates/rows/cpu/*')
 mapfile -t gpu < <(git ls-files 'templates/*.cuh' tests/device/tma_kernels.cuh | grep -v common/hip.cuh)
 includes templates/common/{cpu,reduce}.h "${cpu[@]}"
 device

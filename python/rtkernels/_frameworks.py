@@ -129,7 +129,7 @@ def device_text(device: object) -> str:
     if torch is None:
         return name
     kind = "hip" if torch.version.hip else "cuda"
-    name = name.replace("cuda", kind)  # PyTorch calls AMD's cards "cuda" too.
+    name = name.replace("cuda", kind)  # PyTorch calls AMD's GPUs "cuda" too.
     if name in ("", kind) and torch.cuda.is_initialized():
         return f"{kind}:{torch.cuda.current_device()}"
     return name

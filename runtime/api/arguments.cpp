@@ -2,7 +2,7 @@
 
 #include "api/process.h"
 #include "comm/communicator.h"
-#include "core/sign_matrix.h"
+#include "ops/rows/matrix/sign_matrix.h"
 
 namespace rtk {
 

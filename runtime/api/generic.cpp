@@ -5,8 +5,8 @@
 #include "api/process.h"
 #include "api/status.h"
 #include "comm/communicator.h"
-#include "core/sign_matrix.h"
-#include "ops/user_op.h"
+#include "ops/rows/matrix/sign_matrix.h"
+#include "ops/user/op.h"
 
 namespace rtk {
 namespace {

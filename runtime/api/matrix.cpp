@@ -1,7 +1,7 @@
 // The entry points of rt_hadamard_matrix.
 #include "api/status.h"
 #include "api/structs.h"
-#include "core/dense_rotation.h"
+#include "ops/rows/matrix/dense_rotation.h"
 
 using namespace rtk;
 

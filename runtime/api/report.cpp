@@ -93,17 +93,17 @@ Json run_report(const Problem& problem, Device device, bool check) {
 
 Json explain_report(const Problem& problem, std::string_view where) {
   if (problem.is_empty()) problem.op->refuse("an empty problem launches nothing");
-  const Destination destination(engine(), where);
-  const Target& target = destination.target;
-  const auto [origin, record, instance] = explain(engine(), problem, destination);
+  const CompileTarget compile_target(engine(), where);
+  const Target& target = compile_target.target;
+  const auto [origin, record, instance] = explain(engine(), problem, compile_target);
   Json json{{"problem", cat(problem)}, {"target", target.arch}, {"origin", origin}};
   if (record) json.update({{"tuned_problem", record->problem_text}, {"tuned_on", record->model}});
   json.update({{"config", to_text(instance.config)}, {"kernel", instance.name}});
   if (target.is_gpu())
     json.update({{"threads", instance.block.threads}, {"shared_bytes", instance.block.shared_bytes}});
-  look_for(json, "compiler", [&] { return destination.compiler->version(); });
+  look_for(json, "compiler", [&] { return compile_target.compiler->version(); });
   if (json["compiler"].is_null()) return json;
-  const Inspection inspection = inspect(instance, destination);
+  const Inspection inspection = inspect(instance, compile_target);
   if (target.is_gpu()) json.update({{"registers", inspection.registers}, {"scratch_bytes", inspection.scratch_bytes}});
   json.update({{"source", instance.source}, {"assembly", inspection.assembly}});
   return json;

@@ -2,7 +2,7 @@
 #include "api/process.h"
 #include "api/status.h"
 #include "api/structs.h"
-#include "ops/user_op.h"
+#include "ops/user/op.h"
 
 using namespace rtk;
 

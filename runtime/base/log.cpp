@@ -13,8 +13,8 @@ namespace {
 
 static_assert(RT_LOG_DEBUG == SPDLOG_LEVEL_DEBUG && RT_LOG_ERROR == SPDLOG_LEVEL_ERROR);
 
-struct Destination {
-  Destination() {
+struct LogOutput {
+  LogOutput() {
     standard_error.set_level(spdlog::level::trace);
     standard_error.set_pattern("[%H:%M:%S.%e] [%n] [%l] %v");
   }
@@ -26,8 +26,8 @@ struct Destination {
   spdlog::logger standard_error{"rtkernels", std::make_shared<spdlog::sinks::stderr_sink_st>()};
 };
 
-Destination& destination() {
-  static auto* const instance = new Destination;
+LogOutput& log_output() {
+  static auto* const instance = new LogOutput;
   return *instance;
 }
 
@@ -36,7 +36,7 @@ Destination& destination() {
 void write_log(LogLevel level, const std::string& message) {
   const NoFork no_fork;
   if (level < settings().log_level) return;
-  Destination& to = destination();
+  LogOutput& to = log_output();
   const std::scoped_lock lock(to.mutex);
   if (to.host != nullptr) {
     to.host(to.user, static_cast<int>(level), message.c_str());
@@ -47,7 +47,7 @@ void write_log(LogLevel level, const std::string& message) {
 
 void set_logger(rt_logger logger, void* user) {
   const NoFork no_fork;
-  Destination& to = destination();
+  LogOutput& to = log_output();
   const std::scoped_lock lock(to.mutex);
   to.host = logger;
   to.user = user;

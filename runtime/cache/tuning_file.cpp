@@ -104,7 +104,7 @@ std::string merged_tuning(const std::string& path, const std::vector<TuningRecor
   std::map<std::string, TableRow> rows;  // Sorted, so that the same results always make the same file.
   for (const auto& list : {read_tuning(path, ops), records}) {
     for (const TuningRecord& record : list) {
-      // A model's name is not enough: cards of several architectures call themselves "AMD Radeon Graphics".
+      // A model's name is not enough: GPUs of several architectures call themselves "AMD Radeon Graphics".
       rows[cat(lowercase(record.model), '\n', record.arch, '\n', record.problem_text, '\n', record.revision)] =
           to_row(record);
     }

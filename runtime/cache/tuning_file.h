@@ -28,7 +28,7 @@ std::vector<TuningRecord> parse_tuning(std::string_view bytes, std::string_view 
 /// A file that does not exist, or is empty, has no records.
 std::vector<TuningRecord> read_tuning(const std::string& path, OpTable ops);
 
-/// Adds records, each in place of one for the same problem and card. Processes take turns, so none loses another's. A
+/// Adds records, each in place of one for the same problem and GPU. Processes take turns, so none loses another's. A
 /// file that does not parse is left as it is, and the error says why.
 void merge_tuning(const std::string& path, const std::vector<TuningRecord>& records, OpTable ops);
 

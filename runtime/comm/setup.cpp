@@ -70,7 +70,7 @@ void check_terms(int world, i64 capacity) {
 struct Communicator::Hello {
   u64 host;
   u64 process;
-  Transport::Card card;
+  Transport::GpuId gpu;
   u64 context;
   const SharedMemory* memory;
   Transport::Ticket ticket;
@@ -194,7 +194,7 @@ void Communicator::connect(const CommunicatorSetup& setup) {
     if (setup.buffers.empty()) resources_->own = transport_->allocate(bytes);
     mine = {this_host(),
             this_process(),
-            transport_->card(),
+            transport_->gpu(),
             transport_->context(),
             &resources_->own,
             {},
@@ -203,11 +203,11 @@ void Communicator::connect(const CommunicatorSetup& setup) {
   });
   const std::vector<Hello> all = group_.gather(mine);
 
-  // The grids of all the ranks on a card must fit on it together.
+  // The grids of all the ranks on a GPU must fit on it together.
   resources_->view.max_blocks = INT32_MAX;
   for (const Hello& one : all) {
-    const auto sharers = std::ranges::count_if(
-        all, [&](const Hello& other) { return other.host == one.host && other.card == one.card; });
+    const auto sharers =
+        std::ranges::count_if(all, [&](const Hello& other) { return other.host == one.host && other.gpu == one.gpu; });
     resources_->view.max_blocks =
         std::clamp(static_cast<int>(one.multiprocessors / sharers), 1, resources_->view.max_blocks);
   }
@@ -236,8 +236,8 @@ void Communicator::check_links(const std::vector<Hello>& all, bool mapped_by_cal
   for (const Hello& peer : all) {
     if (peer.host != mine.host) {
       if (!mapped_by_caller) fail(ErrorKind::unavailable, "the ranks are on several hosts");
-    } else if (peer.card != mine.card && !transport_->check_link(peer.card) && !mapped_by_caller) {
-      fail(ErrorKind::unavailable, "the GPU at ", peer.card.data(), " is not visible to this process");
+    } else if (peer.gpu != mine.gpu && !transport_->check_link(peer.gpu) && !mapped_by_caller) {
+      fail(ErrorKind::unavailable, "the GPU at ", peer.gpu.data(), " is not visible to this process");
     }
   }
 }

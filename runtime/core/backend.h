@@ -119,7 +119,7 @@ class Backend {
   virtual std::string_view name() const = 0;
   virtual Compiler& compiler() = 0;
 
-  /// Whether `arch` is spelt like one of this backend's architectures, and that architecture with no card in mind.
+  /// Whether `arch` is spelt like one of this backend's architectures, and that architecture with no GPU in mind.
   virtual bool owns(std::string_view arch) const = 0;
   virtual Target target(std::string_view arch) = 0;
 

@@ -67,10 +67,10 @@ struct Function {
   int max_cluster = INT32_MAX;        // A MIG slice or a green context may hold fewer blocks than a cluster asks for.
   int static_shared_bytes = 0;        // What its own __shared__ variables take from a block's shared memory.
 
-  /// The same count for blocks of fewer waves, with shared memory in proportion. 0 where it is not known.
+  /// The same count for blocks of fewer warps, with shared memory in proportion. 0 where it is not known.
   std::array<u8, max_block_threads / 32> smaller_blocks{};
 
-  int blocks_of(int waves) const { return std::max<int>(smaller_blocks.at(waves - 1), blocks_per_multiprocessor); }
+  int blocks_of(int warps) const { return std::max<int>(smaller_blocks.at(warps - 1), blocks_per_multiprocessor); }
 };
 
 struct Kernel {

@@ -10,6 +10,10 @@ Op::Op(const Signature& signature, std::vector<Parameter> parameters)
   for (int at = 0; const Field& field : fields) defaults_[at++] = field.fallback != Field::unset ? field.fallback : 0;
 }
 
+bool Measurable::takes_any_strides(const Problem& problem, int operand) const {
+  return problem.op->operands[operand].any_strides;
+}
+
 Variant Op::general(const Problem& problem, const Target& target) const {
   Problem any = problem;
   any.layout = Layout::strided;

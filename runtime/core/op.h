@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "core/call.h"
 #include "core/kernel.h"
+#include "core/measurable.h"
 #include "core/problem.h"
 #include "core/signature.h"
 #include "core/target.h"
@@ -21,13 +22,10 @@ namespace rtk {
 /// Begins the name of every op that a user registers, so that no later built-in op can take it.
 inline constexpr std::string_view user_op_prefix = "user.";
 
-class Op : public Signature {
+class Op : public Signature, public Measurable {
  public:
   explicit Op(const Signature& signature) : Op(signature, parameters_of(signature)) {}
   Op(const Signature& signature, std::vector<Parameter> parameters);
-  Op(const Op&) = delete;
-  Op& operator=(const Op&) = delete;
-  virtual ~Op() = default;
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
 
@@ -89,32 +87,6 @@ class Op : public Signature {
 
   /// Takes any config that `check` does, once the first candidate has filled in its zeros.
   virtual Instance instantiate(const Variant& variant, const Config& config, const Target& target) const = 0;
-
-  // ---- For measuring and testing.
-
-  /// Contiguous tensors for a closed problem, with null pointers.
-  virtual Call arrange(const Problem& problem) const = 0;
-
-  /// Whether the second operand is to start one element after the first, in the same memory.
-  virtual bool interleaves(const Problem& /*problem*/) const { return false; }
-
-  /// Whether a call of this problem may give that operand any strides.
-  virtual bool takes_any_strides(const Problem& /*problem*/, int operand) const {
-    return operands[operand].any_strides;
-  }
-
-  /// For an op with an input that random bytes will not do for, such as a table of addresses: writes it in `on_host`,
-  /// for use with the tensors of `placed`. Returns that operand's position, or -1.
-  virtual int fix_inputs(const Call& /*on_host*/, const Call& /*placed*/) const { return -1; }
-
-  /// Raises the sizes of a closed problem to the nearest ones that the op takes.
-  virtual Problem round_up_sizes(const Problem& problem) const { return problem; }
-
-  /// The slow, obvious definition of the result, on tensors in host memory.
-  virtual void reference(const Call& call) const = 0;
-
-  /// Problems of the sizes that users have, which between them cover the op's options.
-  virtual std::vector<std::string> samples() const = 0;
 
   template <typename... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {

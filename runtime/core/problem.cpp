@@ -7,7 +7,6 @@
 
 #include "base/text.h"
 #include "core/op.h"
-#include "core/sign_matrix.h"
 
 namespace rtk {
 namespace {
@@ -20,7 +19,7 @@ constexpr std::string_view layout_names[] = {"dense", "unaligned", "strided"};
 /// Lower-case words, with the blanks around `=` and `,` closed up.
 std::vector<std::string> words_of(std::string_view text) {
   const bool names_matrix = lowercase(text.substr(0, longest_text)).find("matrix") != std::string::npos;
-  const std::size_t limit = longest_text + (names_matrix ? SignMatrix::longest_name : 0);
+  const std::size_t limit = longest_text + (names_matrix ? Field::longest_name : 0);
   if (text.size() > limit) refuse("the text has ", text.size(), " bytes; the limit is ", limit);
   const auto joins = [](char letter) { return letter == '=' || letter == ','; };
   std::vector<std::string> words;
@@ -73,7 +72,7 @@ i64 parse_value(const Field& field, std::string_view text) {
       }
       return as_field(value);
     }
-    case Kind::matrix: return SignMatrix::parse(text).id;
+    case Kind::matrix: return field.names->parse(text);
     case Kind::dtype: return as_field(parse_dtype(text));
     case Kind::dtypes: {
       const std::vector<std::string_view> names = split(text, ',');
@@ -89,7 +88,7 @@ std::string value_text(const Problem& problem, int field) {
     case Kind::flag: return problem[field] != 0 ? "true" : "false";
     case Kind::choice: return cat(problem.op->fields[field].choices[problem[field]]);
     case Kind::real: return cat(problem.real(field));
-    case Kind::matrix: return SignMatrix::numbered(problem[field]).name;
+    case Kind::matrix: return problem.op->fields[field].names->name(problem[field]);
     case Kind::dtype:
     case Kind::dtypes:
       return cat(problem.dtype(field), problem.dtype(field, 1) != DType{} ? cat(',', problem.dtype(field, 1)) : "");

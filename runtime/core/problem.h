@@ -25,16 +25,26 @@ struct Field {
     real,    // The bits of an f32.
     dtype,   //
     dtypes,  // Up to two, a byte each: "f32,f16".
-    matrix,  // The id of a SignMatrix, or 0.
+    matrix,  // The number that `names` gives a Hadamard matrix, or 0.
   };
 
   /// As a field's fallback: it has none. As a size's value: any size.
   static constexpr i64 unset = -1;
 
+  /// Turns a value that is too large for an i64 into a small number and back.
+  struct Names {
+    i64 (*parse)(std::string_view name);
+    std::string (*name)(i64 number);
+  };
+
+  /// A name encodes up to 256 by 256 signs, four to a letter.
+  static constexpr std::size_t longest_name = 4 + 256 * 256 / 4;
+
   std::string_view name;
   Kind kind;
   i64 fallback = unset;
   std::span<const std::string_view> choices{};
+  const Names* names = nullptr;
 };
 
 constexpr i64 as_field(DType dtype) { return static_cast<i64>(dtype); }

@@ -28,6 +28,7 @@ struct Signature {
   bool has_reference = true;   // Otherwise the default config's result stands in for it.
   bool is_collective = false;  // It is called through a communicator.
   bool runs_empty = false;     // A size of 0 may leave outputs to write, as in a sum over no columns.
+  bool has_fixed_cluster = false;  // Its source may count on the size of its cluster.
 };
 
 /// One argument of a call, and where in a Call it goes.

@@ -21,15 +21,15 @@ class Transport {
   };
 
   /// A GPU's PCI address as text, which is the same in every process. It is empty for the CPU.
-  using Card = std::array<char, 32>;
+  using GpuId = std::array<char, 32>;
 
   virtual ~Transport() = default;
 
-  virtual Card card() = 0;
+  virtual GpuId gpu() = 0;
 
-  /// Throws if the protocol is not safe between this card and another of the host. Returns false if there is no way to
-  /// ask, because this process does not see that card.
-  virtual bool check_link(const Card& peer) = 0;
+  /// Throws if the protocol is not safe between this GPU and another of the host. Returns false if there is no way to
+  /// ask, because this process does not see that GPU.
+  virtual bool check_link(const GpuId& peer) = 0;
 
   virtual SharedMemory allocate(i64 bytes) = 0;
   virtual Ticket share(void* memory) = 0;

@@ -29,8 +29,8 @@ void probe(Problem problem, const Target& target, std::map<Variant, Problem>& fo
     return;
   }
   const Problem valid = op.round_up_sizes(problem);
-  Problem& witness = found.try_emplace(op.classify(valid, target), valid).first->second;
-  if (volume(valid) < volume(witness)) witness = valid;
+  Problem& example = found.try_emplace(op.classify(valid, target), valid).first->second;
+  if (volume(valid) < volume(example)) example = valid;
 }
 
 /// The configs that were tuned on one target, each once, by what a call must share with their records.
@@ -81,7 +81,7 @@ class DistinctRequests {
 
 }  // namespace
 
-std::vector<Problem> witnesses(const Problem& problem, const Target& target) {
+std::vector<Problem> examples_of(const Problem& problem, const Target& target) {
   if (problem.is_empty() && !problem.op->runs_empty) return {};
   const bool open = problem.is_open();
   std::map<Variant, Problem> found;
@@ -93,7 +93,7 @@ std::vector<Problem> witnesses(const Problem& problem, const Target& target) {
   }
   std::vector<Problem> problems;
   problems.reserve(found.size());
-  for (const auto& [variant, witness] : found) problems.push_back(witness);
+  for (const auto& [variant, example] : found) problems.push_back(example);
   return problems;
 }
 
@@ -104,8 +104,8 @@ std::vector<Request> requests_of(const std::vector<Problem>& problems, const Tar
   std::set<const Config*> lists_added;  // Many lines of a manifest may share one list of tuned configs.
   for (const Problem& problem : problems) {
     const Op& op = *problem.op;
-    for (const Problem& witness : witnesses(problem, target)) {
-      const Variant variant = op.classify(witness, target);
+    for (const Problem& example : examples_of(problem, target)) {
+      const Variant variant = op.classify(example, target);
       requests.add({&op, variant, problem.config});
       const std::span<const Config> configs = tuned.of(problem, variant);
       if (problem.config != Config{} || !lists_added.insert(configs.data()).second) continue;
@@ -124,8 +124,8 @@ std::vector<Request> sized_requests_of(const std::vector<Problem>& problems, con
   std::map<std::pair<const Op*, Variant>, std::set<Variant>> sizes_of;
   for (const Problem& problem : problems) {
     const Op& op = *problem.op;
-    for (const Problem& witness : witnesses(problem, target)) {
-      const Variant variant = op.classify(witness, target);
+    for (const Problem& example : examples_of(problem, target)) {
+      const Variant variant = op.classify(example, target);
       const std::optional<Variant> sized = op.sized(variant, problem);
       if (!sized) continue;
       std::set<Variant>& sizes = sizes_of[{&op, variant}];

@@ -9,7 +9,7 @@ namespace rtk {
 
 /// One closed problem for each variant that `problem` can fall into. The problems are the smallest of those with the
 /// sizes that the op names.
-std::vector<Problem> witnesses(const Problem& problem, const Target& target);
+std::vector<Problem> examples_of(const Problem& problem, const Target& target);
 
 /// Those variants and the general one, each with its default and its tuned configs, or with the problem's own config.
 std::vector<Request> requests_of(const std::vector<Problem>& problems, const Target& target,

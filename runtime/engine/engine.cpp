@@ -11,23 +11,9 @@ Slot::Key key_of(const Problem& problem, Executor& executor, u64 context) {
   return {{problem.op, problem.op->classify(problem, executor.target()), problem.config}, &executor, context};
 }
 
-/// The first num_ctas to try in place of a cluster of more than `most_blocks`. It is 0 for a user's template, which may
-/// count on the size of its cluster.
-int lowered_ctas(const Op& op, int most_blocks) {
-  if (op.name.starts_with(user_op_prefix)) return 0;
-  return static_cast<int>(std::bit_floor(static_cast<u32>(std::max(most_blocks, 1))));
-}
-
 [[noreturn]] void refuse_frozen(const Problem& problem, Device device) {
   fail(ErrorKind::frozen, problem.op->name, ": the runtime is frozen, and no kernel for this call was warmed up on ",
        device, " in the current context; add this line to the manifest: ", problem);
-}
-
-void warn_of_fallback(const Problem& line) {
-  log(LogLevel::warn, line.op->name,
-      ": the runtime is frozen, and a slower kernel stands in for one that was not warmed up; "
-      "add this line to the manifest: ",
-      line);
 }
 
 bool is_known_kind(Device device) { return device.kind >= DeviceKind::cpu && device.kind <= DeviceKind::hip; }
@@ -151,6 +137,13 @@ bool Engine::note_unserved(const Problem& problem, const Slot::Key& key) {
   return false;
 }
 
+void Engine::warn_of_fallback(const Problem& line) {
+  log(LogLevel::warn, line.op->name,
+      ": the runtime is frozen, and a slower kernel stands in for one that was not warmed up; "
+      "add this line to the manifest: ",
+      line);
+}
+
 /// What a frozen engine has instead: the variant's default in place of a tuned config, or else the general variant.
 Slot& Engine::stand_in(const Problem& problem, const Slot::Key& key) {
   const bool is_new = note_unserved(problem, key);
@@ -164,56 +157,6 @@ Slot& Engine::stand_in(const Problem& problem, const Slot::Key& key) {
     }
   }
   refuse_frozen(problem, key.executor->device());
-}
-
-/// What serves a call that has no room for the cluster of `wide`: the same variant with a smaller cluster, or as a last
-/// resort the general variant, which has none. The manifest line of a smaller cluster is the call's with its num_ctas.
-Slot& Engine::within_cluster(const Problem& problem, const Slot& wide, int most_blocks) {
-  Problem line = problem;
-  if (Slot* const lowered = lower_cluster(wide.key, most_blocks, OnDamage::warn)) {
-    line.config = lowered->key.request.config;
-    lowered->note_use(line);
-    return *lowered;
-  }
-  Slot::Key key = wide.key;
-  if (int& ctas = key.request.config.num_ctas = lowered_ctas(*problem.op, most_blocks); ctas > 0 && gate_.is_closed()) {
-    fallbacks_.fetch_add(1, std::memory_order_relaxed);
-    for (const int largest = ctas; ctas > 0; ctas /= 2) {
-      line.config = key.request.config;
-      if (note_unserved(line, key) && ctas == largest) warn_of_fallback(line);
-    }
-  }
-  key.request = {problem.op, problem.op->general(problem, key.executor->target()), problem.config};
-  return find(problem, key);
-}
-
-/// The same request with the largest num_ctas that fits, or null. While frozen, only kernels that are loaded count.
-Slot* Engine::lower_cluster(Slot::Key key, int most_blocks, OnDamage on_damage) {
-  for (int& ctas = key.request.config.num_ctas = lowered_ctas(*key.request.op, most_blocks); ctas > 0; ctas /= 2) {
-    const Slot* const known = table_.find(key);
-    const bool settled = known != nullptr && (known->is_dead_end || known->kernel.peek() != nullptr);
-    if (!settled && !gate_.is_closed()) load_lowered(key, on_damage);
-    Slot* const found = table_.find(key);
-    const Kernel* const kernel = found != nullptr ? found->kernel.peek() : nullptr;
-    if (kernel != nullptr && kernel->block.cluster <= std::min(ctas, kernel->function.max_cluster)) return found;
-  }
-  return nullptr;
-}
-
-/// Loads a request whose num_ctas was lowered, or marks it as a dead end, so that no later call tries again.
-void Engine::load_lowered(const Slot::Key& key, OnDamage on_damage) {
-  const Gate::Pass pass(gate_);
-  if (!pass) return;
-  try {
-    if (instantiate(key.request, key.executor->target()).block.cluster <= key.request.config.num_ctas) {
-      load(key.request, *key.executor, key.context, on_damage);
-      return;
-    }
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::unavailable) throw;
-    log(LogLevel::info, error.what());
-  }
-  slot(key).is_dead_end = true;
 }
 
 const Kernel& Engine::load(const Request& request, Executor& executor, u64 context, OnDamage on_damage) {

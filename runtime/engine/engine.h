@@ -97,6 +97,7 @@ class Engine {
   Slot* lower_cluster(Slot::Key key, int most_blocks, OnDamage on_damage);
 
   void load_lowered(const Slot::Key& key, OnDamage on_damage);
+  static void warn_of_fallback(const Problem& line);
   bool note_unserved(const Problem& problem, const Slot::Key& key);
   Slot& slot(const Slot::Key& key);
   void attach_tunings(Slot& slot);

@@ -4,11 +4,11 @@
 
 namespace rtk {
 
-Explanation explain(Engine& engine, const Problem& problem, const Destination& destination) {
-  const Target& target = destination.target;
+Explanation explain(Engine& engine, const Problem& problem, const CompileTarget& compile_target) {
+  const Target& target = compile_target.target;
   Request request{problem.op, problem.op->classify(problem, target), problem.config};
   const std::vector<TuningRecord> records =
-      within_reach(tunings_for(engine.refresh_tunings(), *request.op, request.variant, target), *destination.compiler);
+      within_reach(tunings_for(engine.refresh_tunings(), *request.op, request.variant, target), *compile_target.compiler);
   request.variant = best_variant(problem, target);
   if (request.config != Config{}) return {"explicit", {}, instantiate(request, target)};
   const TuningRecord* const record = nearest(records, problem);
@@ -17,11 +17,11 @@ Explanation explain(Engine& engine, const Problem& problem, const Destination& d
   return {same_buckets(record->problem, problem) ? "exact" : "nearest", *record, instantiate(request, target)};
 }
 
-Inspection inspect(const Instance& instance, const Destination& destination) {
-  Compiler& compiler = *destination.compiler;
+Inspection inspect(const Instance& instance, const CompileTarget& compile_target) {
+  Compiler& compiler = *compile_target.compiler;
   compiler.version();  // This opens it.
   before_compiling();
-  return compiler.inspect(TranslationUnit(instance, destination.target, compiler).source, destination.target);
+  return compiler.inspect(TranslationUnit(instance, compile_target.target, compiler).source, compile_target.target);
 }
 
 }  // namespace rtk

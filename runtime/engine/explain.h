@@ -11,9 +11,9 @@ struct Explanation {
   Instance instance;
 };
 
-/// The problem is closed and not empty. This works without the destination's compiler.
-Explanation explain(Engine& engine, const Problem& problem, const Destination& destination);
+/// The problem is closed and not empty. This works without the compile_target's compiler.
+Explanation explain(Engine& engine, const Problem& problem, const CompileTarget& compile_target);
 
-Inspection inspect(const Instance& instance, const Destination& destination);
+Inspection inspect(const Instance& instance, const CompileTarget& compile_target);
 
 }  // namespace rtk

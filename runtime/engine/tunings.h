@@ -17,7 +17,7 @@ std::string tuning_path(const Settings& settings);
 /// The bundle's records, then the tuning file's. A damaged file is an error.
 std::vector<TuningRecord> load_tunings(OpTable ops);
 
-/// Whether the record is usable, and was made on this card. A target that is no card stands for every card of its
+/// Whether the record is usable, and was made on this GPU. A target that is no GPU stands for every GPU of its
 /// architecture.
 bool is_for(const TuningRecord& record, const Target& target);
 

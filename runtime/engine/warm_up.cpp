@@ -97,7 +97,7 @@ WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Devic
   return tally.counts();
 }
 
-Destination::Destination(Engine& engine, std::string_view name) {
+CompileTarget::CompileTarget(Engine& engine, std::string_view name) {
   const Gate::Pass pass(engine.gate());
   Engine::require(pass, "compile");
   const std::string lower = lowercase(trim(name));
@@ -120,42 +120,42 @@ WarmUpCounts precompile(Engine& engine, const std::vector<Problem>& problems, co
 
   struct Job {
     Instance instance;
-    const Destination* destination;
+    const CompileTarget* compile_target;
   };
-  std::list<Destination> destinations;
+  std::list<CompileTarget> compile_targets;
   std::vector<Job> jobs;
   for (const std::string& name : targets) {
-    Destination& destination = destinations.emplace_back(engine, name);
-    destination.target.model.clear();  // A bundle serves every card of the architecture.
+    CompileTarget& compile_target = compile_targets.emplace_back(engine, name);
+    compile_target.target.model.clear();  // A bundle serves every GPU of the architecture.
     for (const auto list : {requests_of, sized_requests_of}) {
-      for (const Request& request : list(problems, destination.target, tunings))
-        jobs.push_back({instantiate(request, destination.target), &destination});
+      for (const Request& request : list(problems, compile_target.target, tunings))
+        jobs.push_back({instantiate(request, compile_target.target), &compile_target});
     }
   }
 
   const Tally tally(engine, jobs.size());
   const auto compile = [&](std::size_t at) -> const std::string& {
     // RTK_BUNDLE may name the very bundle that is being made.
-    return engine.binary(jobs[at].instance, jobs[at].destination->target, *jobs[at].destination->compiler,
+    return engine.binary(jobs[at].instance, jobs[at].compile_target->target, *jobs[at].compile_target->compiler,
                          OnDamage::warn);
   };
   std::vector<CacheEntry> entries;
   run_ahead(jobs.size(), compile, [&](std::size_t at) {
-    const TranslationUnit unit(jobs[at].instance, jobs[at].destination->target, *jobs[at].destination->compiler);
+    const TranslationUnit unit(jobs[at].instance, jobs[at].compile_target->target, *jobs[at].compile_target->compiler);
     entries.push_back({unit.key, unit.description, compile(at)});
     if (progress) progress(static_cast<int>(at + 1), static_cast<int>(jobs.size()), unit.description);
   });
 
   // Only records whose kernels are in the bundle go with it.
   std::erase_if(tunings, [&](const TuningRecord& record) {
-    const auto destination =
-        std::ranges::find(destinations, record.arch, [](const auto& one) { return one.target.arch; });
-    if (record.problem.op == nullptr || destination == destinations.end()) return true;
+    const auto compile_target =
+        std::ranges::find(compile_targets, record.arch, [](const auto& one) { return one.target.arch; });
+    if (record.problem.op == nullptr || compile_target == compile_targets.end()) return true;
     const Op& op = *record.problem.op;
     const Instance tuned =
-        instantiate({&op, op.classify(record.problem, destination->target), record.config}, destination->target);
+        instantiate({&op, op.classify(record.problem, compile_target->target), record.config}, compile_target->target);
     return std::ranges::none_of(
-        jobs, [&](const Job& job) { return job.destination == &*destination && job.instance.source == tuned.source; });
+        jobs, [&](const Job& job) { return job.compile_target == &*compile_target && job.instance.source == tuned.source; });
   });
   write_bundle(engine, folder, {problems, std::move(entries), std::move(tunings)});
   return tally.counts();

@@ -21,8 +21,8 @@ WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Devic
                      const Progress& progress = {});
 
 /// A device ("cuda:0") or an architecture ("sm_90a"), which needs no device.
-struct Destination {
-  Destination(Engine& engine, std::string_view name);
+struct CompileTarget {
+  CompileTarget(Engine& engine, std::string_view name);
 
   Target target;
   Compiler* compiler = nullptr;

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "core/extent.h"
-#include "core/floats.h"
+#include "ops/reference/floats.h"
 #include "core/op.h"
 
 namespace rtk {

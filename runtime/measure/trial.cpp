@@ -5,7 +5,7 @@
 
 #include "base/hash.h"
 #include "core/extent.h"
-#include "core/floats.h"
+#include "ops/reference/floats.h"
 #include "core/op.h"
 
 namespace rtk {

@@ -5,22 +5,22 @@
 #include "all_reduce/params.h"
 #include "core/collective.h"
 #include "core/extent.h"
-#include "core/floats.h"
+#include "ops/reference/floats.h"
 #include "ops/common.h"
 #include "ops/ops.h"
-#include "ops/reference_formats.h"
-#include "ops/reference_math.h"
+#include "ops/reference/formats.h"
+#include "ops/reference/math.h"
 
 namespace rtk {
 namespace {
 
 using device::norm_lanes;
-using device::spare_waves;
+using device::spare_warps;
 using Kind = Field::Kind;
 using Role = Operand::Role;
 
 constexpr int least_workers = 64;
-constexpr int ample_blocks = 24;
+constexpr int enough_blocks = 24;
 constexpr int arrival_cluster = 4;
 constexpr int least_clustered_blocks = 32;  // Fewer arrive faster by themselves.
 
@@ -169,8 +169,8 @@ class AllReduce final : public CollectiveOp {
       // One multiprocessor stores only so fast, so a small payload is spread thinly over many.
       const auto vectors = static_cast<i64>(params.row_vectors);
       const i64 each = round_up(
-          ceil_div(vectors, params.exchanges ? std::min(params.view.max_blocks, ample_blocks) : 1), least_workers);
-      plan.block.threads = static_cast<int>(std::min<i64>(each, norm_lanes)) + spare_waves * target.wave_size;
+          ceil_div(vectors, params.exchanges ? std::min(params.view.max_blocks, enough_blocks) : 1), least_workers);
+      plan.block.threads = static_cast<int>(std::min<i64>(each, norm_lanes)) + spare_warps * target.wave_size;
       work = ceil_div(vectors, std::min<i64>(each, norm_lanes));
     }
     plan.blocks = target.is_gpu() ? blocks_for(work, target, max_sms) : 1;
@@ -206,7 +206,7 @@ class AllReduce final : public CollectiveOp {
     return {{},
             entry_point,
             spec.instantiate("all_reduce/gpu.cuh", "AllReduce", entry_point),
-            {norm_lanes + spare_waves * target.wave_size, partial_bytes}};
+            {norm_lanes + spare_warps * target.wave_size, partial_bytes}};
   }
 
   Call arrange(const Problem& problem) const override {

@@ -1,7 +1,7 @@
 // The all-reduce, with or without the residual and RMS norm after it. Latency is all that counts.
 //
-// Threads:  up to `norm_lanes` workers move data. One more wave does the block's arrival, so that no worker waits for
-//           an atomic. In the first block, a last wave trades the call's terms with the peers, a lane for each. It
+// Threads:  up to `norm_lanes` workers move data. One more warp does the block's arrival, so that no worker waits for
+//           an atomic. In the first block, a last warp trades the call's terms with the peers, a lane for each. It
 //           sends and polls while the workers do, so the check adds no round trip.
 // Order:    a worker sends all that it has before it waits for anything. Its first load goes out with the flags'.
 // Rows:     with the norm, a block takes whole rows, and the order of a row's sum never depends on the grid.
@@ -18,7 +18,7 @@ template <typename Spec>
 class AllReduce {
  public:
   using Params = AllReduceParams;
-  static constexpr u32 threads = norm_lanes + spare_waves * wave_size;
+  static constexpr u32 threads = norm_lanes + spare_warps * wave_size;
   static constexpr bool polls = true;
 
   RT_FN static void run(const Params& params) {
@@ -66,16 +66,16 @@ class AllReduce {
 
  private:
   using T = typename Spec::T;
-  static constexpr u32 waves = norm_lanes / wave_size;
+  static constexpr u32 warps = norm_lanes / wave_size;
 
-  RT_FN static u32 workers() { return Spec::norm ? norm_lanes : block_threads() - spare_waves * wave_size; }
+  RT_FN static u32 workers() { return Spec::norm ? norm_lanes : block_threads() - spare_warps * wave_size; }
   RT_FN static bool is_worker() { return thread_index() < workers(); }
   RT_FN static i64 first_row() { return Spec::norm ? block_index() : 0; }
   RT_FN static u64 first_index() {
     return is_worker() ? (Spec::norm ? 0 : u64{block_index()} * workers()) + thread_index() : ~u64{0};
   }
 
-  /// The lane, for a thread of the last wave. For any other it wraps round to a large number.
+  /// The lane, for a thread of the last warp. For any other it wraps round to a large number.
   RT_FN static u32 checked_peer() { return thread_index() - workers() - wave_size; }
   RT_FN static bool checks_peer(const Params& params) {
     return block_index() == 0 && checked_peer() < params.view.world;
@@ -116,18 +116,18 @@ class AllReduce {
     }
   }
 
-  /// A butterfly over the workers, with strides in rising order, so that the wave's size makes no difference.
+  /// A butterfly over the workers, with strides in rising order, so that the warp's size makes no difference.
   template <typename Combine>
   RT_FN static f32 over_lanes(f32 value, u32& turn, const Combine& combine) {
 #pragma unroll
     for (int mask = 1; mask < wave_size; mask *= 2) value = combine(value, shuffle_xor(value, mask));
-    const Shared partials = Shared{} + turn++ % 2 * waves * sizeof(f32);
+    const Shared partials = Shared{} + turn++ % 2 * warps * sizeof(f32);
     if (is_worker() && thread_index() % wave_size == 0)
       (partials + thread_index() / wave_size * sizeof(f32)).store(value);
     block_barrier();
-    value = (partials + thread_index() % waves * sizeof(f32)).template load<f32>();
+    value = (partials + thread_index() % warps * sizeof(f32)).template load<f32>();
 #pragma unroll
-    for (int mask = 1; mask < waves; mask *= 2) value = combine(value, shuffle_xor(value, mask));
+    for (int mask = 1; mask < warps; mask *= 2) value = combine(value, shuffle_xor(value, mask));
     return value;
   }
 

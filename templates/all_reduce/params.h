@@ -8,8 +8,8 @@ namespace rt::builtin {
 /// A row's sum of squares is made in this many partial sums, on every backend.
 constexpr int norm_lanes = 512;
 
-/// A GPU's block has these waves beside its workers: one for the arrival, and one to check that the ranks agree.
-constexpr int spare_waves = 2;
+/// A GPU's block has these warps beside its workers: one for the arrival, and one to check that the ranks agree.
+constexpr int spare_warps = 2;
 
 /// Rows are sent as whole Vectors. all_reduce has one row.
 struct AllReduceParams {

@@ -116,7 +116,7 @@ RT_FN f32 widen_from_word(u32 word, int position) {
 #if defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__) || defined(__gfx950__) || defined(__GFX12__)
 #define RT_AMD_FP8
 
-/// gfx94x converts to the fnuz types, and later cards to the others.
+/// gfx94x converts to the fnuz types, and later GPUs to the others.
 template <typename T>
 concept AmdFp8 = sizeof(T) == 1 &&
 #if defined(__gfx950__) || defined(__GFX12__)

@@ -40,7 +40,7 @@ RT_FN u32 shuffle_xor(u32 value, int lane_mask) {
   return value;
 }
 
-RT_FN u32 wave_max(u32 value) {
+RT_FN u32 warp_max(u32 value) {
   asm volatile("redux.sync.max.u32 %0, %0, -1;" : "+r"(value));
   return value;
 }

@@ -47,7 +47,7 @@ RT_FN u32 shuffle_xor(u32 value, int lane_mask) {
   return __builtin_amdgcn_ds_bpermute((thread_index() % wave_size ^ lane_mask) * 4, value);
 }
 
-RT_FN u32 wave_max(u32 value) {
+RT_FN u32 warp_max(u32 value) {
 #pragma unroll
   for (int mask = 1; mask < wave_size; mask *= 2) value = max(value, shuffle_xor(value, mask));
   return value;
@@ -76,7 +76,7 @@ RT_FN void mbarrier_arrive(u32 /*offset*/, u32 /*bytes*/) { __builtin_trap(); }
 RT_FN bool mbarrier_test(u32 /*offset*/, u32 /*parity*/) { __builtin_trap(); }
 RT_FN void send_to_block(u32 /*rank*/, u32 /*offset*/, u32 /*value*/, u32 /*barrier*/) { __builtin_trap(); }
 
-/// These cards copy 16 bytes only through registers, so there is nothing to wait for afterwards.
+/// These GPUs copy 16 bytes only through registers, so there is nothing to wait for afterwards.
 template <int reach>
 RT_FN void copy_async(u32 offset, const void* from) {
   *reinterpret_cast<Vector*>(shared_address(offset, sizeof(Vector), true)) = *static_cast<const Vector*>(from);

@@ -32,7 +32,7 @@ struct LamportView {
   u32* status;  // The `failure` of a LamportStatus.
   u32 rank;
   u32 world;
-  i32 max_blocks;  // So many of every rank on a card fit on it together.
+  i32 max_blocks;  // So many of every rank on a GPU fit on it together.
 };
 
 /// In a two-shot exchange, ranks own the Vectors in turn, this many at a time.

@@ -2,7 +2,7 @@
 //
 // The engine reads descriptors from global memory, through a cache of its own. There are two ways to get one there:
 //
-//   copy to shared memory, replace, wave_barrier, copy_and_release (a whole wave), acquire
+//   copy to shared memory, replace, wave_barrier, copy_and_release (a whole warp), acquire
 //   copy to global memory, replace, release, acquire
 //
 // The thread that starts copies is the one that acquires. Copies that use the old contents must have ended first.

@@ -84,11 +84,11 @@ struct RowParams {
 };
 
 /// The words in which the warps of a team leave their sums or maxima: a power of two, and whole Vectors.
-RT_FN constexpr int reduction_words(int most_waves) { return 1 << log2(max(most_waves, 4)); }
+RT_FN constexpr int reduction_words(int most_warps) { return 1 << log2(max(most_warps, 4)); }
 
 /// Two mbarriers and two sets of those words, which are used in turn.
-RT_FN constexpr int reduction_bytes(int most_waves) {
-  return (16 + 2 * reduction_words(most_waves) * 4 + 127) / 128 * 128;
+RT_FN constexpr int reduction_bytes(int most_warps) {
+  return (16 + 2 * reduction_words(most_warps) * 4 + 127) / 128 * 128;
 }
 
 }  // namespace rt::builtin

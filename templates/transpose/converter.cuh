@@ -35,9 +35,9 @@ class Converter {
     return words;
   }
 
-  /// Every lane calls it. A wave offers its maximum unless what was there is as large, which soon it nearly always is.
+  /// Every lane calls it. A warp offers its maximum unless what was there is as large, which soon it nearly always is.
   RT_FN void offer_maximum() const {
-    const auto bits = static_cast<i32>(wave_max(bit_cast<u32>(largest_)));
+    const auto bits = static_cast<i32>(warp_max(bit_cast<u32>(largest_)));
     if (amax_ != nullptr && bits > seen_ && thread_index() % wave_size == 0) atomic_max(amax_, bits);
   }
 

@@ -1,8 +1,8 @@
 // Many transposes in one launch. Their addresses and shapes are in device memory, so the host knows none of them.
 //
-// Crews:    the grid is one crew of blocks, or for a long table several, which take the matrices in turn. A block reads
-//           only its own crew's entries.
-// Sharing:  the tiles of a crew's matrices are numbered in a row, and its blocks take them in turn. A block finds its
+// Partitions:    the grid is one partition of blocks, or for a long table several, which take the matrices in turn. A block reads
+//           only its own partition's entries.
+// Sharing:  the tiles of a partition's matrices are numbered in a row, and its blocks take them in turn. A block finds its
 //           tiles by going down a tree of the matrices' tile counts, which it builds in shared memory.
 // Tiles:    a matrix whose rows are aligned Vectors goes the way of aligned.cuh; any other, that of ragged.cuh.
 // TMA:      with `tma`, aligned matrices go the way of tma.cuh instead. Each block has two descriptors of its own in
@@ -88,8 +88,8 @@ struct GroupedTranspose {
   static constexpr u32 threads = Spec::num_warps * wave_size;
   static constexpr bool many_registers = true;
 
-  /// The place in the table of a crew's matrix with that number.
-  RT_FN static i64 place_of(const Params& params, u32 crew, i64 number) { return number * params.crews + crew; }
+  /// The place in the table of a partition's matrix with that number.
+  RT_FN static i64 place_of(const Params& params, u32 partition, i64 number) { return number * params.partitions + partition; }
 
   RT_FN static GroupedEntry read_entry(const Params& params, i64 place) {
     const GroupedEntry& at = params.table[place];
@@ -127,11 +127,11 @@ struct GroupedTranspose {
     if constexpr (Spec::tma) Maps::fence();
   }
 
-  /// Moves tiles `next`, `next + crew_blocks`, ... of one matrix, and returns the first number beyond it.
+  /// Moves tiles `next`, `next + partition_blocks`, ... of one matrix, and returns the first number beyond it.
   RT_FN static u64 move_tiles(const Params& params, const GroupedEntry& entry, u64 next, u64 tiles, Maps& maps) {
     if (!is_sound(entry, sizeof(T))) {
       if (next == 0 && thread_index() == 0) platform::count_on_host(params.bad_indices);
-      return next + (tiles - next + params.crew_blocks - 1) / params.crew_blocks * params.crew_blocks;
+      return next + (tiles - next + params.partition_blocks - 1) / params.partition_blocks * params.partition_blocks;
     }
     const TransposeParams matrix = as_matrix(entry);
     const bool aligned = is_aligned(entry);
@@ -140,7 +140,7 @@ struct GroupedTranspose {
       if (aligned) maps.aim(params, entry);
     }
 #pragma unroll 1
-    for (; next < tiles; next += params.crew_blocks) {
+    for (; next < tiles; next += params.partition_blocks) {
       const TileIndex at{0, static_cast<i64>(next % down), static_cast<i64>(next / down)};
       const typename Turn::Tile tile(matrix, at);
       if (!aligned) {
@@ -166,9 +166,9 @@ struct GroupedTranspose {
   RT_FN static u64 tiles_under(u32 number) { return node(number).template load<u64>(); }
 
   /// For up to `threads` matrices, from number `first`.
-  RT_FN static void build_tree(const Params& params, u32 crew, i64 first) {
+  RT_FN static void build_tree(const Params& params, u32 partition, i64 first) {
     u64 tiles = 0;
-    if (const i64 place = place_of(params, crew, first + thread_index()); place < params.count) {
+    if (const i64 place = place_of(params, partition, first + thread_index()); place < params.count) {
       const GroupedEntry entry = read_entry(params, place);
       if (entry.m > 0 && entry.n > 0) tiles = tiles_down(entry) * ((entry.n + Spec::block_n - 1) / Spec::block_n);
     }
@@ -190,11 +190,11 @@ struct GroupedTranspose {
 
   RT_FN static void run(const Params& params) {
     Maps maps;
-    // A short table has one crew, most of whose blocks may find no tile. They need no division to learn that.
-    const u32 crew = params.crews == 1 ? 0 : block_index() / params.crew_blocks;
-    u64 next = block_index() - crew * params.crew_blocks;
-    for (i64 first = 0; place_of(params, crew, first) < params.count; first += threads) {
-      build_tree(params, crew, first);
+    // A short table has one partition, most of whose blocks may find no tile. They need no division to learn that.
+    const u32 partition = params.partitions == 1 ? 0 : block_index() / params.partition_blocks;
+    u64 next = block_index() - partition * params.partition_blocks;
+    for (i64 first = 0; place_of(params, partition, first) < params.count; first += threads) {
+      build_tree(params, partition, first);
       while (next < tiles_under(1)) {
         u32 at = 1;
         u64 within = next;
@@ -204,7 +204,7 @@ struct GroupedTranspose {
           at = 2 * at + (within >= left ? 1 : 0);
           within -= within >= left ? left : 0;
         }
-        const GroupedEntry entry = read_entry(params, place_of(params, crew, first + at - threads));
+        const GroupedEntry entry = read_entry(params, place_of(params, partition, first + at - threads));
         next += move_tiles(params, entry, within, tiles_under(at), maps) - within;
       }
       next -= tiles_under(1);

@@ -94,8 +94,8 @@ struct GroupedParams {
   const GroupedEntry* table;
   i64 count;
   i64 tasks;  // On the CPU.
-  u32 crews;  // On a GPU. Together they are the grid.
-  u32 crew_blocks;
+  u32 partitions;  // On a GPU. Together they are the grid.
+  u32 partition_blocks;
   u64* bad_indices;  // On a GPU.
 
   // With TMA: two descriptors for each block, and the patterns that it makes them from.

@@ -8,7 +8,7 @@
 #include "engine/warm_up.h"
 #include "measure/local_ranks.h"
 #include "ops/ops.h"
-#include "ops/user_op.h"
+#include "ops/user/op.h"
 #include "support/array.h"
 #include "support/graph.h"
 #include "support/rig.h"

@@ -25,7 +25,7 @@ class Architecture : public testing::TestWithParam<std::string> {
 
 TEST_P(Architecture, CompilesEverySampleWithoutScratchMemory) {
   const auto engine = make_engine();
-  const Destination destination(*engine, GetParam());
+  const CompileTarget destination(*engine, GetParam());
   const Target& target = destination.target;
   NEED(compiler_name(), destination.compiler->version());
 
@@ -37,7 +37,7 @@ TEST_P(Architecture, CompilesEverySampleWithoutScratchMemory) {
   for (const Request& request : requests) {
     const Instance instance = instantiate(request, target);
     EXPECT_LE(instance.block.shared_bytes, target.shared_bytes) << instance.name;
-    // The HIP compiler itself refuses a code object whose wave size is not the target's.
+    // The HIP compiler itself refuses a code object whose warp size is not the target's.
     const Inspection about =
         destination.compiler->inspect(TranslationUnit(instance, target, *destination.compiler).source, target);
     EXPECT_EQ(about.scratch_bytes, 0) << instance.name;
@@ -65,7 +65,7 @@ TEST_P(Architecture, CompilesTheMostCrowdedRowsWithoutScratchMemory) {
       {"gfx1100", "act_and_mul_quantize dtype=bf16 m=512 n=14336 width=128 layout=unaligned"},
       {"gfx1201", "hadamard_quantize dtype=bf16 m=512 n=28672 width=128 pre=f32 layout=unaligned"}};
   const auto engine = make_engine();
-  const Destination destination(*engine, GetParam());
+  const CompileTarget destination(*engine, GetParam());
   const Target& target = destination.target;
   NEED(compiler_name(), destination.compiler->version());
 
@@ -87,7 +87,7 @@ INSTANTIATE_TEST_SUITE_P(, Architecture,
 TEST(Nvrtc, CompilesEveryTmaCandidateToBulkCopies) {
   const auto engine = make_engine();
   for (const char* arch : {"sm_90a", "sm_100", "sm_120"}) {
-    const Destination destination(*engine, arch);
+    const CompileTarget destination(*engine, arch);
     const Target& target = destination.target;
     NEED("nvrtc", destination.compiler->version());
     std::set<std::string_view> ops;
@@ -106,16 +106,16 @@ TEST(Nvrtc, CompilesEveryTmaCandidateToBulkCopies) {
   }
 }
 
-/// A cubin that calls into the driver makes it reserve gigabytes of the card.
+/// A cubin that calls into the driver makes it reserve gigabytes of the GPU.
 TEST(Nvrtc, NoKernelForSm120CallsIntoTheDriver) {
   const auto engine = make_engine();
-  const Destination destination(*engine, "sm_120");
+  const CompileTarget destination(*engine, "sm_120");
   const Target& target = destination.target;
   NEED("nvrtc", destination.compiler->version());
   std::set<std::string> kinds;
   for (const Op* op : builtin_ops()) {
     for (const std::string& sample : op->samples()) {
-      for (const Problem& problem : witnesses(open_sample(*op, sample), target)) {
+      for (const Problem& problem : examples_of(open_sample(*op, sample), target)) {
         const Variant variant = op->classify(problem, target);
         for (const Config& config : op->candidates(variant, target)) {
           const Instance instance = instantiate({op, variant, config}, target);
@@ -135,7 +135,7 @@ TEST(Nvrtc, ConvertsToE2m1InHardwareOnlyOnBlackwell) {
                "cvt.rn.satfinite.e2m1x2.f32");
   };
   std::string version;
-  NEED("nvrtc", version = Destination(*make_engine(), "sm_90a").compiler->version());
+  NEED("nvrtc", version = CompileTarget(*make_engine(), "sm_90a").compiler->version());
   EXPECT_FALSE(in_hardware("sm_90a"));
   if (!has(version, "NVRTC 13") && !has(version, "NVRTC 12.9")) GTEST_SKIP() << version << " has no family targets";
   EXPECT_TRUE(in_hardware("sm_100"));
@@ -145,7 +145,7 @@ TEST(Nvrtc, ConvertsToE2m1InHardwareOnlyOnBlackwell) {
 TEST(Nvrtc, ABlackwellFamilySharesItsFirstMembersKernels) {
   const auto engine = make_engine();
   const auto key_for = [&](const char* arch) {
-    const Destination destination(*engine, arch);
+    const CompileTarget destination(*engine, arch);
     const Problem problem = parse("transpose_copy dtype=bf16 m=256 n=256").closed();
     const Variant variant = problem.op->classify(problem, destination.target);
     return TranslationUnit(instantiate({problem.op, variant, {}}, destination.target), destination.target,
@@ -161,7 +161,7 @@ TEST(Nvrtc, ABlackwellFamilySharesItsFirstMembersKernels) {
 
 std::string compile_for(const std::string& arch) {
   const auto engine = make_engine();
-  const Destination destination(*engine, arch);
+  const CompileTarget destination(*engine, arch);
   const Problem problem = parse("transpose_copy dtype=bf16 m=256 n=256").closed();
   const Instance instance =
       instantiate({problem.op, problem.op->classify(problem, destination.target), {}}, destination.target);
@@ -191,7 +191,7 @@ TEST(Nvrtc, StoresWholeVectors) {
   }
 }
 
-TEST(Geometry, ARowThatFitsInABlockIsReadOnceOnACardWithNoClusters) {
+TEST(Geometry, ARowThatFitsInABlockIsReadOnceOnAGpuWithNoClusters) {
   const Target target = cuda_target("sm_80");
   for (const char* const sizes : {"m=1", "m=100", "m=8192", "m=8192 block_n=256"}) {
     const Problem problem = parse(cat("hadamard_quantize dtype=bf16 width=128 n=17408 ", sizes)).closed();
@@ -211,7 +211,7 @@ TEST(Geometry, TheConfigThatAKernelReportsGivesThatKernelAgain) {
   for (const Target& target : {cuda_target("sm_80"), cuda_target("sm_90a"), hip_target("gfx942")}) {
     for (const Op* op : builtin_ops()) {
       for (const std::string& sample : op->samples()) {
-        for (const Problem& problem : witnesses(open_sample(*op, sample), target)) {
+        for (const Problem& problem : examples_of(open_sample(*op, sample), target)) {
           const auto up_to = [&](int exponent) { return 1 << random.between(0, exponent); };
           const Config config{up_to(6), up_to(9), up_to(5), up_to(2), up_to(3)};
           const Variant variant = op->classify(problem, target);
@@ -278,7 +278,7 @@ TEST(Hiprtc, UsesEachTargetsWaveSizeAndRefusesUnknownTargets) {
 }
 
 TEST(Hiprtc, OptionsThatRocmTakesFromTheEnvironmentChangeTheKey) {
-  NEED("hiprtc", Destination(*make_engine(), "gfx942").compiler->version());
+  NEED("hiprtc", CompileTarget(*make_engine(), "gfx942").compiler->version());
   const TemporaryFolder scratch;
   write(scratch / "manifest", "copy dtype=u8 n=16 layout=strided");
   for (const auto& [options, compiled] : {std::pair{"-fgpu-flush-denormals-to-zero", 1}, {"", 1}, {"", 0}}) {
@@ -290,13 +290,13 @@ TEST(Hiprtc, OptionsThatRocmTakesFromTheEnvironmentChangeTheKey) {
   }
 }
 
-TEST(Hiprtc, ConvertsToFp8InHardwareOnlyWhereTheEncodingIsTheCards) {
+TEST(Hiprtc, ConvertsToFp8InHardwareOnlyWhereTheEncodingIsTheGpus) {
   const auto in_hardware = [](const std::string& arch, const std::string& type) {
     const std::string about =
         rt::report::explain(rt::Problem::parse("quantize dtype=bf16 m=64 n=128 out=" + type), arch);
     return about.find("v_cvt_pk_fp8_f32") != std::string::npos || about.find("v_cvt_pk_bf8_f32") != std::string::npos;
   };
-  NEED("hiprtc", Destination(*make_engine(), "gfx942").compiler->version());
+  NEED("hiprtc", CompileTarget(*make_engine(), "gfx942").compiler->version());
   EXPECT_TRUE(in_hardware("gfx942", "e4m3fnuz"));
   EXPECT_TRUE(in_hardware("gfx1201", "e5m2"));
   EXPECT_FALSE(in_hardware("gfx942", "e4m3"));

@@ -51,14 +51,14 @@ class Conformance : public testing::TestWithParam<std::tuple<std::string, const 
     std::set<std::string> sources;
     const std::vector<std::string> samples = op().samples();
     for (const std::string& sample : samples) {
-      std::vector<Problem> variants = witnesses(open_sample(op(), sample), target());
+      std::vector<Problem> variants = examples_of(open_sample(op(), sample), target());
       std::ranges::sort(variants, {}, volume);
-      for (const Problem& witness : variants) {
-        std::vector<Config> configs = op().candidates(op().classify(witness, target()), target());
+      for (const Problem& example : variants) {
+        std::vector<Config> configs = op().candidates(op().classify(example, target()), target());
         if (sample == samples.front() || sample.starts_with("dtype=e4m3"))
           configs.insert(configs.end(), std::begin(users_configs), std::end(users_configs));
         for (const Config& config : configs) {
-          Problem problem = witness;
+          Problem problem = example;
           problem.config = config;
           const std::string source = instance_of(problem).source;
           if (!sources.insert(source).second) continue;
@@ -105,7 +105,7 @@ TEST_P(Conformance, EmptyTensorsSucceedAndLaunchOnlyIfAnOutputIsLeft) {
   int launches = 0;
   for (int at = 0; at < std::ssize(op().fields); ++at) {
     if (op().fields[at].kind != Field::Kind::size) continue;
-    Problem empty = witnesses(open_sample(op(), op().samples().front()), target()).front();
+    Problem empty = examples_of(open_sample(op(), op().samples().front()), target()).front();
     empty[at] = 0;
     EXPECT_TRUE(matches(Placement(empty)));
     launches += has_elements_to_write(Placement(empty).call) && op().runs_empty ? 1 : 0;

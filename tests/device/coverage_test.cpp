@@ -1,4 +1,4 @@
-// The sizes that ops name for warm-up reach every variant. It needs no card and no compiler, so it can take every
+// The sizes that ops name for warm-up reach every variant. It needs no GPU and no compiler, so it can take every
 // sample on every kind of architecture.
 #include "engine/coverage.h"
 
@@ -20,9 +20,9 @@ std::vector<Target> targets() { return {Target{}, cuda_target("sm_80"), cuda_tar
 void expect_covered(const Problem& open, const Target& target, int calls, Random& random) {
   const Op& op = *open.op;
   std::set<Variant> warmed;
-  for (const Problem& witness : witnesses(open, target)) {
-    op.check(witness);
-    warmed.insert(op.classify(witness, target));
+  for (const Problem& example : examples_of(open, target)) {
+    op.check(example);
+    warmed.insert(op.classify(example, target));
   }
   for (int round = 0; round < calls; ++round) {
     Problem call = random_sizes(open, 30, random);

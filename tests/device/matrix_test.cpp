@@ -8,7 +8,7 @@
 
 #include "backends/cuda/compiler.h"
 #include "backends/hip/compiler.h"
-#include "core/sign_matrix.h"
+#include "ops/rows/matrix/sign_matrix.h"
 #include "support/child.h"
 #include "support/row_calls.h"
 
@@ -130,7 +130,7 @@ TEST_P(Mixing, WorksWhereSharedMemoryIsShort) {
 }
 
 /// With 64 KB, the first two have twice the usual slices, and the second has more of them than its row needs warps.
-/// AMD's cards loop over the third, though a block could hold it. The last has four slices in place of one.
+/// AMD's GPUs loop over the third, though a block could hold it. The last has four slices in place of one.
 TEST_P(Mixing, WorksWhereRegistersAreShort) {
   expect_all_match({"hadamard dtype=bf16 m=1 n=13824 width=13824",
                     "hadamard_quantize dtype=bf16 m=1025 n=1600 width=160",

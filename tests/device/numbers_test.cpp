@@ -82,7 +82,7 @@ TEST_P(Numbers, OneBlockMayTakeSeveralWideTransformsInTurn) {
   EXPECT_TRUE(matches(Placement(problem), {.max_sms = 1}));
 }
 
-TEST_P(Numbers, RowsThatEndInAPartOfAWaveOrOutgrowTheChip) {
+TEST_P(Numbers, RowsThatEndInAPartOfAWarpOrOutgrowTheChip) {
   std::vector<std::string> texts{"quantize dtype=f16 m=2 n=50257",
                                  "hadamard_quantize dtype=bf16 m=1 n=1048576 width=128"};
   for (const i64 n : {2880, 7168, 8704, 17408, 53248}) {

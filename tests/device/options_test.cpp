@@ -6,7 +6,7 @@
 
 #include "api/process.h"
 #include "base/parallel.h"
-#include "core/sign_matrix.h"
+#include "ops/rows/matrix/sign_matrix.h"
 #include "support/random_calls.h"
 #include "support/rig.h"
 

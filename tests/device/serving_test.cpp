@@ -24,7 +24,7 @@ namespace {
 std::vector<std::string> sites() { return {"cpu", "cuda"}; }
 const char* const small = "transpose_copy dtype=bf16 m=256 n=128";
 
-/// An op's share of a warm call needs no card, so this takes every variant and candidate on every kind of architecture.
+/// An op's share of a warm call needs no GPU, so this takes every variant and candidate on every kind of architecture.
 TEST(WarmCall, NoOpAllocatesToCheckClassifyOrPlan) {
 #ifdef RTK_SANITIZED
   GTEST_SKIP() << "allocations are not counted under a sanitizer";
@@ -35,8 +35,8 @@ TEST(WarmCall, NoOpAllocatesToCheckClassifyOrPlan) {
       // These plans read memory: a communicator's, and on the CPU a table's.
       if (op->is_collective || (op->name == "grouped_transpose" && !target.is_gpu())) continue;
       for (const std::string& sample : op->samples()) {
-        for (const Problem& witness : witnesses(open_sample(*op, sample), target)) {
-          const Call call = unbacked_call(witness, {target.kind, 0});
+        for (const Problem& example : examples_of(open_sample(*op, sample), target)) {
+          const Call call = unbacked_call(example, {target.kind, 0});
           const Variant variant = op->classify(validate(call), target);
           for (const Config& config : op->candidates(variant, target)) {
             const Instance instance = instantiate({op, variant, config}, target);
@@ -44,7 +44,7 @@ TEST(WarmCall, NoOpAllocatesToCheckClassifyOrPlan) {
             const Kernel kernel{op->classify(validate(call), target), instance.config, instance.block, {}};
             Plan plan(kernel.block);
             op->plan(call, kernel, target, 0, plan);
-            ASSERT_EQ(allocations, before) << cat(witness, " with ", instance.name);
+            ASSERT_EQ(allocations, before) << cat(example, " with ", instance.name);
           }
         }
       }

@@ -125,7 +125,7 @@ TEST(SizedRequests, KeepTheirSizesInTheTunersSmallerProblem) {
 
 void expect_no_spills(const char* arch, const char* compiler) {
   const auto engine = make_engine();
-  const Destination destination(*engine, arch);
+  const CompileTarget destination(*engine, arch);
   const Target& target = destination.target;
   NEED(compiler, destination.compiler->version());
   std::vector<Problem> problems;

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "api/process.h"
-#include "ops/user_op.h"
+#include "ops/user/op.h"
 #include "support/array.h"
 #include "support/rig.h"
 
@@ -15,7 +15,7 @@ namespace {
 
 /// The emulator has no static shared memory. With the slots in the dynamic, its race detector watches them.
 constexpr std::string_view emulated_slots = R"(namespace rt::builtin::platform {
-RT_FN void* wave_slot(u32 wave, bool write) { return shared_address(8 * wave, 8, write); } })";
+RT_FN void* warp_slot(u32 warp, bool write) { return shared_address(8 * warp, 8, write); } })";
 constexpr int emulated_slot_bytes = 8 * 32;
 
 /// In `body`, `block` is the block or the task, and `thread` is one of its `threads`.
@@ -166,7 +166,7 @@ TEST_P(TemplateParts, ATrialsIndicesAreValidAndDoNotRepeat) {
 
 RUN_ON(TemplateParts, all_sites);
 
-/// With no card, the GPU compilers still show that they take these parts.
+/// With no GPU, the GPU compilers still show that they take these parts.
 class TemplatePartsFor : public testing::TestWithParam<std::string> {};
 
 TEST_P(TemplatePartsFor, Compile) {

@@ -92,7 +92,7 @@ TEST_P(StaticSharedMemory, LivesBesideTheDynamic) {
 
 RUN_ON(StaticSharedMemory, (std::vector<std::string>{"cuda", "hip"}));
 
-/// With no card, the GPU compilers still show that they take the text.
+/// With no GPU, the GPU compilers still show that they take the text.
 class TemplateSourceFor : public testing::TestWithParam<std::string> {};
 
 TEST_P(TemplateSourceFor, Compiles) {

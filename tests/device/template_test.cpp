@@ -3,7 +3,7 @@
 
 #include "api/process.h"
 #include "engine/warm_up.h"
-#include "ops/user_op.h"
+#include "ops/user/op.h"
 #include "support/array.h"
 #include "support/rig.h"
 

@@ -1,4 +1,4 @@
-// The TMA helpers on a real card, each checked by the bytes that it moves.
+// The TMA helpers on a real GPU, each checked by the bytes that it moves.
 #include <rt/rtkernels.h>
 
 #include <cmath>
@@ -16,7 +16,7 @@ class Tma : public testing::Test, public Site {
  protected:
   void SetUp() override {
     open("cuda");
-    if (!IsSkipped() && !HasFailure() && !target().rewrites_descriptors) GTEST_SKIP() << "this needs a Hopper card";
+    if (!IsSkipped() && !HasFailure() && !target().rewrites_descriptors) GTEST_SKIP() << "this needs a Hopper GPU";
   }
 
   /// One cluster of a kernel in tma_kernels.cuh. `name` is the kernel's, with a suffix that makes it unique.

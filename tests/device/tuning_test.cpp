@@ -64,7 +64,7 @@ TEST(TuningFile, ConcurrentMergesLoseNothing) {
   EXPECT_EQ(read_tuning(scratch / "t.json", builtin_ops()).size(), 40);
 }
 
-TEST(TuningFile, AMergeReplacesOnlyTheSameProblemOnTheSameCard) {
+TEST(TuningFile, AMergeReplacesOnlyTheSameProblemOnTheSameGpu) {
   const TemporaryFolder scratch;
   const auto merge = [&](const char* model, const char* arch, const char* config) {
     merge_tuning(scratch / "t.json", {record_of(small, config, {.arch = arch, .model = model})}, builtin_ops());
@@ -73,7 +73,7 @@ TEST(TuningFile, AMergeReplacesOnlyTheSameProblemOnTheSameCard) {
   merge("AMD Radeon Graphics", "gfx942", "block_m=32");
   EXPECT_EQ(merge("AMD Radeon Graphics", "gfx942", "block_m=64").at(0).config.block_m, 64);
   EXPECT_EQ(merge("AMD Instinct MI300X", "gfx942", "").size(), 2);
-  EXPECT_EQ(merge("AMD Radeon Graphics", "gfx1100", "").size(), 3);  // Many cards give this one name.
+  EXPECT_EQ(merge("AMD Radeon Graphics", "gfx1100", "").size(), 3);  // Many GPUs give this one name.
 }
 
 TEST(TuningFile, WhatOnlyALaterVersionUnderstandsIsKeptAndNotUsed) {
@@ -112,7 +112,7 @@ struct NoCompiler final : Executor {
 TEST(Ceiling, IsMeasuredWithNoCompiler) {
   const ScopedSettings scoped([](Settings& settings) { settings.nvrtc_path = "/absent"; });
   const std::unique_ptr<Engine> engine = make_engine();
-  NoCompiler bare(engine->executor(Device::cpu()), *Destination(*engine, "sm_90a").compiler);
+  NoCompiler bare(engine->executor(Device::cpu()), *CompileTarget(*engine, "sm_90a").compiler);
   EXPECT_GT(Timer(*engine, bare, parse(small).closed()).ceiling(baseline_op(), 0, 1), 0);
 }
 
@@ -221,7 +221,7 @@ TEST_P(Tuning, LookupGoesExactThenNearestThenDefault) {
   ASSERT_GT(untuned, 32);
   record(record_of(sized("bf16", 4096), "block_m=32", target()));
   record(record_of(sized("bf16", 65536), "block_m=16", target()));
-  record(record_of(sized("f16", 4096), "block_m=16", {.arch = target().arch, .model = "another card"}));
+  record(record_of(sized("f16", 4096), "block_m=16", {.arch = target().arch, .model = "another GPU"}));
   record(record_of(sized("bf16", 4096) + " layout=unaligned", "block_m=16", target()));
   TuningRecord retired = record_of(sized("f16", 4096), "block_m=16", target());
   ++retired.revision;

@@ -3,7 +3,7 @@
 
 namespace emulator {
 
-enum class Scope : unsigned char { wave, block, cluster };
+enum class Scope : unsigned char { warp, block, cluster };
 
 struct Place {
   unsigned thread;
@@ -16,7 +16,7 @@ struct Hooks {
   const Place* (*place)();
   void (*barrier)(Scope scope);
   unsigned (*shuffle_xor)(unsigned value, int lane_mask);
-  unsigned (*wave_max)(unsigned value);
+  unsigned (*warp_max)(unsigned value);
   void (*pause)();
   unsigned long (*nanoseconds)();
 

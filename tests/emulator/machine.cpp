@@ -43,7 +43,7 @@ struct Access {
 /// What is remembered of a byte of shared memory.
 struct Shadow {
   Access write;
-  std::array<Access, 2> reads;  // The latest, and the latest by another wave or else another lane.
+  std::array<Access, 2> reads;  // The latest, and the latest by another warp or else another lane.
   bool in_flight = false;
 
   bool operator==(const Shadow&) const = default;
@@ -86,7 +86,7 @@ class Machine {
     stopwatch_ = {};
     for (Chunk& chunk : shared_) chunk.bits = {random_.bits(), random_.bits()};
     shadows_.assign(shared_.size() * vector_size, {});
-    waves_.assign(fibers_.size() / wave_size_, {wave_size_});
+    warps_.assign(fibers_.size() / wave_size_, {wave_size_});
     blocks_.assign(plan_.block.cluster, {threads_});
     cluster_ = {static_cast<int>(fibers_.size())};
     for (int id = 0; id < std::ssize(fibers_); ++id) {
@@ -124,7 +124,7 @@ class Machine {
         [] { return static_cast<const Place*>(&machine->self().place); },
         [](Scope scope) { machine->barrier(scope); },
         [](u32 value, int mask) { return machine->offer(value, 1 + mask)(machine->id_ % machine->wave_size_ ^ mask); },
-        [](u32 value) { return machine->wave_max(value); },
+        [](u32 value) { return machine->warp_max(value); },
         [] { machine->pause(); },
         []() -> u64 { return std::chrono::steady_clock::now().time_since_epoch().count(); },
         [](u32 offset, u32 bytes, bool write) { return machine->shared(offset, bytes, write); },
@@ -158,7 +158,7 @@ class Machine {
 
   /// `purpose` is 0 for a barrier.
   void meet(Meeting& meeting, int purpose) {
-    if (!meeting.waiting.empty() && meeting.purpose != purpose) fault("deadlock: its wave has diverged at a shuffle");
+    if (!meeting.waiting.empty() && meeting.purpose != purpose) fault("deadlock: its warp has diverged at a shuffle");
     meeting.purpose = purpose;
     meeting.waiting.push_back(id_);
     if (std::ssize(meeting.waiting) == meeting.size) {
@@ -171,10 +171,10 @@ class Machine {
 
   void barrier(Scope scope) {
     if (scope == Scope::cluster) return meet(cluster_, 0);
-    meet(scope == Scope::wave ? waves_[id_ / wave_size_] : blocks_[id_ / threads_], 0);
+    meet(scope == Scope::warp ? warps_[id_ / wave_size_] : blocks_[id_ / threads_], 0);
   }
 
-  /// What each lane of a wave offered.
+  /// What each lane of a warp offered.
   struct Offers {
     const Fiber* lanes;
     int turn;
@@ -182,14 +182,14 @@ class Machine {
   };
 
   Offers offer(u32 value, int purpose) {
-    if (purpose > wave_size_) fault("a shuffle reaches beyond its wave");
+    if (purpose > wave_size_) fault("a shuffle reaches beyond its warp");
     const int turn = self().shuffles++ % 2;
     self().offered[turn] = value;
-    meet(waves_[id_ / wave_size_], purpose);
+    meet(warps_[id_ / wave_size_], purpose);
     return {&fibers_[id_ - id_ % wave_size_], turn};
   }
 
-  u32 wave_max(u32 value) {
+  u32 warp_max(u32 value) {
     const Offers offers = offer(value, -1);
     for (int lane = 0; lane < wave_size_; ++lane) value = std::max(value, offers(lane));
     return value;
@@ -199,7 +199,7 @@ class Machine {
     if (earlier.thread < 0 || earlier.thread == id_ || earlier.time < cluster_.last_barrier) return false;
     if (earlier.thread / threads_ != id_ / threads_) return true;
     if (earlier.time < blocks_[id_ / threads_].last_barrier) return false;
-    return earlier.thread / wave_size_ != id_ / wave_size_ || earlier.time >= waves_[id_ / wave_size_].last_barrier;
+    return earlier.thread / wave_size_ != id_ / wave_size_ || earlier.time >= warps_[id_ / wave_size_].last_barrier;
   }
 
   u8* base() { return reinterpret_cast<u8*>(shared_.data()); }
@@ -220,8 +220,8 @@ class Machine {
       if (races_with(other)) fault("race on shared memory at ", offset, " with thread ", other.thread % threads_);
     }
     if (write) return {{time_, id_}};
-    const bool another_wave = shadow.reads[0].thread / wave_size_ != id_ / wave_size_;
-    if (another_wave || !races_with(shadow.reads[1])) shadow.reads[1] = shadow.reads[0];
+    const bool another_warp = shadow.reads[0].thread / wave_size_ != id_ / wave_size_;
+    if (another_warp || !races_with(shadow.reads[1])) shadow.reads[1] = shadow.reads[0];
     shadow.reads[0] = {time_, id_};
     return shadow;
   }
@@ -277,7 +277,7 @@ class Machine {
   std::vector<Shadow> shadows_;
   std::vector<Fiber> fibers_;
   std::unique_ptr<char[]> stacks_;
-  std::vector<Meeting> waves_;
+  std::vector<Meeting> warps_;
   std::vector<Meeting> blocks_;
   Meeting cluster_;
 

@@ -25,14 +25,14 @@ RT_FN u32 block_threads() { return hooks->place()->threads; }
 RT_FN u32 block_index() { return hooks->place()->block; }
 RT_FN u32 block_count() { return hooks->place()->blocks; }
 
-RT_FN void wave_barrier() { hooks->barrier(emulator::Scope::wave); }
+RT_FN void wave_barrier() { hooks->barrier(emulator::Scope::warp); }
 RT_FN void block_barrier() { hooks->barrier(emulator::Scope::block); }
 RT_FN void cluster_barrier() { hooks->barrier(emulator::Scope::cluster); }
 RT_FN void cluster_arrive() {}
 RT_FN void cluster_wait() { hooks->barrier(emulator::Scope::cluster); }
 
 RT_FN u32 shuffle_xor(u32 value, int lane_mask) { return hooks->shuffle_xor(value, lane_mask); }
-RT_FN u32 wave_max(u32 value) { return hooks->wave_max(value); }
+RT_FN u32 warp_max(u32 value) { return hooks->warp_max(value); }
 
 RT_FN u32 permute_bytes(u32 low, u32 high, u32 selector) {
   u32 result = 0;

@@ -190,7 +190,7 @@ TEST_F(Cache, WhateverCouldChangeTheBinaryMisses) {
     EXPECT_EQ(fetch(), cat("binary ", ++count));
     EXPECT_EQ(fetch(), cat("binary ", count));
   }
-  target.model = "another card";
+  target.model = "another GPU";
   target.multiprocessors = 7;
   EXPECT_EQ(fetch(), cat("binary ", std::size(changes)));
 }

@@ -10,7 +10,7 @@
 namespace test {
 namespace {
 
-/// With no card, the real runtime gets as far as saying so, which is after every one of our names has been found in it.
+/// With no GPU, the real runtime gets as far as saying so, which is after every one of our names has been found in it.
 TEST(Declarations, AreAllInAmdsRuntime) {
 #ifdef RTK_SANITIZED
   GTEST_SKIP() << "a sanitizer's run-time library has to be loaded first";

@@ -107,7 +107,7 @@ TEST_F(ExitDeathTest, IsCleanFromAThreadThatNeverCalledTheLibrary) {
 TEST_F(ExitDeathTest, IsCleanFromAnotherThreadAtAnyMomentOfTheFirstCompile) {
   const auto run = [](const char* target, std::chrono::milliseconds delay) {
     be_slow_to_exit();
-    const Destination opened(engine(), target);
+    const CompileTarget opened(engine(), target);
     opened.compiler->version();
     std::thread([=] {
       std::this_thread::sleep_for(delay);

@@ -228,7 +228,7 @@ TEST_F(Watchdog, AFallToNcclIsOneWarning) {
   EXPECT_TRUE(log.lines.size() == 3 && has(log.lines[2], "it uses NCCL because")) << "one for each rank";
 }
 
-TEST_F(Peers, OnOneAmdCardGetAQueueEachFromRtk) {
+TEST_F(Peers, OnOneAmdGpuGetAQueueEachFromRtk) {
   const auto finds_enough = [&](const std::string& queues) {
     const Environment changes{{"RTK_HIP_RUNTIME_PATH", path}, {"STAND_IN_QUEUES", "8"}, {"GPU_MAX_HW_QUEUES", queues}};
     return has(run_rtk({"info"}, changes).out, "Stand-in 0");

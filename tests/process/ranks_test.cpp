@@ -138,20 +138,20 @@ void expect_any_order_of_destruction(Device device) {
 TEST(Ranks, AreDestroyedInAnyOrderOnTheCpu) { expect_any_order_of_destruction(Device::cpu()); }
 
 TEST(Ranks, AreDestroyedInAnyOrderOverIpc_cuda) {
-  if (!has_cuda()) GTEST_SKIP() << "there is no NVIDIA card, or this process has already used it";
+  if (!has_cuda()) GTEST_SKIP() << "there is no NVIDIA GPU, or this process has already used it";
   expect_any_order_of_destruction(Device::cuda());
 }
 
 TEST(Ranks, AsProcessesOverIpc_cuda) {
-  if (!has_cuda()) GTEST_SKIP() << "there is no NVIDIA card, or this process has already used it";
+  if (!has_cuda()) GTEST_SKIP() << "there is no NVIDIA GPU, or this process has already used it";
   expect_processes_agree(Device::cuda(), 2);
 }
 
 TEST(Ranks, BeyondTheCapacityGoThroughNccl_cuda) {
-  if (!has_cuda()) GTEST_SKIP() << "there is no NVIDIA card, or this process has already used it";
+  if (!has_cuda()) GTEST_SKIP() << "there is no NVIDIA GPU, or this process has already used it";
   const Board board(2);
   EXPECT_EQ(board.in_processes([&](int rank) {
-    // NCCL takes two ranks on one card only if they seem to be on two hosts.
+    // NCCL takes two ranks on one GPU only if they seem to be on two hosts.
     setenv("NCCL_HOSTID", cat("rank", rank).c_str(), 1);
     setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     setenv("NCCL_NET", "Socket", 1);

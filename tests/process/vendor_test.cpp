@@ -1,4 +1,4 @@
-// The vendors' libraries with no card: the real launch paths and compilers against a stand-in runtime, and two LLVMs in
+// The vendors' libraries with no GPU: the real launch paths and compilers against a stand-in runtime, and two LLVMs in
 // one process.
 #include <dlfcn.h>
 

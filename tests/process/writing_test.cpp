@@ -113,7 +113,7 @@ TEST_F(Writing, AKernelPastItsLimitIsNotStored) {
 TEST_F(Writing, ATuningRecordThatCouldNotBeReadIsRefused) {
   const std::string path = scratch / "tuning.json";
   const Problem problem = parse(second).closed();
-  TuningRecord record{second, problem, problem.op->revision, "card", "sm_90a", "block_m=16"};
+  TuningRecord record{second, problem, problem.op->revision, "GPU", "sm_90a", "block_m=16"};
   merge_tuning(path, {record}, engine->ops());
   record.best_us = std::numeric_limits<double>::infinity();
   EXPECT_TRUE(fails_with([&] { merge_tuning(path, {record}, engine->ops()); }, {"best_us"}));

@@ -38,7 +38,7 @@ def results_with_tokens():
         {"case": "a < b", "n": 64, "rows": m, "copy_us": 1.0, "times": {"rtkernels": us, "rtkernels pdl": us / 2}}
         for m, us in ((1, 10.0), (16, 10.0), (256, 100.0))
     ]
-    return {"about": {"model": "a card"}, "sections": {"tokens": rows}}
+    return {"about": {"model": "a GPU"}, "sections": {"tokens": rows}}
 
 
 def test_the_token_chart_has_a_line_for_each_contender_on_logarithmic_axes(bench):

@@ -45,7 +45,7 @@ int give(Value* place, const Value& value) {
 /// As ROCm 7 does, it keeps an error until hipGetLastError takes it.
 int keep(int status) { return status != 0 ? hip_error = status : 0; }
 
-/// A test says in STAND_IN_QUEUES how many hardware queues it needs. A card has four unless it is told otherwise.
+/// A test says in STAND_IN_QUEUES how many hardware queues it needs. A GPU has four unless it is told otherwise.
 bool has_queues() {
   const auto number = [](const char* name, int otherwise) {
     const char* const text = std::getenv(name);

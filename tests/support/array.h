@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/backend.h"
-#include "core/floats.h"
+#include "ops/reference/floats.h"
 #include "measure/placement.h"
 
 namespace test {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/op.h"
-#include "core/sign_matrix.h"
+#include "ops/rows/matrix/sign_matrix.h"
 #include "rt/communicator.h"
 #include "rt/matrix.h"
 

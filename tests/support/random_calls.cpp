@@ -94,13 +94,13 @@ Placement random_placement(const Problem& closed, Random& random) {
   return placement;
 }
 
-Placement random_call_like(const Problem& witness, const Target& target, i64 budget, Random& random) {
-  const Op& op = *witness.op;
-  const Variant wanted = op.classify(witness, target);
-  budget = std::max(budget, volume(witness) * 3 / 2);
+Placement random_call_like(const Problem& example, const Target& target, i64 budget, Random& random) {
+  const Op& op = *example.op;
+  const Variant wanted = op.classify(example, target);
+  budget = std::max(budget, volume(example) * 3 / 2);
   for (int attempt = 0; attempt < attempts; ++attempt) {
     const int log_reach = std::min(first_log_reach + attempt / attempts_per_reach, last_log_reach);
-    Problem problem = witness;
+    Problem problem = example;
     for (int at = 0; at < std::ssize(op.fields); ++at) {
       if (op.fields[at].kind != Field::Kind::size || random.one_in(4)) continue;
       problem[at] += random.between(0, i64{1} << random.between(0, log_reach));
@@ -112,7 +112,7 @@ Placement random_call_like(const Problem& witness, const Target& target, i64 bud
     if (Placement placement = random_placement(problem, random); variant_of(placement, target) == wanted)
       return placement;
   }
-  throw std::runtime_error(cat("found no call in the variant of '", witness, "' whose sizes multiply to between ",
+  throw std::runtime_error(cat("found no call in the variant of '", example, "' whose sizes multiply to between ",
                                budget / 8, " and ", budget));
 }
 

@@ -17,9 +17,9 @@ i64 volume(const Problem& problem);
 /// Strides with gaps and offsets, as far as the problem's layout allows.
 Placement random_placement(const Problem& closed, Random& random);
 
-/// A call in the same variant as `witness`, with other sizes that multiply to between an eighth of `budget` and all
-/// of it, or half as much again as the witness's if that is more. It throws rather than settle for a smaller call,
+/// A call in the same variant as `example`, with other sizes that multiply to between an eighth of `budget` and all
+/// of it, or half as much again as the example's if that is more. It throws rather than settle for a smaller call,
 /// which would test a single tile.
-Placement random_call_like(const Problem& witness, const Target& target, i64 budget, Random& random);
+Placement random_call_like(const Problem& example, const Target& target, i64 budget, Random& random);
 
 }  // namespace test

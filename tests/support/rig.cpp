@@ -100,7 +100,7 @@ testing::AssertionResult Site::matches(const Kernel& kernel, const Placement& pl
 
 /// Tests never touch the user's cache. They share one of their own, so that each kernel is compiled once.
 int main(int argc, char** argv) {
-  // Ranks that are streams of one card must not share a hardware queue, or one waits behind another that polls.
+  // Ranks that are streams of one GPU must not share a hardware queue, or one waits behind another that polls.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   setenv("GPU_MAX_HW_QUEUES", "16", 0);
   testing::InitGoogleTest(&argc, argv);

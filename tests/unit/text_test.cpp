@@ -19,7 +19,7 @@ const char* const manifest =
     "# kernels\ntranspose_copy dtype=bf16 m=8 n=16 # why\n\nhadamard dtype=f16 width=64 pre=f32,f16\n";
 const char* const tuning = R"({"format": "rtkernels-tuning", "version": 1,
  "records": [
-  {"problem": "transpose_copy dtype=bf16 m=8 n=16", "revision": 1, "device": "card", "arch": "sm_90a",
+  {"problem": "transpose_copy dtype=bf16 m=8 n=16", "revision": 1, "device": "GPU", "arch": "sm_90a",
    "config": "block_m=32 num_warps=4", "best_us": 1.5}
 ]}
 )";
@@ -157,7 +157,7 @@ TEST(TuningText, EverySpellingGivesTheSameRecord) {
     ASSERT_EQ(records.size(), 1);
     const TuningRecord& record = records[0];
     EXPECT_EQ(cat(record.problem_text, ';', lowercase(record.model), ';', record.arch, ';', to_text(record.config)),
-              "transpose_copy dtype=bf16 m=8 n=16;card;sm_90a;block_m=32 num_warps=4");
+              "transpose_copy dtype=bf16 m=8 n=16;GPU;sm_90a;block_m=32 num_warps=4");
     EXPECT_EQ(record.best_us, 1.5);
   }
 }

@@ -24,7 +24,7 @@ def _peer(case: Case, name: str) -> Kernel:
     if name != COMPILED:
         return case.peers[name]
     torch.compiler.reset()
-    # Or the block sizes that were chosen while the workers fought over the card would be kept.
+    # Or the block sizes that were chosen while the workers fought over the GPU would be kept.
     return torch.compile(case.peers[name], dynamic=False, fullgraph=True, options={"autotune_local_cache": False})
 
 
@@ -171,7 +171,7 @@ def copies(options: Namespace) -> Iterator[Row]:
 
 
 def all_reduce(options: Namespace) -> Iterator[Row]:
-    """The ranks are streams of one card. The `host` section times the bare protocol."""
+    """The ranks are streams of one GPU. The `host` section times the bare protocol."""
     for world in (2, 4, 8):
         row: Row = {"case": f"all_reduce dtype=bf16 n=8192 world={world}"}
         with recorded(row, "bench"):

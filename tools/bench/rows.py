@@ -21,7 +21,7 @@ TOKENS = (8192, 512, 16)
 SWEPT_TOKENS = (1, 4, 16, 32, 33, 128, 256, 257, 1024, 1025, 2048, 8192)  # Both sides of each change of kernel.
 HIDDEN_SIZES = (2880, 4096, 5120, 7168, 8192)  # gpt-oss, Llama 3 8B, Qwen3 32B, DeepSeek V3, Llama 3 70B
 MLP_SIZES = (2048, 11008, 14336, 18944, 28672)  # DeepSeek V3's experts, Llama 2 7B, Llama 3 8B, Qwen2 7B, Llama 3 70B
-MOST_CONTEXTS = 6  # Each process that compiles a rival takes some of the card's memory.
+MOST_CONTEXTS = 6  # Each process that compiles a rival takes some of the GPU's memory.
 SILU_IN_CUDA = "__fdividef(a, 1.0f + __expf(-a)) * b"
 
 
@@ -100,7 +100,7 @@ class Job:
     def rivals(self, device: str) -> dict[str, Kernel]:
         """Humming has no norm."""
         torch.compiler.reset()
-        options = {"autotune_local_cache": False}  # Or what was chosen while workers shared the card would be kept.
+        options = {"autotune_local_cache": False}  # Or what was chosen while workers shared the GPU would be kept.
         found = {COMPILED: torch.compile(self.in_torch(device), dynamic=False, fullgraph=True, options=options)}
         if self.source == "silu" and importlib.util.find_spec("humming"):
             found |= {"humming": self.by_humming, "humming pdl": functools.partial(self.by_humming, pdl=True)}

@@ -122,7 +122,7 @@ def main() -> int:
     else:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["RTK_TUNING_FILE"] = f"{folder}/tuning.json"
-            os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"  # Ranks on one card each need a queue of their own.
+            os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"  # Ranks on one GPU each need a queue of their own.
             os.environ["GPU_MAX_HW_QUEUES"] = "16"
             os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
             results = measure(options)

@@ -98,7 +98,7 @@ int complain(std::string message, int status) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  // Ranks that are streams of one card must not share a hardware queue, or one waits behind another that polls.
+  // Ranks that are streams of one GPU must not share a hardware queue, or one waits behind another that polls.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   setenv("GPU_MAX_HW_QUEUES", "16", 0);
   try {

@@ -21,8 +21,8 @@ SharedMemory map(const AnonymousFile& file, i64 bytes) {
 
 class CpuTransport final : public Transport {
  public:
-  Card card() override { return {}; }
-  bool check_link(const Card& /*peer*/) override { return true; }
+  GpuId gpu() override { return {}; }
+  bool check_link(const GpuId& /*peer*/) override { return true; }
 
   SharedMemory allocate(i64 bytes) override {
     const AnonymousFile& file = file_.emplace();

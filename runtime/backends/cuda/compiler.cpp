@@ -18,8 +18,8 @@ int capability_of(std::string_view arch) {
   return number > 0 && number < 1000 ? static_cast<int>(number) : 0;
 }
 
-/// What a card's code is compiled for. A cubin also runs on the later minor versions of its architecture, so the
-/// Blackwell families take their first member's: an NVRTC that is older than the card will do, and one bundle serves
+/// What a GPU's code is compiled for. A cubin also runs on the later minor versions of its architecture, so the
+/// Blackwell families take their first member's: an NVRTC that is older than the GPU will do, and one bundle serves
 /// the family. sm_101 is a Tegra, to which that rule does not extend.
 int compiled_capability(const Target& target) {
   const int capability = capability_of(target.arch);
@@ -71,7 +71,7 @@ Target cuda_target(std::string_view arch) {
           .wave_size = 32,
           .shared_bytes = shared_kib(capability) << 10,
           .max_blocks = INT32_MAX,
-          .ample_bytes_in_flight = capability == 90 ? 96 << 10 : 0,
+          .enough_bytes_in_flight = capability == 90 ? 96 << 10 : 0,
           .has_pdl = hopper,
           .has_clusters = hopper,
           .has_bulk_copy = hopper,

@@ -13,7 +13,7 @@ constexpr unsigned destructor_is_not_waited_for = 1;
 constexpr unsigned graph_takes_the_reference = 1;
 
 /// When threads make the first launches on their streams at the same moment, NVIDIA's driver can queue one kernel
-/// behind another, and two ranks of one card would then wait for each other. So they take turns; but not for ever,
+/// behind another, and two ranks of one GPU would then wait for each other. So they take turns; but not for ever,
 /// since a launch blocks while its stream's queue is full.
 std::array<std::timed_mutex, max_devices> first_launches;
 constexpr std::chrono::milliseconds first_launch_patience{20};
@@ -39,14 +39,14 @@ class GpuTransport final : public Transport {
     }
   }
 
-  Card card() override {
-    Card address{};
+  GpuId gpu() override {
+    GpuId address{};
     driver_.bus_address(address.data(), address.size() - 1, executor_.device().index);
     return address;
   }
 
   /// The protocol's stores and polls are atomics at system scope, which two GPUs honour only with native atomics.
-  bool check_link(const Card& peer) override {
+  bool check_link(const GpuId& peer) override {
     int device = 0;
     if (driver_.attempt(driver_.device_at, &device, peer.data()) != 0) return false;
     if (!driver_.has_native_atomics(executor_.device().index, device)) {

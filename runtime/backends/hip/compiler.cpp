@@ -65,7 +65,7 @@ std::string HipCompiler::compile(const Program& source, const Target& target) {
   }
   std::string code = hiprtc().compile(source, flags(target)).code;
   if (const int lanes = code_object_number(code, ".wavefront_size"); lanes != target.wave_size) {
-    fail(ErrorKind::compile, version(), " made waves of ", lanes, " lanes for ", target.arch, ", not ",
+    fail(ErrorKind::compile, version(), " made warps of ", lanes, " lanes for ", target.arch, ", not ",
          target.wave_size);
   }
   return code;

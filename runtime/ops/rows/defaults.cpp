@@ -15,7 +15,7 @@ constexpr int persistent = 1024;
 /// What the rules look at.
 struct Case : RowVariant {
   bool on_hopper;
-  int wave;
+  int warp;
   int width;
   int elements;   // The usual number, or twice that where it saves a wide transform a trip through shared memory.
   TeamKind team;  // With that many.
@@ -24,15 +24,15 @@ struct Case : RowVariant {
   Case(const RowVariant& variant, const Target& target)
       : RowVariant(variant),
         on_hopper(target.arch == "sm_90a"),
-        wave(target.wave_size),
+        warp(target.wave_size),
         width(recipe.width()),
-        elements(width > 8192 || width == most_elements * wave ? most_elements : usual_elements),
+        elements(width > 8192 || width == most_elements * warp ? most_elements : usual_elements),
         team(fit(variant, {1, elements, 128, 0, most_cluster}, target).team.kind),
         cluster(may_share_rows(recipe, target) ? std::max(longest / most_columns_with_factors, 1) : 1) {}
 
   /// One of many unrotated 16-bit rows, whose known length fills at most a warp and a half with the usual elements.
   bool is_barely_a_block() const {
-    return team == TeamKind::block && n != 0 && 2 * n <= 3 * wave * usual_elements && batch == Batch::many &&
+    return team == TeamKind::block && n != 0 && 2 * n <= 3 * warp * usual_elements && batch == Batch::many &&
            recipe.in.bytes() == 2 && width == 1 && on_hopper;
   }
 };
@@ -46,7 +46,7 @@ int elements_to_fill_line(const Case& c, int otherwise) {
 
 /// A team for each row, which loads it when it starts. Blocks form a cluster only where one cannot hold the row.
 Wishes on_demand(const Case& c, int elements) {
-  return {1, elements, 128, 0, c.longest > c.ample_elements() * max_block_threads ? 2 : 1};
+  return {1, elements, 128, 0, c.longest > c.elements_without_spills() * max_block_threads ? 2 : 1};
 }
 
 Wishes one_row_ahead(const Case& c, int elements, int trips = persistent) {
@@ -56,7 +56,7 @@ Wishes one_row_ahead(const Case& c, int elements, int trips = persistent) {
 /// A row on as many SMs as it can have.
 constexpr Wishes spread_out{1, 8, 128, 0, most_cluster};
 
-/// A block that stays reads its factors once. With none to read, short walks let the card even out its SMs.
+/// A block that stays reads its factors once. With none to read, short walks let the GPU even out its SMs.
 Wishes walking_block(const Case& c) {
   const bool stays = c.recipe.quantizes() || c.recipe.has_factors();
   // With two rows ahead, memory serves the SMs unevenly, and a quantiser cannot catch up. Beyond width 8192, they would
@@ -77,7 +77,7 @@ struct Rule {
 constexpr Rule span_rules[] = {
     // Up to width 4096, blocks that come and go hide each other's barriers: 0.95 to 0.96 of a copy. One warp could hold
     // 2048 columns, but its 64 elements a lane would leave room for few others, and reach 0.80.
-    {[](const Case& c) { return c.width >= most_elements * c.wave && c.width <= 4096 && !c.recipe.quantizes(); },
+    {[](const Case& c) { return c.width >= most_elements * c.warp && c.width <= 4096 && !c.recipe.quantizes(); },
      [](const Case& c) {
        const int elements = c.batch == Batch::many ? usual_elements : 16;
        const Wishes block = on_demand(c, elements), walk = one_row_ahead(c, elements);
@@ -100,20 +100,20 @@ constexpr Rule span_rules[] = {
     // Factors are as many bytes as a row, or more, so they are read once for several rows: 0.97 of a copy.
     {[](const Case& c) { return c.recipe.has_factors(); },
      [](const Case& c) {
-       const bool is_heavy = (c.recipe.quantizes() && c.batch == Batch::many) || c.width > 16 * c.wave;
+       const bool is_heavy = (c.recipe.quantizes() && c.batch == Batch::many) || c.width > 16 * c.warp;
        return Choices{is_heavy ? Wishes{8, c.elements, 128, 2, 1} : one_row_ahead(c, 16, 4), on_demand(c, c.elements)}; }},
 
-    // Half the elements make twice the threads, which some hundreds of rows need to fill the card.
+    // Half the elements make twice the threads, which some hundreds of rows need to fill the GPU.
     {[](const Case& c) { return c.batch == Batch::some; },
      [](const Case& c) { return Choices{on_demand(c, c.width > 128 ? c.elements : 16), on_demand(c, c.elements)}; }},
 
     // Rounding to 4 bits, or rotating before a quantiser, takes long enough to be worth overlapping with the next load:
-    // 0.98 of a copy in place of 0.93 to 0.96. With 2048 rows, the last few walks would leave the card idle for longer.
+    // 0.98 of a copy in place of 0.93 to 0.96. With 2048 rows, the last few walks would leave the GPU idle for longer.
     {[](const Case& c) { return c.recipe.has_much_to_compute(); },
      [](const Case& c) {
        const bool is_heaviest = c.width > (c.recipe.quantizer.codes_in_byte() == 2 ? 1 : 128);
        const Wishes walk = one_row_ahead(c, c.elements, is_heaviest ? 4 : 2), span = on_demand(c, c.elements);
-       return c.abundant || c.width > 128 ? Choices{walk, span} : Choices{span, walk}; }},
+       return c.very_many || c.width > 128 ? Choices{walk, span} : Choices{span, walk}; }},
 
     // Small blocks that come and go hide each other's latency: 0.99 to 1.02 of a copy. Only a sized kernel has so little
     // index arithmetic that it can do it for every 16 elements.
@@ -140,7 +140,7 @@ constexpr Rule row_rules[] = {
        const bool spreads = c.longest > short_row || c.recipe.has_factors();
        return spreads ? Choices{spread_out, on_demand(c, 16)} : Choices{on_demand(c, 16), spread_out}; }},
 
-    // Half the elements make twice the threads, which some hundreds of rows need to fill the card.
+    // Half the elements make twice the threads, which some hundreds of rows need to fill the GPU.
     {[](const Case& c) { return c.batch == Batch::some; },
      [](const Case& c) {
        const int cluster = c.longest > short_row && (c.width > 1 || c.recipe.has_factors()) ? 2 : 1;
@@ -167,7 +167,7 @@ constexpr Rule unaligned_rules[] = {
     {[](const Case& c) { return !c.windowed || c.team == TeamKind::looped; },
      [](const Case& c) {
        const bool is_fused = c.recipe.source != SourceKind::plain;
-       const int elements = c.ample_elements();
+       const int elements = c.elements_without_spills();
        return Choices{is_fused && c.team != TeamKind::looped ? on_demand(c, elements) : Wishes{1, elements, 256, 0, 1}}; }},
 
     // One block with so long a row and its residual would have an SM to itself. Halves gain up to 0.18 of a copy.
@@ -182,17 +182,17 @@ constexpr Rule unaligned_rules[] = {
        const bool is_crowded = c.longest > short_row && r.source == SourceKind::norm && r.quantizes();
        const bool has_registers =
            r.in.bytes() == 2 ? c.longest <= 2 * short_row || (c.on_hopper && !r.has_residual) : is_crowded;
-       return Choices{on_demand(c, elements_to_fill_line(c, has_registers ? usual_elements : c.ample_elements()))}; }},
+       return Choices{on_demand(c, elements_to_fill_line(c, has_registers ? usual_elements : c.elements_without_spills()))}; }},
 };
 
 // A block waits at two barriers while it mixes, so it counts on other blocks to keep its SM busy.
 constexpr Rule mixing_rules[] = {
     // With 64 lanes a warp, more than 512 threads have 128 registers each, which so wide a row's mixing overflows.
-    {[](const Case& c) { return c.wave == 64 && c.width > 512 * usual_elements; },
+    {[](const Case& c) { return c.warp == 64 && c.width > 512 * usual_elements; },
      [](const Case& c) { return Choices{on_demand(c, most_elements)}; }},
 
     {[](const Case& c) { return c.team == TeamKind::looped || !c.aligned; },
-     [](const Case& c) { return Choices{{1, c.team == TeamKind::lanes ? 16 : c.ample_elements(), 256, 0, 1}}; }},
+     [](const Case& c) { return Choices{{1, c.team == TeamKind::lanes ? 16 : c.elements_without_spills(), 256, 0, 1}}; }},
 
     // Latency is all that counts. 8 elements gain nothing over 16, since mixing has work for only P threads.
     {[](const Case& c) { return c.batch == Batch::few; },
@@ -205,20 +205,20 @@ constexpr Rule mixing_rules[] = {
        const Recipe& r = c.recipe;
        return r.source != SourceKind::plain || r.has_factors() || r.order > 28 ||
               ((r.in.bytes() > 2 || r.quantizes_by_row()) && c.team != TeamKind::lanes) || c.batch == Batch::some; },
-     [](const Case& c) { return Choices{on_demand(c, c.ample_elements()), one_row_ahead(c, c.ample_elements())}; }},
+     [](const Case& c) { return Choices{on_demand(c, c.elements_without_spills()), one_row_ahead(c, c.elements_without_spills())}; }},
 
     // A row ahead gains 0.03 to 0.10 of a copy, or more with f32. An SM has room for only one or two of the wider teams,
     // and those stay.
     {[](const Case&) { return true; },
      [](const Case& c) {
        const int trips = c.width > short_row ? persistent : c.team == TeamKind::lanes ? 2 : 4;
-       return Choices{{trips, c.ample_elements(), 128, 1, 1}, on_demand(c, c.ample_elements())}; }},
+       return Choices{{trips, c.elements_without_spills(), 128, 1, 1}, on_demand(c, c.elements_without_spills())}; }},
 };
 
 // A norm has little to compute, and mostly reads a residual too, so a thread has many bytes on their way.
 constexpr Rule norm_rules[] = {
     {[](const Case& c) { return c.team == TeamKind::looped; },
-     [](const Case& c) { return Choices{{1, c.ample_elements(), 512, 0, 1}}; }},
+     [](const Case& c) { return Choices{{1, c.elements_without_spills(), 512, 0, 1}}; }},
 
     // Up to 4096 columns, a cluster's barrier costs more than its SMs save.
     {[](const Case& c) { return c.batch == Batch::few; },
@@ -231,7 +231,7 @@ constexpr Rule norm_rules[] = {
        return !r.has_residual && c.batch == Batch::many && c.longest > (r.quantizes() ? 2 : 1) * short_row &&
               c.longest <= 4 * short_row && c.on_hopper && !r.has_factors(); },
      [](const Case& c) {
-       const int elements = c.ample_elements();
+       const int elements = c.elements_without_spills();
        return Choices{{c.recipe.quantizes() ? persistent : 4, elements, 128, 1, 2}, on_demand(c, elements)}; }},
 
     // A light norm computes for as long as it loads, so it does both at once. That gains about 0.05 of a copy, but
@@ -261,20 +261,20 @@ constexpr Rule norm_rules[] = {
      [](const Case& c) {
        const bool halves = c.recipe.has_residual && c.team == TeamKind::block && c.longest <= short_row &&
                            c.batch == Batch::many && (c.recipe.group() > 1 || c.width > 1);
-       return Choices{on_demand(c, halves || c.is_barely_a_block() ? 16 : c.ample_elements())}; }},
+       return Choices{on_demand(c, halves || c.is_barely_a_block() ? 16 : c.elements_without_spills())}; }},
 };
 
 // A gate reads two tensors and has an exponential for each element, so it wants more threads than the other sources.
 constexpr Rule gated_rules[] = {
     {[](const Case& c) { return c.team == TeamKind::looped; },
-     [](const Case& c) { return Choices{{1, c.ample_elements(), 512, 0, 1}}; }},
+     [](const Case& c) { return Choices{{1, c.elements_without_spills(), 512, 0, 1}}; }},
 
     // A sized kernel has so little index arithmetic that it can do it for every 16 elements of a rotation. Its small
-    // blocks drain the card faster: H128 with fp8 per 128 reaches 0.94 of a copy on 2048 columns, and 1.02 on 14336.
-    {[](const Case& c) { return c.team == TeamKind::lanes && c.abundant && c.width > 1; },
+    // blocks drain the GPU faster: H128 with fp8 per 128 reaches 0.94 of a copy on 2048 columns, and 1.02 on 14336.
+    {[](const Case& c) { return c.team == TeamKind::lanes && c.very_many && c.width > 1; },
      [](const Case& c) {
        const bool halves = c.n != 0 && c.width <= 128 && c.recipe.quantizer.codes_in_byte() == 1;
-       const Wishes walk = halves ? Wishes{2, 16, 64, 1, 1} : one_row_ahead(c, c.ample_elements(), 2);
+       const Wishes walk = halves ? Wishes{2, 16, 64, 1, 1} : one_row_ahead(c, c.elements_without_spills(), 2);
        return Choices{walk, on_demand(c, 16)}; }},
 
     // The fewer the rows, and the less there is to compute, the thinner they are spread: 1.01 to 1.03 of a copy.
@@ -300,7 +300,7 @@ constexpr Rule gated_rules[] = {
     // The largest block has 64 registers a thread. Those hold 32 elements and the addresses of a row ahead only on Hopper,
     // and only without factors.
     {[](const Case& c) { return c.longest > 2 * short_row && (!c.on_hopper || c.recipe.has_factors()); },
-     [](const Case& c) { return Choices{on_demand(c, c.ample_elements())}; }},
+     [](const Case& c) { return Choices{on_demand(c, c.elements_without_spills())}; }},
 
     {[](const Case& c) { return c.batch == Batch::some; },
      [](const Case& c) { return Choices{{persistent, 16, 128, 1, 2}, on_demand(c, 16)}; }},
@@ -311,7 +311,7 @@ constexpr Rule gated_rules[] = {
      [](const Case& c) {
        const bool has_registers = c.on_hopper && c.width <= 128;
        const bool fills_sm = c.n > 768 * 16;
-       const int elements = has_registers && c.width > 1 && !fills_sm ? c.ample_elements() : 16;
+       const int elements = has_registers && c.width > 1 && !fills_sm ? c.elements_without_spills() : 16;
        return Choices{one_row_ahead(c, elements), on_demand(c, elements)}; }},
 };
 // clang-format on

@@ -25,11 +25,11 @@ DequantizeVariant DequantizeVariant::of(const Preset& preset, const Problem& pro
 /// block_n is the elements of a warp, or of a task on the CPU.
 std::vector<Config> DequantizeVariant::candidates(const Target& target) const {
   if (!target.is_gpu()) return {{.block_n = 32768}};
-  const int wave = target.wave_size;
+  const int warp = target.wave_size;
   // On an H200, 16 elements a lane reach 0.93 to 0.96 of a copy, and 32 up to 0.03 less. An unaligned row has more to
   // work out for each span, and takes nearly twice the registers, so it needs more bytes in flight for each lane.
-  return {{.block_n = (aligned ? 16 : 32) * wave, .num_warps = 128 / wave},
-          {.block_n = (aligned ? 32 : 16) * wave, .num_warps = 128 / wave}};
+  return {{.block_n = (aligned ? 16 : 32) * warp, .num_warps = 128 / warp},
+          {.block_n = (aligned ? 32 : 16) * warp, .num_warps = 128 / warp}};
 }
 
 Instance DequantizeVariant::instantiate(const Config& config, const Target& target) const {
@@ -38,7 +38,7 @@ Instance DequantizeVariant::instantiate(const Config& config, const Target& targ
   std::string name = cat("dequantize_", name_of(quantizer), '_', out.dtype());
   if (!target.is_gpu()) {
     name += '_' + spec.fingerprint();
-    return {{.block_n = config.block_n}, name, spec.instantiate("rows/dequantize_cpu.h", "CpuDequantize", name)};
+    return {{.block_n = config.block_n}, name, spec.instantiate("rows/cpu/dequantize.h", "CpuDequantize", name)};
   }
 
   const int elements = std::clamp(config.block_n / target.wave_size, 8, aligned ? 64 : 32);
@@ -49,7 +49,7 @@ Instance DequantizeVariant::instantiate(const Config& config, const Target& targ
   spec.constant("n", n).flag("grid_has_every_team", n != 0 && target.max_blocks >= most_sized_teams);
   name += cat(aligned ? "" : "_unaligned", is_short ? "_short" : "", name_suffix(used), n != 0 ? cat("_n", n) : "", '_',
               spec.fingerprint());
-  return {used, name, spec.instantiate("rows/dequantize.cuh", "Dequantize", name), {threads}};
+  return {used, name, spec.instantiate("rows/gpu/dequantize.cuh", "Dequantize", name), {threads}};
 }
 
 void DequantizeVariant::share_out(const Config& config, const Target& target, int max_sms, device::RowParams& params,

@@ -31,15 +31,15 @@ int most_threads_for(const Recipe& recipe, int elements, const Target& target) {
 }
 
 int reduction_bytes(const Recipe& recipe, const Team& team, const Target& target) {
-  const bool waves_meet = team.kind != TeamKind::lanes && (recipe.quantizes() || recipe.needs_whole_row());
-  return waves_meet ? rt::device::reduction_bytes(team.threads / target.wave_size * team.cluster) : 0;
+  const bool warps_meet = team.kind != TeamKind::lanes && (recipe.quantizes() || recipe.needs_whole_row());
+  return warps_meet ? rt::device::reduction_bytes(team.threads / target.wave_size * team.cluster) : 0;
 }
 
 /// The lanes that share a window: a warp, or as many as a short row fills.
-int window_lanes(const RowVariant& variant, const Team& team, int wave) {
-  if (team.kind != TeamKind::lanes || variant.longest == 0) return wave;
+int window_lanes(const RowVariant& variant, const Team& team, int warp) {
+  if (team.kind != TeamKind::lanes || variant.longest == 0) return warp;
   const u64 needed = std::bit_ceil<u64>(ceil_div(std::max<i64>(variant.longest, longest_span(variant)), team.elements));
-  return std::clamp(static_cast<int>(needed), lanes_in_line, wave);
+  return std::clamp(static_cast<int>(needed), lanes_in_line, warp);
 }
 
 /// A thread's share of its segment's windows, or 0 if the row has to go element by element. Each of two windows has one
@@ -53,7 +53,7 @@ int window_bytes(const RowVariant& variant, const Team& team, const Target& targ
 }
 
 /// Whether a block that held the whole row would spill. An element that moves by itself has registers for its address
-/// and its factors too, and an address takes more of them on AMD's cards.
+/// and its factors too, and an address takes more of them on AMD's GPUs.
 bool overloads_block(const RowVariant& variant, const Team& team, const Target& target) {
   const Recipe& recipe = variant.recipe;
   if (variant.aligned || !recipe.needs_whole_row() || window_bytes(variant, team, target) != 0) return false;
@@ -63,8 +63,8 @@ bool overloads_block(const RowVariant& variant, const Team& team, const Target& 
 
 /// More than the usual slices where a thread's registers are short, provided that the block has a warp for each.
 int choose_slices(const Recipe& recipe, const Team& team, const Target& target) {
-  const int slices = slices_for(recipe, team.threads), wave = target.wave_size;
-  if (!recipe.mixes() || 2 * slices * wave > team.threads) return slices;
+  const int slices = slices_for(recipe, team.threads), warp = target.wave_size;
+  if (!recipe.mixes() || 2 * slices * warp > team.threads) return slices;
   // Between two trips through shared memory, a thread still holds its elements.
   const bool takes_trips =
       reduction_bytes(recipe, team, target) + team.threads * team.elements * float_bytes > target.shared_bytes;
@@ -73,12 +73,12 @@ int choose_slices(const Recipe& recipe, const Team& team, const Target& target) 
   const bool is_full = team.threads == max_block_threads && team.elements == usual_elements;
   if (holds_elements && is_full && slices == 1 && recipe.order > 24) return 4;
   // Beyond four warps of 64, a thread has 256 registers, and AMD's compiler needs more for 52 outputs.
-  const bool is_crowded = wave == 64 && team.threads > 4 * wave && slices <= 2 && recipe.order > 48 * slices;
+  const bool is_crowded = warp == 64 && team.threads > 4 * warp && slices <= 2 && recipe.order > 48 * slices;
   return holds_elements || is_crowded ? 2 * slices : slices;
 }
 
 Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& target) {
-  const int wave = target.wave_size;
+  const int warp = target.wave_size;
   const Recipe& recipe = variant.recipe;
   const auto rotation = static_cast<int>(recipe.mixes() ? std::bit_ceil<u64>(recipe.period()) : recipe.width());
   const i64 span = longest_span(variant);
@@ -89,16 +89,16 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
   const int wished = std::clamp(wishes.elements, std::max(least_elements, rotation / max_block_threads), most_elements);
   int elements = wished;
   const i64 most_threads = i64{max_block_threads} * (clustered ? most_cluster : 1);
-  while (span > elements * most_threads && span <= variant.ample_elements() * most_threads) elements *= 2;
+  while (span > elements * most_threads && span <= variant.elements_without_spills() * most_threads) elements *= 2;
 
   // Each slice of a matrix takes a warp, and all those have to fit.
-  while (slices_for(recipe, 0) * wave > most_threads_for(recipe, elements, target)) elements /= 2;
+  while (slices_for(recipe, 0) * warp > most_threads_for(recipe, elements, target)) elements /= 2;
 
   const int most_in_block = most_threads_for(recipe, elements, target);
-  const int threads = std::clamp(wishes.threads, wave, most_in_block);
-  const auto step_of = [&](int each) { return std::max(recipe.butterflies() / each, wave); };
+  const int threads = std::clamp(wishes.threads, warp, most_in_block);
+  const auto step_of = [&](int each) { return std::max(recipe.butterflies() / each, warp); };
   const int step = step_of(elements);
-  if (span <= i64{elements} * wave && slices_for(recipe, 0) == 1)
+  if (span <= i64{elements} * warp && slices_for(recipe, 0) == 1)
     return {TeamKind::lanes, elements, slices_for(recipe, threads) == 1 ? threads : 512, step, 1};
 
   int cluster = clustered ? wishes.cluster : 1;
@@ -112,7 +112,7 @@ Team choose_team(const RowVariant& variant, const Wishes& wishes, const Target& 
 
   team.slices = choose_slices(recipe, team, target);
   if (team.slices > 1) {
-    const auto least = static_cast<u32>(round_up(i64{team.slices} * wave, team.thread_step));
+    const auto least = static_cast<u32>(round_up(i64{team.slices} * warp, team.thread_step));
     team.least_threads = static_cast<int>(team.kind == TeamKind::looped ? std::bit_ceil(least) : least);
     team.threads = std::max(team.threads, team.least_threads);
   }
@@ -144,15 +144,15 @@ int choose_run(const RowVariant& variant, const Team& team, bool windowed) {
 SharedMemory choose_shared_memory(const RowVariant& variant, const Wishes& wishes, const Team& team, int run,
                                   const Target& target) {
   const Recipe& recipe = variant.recipe;
-  const int waves = team.threads / target.wave_size;
+  const int warps = team.threads / target.wave_size;
   SharedMemory shared{.reduction_bytes = reduction_bytes(recipe, team, target)};
   const int room = (target.shared_bytes - shared.reduction_bytes) / team.threads;
 
-  // Where there is no room for all of a thread's elements, a transform crosses the waves in several trips.
+  // Where there is no room for all of a thread's elements, a transform crosses the warps in several trips.
   if (team.thread_step > target.wave_size || recipe.mixes())
     shared.scratch = std::min(team.elements, static_cast<int>(std::bit_floor(static_cast<u32>(room / float_bytes))));
   shared.finishes_in_columns = shared.scratch == team.elements && !recipe.quantizes() && !recipe.needs_whole_row() &&
-                               variant.aligned && waves <= team.elements && !recipe.mixes();
+                               variant.aligned && warps <= team.elements && !recipe.mixes();
 
   const int row_bytes = team.elements * recipe.in.bytes() * recipe.inputs();
   const bool whole_vectors = variant.aligned && (recipe.source != SourceKind::plain || run >= recipe.vector_length());
@@ -170,25 +170,25 @@ SharedMemory choose_shared_memory(const RowVariant& variant, const Wishes& wishe
 }
 
 /// The fewer lanes a segment has, the fewer shuffles a transform or a group's maximum takes.
-int choose_lanes(const RowVariant& variant, const Team& team, int run, const SharedMemory& shared, int wave) {
-  if (shared.window_bytes != 0) return window_lanes(variant, team, wave);
+int choose_lanes(const RowVariant& variant, const Team& team, int run, const SharedMemory& shared, int warp) {
+  if (shared.window_bytes != 0) return window_lanes(variant, team, warp);
   if (team.kind == TeamKind::lanes) {
     // Fewer lanes than a line's waste less on a short row.
     const int fill_row = variant.longest != 0 ? variant.longest / team.elements : lanes_in_line;
-    const int least = run >= least_run ? std::min(fill_row, lanes_in_line) : wave;
+    const int least = run >= least_run ? std::min(fill_row, lanes_in_line) : warp;
     const u64 needed = std::bit_ceil<u64>(ceil_div(longest_span(variant), team.elements));
     return std::max(static_cast<int>(needed), least);
   }
   // A thread ends with the same columns of every segment, and should have at least two neighbouring ones.
   if (shared.finishes_in_columns)
-    return std::clamp(2 * team.threads / team.elements, std::max(lanes_in_line, 32 / run), wave);
-  // A norm of many rows gains 0.5 to 1% where a whole wave touches one stretch of each tensor. With fewer rows, the
+    return std::clamp(2 * team.threads / team.elements, std::max(lanes_in_line, 32 / run), warp);
+  // A norm of many rows gains 0.5 to 1% where a whole warp touches one stretch of each tensor. With fewer rows, the
   // extra shuffles of its sum cost 0.1 us.
   const Recipe& recipe = variant.recipe;
   const bool streams = recipe.source == SourceKind::norm && variant.batch == Batch::many && !variant.is_light_norm();
-  if (streams && (recipe.group() <= 1 || recipe.width() == 1)) return wave;
+  if (streams && (recipe.group() <= 1 || recipe.width() == 1)) return warp;
   const int together = std::max(recipe.butterflies(), recipe.group());
-  return std::clamp(together / team.elements, run >= least_run ? lanes_in_line : wave, wave);
+  return std::clamp(together / team.elements, run >= least_run ? lanes_in_line : warp, warp);
 }
 
 /// Two columns at a time halve the accesses to shared memory, which gains 3% of a copy. Their outputs have to fit in 40

@@ -42,8 +42,8 @@ struct Arrangement {
 };
 
 struct SharedMemory {
-  int reduction_bytes = 0;  // Where the waves of a team meet.
-  int scratch = 0;          // Floats for each thread, for the strides that cross waves and for staging factors.
+  int reduction_bytes = 0;  // Where the warps of a team meet.
+  int scratch = 0;          // Floats for each thread, for the strides that cross warps and for staging factors.
   int rows_ahead = 0;       //
   int window_bytes = 0;     // For each thread, if an unaligned row goes through windows. It then has neither of those.
   int thread_bytes = 0;     // What they all come to.

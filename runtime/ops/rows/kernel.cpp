@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/floats.h"
+#include "ops/reference/floats.h"
 #include "ops/common.h"
 #include "ops/rows/geometry.h"
 
@@ -82,7 +82,7 @@ int least_blocks(const RowVariant& variant, const Geometry& geometry) {
   if (is_heavy && !variant.aligned && recipe.has_factors()) return 1;
   if (recipe.mixes() && recipe.quantizes_by_row() && geometry.team.kind == TeamKind::lanes && geometry.walks) return 1;
   const bool mixing_fits = recipe.order * geometry.mixed_together <= 28 && geometry.team.kind == TeamKind::block;
-  const bool fits = is_heavy && (!recipe.mixes() || mixing_fits) && variant.ample_elements() == usual_elements &&
+  const bool fits = is_heavy && (!recipe.mixes() || mixing_fits) && variant.elements_without_spills() == usual_elements &&
                     geometry.team.elements == usual_elements && geometry.team.kind != TeamKind::looped &&
                     geometry.shared.rows_ahead == 0 && !recipe.has_factors() && recipe.weight.bytes() <= 2;
   return fits ? max_block_threads / geometry.team.threads : 0;
@@ -153,7 +153,7 @@ int fit_to_row(const Recipe& recipe, const Geometry& geometry, RowParams& params
   return std::max(static_cast<int>(needed), team.least_threads);
 }
 
-/// The constants of rows/sizes.cuh. They are all 0 if `n` is.
+/// The constants of rows/gpu/sizes.cuh. They are all 0 if `n` is.
 void add_sizes(Spec& spec, const Recipe& recipe, const Geometry& geometry, int n, const Target& target) {
   const Team& team = geometry.team;
   RowParams params{};
@@ -185,7 +185,7 @@ void choose_walkers(i64 at_once, i64 most_trips, RowParams& params) {
 
 /// Under dependent launch, the next kernel's blocks take whatever room there is, and then each place that falls free.
 /// If only some of them fit at first, the SMs that finish early get more than their share, which costs up to 12%. That
-/// cannot happen to a grid that fills the card, or to one that fits twice, and kernels in a row mostly have like grids.
+/// cannot happen to a grid that fills the GPU, or to one that fits twice, and kernels in a row mostly have like grids.
 /// Teams of lanes wait for memory, wherever they are, unless they rotate and round to 4 bits.
 bool may_start_next_early(const Recipe& recipe, const Team& team, i64 blocks, int blocks_on_sm, const Target& target) {
   const bool is_heaviest = recipe.width() > 1 && recipe.quantizer.codes_in_byte() == 2;
@@ -202,7 +202,7 @@ Instance instantiate(const Preset& preset, const RowVariant& variant, const Conf
   if (!target.is_gpu()) {
     spec.constant("chunk", cpu_chunk(variant.recipe));
     name += '_' + spec.fingerprint();
-    return {{.block_n = config.block_n}, name, spec.instantiate("rows/cpu.h", "CpuRows", name)};
+    return {{.block_n = config.block_n}, name, spec.instantiate("rows/cpu/kernel.h", "CpuRows", name)};
   }
 
   const Wishes wishes = Wishes::of(config, target);
@@ -223,7 +223,7 @@ Instance instantiate(const Preset& preset, const RowVariant& variant, const Conf
               name_suffix(compiled_in), n != 0 ? cat("_n", n) : "", '_', spec.fingerprint());
   return {used,
           name,
-          spec.instantiate("rows/gpu.cuh", "RowKernel", name),
+          spec.instantiate("rows/gpu/kernel.cuh", "RowKernel", name),
           {team.threads, geometry.shared.bytes(team.threads), team.cluster}};
 }
 

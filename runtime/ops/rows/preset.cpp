@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/ops.h"
+#include "ops/rows/matrix/sign_matrix.h"
 #include "ops/rows/op.h"
 
 namespace rtk::rows {
@@ -64,7 +65,7 @@ void Preset::add_fields() {
   add(Option::clamp, gated, {"clamp", Kind::real, 0});
   add(Option::interleaved, gated, {"interleaved", Kind::flag, 0});
   add(Option::width, takes("width"), {"width", Kind::integer, normalises || gated ? 1 : Field::unset}, 1);
-  add(Option::matrix, takes("matrix"), {"matrix", Kind::matrix, 0});
+  add(Option::matrix, takes("matrix"), {"matrix", Kind::matrix, 0, {}, &matrix_names});
   add(Option::pre, takes("pre"), {"pre", Kind::dtypes, 0});
   add(Option::post, takes("post"), {"post", Kind::dtypes, 0});
   add(Option::scale, takes("scale"), {"scale", Kind::real, 0});

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/floats.h"
+#include "ops/reference/floats.h"
 #include "core/op.h"
 
 namespace rtk::rows {

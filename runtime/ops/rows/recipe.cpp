@@ -61,7 +61,7 @@ void check_sink(const Preset& preset, const Problem& problem) {
 }
 
 /// A block holds a whole period while it mixes. Where shared memory is short, it makes up to 8 trips through it, each
-/// with a share of the butterflies' columns. With fewer columns than that, the period has to fit every card's at once.
+/// with a share of the butterflies' columns. With fewer columns than that, the period has to fit every GPU's at once.
 void check_period(const Preset& preset, const Problem& problem) {
   const Recipe recipe = recipe_of(preset, problem);
   const i64 most = recipe.butterflies() >= 8 ? max_width : 8192;

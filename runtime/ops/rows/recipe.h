@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "core/sign_matrix.h"
+#include "ops/rows/matrix/sign_matrix.h"
 #include "ops/rows/quantizer.h"
 
 namespace rtk::rows {

@@ -6,9 +6,9 @@
 #include <numbers>
 
 #include "core/extent.h"
-#include "core/floats.h"
-#include "ops/reference_formats.h"
-#include "ops/reference_math.h"
+#include "ops/reference/floats.h"
+#include "ops/reference/formats.h"
+#include "ops/reference/math.h"
 #include "ops/rows/recipe.h"
 
 namespace rtk::rows {

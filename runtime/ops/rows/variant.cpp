@@ -13,15 +13,15 @@ constexpr int some_long_rows = 256;
 constexpr int some_rows_of_spans = 512;
 constexpr int some_rows_of_nibbles = 768;
 constexpr int some_short_rows = 1024;
-constexpr int abundant_rows = 4096;
+constexpr int very_many_rows = 4096;
 
-constexpr int most_columns_in_wave = 32 * usual_elements;
+constexpr int most_columns_in_warp = 32 * usual_elements;
 constexpr int most_columns_in_block = max_block_threads * usual_elements;
 
 using Bounds = std::initializer_list<int>;
 constexpr Bounds head_bounds{64, 128};
-constexpr Bounds wave_bounds{64, 128, 256, 512, most_columns_in_wave};
-constexpr Bounds window_bounds{128, 256, 512, most_columns_in_wave};
+constexpr Bounds warp_bounds{64, 128, 256, 512, most_columns_in_warp};
+constexpr Bounds window_bounds{128, 256, 512, most_columns_in_warp};
 constexpr Bounds cluster_bounds{2 * most_columns_with_factors, 4 * most_columns_with_factors,
                                 most_cluster * most_columns_with_factors};
 
@@ -42,10 +42,10 @@ Batch batch_of(i64 m, i64 n, int some_if_short = some_short_rows) {
 /// A team holds the whole row, so the row's length decides whether that is some lanes, a block or a cluster.
 void classify_whole_rows(RowVariant& variant, i64 m, i64 n, const Target& target) {
   const bool may_cluster = variant.aligned && may_share_rows(variant.recipe, target);
-  if (n <= most_columns_in_wave) {
-    variant.longest = bucket(n, variant.aligned    ? wave_bounds
+  if (n <= most_columns_in_warp) {
+    variant.longest = bucket(n, variant.aligned    ? warp_bounds
                                 : variant.windowed ? window_bounds
-                                                   : Bounds{most_columns_in_wave});
+                                                   : Bounds{most_columns_in_warp});
   } else if (variant.recipe.source != SourceKind::plain) {
     if (variant.aligned && n <= most_columns_in_block) variant.batch = batch_of(m, n);
     const bool is_short_norm = variant.recipe.source == SourceKind::norm && n <= short_row && !variant.recipe.mixes();
@@ -73,7 +73,7 @@ void classify_spans(RowVariant& variant, i64 m, i64 n) {
   const bool only_rounds = recipe.quantizer.codes_in_byte() == 2 && recipe.width() == 1;
   variant.batch = batch_of(m, n, only_rounds ? some_rows_of_nibbles : some_rows_of_spans);
   // The one kernel of a slice of heads has to suit few rows too.
-  variant.abundant = m > abundant_rows && !variant.has_heads && recipe.has_much_to_compute() && !recipe.mixes();
+  variant.very_many = m > very_many_rows && !variant.has_heads && recipe.has_much_to_compute() && !recipe.mixes();
 }
 
 }  // namespace
@@ -87,7 +87,7 @@ RowVariant classify(const Preset& preset, const Problem& problem, const Target& 
   const i64 heads = preset.get(problem, Option::heads);
   const bool has_heads = tokens > 1 && heads > 1;  // The heads of a single token are plain rows.
   // Heads are short. Long ones that are also unaligned are too rare to be worth kernels in every warm-up.
-  if (!target.is_gpu() || n == 0 || (has_heads && !aligned && n > most_columns_in_wave)) return variant;
+  if (!target.is_gpu() || n == 0 || (has_heads && !aligned && n > most_columns_in_warp)) return variant;
   variant.aligned = aligned;
   variant.has_heads = has_heads;
   const bool interleaved = preset.get(problem, Option::interleaved) != 0;
@@ -108,14 +108,14 @@ RowVariant classify(const Preset& preset, const Problem& problem, const Target& 
 
 std::vector<i64> row_counts_to_try() {
   return sizes_across({.limits = {1, few_rows, several_rows, some_long_rows, some_rows_of_spans, some_rows_of_nibbles,
-                                  some_short_rows, abundant_rows}});
+                                  some_short_rows, very_many_rows}});
 }
 
 std::vector<i64> head_counts_to_try(i64 tokens) { return tokens == 1 ? row_counts_to_try() : std::vector<i64>{1, 2}; }
 
 std::vector<i64> row_lengths_to_try(const Recipe& recipe, i64 step) {
   std::vector<i64> limits{very_short_row, most_columns_with_factors};
-  for (const Bounds bounds : {wave_bounds, block_bounds, cluster_bounds, fused_cluster_bounds})
+  for (const Bounds bounds : {warp_bounds, block_bounds, cluster_bounds, fused_cluster_bounds})
     limits.insert(limits.end(), bounds.begin(), bounds.end());
   return sizes_across({limits, {recipe.longest_run()}, step});
 }

@@ -15,7 +15,7 @@ inline constexpr int usual_elements = 32;
 /// Up to 640 threads, a block has the registers to keep a factor beside each element.
 inline constexpr int most_columns_with_factors = 640 * usual_elements;
 
-/// Up to this length, some hundreds of rows are too few to fill a card with a block for each.
+/// Up to this length, some hundreds of rows are too few to fill a GPU with a block for each.
 inline constexpr int short_row = 8192;
 
 /// Up to this length, a cluster's barrier costs a few rows more than its SMs save them.
@@ -24,7 +24,7 @@ inline constexpr int very_short_row = 4096;
 inline constexpr int most_cluster = 8;
 
 /// How many rows a call has. The fewer, the more threads each is spread over.
-/// Only a norm tells `several`, which is fewer than a card has SMs, from `some`.
+/// Only a norm tells `several`, which is fewer than a GPU has SMs, from `some`.
 enum class Batch : u8 { many, some, several, few };
 
 struct RowVariant {
@@ -33,15 +33,15 @@ struct RowVariant {
   bool interleaved = false;  // Gate and up are the even and odd columns of such rows.
   bool has_heads = true;     // There may be two leading axes. They take some 35 instructions before the first load.
   Batch batch = Batch::many;
-  bool windowed = false;  // Rows are not aligned, but may go as Vectors through rows/window.cuh.
-  bool abundant = false;  // There are so many rows that teams may take several each, and still end together.
+  bool windowed = false;  // Rows are not aligned, but may go as Vectors through rows/gpu/window.cuh.
+  bool very_many = false;  // There are so many rows that teams may take several each, and still end together.
   std::array<u8, 2> unused{};
   int longest = 0;  // No row is longer. 0 if any may be.
   int n = 0;        // In a sized variant, the length of every row.
 
   /// The most elements that a thread holds of its own accord. Where a source's inputs take a register for each element,
   /// or an address, 32 would not fit the 64 registers that a thread of the largest block has.
-  int ample_elements() const {
+  int elements_without_spills() const {
     const bool is_heavy = !aligned || recipe.in.bytes() == 4 || (recipe.weight.bytes() == 4 && recipe.has_factors());
     return recipe.source != SourceKind::plain && is_heavy ? usual_elements / 2 : usual_elements;
   }

@@ -1,0 +1,33 @@
+// Sending for a few rows before the kernel may read them.
+//
+// Under dependent launch a kernel starts while the previous one still runs. What that one does not write, such as a
+// weight or a residual, has by then mostly left the cache, and can make its trip from memory meanwhile: 0.3 us of the 2
+// that a call takes. What it does write is fetched in vain, which for a few rows costs nothing.
+#pragma once
+
+#include "rows/gpu/columns.cuh"
+
+namespace rt::builtin {
+
+/// `row` is at the lane's first column.
+template <typename Spec, typename T>
+RT_FN void prefetch_columns(const T* row, const Columns<Spec, Side::in>& columns) {
+#pragma unroll
+  for (int i = 0; i < Spec::elements; i += min<int>(SegmentOf<Spec>::stretch, 2 * vector_length<T>))
+    prefetch_sector(row + columns.readable(i));
+}
+
+template <typename Spec>
+RT_FN void prefetch_inputs(const RowParams& params, const Tile& tile) {
+  using In = const typename Spec::In;
+  const Columns<Spec, Side::in> columns(tile);
+  prefetch_columns(tile.start<In>(params.inputs[0], columns.first), columns);
+  if constexpr (Spec::source == SourceKind::gated) {
+    prefetch_columns(tile.start<In>(params.inputs[1], columns.first), columns);
+  } else if constexpr (Spec::source == SourceKind::norm) {
+    if constexpr (Spec::has_residual) prefetch_columns(tile.start<In>(params.inputs[1], columns.first), columns);
+    prefetch_columns(static_cast<const typename Spec::Weight*>(params.weight) + columns.first, columns);
+  }
+}
+
+}  // namespace rt::builtin
