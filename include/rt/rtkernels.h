@@ -10,6 +10,7 @@
 #include "rt/matrix.h"
 #include "rt/ops.h"
 #include "rt/problem.h"
+#include "rt/recipe.h"
 #include "rt/report.h"
 #include "rt/rows.h"
 #include "rt/runtime.h"

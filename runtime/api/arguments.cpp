@@ -8,8 +8,9 @@ namespace rtk {
 
 using Kind = Parameter::Kind;
 
-Arguments::Arguments(const Op& op, const rt_launch* launch)
+Arguments::Arguments(const Op& op, const rt_launch* launch, Outputs outputs)
     : op_(op),
+      outputs_(outputs),
       launch_(read_launch(launch)),
       call_{op.defaults(), Operands(op.operands.size())},
       next_(op.parameters().begin()) {
@@ -56,7 +57,9 @@ void Arguments::add(const rt_communicator* communicator) {
 
 void Arguments::leave_out() {
   const Parameter& parameter = take();
-  if (!parameter.optional) op_.refuse(parameter.name, " is missing");
+  const bool is_output = parameter.is_operand() && op_.operands[parameter.position].is_written();
+  if (!parameter.optional && !(is_output && outputs_ == Outputs::may_be_missing))
+    op_.refuse(parameter.name, " is missing");
 }
 
 void Arguments::run(const void* extra) {

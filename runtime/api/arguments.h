@@ -9,7 +9,9 @@ namespace rtk {
 
 class Arguments {
  public:
-  Arguments(const Op& op, const rt_launch* launch);
+  enum class Outputs : u8 { needed, may_be_missing };
+
+  Arguments(const Op& op, const rt_launch* launch, Outputs outputs = Outputs::needed);
 
   // Each of these takes the next parameter's value. A null tensor is one that was left out, and an integer or a type of
   // 0 stands for the default, as everywhere in the C ABI.
@@ -27,6 +29,8 @@ class Arguments {
   /// For a parameter that only a user's template has, and whose value goes into `extra`.
   void pass_over() { take(); }
 
+  const Call& call() const { return call_; }
+
   /// Leaves out the parameters that remain.
   void run(const void* extra = nullptr);
 
@@ -34,6 +38,7 @@ class Arguments {
   const Parameter& take() { return *next_++; }
 
   const Op& op_;
+  Outputs outputs_;
   Launch launch_;
   Call call_;
   std::vector<Parameter>::const_iterator next_;

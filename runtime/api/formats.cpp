@@ -2,7 +2,7 @@
 #include "api/arguments.h"
 #include "api/status.h"
 #include "ops/ops.h"
-#include "ops/rows/storage.h"
+#include "ops/rows/format/storage.h"
 
 using namespace rtk;
 
@@ -13,13 +13,6 @@ Enum read_choice(std::string_view name, int value, std::span<const std::string_v
   if (value < 0 || value >= std::ssize(names))
     refuse("quantized_layout: ", name, " is ", value, "; it should stand for one of: ", join(names));
   return static_cast<Enum>(value);
-}
-
-void give_layout(rt_tensor_layout* place, const rt::TensorLayout& layout, std::string_view name) {
-  rt_tensor_layout c{.dtype = static_cast<rt_dtype>(layout.dtype), .rank = layout.shape.size(), .bytes = layout.bytes};
-  std::ranges::copy(layout.shape, +c.shape);
-  std::ranges::copy(layout.strides, +c.strides);
-  write_struct(place, c, name);
 }
 
 }  // namespace
@@ -44,8 +37,9 @@ rt_status rt_quantized_layout(int32_t rank, const int64_t* shape, const rt_quant
                                 static_cast<DType>(c.q_type),
                                 static_cast<DType>(c.scale_type),
                                 c.per_matrix != 0};
-    const rt::QuantizedLayout layout = rows::quantized_layout(storage, std::span(non_null(shape, "shape"), rank));
-    give_layout(q, layout.q, "q");
-    give_layout(scales, layout.scales, "scales");
+    const Dims x = std::span(non_null(shape, "shape"), rank);
+    const rt::TensorLayout of_scales = storage.layout_of_scales("quantized_layout", x, rows::Columns::aligned);
+    write_layout(q, storage.layout_of_q("quantized_layout", x), "q");
+    write_layout(scales, of_scales, "scales");
   });
 }

@@ -6,6 +6,7 @@
 #include "api/status.h"
 #include "comm/communicator.h"
 #include "ops/rows/matrix/sign_matrix.h"
+#include "ops/rows/recipe.h"
 #include "ops/user/op.h"
 
 namespace rtk {
@@ -154,7 +155,7 @@ class Given {
   rt_argument c_;
 };
 
-void call(const Op& op, const rt_argument* given, int count, const rt_launch* launch, UserValue* values) {
+void check_count(const Op& op, int count) {
   const std::vector<Parameter>& parameters = op.parameters();
   if (count < 0 || count > std::ssize(parameters) ||
       !std::all_of(parameters.begin() + count, parameters.end(), std::mem_fn(&Parameter::optional))) {
@@ -162,12 +163,37 @@ void call(const Op& op, const rt_argument* given, int count, const rt_launch* la
     std::ranges::transform(parameters, names.begin(), [](const Parameter& p) -> std::string_view { return p.name; });
     op.refuse("it was given ", count, " arguments; it takes ", names.size(), " (", join(names), ')');
   }
-  Arguments arguments(op, launch);
+}
+
+void add_all(Arguments& arguments, const Op& op, const rt_argument* given, int count, UserValue* values) {
   for (int at = 0; at < count; ++at) {
-    Given(op, parameters[at], read_element(given, at, "arguments"))
+    Given(op, op.parameters()[at], read_element(given, at, "arguments"))
         .add_to(arguments, values != nullptr ? &values[at] : nullptr);
   }
+}
+
+void call(const Op& op, const rt_argument* given, int count, const rt_launch* launch, UserValue* values) {
+  check_count(op, count);
+  Arguments arguments(op, launch);
+  add_all(arguments, op, given, count, values);
   arguments.run(values);
+}
+
+void lay_out_outputs(const Op& op, const rt_argument* given, int count, rt_tensor_layout* layouts) {
+  check_count(op, count);
+  if (op.name.starts_with(user_op_prefix)) op.refuse("its outputs have to be given");
+  Arguments arguments(op, nullptr, Arguments::Outputs::may_be_missing);
+  add_all(arguments, op, given, count, nullptr);
+  const std::size_t stride = non_null(layouts, "layouts")->struct_size;
+  for (int at = 0; at < count; ++at) {
+    const Parameter& parameter = op.parameters()[at];
+    if (!parameter.is_operand() || !op.operands[parameter.position].is_written() ||
+        arguments.call().tensors[parameter.position].given())
+      continue;
+    auto* const place = reinterpret_cast<rt_tensor_layout*>(reinterpret_cast<char*>(layouts) + at * stride);
+    const auto wanted = static_cast<DType>(read_element(layouts, at, "layouts").dtype);
+    write_layout(place, op.layout_of_output(arguments.call(), parameter.position, wanted), "layouts");
+  }
 }
 
 }  // namespace
@@ -184,6 +210,10 @@ rt_status rt_op_find(const char* name, const rt_op** op) {
   });
 }
 
+rt_status rt_op_from_recipe(const char* text, const rt_op** op) {
+  return guarded([&] { give_handle(op, &rows::recipe_op(non_null(text, "text"))); });
+}
+
 rt_status rt_op_at(int32_t index, const rt_op** op) {
   return guarded([&] {
     const std::vector<const Op*> ops = engine().ops();
@@ -196,7 +226,8 @@ rt_status rt_op_describe(const rt_op* op, rt_op_description* description) {
     const Op& found = from_handle(op);
     // An op's name is the whole of a string or a literal, so it ends with a zero.
     write_struct(non_null(description, "description"),
-                 {0, static_cast<int>(found.parameters().size()), &found.name.front()}, "description");
+                 {0, static_cast<int>(found.parameters().size()), &found.name.front(), &found.text().front()},
+                 "description");
   });
 }
 
@@ -221,6 +252,11 @@ rt_status rt_op_call(const rt_op* op, const rt_argument* arguments, int32_t coun
         held->communicator->note_launch(read_launch(launch).stream);
     }
   });
+}
+
+rt_status rt_op_output_layouts(const rt_op* op, const rt_argument* arguments, int32_t count,
+                               rt_tensor_layout* layouts) {
+  return guarded([&] { lay_out_outputs(from_handle(op), arguments, count, layouts); });
 }
 
 rt_status rt_template_launch(const rt_template* handle, const rt_argument* arguments, int32_t count,

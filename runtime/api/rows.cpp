@@ -1,4 +1,4 @@
-// The entry points of the fused row ops. Each only lists its arguments, in the order of its preset.
+// The entry points of the fused row ops. Each only lists its arguments, in the order of its spelling.
 #include "api/arguments.h"
 #include "api/status.h"
 #include "ops/ops.h"

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/text.h"
+#include "rt/formats.h"
 #include "rt/tensor_map.h"
 
 namespace rtk {
@@ -70,5 +71,12 @@ inline const SignMatrix& from_handle(const rt_hadamard_matrix* handle) {
 
 /// For the caller to release with rt_free.
 void give_text(char** out, const std::string& text);
+
+inline void write_layout(rt_tensor_layout* place, const rt::TensorLayout& layout, std::string_view name) {
+  rt_tensor_layout c{.dtype = static_cast<rt_dtype>(layout.dtype), .rank = layout.shape.size(), .bytes = layout.bytes};
+  std::ranges::copy(layout.shape, +c.shape);
+  std::ranges::copy(layout.strides, +c.strides);
+  write_struct(place, c, name);
+}
 
 }  // namespace rtk

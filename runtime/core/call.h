@@ -39,7 +39,7 @@ struct Operand {
 /// the warm path. Reading any other position gives a tensor that was left out.
 class Operands {
  public:
-  static constexpr std::size_t capacity = 12;
+  static constexpr std::size_t capacity = 20;
 
   explicit Operands(std::size_t count) : count_(count) { std::uninitialized_default_construct_n(+tensors_, count); }
   Operands(std::initializer_list<Tensor> tensors = {}) : Operands(capacity) { std::ranges::copy(tensors, +tensors_); }

@@ -43,6 +43,28 @@ class Variant {
   std::array<u64, 5> words_{};
 };
 
+/// What an op works out when it instantiates a kernel, and needs again for each launch, in a struct of its own.
+class KernelNotes {
+ public:
+  template <typename Notes>
+  static KernelNotes of(const Notes& notes) {
+    static_assert(sizeof(Notes) <= sizeof(bytes_) && std::is_trivially_copyable_v<Notes>);
+    KernelNotes kept;
+    std::memcpy(kept.bytes_.data(), &notes, sizeof(notes));
+    return kept;
+  }
+
+  template <typename Notes>
+  Notes as() const {
+    Notes notes;
+    std::memcpy(static_cast<void*>(&notes), bytes_.data(), sizeof(notes));
+    return notes;
+  }
+
+ private:
+  std::array<std::byte, 80> bytes_{};
+};
+
 /// The most that one block of a kernel asks for.
 struct BlockShape {
   int threads = 1;
@@ -58,6 +80,7 @@ struct Instance {
   BlockShape block{};
   SourceFile header{};  // One more file that it may include.
   bool counts_bad_indices = false;
+  KernelNotes notes{};
 };
 
 /// A binary that is loaded into one context.
@@ -79,6 +102,7 @@ struct Kernel {
   BlockShape block;
   Function function;
   u64* bad_indices = nullptr;  // Where it counts them, if it is a GPU kernel that reads indices or addresses.
+  KernelNotes notes{};
 };
 
 /// One launch. A kernel has a single parameter, a struct that the host and the template share.

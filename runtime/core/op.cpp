@@ -10,6 +10,11 @@ Op::Op(const Signature& signature, std::vector<Parameter> parameters)
   for (int at = 0; const Field& field : fields) defaults_[at++] = field.fallback != Field::unset ? field.fallback : 0;
 }
 
+void Op::append_fields(std::string& out, const Problem& problem) const {
+  out += name;
+  for (int at = 0; at < std::ssize(fields); ++at) append_field(out, problem, at);
+}
+
 bool Measurable::takes_any_strides(const Problem& problem, int operand) const {
   return problem.op->operands[operand].any_strides;
 }

@@ -16,6 +16,7 @@
 #include "core/problem.h"
 #include "core/signature.h"
 #include "core/target.h"
+#include "rt/formats.h"
 
 namespace rtk {
 
@@ -31,6 +32,12 @@ class Op : public Signature, public Measurable {
 
   /// The options of a call that sets none.
   const Problem& defaults() const { return defaults_; }
+
+  /// What it was made from: its name, or a recipe's text. It ends with a zero.
+  virtual std::string_view text() const { return name; }
+
+  /// The name and the fields of a problem's text.
+  virtual void append_fields(std::string& out, const Problem& problem) const;
 
   // ---- On every call. These allocate nothing unless they throw.
 
@@ -60,6 +67,12 @@ class Op : public Signature, public Measurable {
 
   /// The launch geometry and parameters for actual tensors. `plan.block` starts as the kernel's.
   virtual void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const = 0;
+
+  /// For a binding that allocates: an output that the call has not been given, of type `wanted` unless that is 0. It
+  /// has no type if the call has no such output.
+  virtual rt::TensorLayout layout_of_output(const Call& /*call*/, int /*operand*/, DType /*wanted*/) const {
+    refuse("its outputs have to be given; only those of recipes and row ops follow from the inputs");
+  }
 
   // ---- When a kernel is needed.
 
@@ -92,6 +105,9 @@ class Op : public Signature, public Measurable {
   [[noreturn]] void refuse(const Parts&... parts) const {
     rtk::refuse(name, ": ", parts...);
   }
+
+ protected:
+  void set_defaults(const Problem& options) { defaults_.values = options.values; }
 
  private:
   std::vector<Parameter> parameters_;

@@ -16,7 +16,72 @@ using Kind = Field::Kind;
 constexpr std::size_t longest_text = 1024;
 constexpr std::string_view layout_names[] = {"dense", "unaligned", "strided"};
 
-/// Lower-case words, with the blanks around `=` and `,` closed up.
+/// Calls `assign(position in names, value)` for each `name=value`.
+template <typename Assign>
+void read_assignments(std::span<const std::string> words, std::span<const std::string_view> names, Assign assign) {
+  std::vector<bool> seen(names.size());
+  for (const std::string& word : words) {
+    const auto [name, value] = split_assignment(word);
+    const int position = index_of("field", name, names);
+    if (seen[position]) refuse(name, " is given twice");
+    seen[position] = true;
+    assign(position, value);
+  }
+}
+
+i64 parse_count(std::string_view name, std::string_view text, i64 most) {
+  const i64 value = parse_integer(text).value_or(-1);
+  if (value < 0 || value > most) refuse(name, " is ", quote(text), "; it should be a whole number from 0 to ", most);
+  return value;
+}
+
+void add_config_names(std::vector<std::string_view>& names) {
+  for (const auto& [name, member] : config_fields) names.push_back(name);
+}
+
+void assign_config(Config& config, int position, std::string_view text) {
+  const auto& [name, member] = config_fields[position];
+  if (member == &Config::tma) {
+    config.tma = parse_value({name, Kind::flag}, text) != 0 ? 1 : -1;
+  } else {
+    config.*member = static_cast<int>(parse_count(name, text, INT32_MAX));
+  }
+}
+
+void read_fields(Problem& problem, std::span<const Field> fields, std::span<const std::string> words) {
+  const int count = static_cast<int>(fields.size());
+  std::vector<std::string_view> names;
+  for (int field = 0; field < count; ++field) {
+    names.push_back(fields[field].name);
+    problem[field] = fields[field].kind == Kind::size ? Field::unset : fields[field].fallback;
+  }
+  names.emplace_back("layout");
+  add_config_names(names);
+
+  read_assignments(words, names, [&](int position, std::string_view text) {
+    if (position < count) {
+      problem[position] = parse_value(fields[position], text);
+    } else if (position == count) {
+      problem.layout = all_layouts[index_of("layout", text, layout_names)];
+    } else {
+      assign_config(problem.config, position - count - 1, text);
+    }
+  });
+  for (int field = 0; field < count; ++field) {
+    if (fields[field].kind != Kind::size && problem[field] == Field::unset) refuse(fields[field].name, " is missing");
+  }
+}
+
+/// The first size that was left out and has no fallback.
+const Field* missing_size(const Problem& problem) {
+  for (int at = 0; const Field& field : problem.op->fields) {
+    if (problem[at++] == Field::unset && field.fallback == Field::unset) return &field;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
 std::vector<std::string> words_of(std::string_view text) {
   const bool names_matrix = lowercase(text.substr(0, longest_text)).find("matrix") != std::string::npos;
   const std::size_t limit = longest_text + (names_matrix ? Field::longest_name : 0);
@@ -27,7 +92,9 @@ std::vector<std::string> words_of(std::string_view text) {
   for (const char letter : lowercase(text)) {
     const bool blank = trim({&letter, 1}).empty();
     if (!blank) {
-      if (words.empty() || (after_blank && !joins(letter) && !joins(words.back().back()))) words.emplace_back();
+      if (words.empty() || letter == '|' || words.back() == "|" ||
+          (after_blank && !joins(letter) && !joins(words.back().back())))
+        words.emplace_back();
       words.back() += letter;
     }
     after_blank = blank;
@@ -35,24 +102,10 @@ std::vector<std::string> words_of(std::string_view text) {
   return words;
 }
 
-/// Calls `assign(position in names, value)` for each `name=value`.
-template <typename Assign>
-void read_assignments(std::span<const std::string> words, std::span<const std::string_view> names, Assign assign) {
-  std::vector<bool> seen(names.size());
-  for (const std::string& word : words) {
-    const std::vector<std::string_view> sides = split(word, '=');
-    if (sides.size() != 2 || sides[1].empty()) refuse(quote(word), " should be name=value");
-    const int position = index_of("field", sides[0], names);
-    if (seen[position]) refuse(sides[0], " is given twice");
-    seen[position] = true;
-    assign(position, sides[1]);
-  }
-}
-
-i64 parse_count(std::string_view name, std::string_view text, i64 most) {
-  const i64 value = parse_integer(text).value_or(-1);
-  if (value < 0 || value > most) refuse(name, " is ", quote(text), "; it should be a whole number from 0 to ", most);
-  return value;
+std::pair<std::string_view, std::string_view> split_assignment(std::string_view word) {
+  const std::vector<std::string_view> sides = split(word, '=');
+  if (sides.size() != 2 || sides[1].empty()) refuse(quote(word), " should be name=value");
+  return {sides[0], sides[1]};
 }
 
 i64 parse_value(const Field& field, std::string_view text) {
@@ -96,53 +149,11 @@ std::string value_text(const Problem& problem, int field) {
   }
 }
 
-void add_config_names(std::vector<std::string_view>& names) {
-  for (const auto& [name, member] : config_fields) names.push_back(name);
+bool is_layout_or_config(std::string_view name) {
+  return name == "layout" || std::ranges::any_of(config_fields, [&](const auto& field) { return field.first == name; });
 }
 
-void assign_config(Config& config, int position, std::string_view text) {
-  const auto& [name, member] = config_fields[position];
-  if (member == &Config::tma) {
-    config.tma = parse_value({name, Kind::flag}, text) != 0 ? 1 : -1;
-  } else {
-    config.*member = static_cast<int>(parse_count(name, text, INT32_MAX));
-  }
-}
-
-void read_fields(Problem& problem, std::span<const std::string> words) {
-  const std::span<const Field> fields = problem.op->fields;
-  const int count = static_cast<int>(fields.size());
-  std::vector<std::string_view> names;
-  for (int field = 0; field < count; ++field) {
-    names.push_back(fields[field].name);
-    problem[field] = fields[field].kind == Kind::size ? Field::unset : fields[field].fallback;
-  }
-  names.emplace_back("layout");
-  add_config_names(names);
-
-  read_assignments(words, names, [&](int position, std::string_view text) {
-    if (position < count) {
-      problem[position] = parse_value(fields[position], text);
-    } else if (position == count) {
-      problem.layout = all_layouts[index_of("layout", text, layout_names)];
-    } else {
-      assign_config(problem.config, position - count - 1, text);
-    }
-  });
-  for (int field = 0; field < count; ++field) {
-    if (fields[field].kind != Kind::size && problem[field] == Field::unset) refuse(fields[field].name, " is missing");
-  }
-}
-
-/// The first size that was left out and has no fallback.
-const Field* missing_size(const Problem& problem) {
-  for (int at = 0; const Field& field : problem.op->fields) {
-    if (problem[at++] == Field::unset && field.fallback == Field::unset) return &field;
-  }
-  return nullptr;
-}
-
-}  // namespace
+void read_layout_and_config(std::span<const std::string> words, Problem& problem) { read_fields(problem, {}, words); }
 
 bool Problem::is_open() const { return missing_size(*this) != nullptr; }
 
@@ -170,9 +181,14 @@ Problem parse_problem(std::string_view text, OpTable ops) {
   for (const Op* op : ops) names.push_back(op->name);
   if (words.empty()) refuse("the problem is empty; it should begin with an op (one of: ", join(names), ')');
 
+  const bool names_an_op = std::ranges::count(names, words[0]) > 0;
+  for (const Op* op : ops) {
+    if (op->grammar != nullptr && op->grammar->claims(words, names_an_op)) return op->grammar->parse(words);
+  }
+
   Problem problem{.op = ops[index_of("op", words[0], names)]};
   try {
-    read_fields(problem, std::span(words).subspan(1));
+    read_fields(problem, problem.op->fields, std::span(words).subspan(1));
   } catch (const Error& error) {
     problem.op->refuse(error.what());
   }
@@ -200,16 +216,17 @@ Config parse_config(std::string_view text, Config base) {
   return base;
 }
 
+// In an open problem a size or layout that is left out means "any", so there one at its fallback must be spelt.
+
+void append_field(std::string& out, const Problem& problem, int field) {
+  const Field& own = problem.op->fields[field];
+  const bool implied = problem[field] == own.fallback && !(own.kind == Kind::size && problem.is_open());
+  if (problem[field] != Field::unset && !implied) out += cat(' ', own.name, '=', value_text(problem, field));
+}
+
 void append(std::string& out, const Problem& problem) {
-  // In an open problem a size or layout that is left out means "any", so there one at its fallback must be spelt.
-  const bool open = problem.is_open();
-  out += problem.op->name;
-  for (int at = 0; const Field& field : problem.op->fields) {
-    const bool implied = problem[at] == field.fallback && !(open && field.kind == Kind::size);
-    if (problem[at] != Field::unset && !implied) out += cat(' ', field.name, '=', value_text(problem, at));
-    ++at;
-  }
-  if (problem.layout && (open || problem.layout != Layout::dense)) {
+  problem.op->append_fields(out, problem);
+  if (problem.layout && (problem.is_open() || problem.layout != Layout::dense)) {
     out += cat(" layout=", layout_names[static_cast<int>(*problem.layout)]);
   }
   if (problem.config != Config{}) out += cat(' ', to_text(problem.config));

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/types.h"
 
@@ -60,7 +61,7 @@ enum class Layout : u8 {
 inline constexpr std::array all_layouts{Layout::dense, Layout::unaligned, Layout::strided};
 
 struct Problem {
-  static constexpr int max_fields = 28;
+  static constexpr int max_fields = 40;
 
   const Op* op = nullptr;
   std::array<i64, max_fields> values{};  // In the order of the op's fields.
@@ -86,6 +87,16 @@ struct Problem {
   friend bool operator==(const Problem&, const Problem&) = default;
 };
 
+/// Reads problem text that does not just begin with an op's name, and makes the op that it needs.
+class Grammar {
+ public:
+  virtual ~Grammar() = default;
+
+  /// There is at least one word.
+  virtual bool claims(std::span<const std::string> words, bool names_an_op) const = 0;
+  virtual Problem parse(std::span<const std::string> words) const = 0;
+};
+
 /// Takes any letter case, any blanks around `=` and `,`, and PyTorch's type names. The op checks the values.
 Problem parse_problem(std::string_view text, OpTable ops);
 
@@ -101,6 +112,19 @@ Config parse_config(std::string_view text, Config base = {});
 /// The canonical spellings, without the fields that are at their fallbacks.
 void append(std::string& out, const Problem& problem);
 std::string to_text(const Config& config);
+
+// ---- The parts of that text, for a Grammar.
+
+/// Lower-case words, with the blanks around `=` and `,` closed up. A `|` is a word.
+std::vector<std::string> words_of(std::string_view text);
+std::pair<std::string_view, std::string_view> split_assignment(std::string_view word);
+i64 parse_value(const Field& field, std::string_view text);
+std::string value_text(const Problem& problem, int field);
+bool is_layout_or_config(std::string_view name);
+void read_layout_and_config(std::span<const std::string> words, Problem& problem);
+
+/// Adds " name=value", unless the field may be left out.
+void append_field(std::string& out, const Problem& problem, int field);
 
 /// The fields of Config by name, for code that treats them all alike.
 inline constexpr std::array<std::pair<std::string_view, int Config::*>, 6> config_fields{

@@ -24,11 +24,12 @@ struct Signature {
   /// Released callers pass arguments by position, so a new one goes at the end.
   std::string_view call{};
 
-  bool moves_bytes = false;    // Even NaN payloads are part of the result.
-  bool has_reference = true;   // Otherwise the default config's result stands in for it.
-  bool is_collective = false;  // It is called through a communicator.
-  bool runs_empty = false;     // A size of 0 may leave outputs to write, as in a sum over no columns.
-  bool has_fixed_cluster = false;  // Its source may count on the size of its cluster.
+  bool moves_bytes = false;          // Even NaN payloads are part of the result.
+  bool has_reference = true;         // Otherwise the default config's result stands in for it.
+  bool is_collective = false;        // It is called through a communicator.
+  bool runs_empty = false;           // A size of 0 may leave outputs to write, as in a sum over no columns.
+  bool has_fixed_cluster = false;    // Its source may count on the size of its cluster.
+  const Grammar* grammar = nullptr;  // For ops that are akin to this one, and are made from problem text.
 };
 
 /// One argument of a call, and where in a Call it goes.

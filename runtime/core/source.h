@@ -51,13 +51,21 @@ class Spec {
     return member("static constexpr bool ", name, value ? " = true" : " = false");
   }
 
+  /// One more header, and a struct with the members that this one does not set.
+  void include(std::string_view header) { includes_ += cat("#include \"", header, "\"\n"); }
+  Spec& base(std::string_view name) {
+    base_ = cat(" : ", name);
+    return *this;
+  }
+
   std::string instantiate(std::string_view header, std::string_view kernel, std::string_view entry_point) const {
-    return cat("#include \"", header, "\"\nnamespace rt::builtin {\n", definition(kernel, entry_point), "}\n");
+    return cat("#include \"", header, "\"\n", includes_, "namespace rt::builtin {\n", definition(kernel, entry_point),
+               "}\n");
   }
 
   /// The struct and the entry point, for a namespace of the caller's choice.
   std::string definition(std::string_view kernel, std::string_view entry_point) const {
-    return cat("struct Spec {\n", members_, "};\nRT_KERNEL(", entry_point, ", ", kernel, "<Spec>)\n");
+    return cat("struct Spec", base_, " {\n", members_, "};\nRT_KERNEL(", entry_point, ", ", kernel, "<Spec>)\n");
   }
 
   /// Six hexadecimal digits that tell this Spec from others, for the end of an entry point's name.
@@ -70,6 +78,8 @@ class Spec {
   }
 
  private:
+  std::string includes_;
+  std::string base_;
   std::string members_;
 };
 

@@ -176,7 +176,8 @@ const Kernel& Engine::load(const Request& request, Executor& executor, u64 conte
         return std::make_unique<Kernel>(*lowered->kernel.peek());
     }
     u64* const bad_indices = instance.counts_bad_indices ? bad_indices_.counter_of(executor, context) : nullptr;
-    return std::make_unique<Kernel>(Kernel{request.variant, instance.config, instance.block, function, bad_indices});
+    return std::make_unique<Kernel>(
+        Kernel{request.variant, instance.config, instance.block, function, bad_indices, instance.notes});
   });
 }
 
@@ -278,10 +279,9 @@ std::vector<Problem> Engine::used() const {
   for (const Slot* present : table_.slots()) std::ranges::for_each(present->used, take);
   std::ranges::for_each(unserved_, take);
   // The text of a replaced op's problem would be read as its successor's, whose fields may differ.
-  std::erase_if(problems, [named = ops()](const Problem& problem) {
-    const auto namesake = std::ranges::find(named, problem.op->name, &Op::name);
-    return namesake != named.end() && *namesake != problem.op;
-  });
+  const NoFork no_fork;
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(problems, [&](const Problem& problem) { return std::ranges::count(replaced_ops_, problem.op) > 0; });
   return problems;
 }
 

@@ -7,14 +7,15 @@ namespace rt::builtin {
 
 /// How a group's scale follows from its largest magnitude `a`, and a code from a value `v`.
 enum class ScaleRule : u8 {
-  ratio,       // scale = a / limit, and v * (limit / a).
-  reciprocal,  // The same scale, and v * (1 / scale).
-  divide,      // The same scale, and v / scale.
-  mx_up,       // The least power of two that clips nothing.
-  mx_down,     // The power of two that takes `a` into the elements' top binade.
-  mx_even,     // The same, after `a` is rounded to the elements' precision.
-  nvfp4,       // An e4m3 that is relative to the tensor's inv_scale.
-  given,       // There is no scale for a group: v * inv_scale.
+  ratio,         // scale = a / limit, and v * (limit / a).
+  reciprocal,    // The same scale, and v * (1 / scale).
+  divide,        // The same scale, and v / scale.
+  mx_up,         // The least power of two that clips nothing.
+  mx_down,       // The power of two that takes `a` into the elements' top binade.
+  mx_even,       // The same, after `a` is rounded to the elements' precision.
+  nvfp4,         // An e4m3 that is relative to the tensor's inv_scale.
+  given,         // There is no scale for a group: v * inv_scale.
+  given_divide,  // The same, but v / static_scale.
 };
 
 enum class ScaleLayout : u8 {

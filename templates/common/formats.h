@@ -48,6 +48,7 @@ RT_FN bool is_finite(f32 value) { return (bit_cast<u32>(value) & f32_magnitude) 
 
 /// A factor of `limit / amax` is infinite for a tensor of zeros, and those zeros should not become NaN.
 RT_FN f32 finite_factor(f32 factor) { return clamp_magnitude(factor, largest_finite<f32>); }
+RT_FN f32 nonzero_divisor(f32 divisor) { return divisor == 0 ? 0x1p-149F : divisor; }
 
 /// The codes of `step(value)`.
 template <typename Q, int count, typename Step>
@@ -159,22 +160,24 @@ class ScaledTwice {
 };
 
 /// A static quantiser. An i8 has no scale to show a NaN, so that takes the code which saturating leaves free.
-template <typename Q, bool capped>
+template <typename Q, bool capped, bool divides>
 class ScaledAsGiven {
  public:
   RT_FN ScaledAsGiven(f32 /*largest*/, const ScaleOptions& options)
-      : multiplier_(finite_factor(options.inv_scale)), limit_(capped ? options.q_max : limit_of<Q>) {}
+      : factor_(divides ? nonzero_divisor(options.inv_scale) : finite_factor(options.inv_scale)),
+        limit_(capped ? options.q_max : limit_of<Q>) {}
 
   template <int count>
   RT_FN u32 encode(const f32* values) const {
     return codes_after<Q, count>(values, [&](f32 value) {
-      const f32 scaled = capped || !IsFp8<Q> ? clamp_magnitude(value * multiplier_, limit_) : value * multiplier_;
+      const f32 exact = divides ? value / factor_ : value * factor_;
+      const f32 scaled = capped || !IsFp8<Q> ? clamp_magnitude(exact, limit_) : exact;
       return IsFp8<Q> ? scaled : larger(scaled, -128);
     });
   }
 
  private:
-  f32 multiplier_;
+  f32 factor_;
   f32 limit_;
 };
 
@@ -186,19 +189,19 @@ struct Format {
   using Element = Q;
   using Scale = S;
 
-  static constexpr bool has_scales = rule != ScaleRule::given;
-  static constexpr bool has_inv_scale = rule == ScaleRule::given || rule == ScaleRule::nvfp4;
+  static constexpr bool has_scales = rule < ScaleRule::given;
+  static constexpr bool has_inv_scale = !has_scales || rule == ScaleRule::nvfp4;
   static constexpr bool is_mx = rule >= ScaleRule::mx_up && rule <= ScaleRule::mx_even;
 
   /// A group has a `multiplier()`, and no finite value times that is beyond the limit.
   static constexpr bool never_saturates =
       !capped && (rule == ScaleRule::ratio || rule == ScaleRule::reciprocal || rule == ScaleRule::mx_up);
 
-  using Group = Conditional<
-      has_inv_scale,
-      Conditional<has_scales, formats_detail::ScaledTwice<capped>, formats_detail::ScaledAsGiven<Q, capped>>,
-      Conditional<is_mx, formats_detail::ScaledByExponent<Q, rule, capped>,
-                  formats_detail::ScaledToLimit<Q, rule, S, capped>>>;
+  using Group = Conditional<has_inv_scale,
+                            Conditional<has_scales, formats_detail::ScaledTwice<capped>,
+                                        formats_detail::ScaledAsGiven<Q, capped, rule == ScaleRule::given_divide>>,
+                            Conditional<is_mx, formats_detail::ScaledByExponent<Q, rule, capped>,
+                                        formats_detail::ScaledToLimit<Q, rule, S, capped>>>;
 
   /// max(top, |value|). An fp8 element shows its own NaN. Any other needs the group's scale to.
   RT_FN static f32 larger(f32 top, f32 value) {

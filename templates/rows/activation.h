@@ -1,8 +1,8 @@
-// The gated activations, on one element, for GPUs and the CPU alike. Each is g * logistic(a polynomial of g).
+// The activations, on one element, for GPUs and the CPU alike. Each is g * logistic(a polynomial of g).
 #pragma once
 
 #include "common/math.h"
-#include "rows/params.h"
+#include "rows/stages/act_and_mul.h"
 
 namespace rt::builtin {
 

@@ -1,24 +1,19 @@
-// What the host and the row kernels agree on.
+// What the host and the row kernels agree on, whatever the stages.
+//
+// A kernel's parameter struct is written out in its Spec: the RowTeams, the inputs, a member for each stage that it
+// has, and the RowWalk. A GPU's constant cache is cold when a kernel starts, and each line of 64 bytes that it misses
+// costs 0.06 us. So fields are in the order of their use, and those that few kernels read come last.
 #pragma once
 
 #include "common/format_names.h"
 
 namespace rt::builtin {
 
-/// The first stage: what a row is made from.
-enum class SourceKind : u8 {
-  plain,  // x
-  norm,   // The RMS norm of x, or of x + residual.
-  gated,  // act(gate) * up
-};
-
-enum class Activation : u8 { silu, gelu_tanh, swiglu_oai };
-
 /// A row is cut into spans, the columns that must be worked on together. A team holds one span of one row at a time.
 enum class TeamKind : u8 {
   lanes,   // Some lanes of a warp.
   block,   // A block or a cluster, with the span in its registers.
-  looped,  // A block that reads a longer span several times: for its sum of squares, its maximum and its results.
+  looped,  // A block that reads a longer span several times: for each sum, for its maximum and for its results.
 };
 
 /// A tensor with a row for each token and head. The strides count elements.
@@ -26,7 +21,7 @@ struct RowTensor {
   void* data;
   i64 token_stride;
   i64 head_stride;
-  i64 trip_stride;  // From one of a walker's rows to its next.
+  i64 step_stride;  // From one of a team's rows to its next.
 
   RT_FN i64 offset(i64 token, u32 head) const { return token * token_stride + head * head_stride; }
 
@@ -36,51 +31,42 @@ struct RowTensor {
   }
 };
 
-/// Up to two vectors with a factor for each column. One that is as long as the rotation is wide `repeats`.
-struct FactorVectors {
-  const void* data[2];
-  bool repeats[2];
+/// What a GPU's thread needs before it can ask for its first row. With the first input, it fills the first line.
+struct RowTeams {
+  i64 walkers;             // Teams for each span and head. Number w takes tokens w, w + walkers, ...
+  bool starts_next_early;  // Under dependent launch, the next kernel may start before this one's blocks have ended.
 };
 
-/// A GPU's constant cache is cold when a kernel starts, and each line of 64 bytes that it misses costs 0.06 us. So the
-/// fields are in the order of their use, and those that few kernels read come last.
-struct RowParams {
-  i64 walkers;             // Teams for each span and head. Walker w takes tokens w, w + walkers, ...
-  bool starts_next_early;  // Under dependent launch, the next kernel may start before this one's blocks have ended.
-  bool pow2;
-  bool streaming;  // On the CPU: the output is too large to stay in the cache.
-  f32 scale;
-  RowTensor inputs[2];  // x and the residual, or gate and up.
-  const void* weight;
+/// The rest of how the rows are shared out. A sized kernel that takes one row has most of it compiled in.
+struct RowWalk {
   i64 n;
-  f32 amax_floor;
-  f32 eps;
-  f32 weight_offset;
-  f32 clamp;
-
+  i64 steps;         // The most tokens that a team takes.
+  i64 full_walkers;  // So many teams take that many tokens, and the rest one fewer.
   i64 span;
   Divisor spans;  // In a row.
-  RowTensor residual_out;
-
-  i64 scales_group_stride;  // With the strides of `scales`, it gives the arguments of `scale_offset`.
-  RowTensor out;            // Or q.
-  RowTensor scales;
-
-  i64 trips;         // The most tokens that a walker takes.
-  i64 full_walkers;  // So many take that many, and the rest one fewer.
-  FactorVectors pre;
-  i64 column_strides[2];  // Of the inputs. Only gate and up may have any but 1.
-
   Divisor heads;  // Rows of a token: the second of two leading axes that do not merge, or else 1.
-  FactorVectors post;
-  RowTensor normed;  // The norm's own result, beside a quantiser's.
   i64 tokens;
-  i64 groups;            // In a row.
-  const f32* inv_scale;  // Null counts as 1.
-  f32 amax_ceiling;
-  f32 q_max;
-  i64 matrices;  // Swizzled scales are laid out for each of so many runs of `matrix_rows` rows.
-  i64 matrix_rows;
+  bool streaming;  // On the CPU: the output is too large to stay in the cache.
+};
+
+/// What a Spec has where it lacks the stage that would set it.
+struct RowSpec {
+  static constexpr bool has_column_strides = false;
+  static constexpr bool stores_early = false;
+
+  static constexpr bool rotates = false;
+  static constexpr int width = 1;
+  static constexpr int butterflies = 1;
+  static constexpr int order = 0;
+  using Pre0 = None;
+  using Pre1 = None;
+  using Post0 = None;
+  using Post1 = None;
+
+  static constexpr bool stores = false;
+  static constexpr bool quantizes = false;
+  static constexpr int group = 0;
+  static constexpr auto scale_layout = ScaleLayout::strided;
 };
 
 /// The words in which the warps of a team leave their sums or maxima: a power of two, and whole Vectors.

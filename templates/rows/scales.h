@@ -2,38 +2,47 @@
 #pragma once
 
 #include "common/formats.h"
-#include "rows/params.h"
+#include "rows/stages/quantize.h"
 
 namespace rt::builtin {
 
-RT_FN ScaleOptions scale_options(const RowParams& params, f32 inv_scale) {
+/// What a format takes as its `inv_scale`.
+template <typename Spec>
+RT_FN f32 tensor_scale_of(const ScalesParams& scales) {
+  const f32 given =
+      Spec::Quantizer::has_inv_scale && scales.tensor_scale != nullptr ? load<f32>(scales.tensor_scale) : 1;
+  return Spec::inverts_scale ? 1 / given : given;
+}
+
+RT_FN ScaleOptions scale_options(const QuantizeParams& params, f32 inv_scale) {
   return {inv_scale, params.amax_floor, params.pow2, params.amax_ceiling, params.q_max};
 }
 
-/// Of the scale of the group that `column` is in. `row` is an offset by the strides of `params.scales`.
+/// Of the scale of the group that `column` is in. `row` is an offset by the strides of `scales.rows`.
 template <typename Spec>
-RT_FN u64 scale_offset_of(const RowParams& params, i64 row, u64 column) {
+RT_FN u64 scale_offset_of(const ScalesParams& scales, i64 row, u64 column) {
   const u64 group = Spec::group == 0 ? 0 : column / max(Spec::group, 1);
-  return scale_offset<Spec::scale_layout>(row, group, params.scales_group_stride);
+  return scale_offset<Spec::scale_layout>(row, group, scales.group_stride);
 }
 
 template <typename Spec>
-RT_FN auto* scale_at(const RowParams& params, i64 row, u64 column) {
-  return static_cast<typename Spec::Quantizer::Scale*>(params.scales.data) + scale_offset_of<Spec>(params, row, column);
+RT_FN auto* scale_at(const ScalesParams& scales, i64 row, u64 column) {
+  return static_cast<typename Spec::Quantizer::Scale*>(scales.rows.data) + scale_offset_of<Spec>(scales, row, column);
 }
 
 /// Calls `clear(address, bytes)` for one worker's share of the padding. Each piece is a word, or the end of one.
 template <typename Spec, typename Clear>
-RT_FN void for_each_padding(const RowParams& params, u64 worker, u64 workers, const Clear& clear) {
-  auto* const scales = static_cast<u8*>(params.scales.data);
-  const u64 rows = params.tokens * params.heads.value;
-  const u64 stride = params.scales_group_stride;
+RT_FN void for_each_padding(const ScalesParams& params, const RowWalk& walk, u64 worker, u64 workers,
+                            const Clear& clear) {
+  auto* const scales = static_cast<u8*>(params.rows.data);
+  const u64 rows = walk.tokens * walk.heads.value;
+  const u64 stride = params.group_stride;
 
   // The groups that a row's last word has no use for.
 #pragma unroll 1
   for (u64 row = worker; row < rows && params.groups % 4 != 0; row += workers) {
-    const auto [token, head] = divide(row, params.heads);
-    clear(scales + scale_offset<Spec::scale_layout>(params.scales.offset(token, head), params.groups, stride),
+    const auto [token, head] = divide(row, walk.heads);
+    clear(scales + scale_offset<Spec::scale_layout>(params.rows.offset(token, head), params.groups, stride),
           4 - params.groups % 4);
   }
 
@@ -42,10 +51,15 @@ RT_FN void for_each_padding(const RowParams& params, u64 worker, u64 workers, co
     const u32 used = params.matrix_rows % scale_tile_rows;
     const u64 words = stride / 4;  // In a row of tiles.
 #pragma unroll 1
-    for (u64 index = worker; index < params.matrices * words && used != 0; index += workers) {
-      const u64 matrix = index < words ? 0 : index / words, word = index - matrix * words;
-      const u64 last_tiles = (matrix + 1) * (params.matrix_rows / u64{scale_tile_rows} + 1) - 1;
-      if (word % 4 * 32 + word / 4 % 32 >= used) clear(scales + last_tiles * stride + word * 4, 4);
+    for (u64 matrix = 0, word = worker; matrix < params.matrices && used != 0;) {
+      u8* const last_tiles = scales + ((matrix + 1) * (params.matrix_rows / u64{scale_tile_rows} + 1) - 1) * stride;
+#pragma unroll 1
+      for (; word < words; word += workers) {
+        if (word % 4 * 32 + word / 4 % 32 >= used) clear(last_tiles + word * 4, 4);
+      }
+      if (params.matrices == 1) break;  // Which saves the usual call a division.
+      matrix += word / words;
+      word %= words;
     }
   }
 }

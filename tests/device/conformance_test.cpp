@@ -1,11 +1,11 @@
 // Every op, variant and candidate config, on every backend, against the op's reference.
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 
 #include "api/process.h"
 #include "base/parallel.h"
 #include "engine/coverage.h"
+#include "support/drawn_recipes.h"
 #include "support/random_calls.h"
 #include "support/rig.h"
 
@@ -17,11 +17,6 @@ constexpr Config users_configs[] = {{64, 128, 8, 2}, {128, 128, 8, 2}, {1, 1, 1,
 
 /// Beyond this, one call takes the emulator longer than compiling its kernel does.
 constexpr i64 most_emulated_elements = 400'000;
-
-u64 seed() {
-  const char* const text = std::getenv("RTK_TEST_SEED");
-  return text != nullptr ? parse_integer(text).value_or(1) : 1;
-}
 
 class Conformance : public testing::TestWithParam<std::tuple<std::string, const Op*>>, public Site {
  protected:
@@ -77,7 +72,7 @@ class Conformance : public testing::TestWithParam<std::tuple<std::string, const 
 TEST_P(Conformance, EqualsTheReference) {
   const std::vector<Problem> problems = cases();
   ASSERT_FALSE(problems.empty());
-  Random random(seed());
+  Random random(test_seed());
   const i64 budget = is_emulated() ? 40'000 : 200'000;
   const int rounds = target().is_gpu() ? 3 : 12;
   run_ahead(

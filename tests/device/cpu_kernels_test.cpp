@@ -24,7 +24,8 @@ TEST(CpuKernels, AreRightForEveryWidthOfVectorUnit) {
       Instance instance = instantiate({problem.op, variant, {}}, site.target());
       instance.source.insert(0, cat("#define RT_SIMD_BYTES ", bytes, '\n'));
       const std::string& code = site.engine().binary(instance, site.target(), site.executor().compiler());
-      const Kernel kernel{variant, instance.config, instance.block, site.executor().load(code, instance)};
+      const Kernel kernel{variant, instance.config, instance.block, site.executor().load(code, instance),
+                          nullptr, instance.notes};
       Trial trial(site.executor(), Placement(problem), bytes, Fill::ordinary);
       site.engine().launch(trial.call(), kernel, site.executor(), {});
       EXPECT_EQ(trial.mismatch().value_or(""), "") << text << " with " << bytes;

@@ -229,7 +229,7 @@ TEST_F(RowArguments, OfTheNormAreCheckedBeforeAnythingIsWritten) {
   EXPECT_TRUE(refused(norm(on_gpu, {}), {"weight is on cuda:0, but x is on cpu"}));
   EXPECT_TRUE(refused(norm(weight_, {.residual = at(1, bf16, {3, 64})}), {"residual has shape [3, 64]", "[4, 64]"}));
   EXPECT_TRUE(refused(norm(weight_, {.residual = at(1, DType::f32, {4, 64})}), {"residual is f32", "bf16"}));
-  EXPECT_TRUE(refused(norm(weight_, {.residual = out_}), {"out overlaps residual"}));
+  EXPECT_TRUE(refused(norm(weight_, {.residual = out_}), {"residual overlaps out"}));
   EXPECT_TRUE(refused(norm(weight_, {.residual = x_}), {"residual overlaps x"}));
   EXPECT_TRUE(refused(norm(weight_, {.residual = constant}), {"residual", "const pointer"}));
   EXPECT_TRUE(refused(norm(weight_, {.residual = other_, .residual_out = x_}), {"residual_out overlaps x"}));

@@ -41,7 +41,8 @@ TEST(WarmCall, NoOpAllocatesToCheckClassifyOrPlan) {
           for (const Config& config : op->candidates(variant, target)) {
             const Instance instance = instantiate({op, variant, config}, target);
             const long before = allocations;
-            const Kernel kernel{op->classify(validate(call), target), instance.config, instance.block, {}};
+            const Kernel kernel{
+                op->classify(validate(call), target), instance.config, instance.block, {}, nullptr, instance.notes};
             Plan plan(kernel.block);
             op->plan(call, kernel, target, 0, plan);
             ASSERT_EQ(allocations, before) << cat(example, " with ", instance.name);

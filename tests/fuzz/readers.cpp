@@ -7,6 +7,7 @@
 #include "cache/bundle.h"
 #include "cache/tuning_file.h"
 #include "core/manifest.h"
+#include "ops/rows/recipe.h"
 
 namespace {
 
@@ -44,6 +45,8 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, std::size_t size) {
     for (const Target& target : {Target{}, gpu}) problem.op->classify(problem.closed(), target);
   };
   attempt([&] { return parse_problem(bytes, ops); }, check_problem);
+  attempt([&] { return &rows::recipe_op(bytes); },
+          [](const Op* recipe) { require(&rows::recipe_op(recipe->text()) == recipe, std::string(recipe->text())); });
   attempt([&] { return parse_manifest(bytes, "manifest", ops); },
           [&](const std::vector<Problem>& problems) { std::ranges::for_each(problems, check_problem); });
   attempt([&] { return parse_tuning(bytes, "tuning", ops); },

@@ -14,6 +14,7 @@
 #include "stand_ins/gpu_runtime.h"
 #include "support/child.h"
 #include "support/rig.h"
+#include "support/sample_problems.h"
 #include "transpose/params.h"
 
 namespace test {
@@ -140,11 +141,10 @@ TEST_F(StandIn, AResetEndsRcclCallsThatSomeRankNeverMade) {
 
 TEST_F(StandIn, ARowKernelReleasesTheNextOneEarlyOnlyUnderDependentLaunch) {
   NEED("nvrtc", compiler(DeviceKind::cuda));
-  const Tensor x(src.data(), DType::bf16, {4, 64}, Device::cuda());
-  Call call{parse("hadamard dtype=bf16 m=4 n=64 width=64").closed(), {x, x}};
+  const Call call = unbacked_call(parse("hadamard dtype=bf16 m=4 n=64 width=64").closed(), Device::cuda());
   for (const bool pdl : {false, true}) {
     engine->run(call, {.pdl = pdl});
-    EXPECT_EQ(state->launches.back().arguments[offsetof(rt::device::RowParams, starts_next_early)], pdl ? 1 : 0);
+    EXPECT_EQ(state->launches.back().arguments[offsetof(rt::device::RowTeams, starts_next_early)], pdl ? 1 : 0);
   }
 }
 

@@ -157,7 +157,7 @@ TEST(TuningText, EverySpellingGivesTheSameRecord) {
     ASSERT_EQ(records.size(), 1);
     const TuningRecord& record = records[0];
     EXPECT_EQ(cat(record.problem_text, ';', lowercase(record.model), ';', record.arch, ';', to_text(record.config)),
-              "transpose_copy dtype=bf16 m=8 n=16;GPU;sm_90a;block_m=32 num_warps=4");
+              "transpose_copy dtype=bf16 m=8 n=16;gpu;sm_90a;block_m=32 num_warps=4");
     EXPECT_EQ(record.best_us, 1.5);
   }
 }

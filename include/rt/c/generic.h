@@ -3,6 +3,7 @@
 #ifndef RT_C_GENERIC_H
 #define RT_C_GENERIC_H
 
+#include "rt/c/formats.h"
 #include "rt/c/templates.h"
 
 #ifdef __cplusplus
@@ -18,10 +19,15 @@ RT_API rt_status rt_op_find(const char* name, const rt_op** op);
 /* The built-in ops, and then the templates in the order of their registration. NULL beyond the last. */
 RT_API rt_status rt_op_at(int32_t index, const rt_op** op);
 
+/* The op of a recipe, such as "add_residual | rms_norm eps=1e-5 | quantize group=128". Its parameters are its tensors.
+ * The same recipe gives the same handle. */
+RT_API rt_status rt_op_from_recipe(const char* text, const rt_op** op);
+
 typedef struct rt_op_description {
   uint32_t struct_size;
   int32_t parameter_count;
   const char* name;
+  const char* text; /* a recipe in its canonical spelling; for any other op, its name */
 } rt_op_description;
 
 RT_API rt_status rt_op_describe(const rt_op* op, rt_op_description* description);
@@ -68,6 +74,12 @@ RT_API rt_status rt_op_parameter(const rt_op* op, int32_t index, rt_parameter* p
 /* The arguments are in the order of the parameters, and optional ones at the end need not be there. So a caller that
  * knows fewer parameters than a later version has keeps working. Once warm, it allocates nothing. */
 RT_API rt_status rt_op_call(const rt_op* op, const rt_argument* arguments, int32_t count, const rt_launch* launch);
+
+/* For a binding that allocates the outputs of a recipe or a row op. `arguments` are those of the call, but for those
+ * outputs. `layouts` has an element for each of the `count`, and that of each output which is left out is filled in.
+ * Set its `dtype` first to ask for a type other than the default. It comes back as 0 if the call has no such output. */
+RT_API rt_status rt_op_output_layouts(const rt_op* op, const rt_argument* arguments, int32_t count,
+                                      rt_tensor_layout* layouts);
 
 #ifdef __cplusplus
 }

@@ -39,7 +39,10 @@ float ReferenceFormat::limit() const {
 
 float ReferenceFormat::scale_group(std::span<float> values) const {
   if (format == Format::none && inv_scale) {
-    for (float& value : values) value *= short_of_infinity(*inv_scale);
+    const bool divides = static_scale && formula == rt::Formula::divide;
+    for (float& value : values)
+      value = divides ? value / (*static_scale != 0 ? *static_scale : std::ldexp(1.0F, -149))
+                      : value * short_of_infinity(*inv_scale);
     return 1;
   }
   if (FloatFormat::of(element) == nullptr && !std::ranges::all_of(values, [](float v) { return std::isfinite(v); })) {

@@ -15,6 +15,7 @@ struct ReferenceFormat {
   rt::ScaleRounding rounding = rt::ScaleRounding::up;
   rt::Formula formula = rt::Formula::ratio;
   std::optional<float> inv_scale{};
+  std::optional<float> static_scale{};  // Only `divide` uses it. Then `inv_scale` is its reciprocal.
   float amax_floor = 0;
   float amax_ceiling = 0;
   float q_max = 0;

@@ -1,162 +1,217 @@
+// What every call of a row op goes through. kernels.cpp has the part that depends on the kernel.
 #include "ops/rows/op.h"
 
 #include <numeric>
 
-#include "ops/rows/defaults.h"
-#include "ops/rows/dequantize.h"
-#include "ops/rows/kernel.h"
-#include "ops/rows/reference.h"
-#include "ops/rows/tensors.h"
+#include "core/extent.h"
+#include "ops/rows/format/storage.h"
+#include "ops/rows/matrix/sign_matrix.h"
+#include "ops/rows/recipe.h"
+#include "ops/rows/reference/row.h"
 
 namespace rtk::rows {
 namespace {
 
-/// A base, so that it exists before the Op that points into it.
-struct HasPreset {
-  Preset preset;
-};
-
-/// What follows from the tensors and options alone, whatever the kernel.
-class PresetOp : protected HasPreset, public Op {
- public:
-  explicit PresetOp(Preset::Definition definition) : HasPreset{Preset(std::move(definition))}, Op(preset.signature()) {}
-
-  Problem describe(const Call& call) const override { return rows::describe(preset, call); }
-  void check(const Problem& problem) const override { check_options(preset, problem); }
-  void make_canonical(Problem& problem) const override { make_options_canonical(preset, problem); }
-
-  void check_spelt_out(const Call& call) const override {
-    if (preset.choice<Format>(call.options, Option::format) == Format::nvfp4 &&
-        !preset.tensor(call, Port::inv_scale).given()) {
-      refuse(
-          "format=nvfp4 needs inv_scale, the tensor's global scale, such as 448 * 6 / amax. ModelOpt's checkpoints "
-          "hold its reciprocal");
-    }
-    if (preset.choice<Activation>(call.options, Option::activation) == Activation::swiglu_oai &&
-        preset.real(call.options, Option::clamp) == 0)
-      refuse("activation=swiglu_oai needs clamp, which is 7 for gpt-oss, or infinity for none");
-  }
-
-  /// Text with no inv_scale is for the same kernel as a call with NVFP4's. A static quantiser has a variant of its own.
-  bool shows_in_call(int field) const override { return field != preset.position(Option::inv_scale); }
-
-  Call arrange(const Problem& problem) const override { return rows::arrange(preset, problem); }
-
-  bool interleaves(const Problem& problem) const override { return preset.get(problem, Option::interleaved) != 0; }
-
-  bool takes_any_strides(const Problem& problem, int operand) const override {
-    const bool is_swizzled = preset.choice<ScaleLayout>(problem, Option::scale_layout) == ScaleLayout::swizzled;
-    return Op::takes_any_strides(problem, operand) && !(is_swizzled && operand == preset.position(Port::scales));
-  }
-
-  Problem round_up_sizes(const Problem& problem) const override {
-    Problem valid = problem;
-    preset.set(valid, Option::n, round_up(preset.get(problem, Option::n), row_step(problem)));
-    return valid;
-  }
-
-  void reference(const Call& call) const override { rows::reference(preset, call); }
-  std::vector<std::string> samples() const override { return preset.samples(); }
-
- protected:
-  /// A row's length has to be known, and its teams, of 4 columns or more, few enough to count.
-  bool may_be_sized(const Problem& problem) const {
-    const auto size = [&](Option axis) { return static_cast<double>(std::max<i64>(preset.get(problem, axis), 1)); };
-    const i64 n = preset.get(problem, Option::n);
-    return n > 0 && n <= INT32_MAX && size(Option::m) * size(Option::heads) * size(Option::n) / 4 <= most_sized_teams;
-  }
-
-  i64 row_step(const Problem& problem) const {
-    return std::lcm(preset.get(problem, Option::width), storage_of(preset, problem).row_step());
-  }
-};
-
-class RowOp final : public PresetOp {
- public:
-  using PresetOp::PresetOp;
-
-  Variant classify(const Problem& problem, const Target& target) const override {
-    return Variant::of(rows::classify(preset, problem, target));
-  }
-
-  std::optional<Variant> sized(const Variant& variant, const Problem& problem) const override {
-    auto own = variant.as<RowVariant>();
-    if (!gains_from_size(own) || !may_be_sized(problem)) return {};
-    own.n = static_cast<int>(preset.get(problem, Option::n));
-    return Variant::of(own);
-  }
-
-  void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
-    auto& params = plan.emplace<rt::device::RowParams>();
-    const Quantizer quantizer = kernel.variant.as<RowVariant>().recipe.quantizer;
-    pass_tensors(preset, call, quantizer, params);
-    pass_quantizer(preset, call.options, quantizer, params);
-    params.scale = scale_of(preset, call.options);
-    params.eps = preset.real(call.options, Option::eps);
-    params.weight_offset = preset.real(call.options, Option::weight_offset);
-    params.clamp = preset.real(call.options, Option::clamp);
-    share_out(kernel, target, max_sms, params, plan);
-  }
-
-  Variant general(const Problem& problem, const Target& /*target*/) const override {
-    return Variant::of(RowVariant{recipe_of(preset, problem)});
-  }
-
-  std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
-    if (field == preset.position(Option::m)) return row_counts_to_try();
-    if (field == preset.position(Option::heads)) return head_counts_to_try(preset.get(problem, Option::m));
-    return row_lengths_to_try(recipe_of(preset, problem), row_step(problem));
-  }
-
-  std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
-    return rows::candidates(variant.as<RowVariant>(), target);
-  }
-
-  Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
-    return rows::instantiate(preset, variant.as<RowVariant>(), config, target);
-  }
-};
-
-class DequantizeOp final : public PresetOp {
- public:
-  using PresetOp::PresetOp;
-
-  Variant classify(const Problem& problem, const Target& target) const override {
-    return Variant::of(DequantizeVariant::of(preset, problem, target));
-  }
-
-  std::optional<Variant> sized(const Variant& variant, const Problem& problem) const override {
-    auto own = variant.as<DequantizeVariant>();
-    if (!own.aligned || preset.get(problem, Option::heads) > 1 || !may_be_sized(problem)) return {};
-    own.n = static_cast<int>(preset.get(problem, Option::n));
-    return Variant::of(own);
-  }
-
-  void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
-    auto& params = plan.emplace<rt::device::RowParams>();
-    const auto variant = kernel.variant.as<DequantizeVariant>();
-    pass_tensors(preset, call, variant.quantizer, params);
-    variant.share_out(kernel.config, target, max_sms, params, plan);
-  }
-
-  std::vector<i64> sizes_to_try(const Problem& problem, int field) const override {
-    if (field != preset.position(Option::n)) return {1};
-    return sizes_across(
-        {.limits = {DequantizeVariant::longest_short_row}, .multiples = {vector_bytes}, .step = row_step(problem)});
-  }
-
-  std::vector<Config> candidates(const Variant& variant, const Target& target) const override {
-    return variant.as<DequantizeVariant>().candidates(target);
-  }
-
-  Instance instantiate(const Variant& variant, const Config& config, const Target& target) const override {
-    return variant.as<DequantizeVariant>().instantiate(config, target);
-  }
-};
+int position_of(const Declarations& declared, std::string_view key) {
+  const auto found = std::ranges::find(declared.origins(), key, &Declarations::Origin::key);
+  return found != declared.origins().end() ? static_cast<int>(found - declared.origins().begin()) : -1;
+}
 
 }  // namespace
 
-const Op& make_op(Preset::Definition definition) { return *new RowOp(std::move(definition)); }
-const Op& make_dequantize_op(Preset::Definition definition) { return *new DequantizeOp(std::move(definition)); }
+DeclaredStages::DeclaredStages(RowOpDefinition given) : definition(std::move(given)), declared(definition.spelling) {
+  for (const StageEntry& entry : stage_table) {
+    const StageSet bit = bit_of(entry.make);
+    if ((definition.stages & bit) == 0) continue;
+    const Option is_present = declared.begin(entry.name, (definition.optional & bit) != 0);
+    std::unique_ptr<Stage> stage = entry.make(declared);
+    const std::size_t traits_bytes = stage->traits_bytes();
+    members.push_back({bit, &entry, is_present, traits_bytes, std::move(stage), declared.tensors()});
+  }
+}
+
+RowOp::RowOp(RowOpDefinition given)
+    : DeclaredStages(std::move(given)),
+      Op(declared.signature(definition.name, (definition.stages & bit_of(make_quantize)) != 0)),
+      width_{position_of(declared, "rotate.width"), 1},
+      matrix_{position_of(declared, "rotate.matrix")} {
+  grammar = &recipe_grammar();
+}
+
+void RowOp::defer_to(const RowOp& other) {
+  const StageSet extra = other.definition.stages & ~definition.stages;
+  if ((definition.stages & ~other.definition.stages) != 0 || (extra & ~other.definition.optional) != 0) return;
+  Translation& translation = translations_.emplace_back(Translation{other.defaults(), {}, {}});
+  for (const Member& theirs : other.members)
+    theirs.is_present.set(translation.start, (theirs.bit & extra) == 0 ? 1 : 0);
+  for (int at = 0; at < std::ssize(fields); ++at) {
+    const int there = position_of(other.declared, declared.origins()[at].key);
+    if (there >= 0) translation.moves.emplace_back(at, there);
+    if (there < 0) translation.lost.push_back(at);
+  }
+}
+
+void RowOp::fix_options(const Problem& options, std::string text, bool allocates_scales) {
+  for (const Member& member : members) member.stage->check_spelt_out(options, nullptr);
+  set_defaults(options);
+  text_ = std::move(text);
+  allocates_scales_ = allocates_scales;
+}
+
+/// A recipe has each stage's fields after that stage, and the input's type and sizes last.
+void RowOp::append_fields(std::string& out, const Problem& problem) const {
+  if (!definition.spelling.call.empty()) return Op::append_fields(out, problem);
+  const auto append_those_of = [&](std::string_view stage) {
+    for (int at = 0; at < std::ssize(fields); ++at) {
+      if (declared.origins()[at].stage == stage) append_field(out, problem, at);
+    }
+  };
+  for (const Member& member : members) {
+    out += cat(&member != members.data() ? " | " : "", member.entry->name);
+    append_those_of(member.entry->name);
+  }
+  append_those_of("");
+}
+
+/// A stage that takes a tensor with any strides judges its layout itself.
+Layout RowOp::describe_rows(const Call& call, const Member& member) const {
+  const Tensor& x = call.tensors[0];
+  Layout layout = Layout::dense;
+  for (const TensorAt at : member.tensors.rows) {
+    const Tensor& tensor = at.of(call);
+    if (tensor.shape != x.shape)
+      refuse(name_of(call, at), " has shape ", tensor.shape, "; it should be ", x.shape, ", as ", operands[0].name,
+             " is");
+    if (!operands[at.at].is_written()) check_type_of_x(call, at);
+    if (!operands[at.at].any_strides) layout = std::max(layout, layout_of(tensor));
+  }
+  return layout;
+}
+
+Problem RowOp::describe(const Call& call) const {
+  Problem problem = call.options;
+  const Tensor& x = rows_in(call, declared.x);
+  declared.dtype.set(problem, as_field(x.dtype));
+  declared.n.set(problem, columns_of(x));
+  Layout layout = operands[0].any_strides ? Layout::dense : layout_of(x);
+  for (const Member& member : members) {
+    const std::vector<TensorAt>& own = member.tensors.all;
+    if (member.is_present.at >= 0) member.is_present.set(problem, own.front().of(call).given() ? 1 : 0);
+    if (member.is_present.is_set(problem)) {
+      layout = std::max(layout, describe_rows(call, member));
+      layout = std::max(layout, member.stage->describe(call, problem));
+    } else if (own.back().of(call).given()) {
+      refuse(name_of(call, own.back()), " is given, but no ", name_of(call, own.front()));
+    }
+  }
+  problem.layout = layout;
+  Rows::describe(call, declared, [&](int outer, int inner) { return keeps_apart(call, outer, inner); }, problem);
+  return problem;
+}
+
+TensorAt RowOp::keeps_apart(const Call& call, int outer, int inner) const {
+  for (const Member& member : members) {
+    for (const TensorAt at : member.tensors.rows) {
+      if (!merge_in(at.of(call), outer, inner)) return at;
+    }
+    if (const TensorAt other = member.stage->keeps_apart(call, outer, inner); other.at >= 0) return other;
+  }
+  return {};
+}
+
+void RowOp::check(const Problem& problem) const {
+  check_dtype(*this, operands[0].name, declared.dtype.dtype(problem), wide_floats);
+  for (const Member& member : members) {
+    if (member.is_present.is_set(problem)) member.stage->check(problem);
+  }
+  if (!is_pow2(width_.of(problem)) || matrix_.is_set(problem)) check_period(problem);
+  check_config(*this, problem.config, 0);
+}
+
+/// A block holds a whole period while it mixes. Where shared memory is short, it makes up to 8 trips through it, each
+/// with a share of the butterflies' columns. With fewer columns than that, the period has to fit every GPU's at once.
+void RowOp::check_period(const Problem& problem) const {
+  const Cost cost = cost_of(problem);
+  const i64 most = cost.butterflies >= 8 ? max_width : 8192;
+  if (!cost.mixes() || cost.period() <= most) return;
+  const bool in_fours = cost.scale_layout != device::ScaleLayout::strided;
+  refuse("group=", cost.group, " contradicts width=", cost.width(), ": ",
+         in_fours ? "this scale_layout keeps four groups together, so " : "", "they line up only every ", cost.period(),
+         " columns, and the limit is ", most);
+}
+
+void RowOp::check_spelt_out(const Call& call) const {
+  for (const Member& member : members) member.stage->check_spelt_out(call.options, &call);
+}
+
+void RowOp::make_canonical(Problem& problem) const {
+  for (const Member& member : members) member.stage->make_canonical(problem);
+  for (const auto& [start, moves, lost] : translations_) {
+    if (!std::ranges::all_of(lost, [&](int at) { return problem[at] == fields[at].fallback; })) continue;
+    auto values = start.values;
+    for (const auto& [from, to] : moves) values[to] = problem[from];
+    problem.op = start.op;
+    problem.values = values;
+    return;
+  }
+}
+
+/// Text with no inv_scale is for the same kernel as a call with NVFP4's. A static quantiser has a variant of its own.
+bool RowOp::shows_in_call(int field) const { return fields[field].name != "inv_scale"; }
+
+rt::TensorLayout RowOp::layout_of_output(const Call& call, int operand, DType wanted) const {
+  if (!allocates_scales_ && operands[operand].name == "scales") {
+    refuse(
+        "this format needs scale_layout before its scales can be allocated: swizzled for torch._scaled_mm on NVIDIA's "
+        "GPUs, strided on AMD's, or packed for DeepGEMM");
+  }
+  for (const Member& member : members) {
+    const std::vector<TensorAt>& own = member.tensors.all;
+    if (std::ranges::count(own, operand, &TensorAt::at) == 0) continue;
+    const bool lacks_input = member.is_present.at >= 0 && own.front().at != operand && !own.front().of(call).given();
+    if (!lacks_input) return member.stage->layout_of_output(call, rows_in(call, declared.x), {operand}, wanted);
+  }
+  return {};
+}
+
+Call RowOp::arrange(const Problem& problem) const {
+  Call call{problem};
+  const Tensor& x = arrange_x(declared, call);
+  for (const Member& member : members) {
+    if (!member.is_present.is_set(problem)) continue;
+    for (const TensorAt at : member.tensors.rows) at.arrange(call, x.dtype, x.shape);
+    member.stage->arrange(call, x);
+  }
+  return call;
+}
+
+bool RowOp::takes_any_strides(const Problem& problem, int operand) const {
+  const bool is_swizzled =
+      operands[operand].name == "scales" && cost_of(problem).scale_layout == device::ScaleLayout::swizzled;
+  return operands[operand].any_strides && !is_swizzled;
+}
+
+i64 RowOp::row_step(const Problem& problem) const {
+  i64 step = 1;
+  for (const Member& member : members) step = std::lcm(step, member.stage->row_step(problem));
+  return step;
+}
+
+Problem RowOp::round_up_sizes(const Problem& problem) const {
+  Problem valid = problem;
+  declared.n.set(valid, round_up(declared.n.of(problem), row_step(problem)));
+  return valid;
+}
+
+void RowOp::reference(const Call& call) const {
+  reference_clear_scales({declared, call, 0});
+  for (i64 number = 0; number < count_rows(call.tensors[0]); ++number) {
+    ReferenceRow row(declared, call, number);
+    row.values = row.read(row.x);
+    for (const Member& member : members) {
+      if (member.is_present.at < 0 || member.tensors.all.front().of(call).given()) member.entry->reference(row);
+    }
+  }
+}
 
 }  // namespace rtk::rows

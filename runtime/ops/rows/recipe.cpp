@@ -1,140 +1,232 @@
 #include "ops/rows/recipe.h"
 
-#include <cmath>
-#include <numeric>
+#include <map>
+#include <mutex>
 
-#include "ops/common.h"
+#include "base/fork_gate.h"
+#include "ops/rows/op.h"
+#include "ops/rows/servers.h"
 
 namespace rtk::rows {
 namespace {
 
-float default_scale(i64 width) { return static_cast<float>(1 / std::sqrt(static_cast<double>(width))); }
+using Words = std::vector<std::string>;
 
-/// For an option whose type is that of the input unless it says otherwise.
-DType or_input_type(const Preset& preset, const Problem& problem, Option option) {
-  return preset.dtype(problem, preset.get(problem, option) != 0 ? option : Option::dtype);
-}
+struct Step {
+  std::string_view stage;
+  Words words;  // Each is name=value.
+};
 
-void check_finite(const Preset& preset, std::string_view what, float value) {
-  if (!std::isfinite(value)) preset.refuse(what, " is ", value, "; it should be finite");
-}
+std::string_view name_in(std::string_view word) { return word.substr(0, word.find('=')); }
 
-const SignMatrix* given_matrix(const Preset& preset, const Problem& problem) {
-  const i64 id = preset.get(problem, Option::matrix);
-  return id != 0 ? &SignMatrix::numbered(id) : nullptr;
-}
-
-bool is_default(const SignMatrix* matrix, i64 width) {
-  return matrix == nullptr || matrix->is_sylvester || (matrix->is_paley && matrix->order == default_order(width));
-}
-
-void check_source(const Preset& preset, const Problem& problem) {
-  const DType dtype = preset.dtype(problem, Option::dtype);
-  check_dtype(*problem.op, preset.name(Port::x), dtype, wide_floats);
-  if (preset.source() == SourceKind::norm) {
-    if (const DType weight = or_input_type(preset, problem, Option::weight); weight != dtype && weight != DType::f32)
-      preset.refuse("weight is ", weight, "; it should be ", dtype, ", as x is", dtype != DType::f32 ? ", or f32" : "");
-    preset.check_not_negative("eps", preset.real(problem, Option::eps));
-    check_finite(preset, "weight_offset", preset.real(problem, Option::weight_offset));
+std::vector<std::string_view> stage_names() {
+  std::vector<std::string_view> names;
+  for (const StageEntry& entry : stage_table) {
+    if (std::ranges::count(names, entry.name) == 0) names.push_back(entry.name);
   }
-  if (const float clamp = preset.real(problem, Option::clamp); std::isnan(clamp) || clamp < 0)
-    preset.refuse("clamp is ", clamp, "; it should be positive, or infinity for none");
+  return names;
 }
 
-void check_rotation(const Preset& preset, const Problem& problem) {
-  for (const Option vectors : {Option::pre, Option::post}) {
-    for (int at = 0; at < 2 && preset.dtype(problem, vectors, at) != DType{}; ++at)
-      check_dtype(*problem.op, vectors == Option::pre ? "pre" : "post", preset.dtype(problem, vectors, at),
-                  wide_floats);
+/// Options that are spelt out win over those of the name.
+void expand_like(Words& words) {
+  const auto like = std::ranges::find(words, "like", name_in);
+  if (like == words.end() || *like == "like") return;
+  std::vector<std::string_view> names;
+  for (const ServersQuantizer& known : servers_quantizers) names.push_back(known.name);
+  const int found = index_of("value of like", std::string_view(*like).substr(like->find('=') + 1), names);
+  words.erase(like);
+  if (std::ranges::count(words, "like", name_in) > 0) refuse("like is given twice");
+  for (const std::string_view word : split(servers_quantizers[found].options, ' ')) {
+    if (std::ranges::count(words, name_in(word), name_in) == 0) words.emplace_back(word);
   }
-  const i64 width = preset.get(problem, Option::width);
-  check_width(preset.name(), width, given_matrix(preset, problem));
-  if (const i64 n = preset.get(problem, Option::n);
-      n != Field::unset && (is_pow2(width) ? n & (width - 1) : n % width) != 0)
-    preset.refuse("width is ", width, ", which does not divide n=", n, ", the length of a row");
-  check_finite(preset, "scale", preset.real(problem, Option::scale));
 }
 
-void check_sink(const Preset& preset, const Problem& problem) {
-  if (preset.has_format()) return check_quantizer(preset, problem);
-  check_dtype(*problem.op, preset.name(Port::out), or_input_type(preset, problem, Option::out), wide_floats);
+std::vector<Step> steps_of(const Words& words) {
+  const std::vector<std::string_view> names = stage_names();
+  if (words.empty()) refuse("the recipe is empty; it should begin with a stage (one of: ", join(names), ')');
+  std::vector<Step> steps;
+  for (auto word = words.begin();; ++word) {
+    if (word == words.end() || *word == "|")
+      refuse("a stage is missing ", steps.empty() ? "before the first |" : cat("after '", steps.back().stage, " |'"));
+    const auto end = std::find(word, words.end(), "|");
+    Step& step = steps.emplace_back(Step{names[index_of("stage", *word, names)], {word + 1, end}});
+    for (const std::string& own : step.words) {
+      if (std::ranges::count(names, own) > 0)
+        refuse(step.stage, ": ", quote(own), " is a stage; there should be a | before it");
+    }
+    if (step.stage == "quantize") expand_like(step.words);
+    if ((word = end) == words.end()) break;
+  }
+  const auto writes = [](const Step& step) { return step.stage == "store" || step.stage == "quantize"; };
+  if (std::ranges::none_of(steps, writes)) steps.push_back({"store", {}});
+  return steps;
 }
 
-/// A block holds a whole period while it mixes. Where shared memory is short, it makes up to 8 trips through it, each
-/// with a share of the butterflies' columns. With fewer columns than that, the period has to fit every GPU's at once.
-void check_period(const Preset& preset, const Problem& problem) {
-  const Recipe recipe = recipe_of(preset, problem);
-  const i64 most = recipe.butterflies() >= 8 ? max_width : 8192;
-  if (!recipe.mixes() || recipe.period() <= most) return;
-  const bool in_fours = recipe.quantizer.layout != rt::device::ScaleLayout::strided;
-  preset.refuse("group=", recipe.group(), " contradicts width=", recipe.width(), ": ",
-                in_fours ? "this scale_layout keeps four groups together, so " : "", "they line up only every ",
-                recipe.period(), " columns, and the limit is ", most);
+StageSet stages_of(const std::vector<Step>& steps) {
+  StageSet stages = 0;
+  const StageEntry* next = std::begin(stage_table);
+  for (const Step& step : steps) {
+    if (std::ranges::count(steps, step.stage, &Step::stage) > 1)
+      refuse(step.stage, " is given twice; a recipe has each stage at most once");
+    next = std::ranges::find(next, std::end(stage_table), step.stage, &StageEntry::name);
+    if (next == std::end(stage_table)) {
+      refuse(step.stage, " cannot come after ", (&step)[-1].stage, "; the order is ", join(stage_names(), " | "),
+             ", but store may also follow rotate");
+    }
+    stages |= bit_of(next->make);
+  }
+  if (steps.back().stage == "store") return (stages & ~bit_of(make_early_store)) | bit_of(make_store);
+  if (steps.back().stage != "quantize")
+    refuse("the result of ", steps.back().stage, " would go nowhere; end the recipe with store or quantize");
+  return stages;
 }
+
+/// The ops that have been made from text. They are never destroyed, since kernels and handles refer to them.
+struct Made {
+  std::recursive_mutex mutex;
+  std::map<StageSet, RowOp> by_stages;
+  std::map<std::string, std::unique_ptr<RowOp>> by_text;
+};
+
+Made& made() {
+  static auto& instance = *new Made;
+  return instance;
+}
+
+RowOpDefinition definition_of(StageSet stages) {
+  std::vector<std::string_view> names;
+  for (const StageEntry& entry : stage_table) {
+    if ((stages & bit_of(entry.make)) != 0) names.push_back(entry.name);
+  }
+  return {join(names, " | "), stages};
+}
+
+const RowOp& op_of(StageSet stages) {
+  const NoFork no_fork;
+  const std::scoped_lock lock(made().mutex);
+  const auto [place, is_new] = made().by_stages.try_emplace(stages, definition_of(stages));
+  if (is_new) {
+    for (const RowOp* named : named_row_ops()) place->second.defer_to(*named);
+  }
+  return place->second;
+}
+
+/// The field that a word after `stage` sets. In problem text, what follows from the tensors may come after any stage,
+/// and so may the layout and the config, for which this is -1.
+int field_of(const RowOp& op, std::string_view stage, std::string_view name, bool is_problem) {
+  std::vector<std::string_view> options;
+  if (stage == "quantize") options.emplace_back("like");
+  int elsewhere = -1;
+  for (int at = 0; at < std::ssize(op.fields); ++at) {
+    const Declarations::Origin& origin = op.declared.origins()[at];
+    const bool is_own = origin.stage == stage && !origin.is_inferred;
+    if (is_own) options.push_back(op.fields[at].name);
+    if (op.fields[at].name != name) continue;
+    if (is_own || (origin.is_inferred && is_problem)) return at;
+    elsewhere = at;
+  }
+  const bool is_tensor = std::ranges::count(op.parameters(), name, &Parameter::name) > 0;
+  if (is_tensor && !is_problem) refuse(name, " is a tensor; pass it to the call");
+  if (elsewhere >= 0) {
+    const Declarations::Origin& origin = op.declared.origins()[elsewhere];
+    refuse(name, origin.is_inferred ? " follows from the tensors; only a manifest's line has it"
+                                    : cat(" is an option of ", origin.stage, "; put it after that stage"));
+  }
+  if (is_problem && is_layout_or_config(name)) return -1;
+  if (options.empty()) refuse("unknown option ", quote(name), "; this stage has none");
+  refuse_unknown("option", name, options);
+}
+
+/// Returns which fields were given.
+std::vector<bool> read_steps(const RowOp& op, const std::vector<Step>& steps, bool is_problem, Problem& problem) {
+  std::vector<bool> given(op.fields.size());
+  Words others;
+  for (int at = 0; const Field& field : op.fields)
+    problem[at++] = field.kind == Field::Kind::size ? Field::unset : field.fallback;
+  for (const Step& step : steps) {
+    try {
+      for (const std::string& word : step.words) {
+        const auto [name, value] = split_assignment(word);
+        const int at = field_of(op, step.stage, name, is_problem);
+        if (at < 0) {
+          others.push_back(word);
+          continue;
+        }
+        if (given[at]) refuse(name, " is given twice");
+        given[at] = true;
+        problem[at] = parse_value(op.fields[at], value);
+      }
+    } catch (const Error& error) {
+      refuse(step.stage, ": ", error.what());
+    }
+  }
+  if (!is_problem) op.declared.dtype.set(problem, as_field(DType::f32));  // Any will do for checking the options.
+  for (int at = 0; at < std::ssize(op.fields); ++at) {
+    if (problem[at] != Field::unset || op.fields[at].kind == Field::Kind::size) continue;
+    const std::string_view stage = op.declared.origins()[at].stage;
+    refuse(stage.empty() ? op.name : stage, ": ", op.fields[at].name, " is missing");
+  }
+  read_layout_and_config(others, problem);
+  op.check(problem);
+  return given;
+}
+
+class RecipeGrammar final : public Grammar {
+ public:
+  /// Three stages are named calls too, and the same text means the same in both.
+  bool claims(std::span<const std::string> words, bool names_an_op) const override {
+    const auto is_only_in_recipes = [](std::string_view word) {
+      return word == "|" || name_in(word) == "to" || name_in(word) == "like" || name_in(word) == "static_scale";
+    };
+    const bool is_stage = std::ranges::count(stage_table, words.front(), &StageEntry::name) > 0;
+    return std::ranges::count(words, "|") > 0 ||
+           (is_stage && (!names_an_op || std::ranges::any_of(words, is_only_in_recipes)));
+  }
+
+  Problem parse(std::span<const std::string> words) const override {
+    const std::vector<Step> steps = steps_of({words.begin(), words.end()});
+    const RowOp& op = op_of(stages_of(steps));
+    Problem problem{&op};
+    read_steps(op, steps, true, problem);
+    op.make_canonical(problem);
+    return problem;
+  }
+};
 
 }  // namespace
 
-i64 Recipe::period() const {
-  if (!mixes()) return std::max(width(), group());
-  // A span also starts on a Vector, and on a word of scales where four share one.
-  const i64 scales_together = quantizer.layout != rt::device::ScaleLayout::strided ? 4 : 1;
-  return std::lcm<i64>(width(), std::max<i64>(group() * scales_together, vector_bytes));
-}
+const Op& recipe_op(std::string_view text) {
+  const std::vector<Step> steps = steps_of(words_of(text));
+  const RowOp& shared = op_of(stages_of(steps));
+  Problem options{&shared};
+  const std::vector<bool> given = read_steps(shared, steps, false, options);
 
-Recipe recipe_of(const Preset& preset, const Problem& problem) {
-  const auto pair = [&](Option option) {
-    return std::array<TypeCode, 2>{preset.dtype(problem, option, 0), preset.dtype(problem, option, 1)};
-  };
-  const Quantizer quantizer = quantizer_of(preset, problem);
-  const i64 width = preset.get(problem, Option::width);
-  const SignMatrix* const given = given_matrix(preset, problem);
-  const SignMatrix* const own = is_default(given, width) ? nullptr : given;
-  const int order = own != nullptr ? own->order : is_pow2(width) ? 0 : default_order(width);
-  const float clamp = preset.real(problem, Option::clamp);
-  const auto is_set = [&](Option option) { return preset.get(problem, option) != 0; };
-  return {.source = preset.source(),
-          .in = preset.dtype(problem, Option::dtype),
-          .weight = preset.has(Option::weight) ? or_input_type(preset, problem, Option::weight) : DType{},
-          .has_residual = is_set(Option::residual),
-          .round_before_weight = is_set(Option::round_before_weight),
-          .keeps_normed = is_set(Option::normed),
-          .activation = static_cast<Activation>(preset.get(problem, Option::activation)),
-          .clamps = clamp > 0 && std::isfinite(clamp),
-          .order = static_cast<std::uint16_t>(order),
-          .matrix = static_cast<std::uint16_t>(own != nullptr ? own->id : 0),
-          .pre = pair(Option::pre),
-          .log_butterflies = static_cast<u8>(ceil_log2(order != 0 ? width / order : width)),
-          .post = pair(Option::post),
-          .out = quantizer ? quantizer.element.dtype() : or_input_type(preset, problem, Option::out),
-          .quantizer = quantizer};
-}
-
-float scale_of(const Preset& preset, const Problem& problem) {
-  const float given = preset.real(problem, Option::scale);
-  return given != 0 ? given : default_scale(preset.get(problem, Option::width));
-}
-
-void check_options(const Preset& preset, const Problem& problem) {
-  check_source(preset, problem);
-  check_rotation(preset, problem);
-  check_sink(preset, problem);
-  if (!is_pow2(preset.get(problem, Option::width)) || preset.get(problem, Option::matrix) != 0)
-    check_period(preset, problem);
-  check_config(*problem.op, problem.config, 0);
-}
-
-void make_options_canonical(const Preset& preset, Problem& problem) {
-  for (const Option type : {Option::out, Option::weight}) {
-    if (preset.get(problem, type) == preset.get(problem, Option::dtype)) preset.set(problem, type, 0);
+  std::string spelt;
+  bool has_block_format = false, has_layout = false;
+  for (const Step& step : steps) {
+    spelt += cat(spelt.empty() ? "" : " | ", step.stage);
+    for (int at = 0; at < std::ssize(shared.fields); ++at) {
+      if (!given[at] || shared.declared.origins()[at].stage != step.stage) continue;
+      const std::string word = cat(shared.fields[at].name, '=', value_text(options, at));
+      has_block_format |= word.starts_with("format=") && word != "format=none" && word != "format=int4";
+      has_layout |= word.starts_with("scale_layout=");
+      spelt += ' ' + word;
+    }
   }
-  if (preset.get(problem, Option::scale) != 0 &&
-      scale_of(preset, problem) == default_scale(preset.get(problem, Option::width))) {
-    preset.set(problem, Option::scale, 0);
-  }
-  if (is_default(given_matrix(preset, problem), preset.get(problem, Option::width)))
-    preset.set(problem, Option::matrix, 0);
-  if (std::isinf(preset.real(problem, Option::clamp))) preset.set(problem, Option::clamp, 0);
-  if (preset.has_format()) make_quantizer_canonical(preset, problem);
+
+  const NoFork no_fork;
+  const std::scoped_lock lock(made().mutex);
+  if (const auto found = made().by_text.find(spelt); found != made().by_text.end()) return *found->second;
+  auto op = std::make_unique<RowOp>(shared.definition);
+  op->fix_options(options, spelt, has_layout || !has_block_format);
+  for (const RowOp* named : named_row_ops()) op->defer_to(*named);
+  op->defer_to(shared);
+  return *(made().by_text[spelt] = std::move(op));
+}
+
+const Grammar& recipe_grammar() {
+  static const auto& grammar = *new RecipeGrammar;
+  return grammar;
 }
 
 }  // namespace rtk::rows

@@ -13,19 +13,20 @@ class CpuDequantize {
   using Out = typename Spec::Out;
 
  public:
-  using Params = RowParams;
+  using Params = DequantizeParams;
 
   static void run(const Params& shared, i64 task) {
     const Params params = shared;  // The compiler knows that no store can change a copy, and keeps it in registers.
-    const f32 inv_scale = Format::has_inv_scale && params.inv_scale != nullptr ? *params.inv_scale : 1;
-    const CpuTask part(params, task);
-    const i64 group = Format::has_scales && Spec::group != 0 ? Spec::group : params.span;
+    const f32 inv_scale = tensor_scale_of<Spec>(params.scales);
+    const CpuTask part(params.walk, task);
+    const i64 group = Format::has_scales && Spec::group != 0 ? Spec::group : params.walk.span;
     for (i64 row = part.first_row; row < part.end_row; ++row) {
-      const auto [token, head] = divide(row, params.heads);
+      const auto [token, head] = divide(row, params.walk.heads);
       for (i64 column = part.begin; column < part.end; column += group) {
         typename Format::Scale scale{1};
-        if constexpr (Format::has_scales) scale = *scale_at<Spec>(params, params.scales.offset(token, head), column);
-        const Q* const from = params.inputs[0].row<const Q>(token, head) + column / codes_in_byte<Q>;
+        if constexpr (Format::has_scales)
+          scale = *scale_at<Spec>(params.scales, params.scales.rows.offset(token, head), column);
+        const Q* const from = params.q.row<const Q>(token, head) + column / codes_in_byte<Q>;
         Out* const to = params.out.row<Out>(token, head) + column;
         const f32 unit = Format::unit(scale, inv_scale);
         column + group <= part.end ? convert(from, to, group, unit) : convert(from, to, part.end - column, unit);

@@ -1,57 +1,103 @@
-// A row kernel on the CPU: a source, a rotation and a sink. A task is one span of a few rows.
+// A row kernel on the CPU: the stages of a recipe. A task is one span of a few rows.
 //
 // Arithmetic is the limit, not memory. So a row goes a short chunk at a time, with the next on its way meanwhile.
+//
+// The last stage is a sink, which has `start(row)`. For each chunk it lends the rotation its `room()`, gets every Pair
+// through `take`, and then hears `finish`. Without a rotation, one that `takes_unrotated` gets the chunk through
+// `write` instead. One that `measures_first()` is shown each of its `stretch()`es twice, at first without `writes`.
 #pragma once
 
-#include "rows/cpu/rotation.h"
-#include "rows/cpu/sinks.h"
-#include "rows/cpu/sources.h"
+#include "rows/cpu/stages/quantize.h"
+#include "rows/cpu/stages/rotate.h"
+#include "rows/cpu/stages/store.h"
 
 namespace rt::builtin {
+
+/// The sink of a recipe that stores its rotated values and quantises them too.
+template <typename Spec>
+class StoreAndQuantize : public Quantize<Spec> {
+ public:
+  static constexpr bool takes_unrotated = false;
+
+  struct Buffers {
+    typename Store<Spec>::Buffers store;
+    typename Quantize<Spec>::Buffers quantize;
+  };
+
+  RT_FN StoreAndQuantize(const typename Spec::Params& params, Buffers& buffers)
+      : Quantize<Spec>(params, buffers.quantize), store_(params, buffers.store) {}
+
+  RT_FN void start(RowIndex row) {
+    store_.start(row);
+    Quantize<Spec>::start(row);
+  }
+
+  RT_FN void finish(Chunk chunk, bool writes) {
+    if (writes) store_.write_floats(chunk, this->room());
+    Quantize<Spec>::finish(chunk, writes);
+  }
+
+ private:
+  Store<Spec> store_;
+};
 
 template <typename Spec>
 class CpuRows {
   using In = typename Spec::In;
-  using Source = CpuSource<Spec>;
-  using Rotation = CpuRotation<Spec>;
-  using Sink = CpuSink<Spec>;
+  using Sink =
+      Conditional<Spec::quantizes, Conditional<Spec::stores, StoreAndQuantize<Spec>, Quantize<Spec>>, Store<Spec>>;
 
  public:
-  using Params = RowParams;
+  using Params = typename Spec::Params;
 
   struct Buffers {
-    typename Source::Buffers source;
+    alignas(line_bytes) In packed[Spec::chunk];
     typename Sink::Buffers sink;
   };
 
   static void run(const Params& shared, i64 task, Buffers& __restrict buffers) {
     const Params params = shared;  // The compiler knows that no store can change a copy, and keeps it in registers.
-    const CpuTask part(params, task);
-    CpuRows stages(params, buffers);
+    const CpuTask part(params.walk, task);
+    CpuRows rows(params, buffers);
     for (i64 row = part.first_row; row < part.end_row; ++row) {
-      const auto [token, head] = divide(row, params.heads);
-      stages.walk({static_cast<i64>(token), static_cast<u32>(head)}, part.begin, part.end);
+      const auto [token, head] = divide(row, params.walk.heads);
+      rows.walk({static_cast<i64>(token), static_cast<u32>(head)}, part.begin, part.end);
     }
     if constexpr (Spec::scale_layout != ScaleLayout::strided) {
-      if (task == 0) for_each_padding<Spec>(params, 0, 1, [](u8* to, u64 bytes) { __builtin_memset(to, 0, bytes); });
+      const auto clear = [](u8* to, u64 bytes) { __builtin_memset(to, 0, bytes); };
+      if (task == 0) for_each_padding<Spec>(params.quantize.scales, params.walk, 0, 1, clear);
     }
-    if (params.streaming) finish_streaming();
+    if (params.walk.streaming) finish_streaming();
   }
 
  private:
   RT_FN CpuRows(const Params& params, Buffers& buffers)
-      : params_(params), ahead_(params), source_(params, buffers.source), sink_(params, buffers.sink) {}
+      : params_(params), packed_(buffers.packed), ahead_(params), stages_(params), sink_(params, buffers.sink) {}
 
   RT_FN void walk(RowIndex row, i64 begin, i64 end) {
-    source_.start(row);
+    stages_.start(row);
     sink_.start(row);
     for_each_chunk(begin, end, [&](Chunk chunk, bool writes) RT_INLINE {
       ahead_.aim(row, chunk);
-      const In* const x = source_.read(chunk, writes, ahead_);
-      if (write_unrotated(x, chunk, writes)) return;
-      Rotation::apply(params_, x, chunk, ahead_, sink_);
-      sink_.finish(chunk, writes);
+      const In* const x = read(chunk, writes);
+      if constexpr (Sink::takes_unrotated && !Spec::rotates) {
+        for (int at = 0; at < chunk.count; at += line_bytes / sizeof(In)) ahead_.prefetch_if_plain(at);
+        sink_.write(chunk, x, writes);
+      } else {
+        Rotate<Spec>::apply(params_, x, chunk, ahead_, sink_);
+        sink_.finish(chunk, writes);
+      }
     });
+  }
+
+  /// The chunk as the stages before the rotation leave it.
+  RT_FN const In* read(Chunk chunk, bool writes) const {
+    if constexpr (!Spec::is_fused) return stages_.inputs().row(0) + chunk.first;
+    in_steps<pair_lanes>(chunk.count, [&](i64 at, int count) RT_INLINE {
+      ahead_.prefetch(at);
+      store(packed_ + at, stages_.at(chunk.first + at, count, writes));
+    });
+    return packed_;
   }
 
   /// Calls `visit(chunk, writes)`.
@@ -67,21 +113,10 @@ class CpuRows {
     }
   }
 
-  /// Returns whether the sink could take the chunk as it is.
-  RT_FN bool write_unrotated(const In* x, Chunk chunk, bool writes) {
-    if constexpr (Sink::takes_unrotated) {
-      if (Rotation::changes_nothing(params_)) {
-        for (int at = 0; at < chunk.count; at += line_bytes / sizeof(In)) ahead_.prefetch_if_plain(at);
-        sink_.write(chunk, x, writes);
-        return true;
-      }
-    }
-    return false;
-  }
-
   const Params& params_;
+  In* packed_;
   Lookahead<Spec> ahead_;
-  Source source_;
+  typename Spec::Stages stages_;
   Sink sink_;
 };
 

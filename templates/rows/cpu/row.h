@@ -8,12 +8,12 @@ namespace rt::builtin {
 
 /// The rows and columns of one task.
 struct CpuTask {
-  RT_FN CpuTask(const RowParams& params, i64 task) {
-    const Division place = divide(task, params.spans);
-    begin = place.remainder * params.span;
-    end = min(begin + params.span, params.n);
-    first_row = place.quotient * params.trips;
-    end_row = min<i64>(first_row + params.trips, params.tokens * params.heads.value);
+  RT_FN CpuTask(const RowWalk& walk, i64 task) {
+    const Division place = divide(task, walk.spans);
+    begin = place.remainder * walk.span;
+    end = min(begin + walk.span, walk.n);
+    first_row = place.quotient * walk.steps;
+    end_row = min<i64>(first_row + walk.steps, walk.tokens * walk.heads.value);
   }
 
   i64 begin;
@@ -39,6 +39,12 @@ struct Chunk {
   int count;
 };
 
+template <typename Spec>
+RT_FN i64 column_stride(const typename Spec::Params& params, int input) {
+  if constexpr (Spec::has_column_strides) return params.column_strides[input];
+  return 1;
+}
+
 /// Finds the input that lies some way ahead, in this row or a later one. Left to the processor's own prefetcher, memory
 /// would stand idle while a chunk is worked on.
 template <typename Spec>
@@ -46,46 +52,41 @@ class Lookahead {
   using T = typename Spec::In;
 
  public:
-  /// A norm reads a whole row at once, so it looks at least a row ahead.
-  RT_FN explicit Lookahead(const RowParams& params) : params_(params) {
-    const i64 n = max<i64>(params.n, 1);
-    const i64 distance = max<i64>(Spec::source == SourceKind::norm ? n : Spec::chunk, least_bytes / sizeof(T));
+  /// A sum reads a whole row at once, so with one it looks at least a row ahead.
+  RT_FN explicit Lookahead(const typename Spec::Params& params) : params_(params) {
+    const i64 n = max<i64>(params.walk.n, 1);
+    const i64 distance = max<i64>(Spec::Stages::sums > 0 ? n : Spec::chunk, least_bytes / sizeof(T));
     tokens_ = distance / n;
     columns_ = distance % n;
   }
 
   /// Call it before each chunk.
   RT_FN void aim(RowIndex row, Chunk chunk) {
-    const bool wraps = chunk.first + columns_ >= params_.n;
-    const i64 column = chunk.first + columns_ - (wraps ? params_.n : 0);
+    const bool wraps = chunk.first + columns_ >= params_.walk.n;
+    const i64 column = chunk.first + columns_ - (wraps ? params_.walk.n : 0);
     row.token += tokens_ + wraps;
-    for (int i = 0; i < inputs(); ++i) next_[i] = row.in<const T>(params_.inputs[i]) + column * stride(i);
+    for (int i = 0; i < Spec::inputs; ++i) next_[i] = row.in<const T>(params_.inputs[i]) + column * stride(i);
   }
 
   /// Asks for what lies ahead of the chunk's column `at`. That may be past a tensor's end, where asking does no harm.
   RT_FN void prefetch(i64 at) const {
-    for (int i = 0; i < inputs(); ++i) __builtin_prefetch(next_[i] + at * stride(i), 0, 2);
+    for (int i = 0; i < Spec::inputs; ++i) __builtin_prefetch(next_[i] + at * stride(i), 0, 2);
   }
 
-  /// A plain source has no loop of its own to ask from, so whatever reads its chunk does, once for each cache line.
+  /// With no stage before the rotation, whatever reads the chunk asks, once for each cache line.
   RT_FN void prefetch_if_plain(i64 at) const {
-    if (Spec::source == SourceKind::plain && at * sizeof(T) % line_bytes == 0) prefetch(at);
+    if (!Spec::is_fused && at * sizeof(T) % line_bytes == 0) prefetch(at);
   }
 
  private:
   static constexpr int least_bytes = 2048;  // 100 ns of one core's reading, which is about the latency of memory.
 
-  RT_FN static constexpr int inputs() {
-    if constexpr (Spec::source == SourceKind::norm) return Spec::has_residual ? 2 : 1;
-    return Spec::source == SourceKind::gated ? 2 : 1;
-  }
+  RT_FN i64 stride(int input) const { return column_stride<Spec>(params_, input); }
 
-  RT_FN i64 stride(int input) const { return Spec::source == SourceKind::gated ? params_.column_strides[input] : 1; }
-
-  const RowParams& params_;
+  const typename Spec::Params& params_;
   i64 tokens_;
   i64 columns_;
-  const T* next_[2] = {};
+  const T* next_[Spec::inputs] = {};
 };
 
 }  // namespace rt::builtin

@@ -20,7 +20,7 @@ struct Tile {
   i64 token;
   u32 head;
   i64 column;
-  int rows;  // A walker's step apart.
+  int rows;  // That the team takes in turn. Each is `walkers` tokens after the one before.
   int columns;
   u32 segment;  // The column at which this lane's segment starts.
 
@@ -29,12 +29,6 @@ struct Tile {
   template <typename Spec>
   RT_FN int room_from(u32 first) const {
     return Spec::spans_are_full ? Spec::span : kept(columns - static_cast<int>(first));
-  }
-
-  /// The address of column `first` of the tile, in its first row.
-  template <typename T>
-  RT_FN T* start(const RowTensor& tensor, u32 first, i64 column_stride = 1) const {
-    return tensor.row<T>(token, head) + (column + first) * column_stride;
   }
 };
 
@@ -62,8 +56,8 @@ struct Columns {
   RT_FN static constexpr int offset(int i) { return Segment::template run_column<side>(i / Spec::run) + i % Spec::run; }
   RT_FN bool has(int i) const { return offset(i) < room; }
 
-  /// An element beyond the end is read from column `first` instead, so that no load needs a branch. Its factor is zero,
-  /// which leaves 0 or NaN.
+  /// An element beyond the end is read from column `first` instead, so that no load needs a branch. So there a value
+  /// may be anything, and whatever adds or compares across columns has to leave it out.
   RT_FN int readable(int i) const { return has(i) ? offset(i) : 0; }
 };
 

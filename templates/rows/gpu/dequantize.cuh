@@ -19,25 +19,25 @@ class Dequantize {
   using Out = typename Spec::Out;
 
  public:
-  using Params = RowParams;
+  using Params = DequantizeParams;
   static constexpr u32 threads = Spec::threads;
   static constexpr bool many_registers = !Spec::aligned;
   static constexpr bool waits_for_inputs = true;
 
   RT_FN static void run(const Params& params) {
-    wait_for_inputs<Dequantize>(params.starts_next_early);
-    const f32 inv_scale = Format::has_inv_scale && params.inv_scale != nullptr ? load<f32>(params.inv_scale) : 1;
+    wait_for_inputs<Dequantize>(params.teams.starts_next_early);
+    const f32 inv_scale = tensor_scale_of<Spec>(params.scales);
     constexpr u32 per_block = threads / Spec::lanes;
 #pragma unroll 1
-    for (Index team = Index{block_index()} * per_block + thread_index() / Spec::lanes; team < params.walkers;
+    for (Index team = Index{block_index()} * per_block + thread_index() / Spec::lanes; team < params.teams.walkers;
          team += u64{block_count()} * per_block) {
-      const auto [row, span] = is_sized ? Division{team / spans, team % spans} : divide(team, params.spans);
-      const auto [token, head] = is_sized ? Division{row, 0} : divide(row, params.heads);
-      const Row at{params, params.inputs[0].row<const Q>(token, head), params.out.row<Out>(token, head),
-                   params.scales.offset(token, head), inv_scale};
+      const auto [row, span] = is_sized ? Division{team / spans, team % spans} : divide(team, params.walk.spans);
+      const auto [token, head] = is_sized ? Division{row, 0} : divide(row, params.walk.heads);
+      const Row at{params, params.q.row<const Q>(token, head), params.out.row<Out>(token, head),
+                   params.scales.rows.offset(token, head), inv_scale};
       const u32 lane = thread_index_here() % Spec::lanes;
       if constexpr (Spec::aligned) {
-        convert(at, span * span_columns + lane * length, is_sized ? Spec::n : params.n);
+        convert(at, span * span_columns + lane * length, is_sized ? Spec::n : params.walk.n);
       } else {
         const RowCut cut = cut_inside_codes(at);
         convert(at, cut.begin + span * span_columns + lane * length, cut.end);
@@ -70,7 +70,7 @@ class Dequantize {
 
     RT_FN Scale scale_of(i64 column, bool wanted) const {
       if constexpr (Format::has_scales) {
-        return load_if<Scale>(wanted, scale_at<Spec>(params, scales, column));
+        return load_if<Scale>(wanted, scale_at<Spec>(params.scales, scales, column));
       } else {
         return 1;
       }
@@ -91,7 +91,7 @@ class Dequantize {
 
   /// The words around the outermost Vectors' codes could stick out of the row, so those Vectors count as loose too.
   RT_FN static RowCut<Out, i64> cut_inside_codes(const Row& row) {
-    RowCut cut(row.out, row.params.n);
+    RowCut cut(row.out, row.params.walk.n);
     cut.begin = min(cut.begin + length, cut.count);
     cut.end = max(cut.end - length, cut.begin);
     return cut;

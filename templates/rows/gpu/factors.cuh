@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rows/gpu/staging.cuh"
+#include "rows/stages/rotate.h"
 
 namespace rt::builtin {
 
@@ -45,8 +46,7 @@ class Factors {
     for (int first = 0; first < Spec::elements; first += Place::piece) {
       read_product<Spec, A, B, Place::piece>(vectors, tile, columns.first + columns.readable(first), factors_ + first);
 #pragma unroll
-      for (int i = first; i < first + Place::piece && side == Side::in; ++i)
-        factors_[i] *= !Spec::quantizes || Spec::windowed || columns.has(first) ? scale : 0;
+      for (int i = first; i < first + Place::piece && side == Side::in; ++i) factors_[i] *= scale;
     }
   }
 
@@ -62,7 +62,7 @@ class Factors {
       const bool inside = Spec::spans_are_full || static_cast<int>(column) < tile.columns;
       read_product<Spec, A, B, Turn::length>(vectors, tile, inside ? column : 0, factors_ + i);
 #pragma unroll
-      for (int j = i; j < i + Turn::length; ++j) factors_[j] *= inside ? scale : 0;
+      for (int j = i; j < i + Turn::length; ++j) factors_[j] *= scale;
     }
     wave_barrier();  // An earlier walk's last row may have gone through the scratch.
 #pragma unroll

@@ -1,7 +1,8 @@
-// Reading a team's rows, one after another, from one input or two: ahead of time through shared memory, or on demand.
+// Reading a team's rows, one after another, from each input: ahead of time through shared memory, or on demand.
 #pragma once
 
 #include "common/packed.cuh"
+#include "rows/gpu/cursor.cuh"
 #include "rows/gpu/staging.cuh"
 #include "rows/gpu/window.cuh"
 
@@ -15,21 +16,21 @@ class RowsAhead {
   static constexpr u32 slot_bytes = inputs * Slot::bytes;
 
  public:
-  RT_FN RowsAhead(const RowParams& params, const Tile& tile, Shared ring)
+  RT_FN RowsAhead(const typename Spec::Params& params, const Tile& tile, Shared ring)
       : slot_(ring + thread_index() / wave_size * Spec::rows_ahead * slot_bytes), rows_left_(tile.rows) {
     const u32 first = tile.segment + thread_index() % Spec::lanes * Slot::length;
     room_ = tile.room_from<Spec>(first);
 #pragma unroll
-    for (int input = 0; input < inputs; ++input) next_[input] = tile.start<const T>(params.inputs[input], first);
+    for (int input = 0; input < inputs; ++input) next_[input] = {params.inputs[input], tile, tile.column + first};
   }
 
-  RT_FN void start(const RowParams& params) {
+  RT_FN void start(const typename Spec::Params& params) {
 #pragma unroll
     for (int ahead = 0; ahead < Spec::rows_ahead; ++ahead) fetch(params);
   }
 
   /// Gives the oldest row, and starts on another in its place.
-  RT_FN void take(const RowParams& params, PackedRow<Spec, T> (&rows)[inputs]) {
+  RT_FN void take(const typename Spec::Params& params, PackedRow<Spec, T> (&rows)[inputs]) {
     wait_for_copies<Spec::rows_ahead - 1>();
     wave_barrier();
 #pragma unroll
@@ -40,7 +41,7 @@ class RowsAhead {
 
  private:
   /// Beyond the last row it commits an empty group, which keeps the count of groups in step with the count of rows.
-  RT_FN void fetch(const RowParams& params) {
+  RT_FN void fetch(const typename Spec::Params& params) {
     if (rows_left_-- > 0) {
 #pragma unroll
       for (int input = 0; input < inputs; ++input) {
@@ -51,7 +52,7 @@ class RowsAhead {
     }
     commit_copies();
 #pragma unroll
-    for (int input = 0; input < inputs; ++input) next_[input] += params.inputs[input].trip_stride;
+    for (int input = 0; input < inputs; ++input) next_[input].next(params.inputs[input]);
     const bool wraps = ++position_ == Spec::rows_ahead;
     const u32 step = wraps ? slot_bytes - Spec::rows_ahead * slot_bytes : slot_bytes;
     slot_.to += step;
@@ -60,7 +61,7 @@ class RowsAhead {
   }
 
   Slot slot_;
-  const T* next_[inputs];
+  Cursor<const T> next_[inputs];
   int room_;
   int rows_left_;
   int position_ = 0;
@@ -73,33 +74,28 @@ class OneRow {
   using Row = PackedRow<Spec, T>;
 
  public:
-  RT_FN OneRow(const RowParams& params, const Tile& tile, Shared /*ring*/) : columns_(tile) {
+  RT_FN OneRow(const typename Spec::Params& params, const Tile& tile, Shared /*ring*/) : columns_(tile) {
 #pragma unroll
-    for (int input = 0; input < inputs; ++input) {
-      const i64 stride = column_stride(params, input);
-      from_[input] = tile.start<const T>(params.inputs[input], columns_.first, stride);
-    }
+    for (int input = 0; input < inputs; ++input)
+      from_[input] = {params.inputs[input], tile, (tile.column + columns_.first) * column_stride(params, input)};
   }
 
-  RT_FN void start(const RowParams& params) {
-    if constexpr (Spec::interleaved) {
-      read_interleaved();
-    } else {
+  RT_FN void start(const typename Spec::Params& params) {
+    if constexpr (Spec::interleaved) read_interleaved();
 #pragma unroll
-      for (int input = 0; input < inputs; ++input)
-        rows_[input].read(from_[input], columns_, column_stride(params, input));
-    }
+    for (int input = Spec::interleaved ? 2 : 0; input < inputs; ++input)
+      rows_[input].read(from_[input].get(), columns_, column_stride(params, input));
   }
 
-  RT_FN void take(const RowParams& /*params*/, Row (&rows)[inputs]) const {
+  RT_FN void take(const typename Spec::Params& /*params*/, Row (&rows)[inputs]) const {
 #pragma unroll
     for (int input = 0; input < inputs; ++input) rows[input] = rows_[input];
   }
 
  private:
-  RT_FN static i64 column_stride(const RowParams& params, int input) {
-    if constexpr (Spec::source == SourceKind::gated && !Spec::aligned) return params.column_strides[input];
-    return Spec::interleaved ? 2 : 1;
+  RT_FN static i64 column_stride(const typename Spec::Params& params, int input) {
+    if constexpr (Spec::has_column_strides && !Spec::aligned) return params.column_strides[input];
+    return Spec::interleaved && input < 2 ? 2 : 1;
   }
 
   /// The first input is the even columns of a matrix, and the second its odd ones.
@@ -119,7 +115,7 @@ class OneRow {
   }
 
   Columns<Spec, Side::in> columns_;
-  const T* from_[inputs];
+  Cursor<const T> from_[inputs];
   Row rows_[inputs];
 };
 
@@ -129,21 +125,24 @@ class WindowedRow {
   using T = typename Spec::In;
 
  public:
-  RT_FN WindowedRow(const RowParams& /*params*/, const Tile& tile, Shared windows)
-      : tile_(tile), windows_{{tile, windows, 0}, {tile, windows, 1}} {}
+  RT_FN WindowedRow(const typename Spec::Params& /*params*/, const Tile& tile, Shared windows) : tile_(tile) {
+#pragma unroll
+    for (int input = 0; input < inputs; ++input) windows_[input] = {tile, windows, input};
+  }
 
-  RT_FN void start(const RowParams& params) {
+  RT_FN void start(const typename Spec::Params& params) {
 #pragma unroll
     for (int input = 0; input < inputs; ++input) {
       const RowTensor& tensor = params.inputs[input];
       // Beyond the last row it gives that one again.
-      const i64 later = Spec::walks ? max(min(taken_, tile_.rows - 1), 0) * tensor.trip_stride : 0;
-      windows_[input].fetch(tile_.start<const T>(tensor, tile_.segment) + later);
+      const int step = Spec::walks ? max(min(taken_, tile_.rows - 1), 0) : 0;
+      windows_[input].fetch(static_cast<const T*>(tensor.data) + row_offset(tensor, tile_, step) + tile_.column +
+                            tile_.segment);
     }
     commit_copies();
   }
 
-  RT_FN void take(const RowParams& params, PackedRow<Spec, T> (&rows)[inputs]) {
+  RT_FN void take(const typename Spec::Params& params, PackedRow<Spec, T> (&rows)[inputs]) {
     if (Spec::walks && taken_ > 0) start(params);
     ++taken_;
     wait_for_copies<0>();
@@ -153,7 +152,7 @@ class WindowedRow {
 
  private:
   const Tile& tile_;
-  Window<Spec, T> windows_[2];
+  Window<Spec, T> windows_[inputs];
   int taken_ = 0;
 };
 

@@ -1,26 +1,32 @@
-// A row kernel on a GPU: a source, a rotation and a sink, with the row in registers between them. So it reads its
-// inputs once and writes its outputs once, whatever it is put together from. docs/rows.md has a picture.
+// A row kernel on a GPU: the stages of a recipe, with the row in registers between them. So it reads its inputs once
+// and writes its outputs once, whatever it is put together from. docs/architecture.md has a picture.
 //
 // Teams:    a team keeps its columns and walks down the rows, so its factors are read once and stay in registers.
 // Bytes:    with `rows_ahead`, the next rows are already on their way to shared memory while one is worked on.
-// Barriers: none for a team of lanes. A block needs one a row for a norm, one for a maximum that crosses warps, and two
+// Barriers: none for a team of lanes. A block needs one a row for each sum, one for a maximum that crosses warps, and
+// two
 //           for butterflies that do, or for mixing.
 //
 // Shared memory holds the words in which the warps meet, then `scratch` floats for each thread, then the rows ahead.
 // A kernel for unaligned rows may have the warps' windows in place of those two.
 #pragma once
 
-#include "rows/gpu/prefetch.cuh"
-#include "rows/gpu/rotation.cuh"
-#include "rows/gpu/sinks.cuh"
-#include "rows/gpu/sources.cuh"
+#include "rows/gpu/stages/quantize.cuh"
+#include "rows/gpu/stages/rotate.cuh"
+#include "rows/gpu/stages/store.cuh"
 
 namespace rt::builtin {
+
+/// In the place of a stage that the recipe lacks.
+struct NoStage {
+  template <typename Params>
+  RT_FN NoStage(const Params& /*params*/, const Tile& /*tile*/, Shared /*scratch*/) {}
+};
 
 template <typename Spec>
 class RowKernel {
  public:
-  using Params = RowParams;
+  using Params = typename Spec::Params;
   static constexpr u32 threads = Spec::most_threads;
   static constexpr int least_blocks = Spec::least_blocks;
   static constexpr bool many_registers = Spec::many_registers;
@@ -31,24 +37,26 @@ class RowKernel {
     if constexpr (Spec::grid_has_every_team) {
       work(params, block_index() / Spec::cluster * teams_in_block, team);
     } else {
-      const u64 walkers = Spec::takes_tile_rows ? round_up_to_tiles(params.walkers) : params.walkers;
-      const u64 teams = walkers * (Spec::has_heads ? params.heads.value : 1) * (whole_row ? 1 : Sizes::spans(params));
+      const u64 walkers = Spec::takes_tile_rows ? round_up_to_tiles(params.teams.walkers) : params.teams.walkers;
+      const u64 teams =
+          walkers * (Spec::has_heads ? params.walk.heads.value : 1) * (whole_row ? 1 : Sizes::spans(params.walk));
       const u64 step = u64{block_count() / Spec::cluster} * teams_in_block;
 #pragma unroll 1
       for (u64 first = u64{block_index() / Spec::cluster} * teams_in_block; first < teams; first += step)
         work(params, first, team);
     }
-    if constexpr (Spec::scale_layout != ScaleLayout::strided) Sink<Spec>::clear_padding(params);
+    if constexpr (Spec::scale_layout != ScaleLayout::strided) Quantize<Spec>::clear_padding(params);
   }
 
  private:
   using Sizes = RowSizes<Spec>;
   using Values = f32[Spec::elements];
+  using Stages =
+      Conditional<(Spec::is_fused || Spec::rows_ahead > 0 || Spec::windowed), typename Spec::Stages, WideInput<Spec>>;
   using Index = Conditional<Spec::grid_has_every_team, u32, u64>;
 
   static constexpr u32 teams_in_block = Spec::team == TeamKind::lanes ? threads / Spec::lanes : 1;
-  static constexpr bool normalises = Spec::source == SourceKind::norm;
-  static constexpr bool whole_row = normalises || (Spec::quantizes && Spec::group == 0);
+  static constexpr bool whole_row = Stages::sums > 0 || (Spec::quantizes && Spec::group == 0);
 
   static constexpr u32 most_warps = threads / wave_size * Spec::cluster;
   static constexpr u32 group_warps =
@@ -84,24 +92,25 @@ class RowKernel {
     if constexpr (whole_row) {
       return {index, 0};
     } else if constexpr (Spec::takes_tile_rows) {
-      const auto [four, span] = Sizes::locate_span(params, index / 4);
+      const auto [four, span] = Sizes::locate_span(params.walk, index / 4);
       return {four / 32 * scale_tile_rows + four % 32 + index % 4 * 32, span};
     } else {
-      return Sizes::locate_span(params, index);
+      return Sizes::locate_span(params.walk, index);
     }
   }
 
   RT_FN static Tile locate(const Params& params, Index index, u32 segment) {
     const auto [row, span] = row_and_span(params, index);
-    const auto [token, head] = Spec::has_heads ? divide(row, params.heads) : Division{row, 0};
-    const bool exists = Spec::team != TeamKind::lanes || token < params.walkers;
-    const int trips = Spec::walks ? static_cast<int>(params.trips) - (token < params.full_walkers ? 0 : 1) : 1;
-    const i64 column = static_cast<i64>(span) * Sizes::span(params);
+    const auto [token, head] = Spec::has_heads ? divide(row, params.walk.heads) : Division{row, 0};
+    const bool exists = Spec::team != TeamKind::lanes || token < params.teams.walkers;
+    const int steps =
+        Spec::walks ? static_cast<int>(params.walk.steps) - (token < params.walk.full_walkers ? 0 : 1) : 1;
+    const i64 column = static_cast<i64>(span) * Sizes::span(params.walk);
     return {.token = exists ? static_cast<i64>(token) : 0,
             .head = static_cast<u32>(head),
             .column = column,
-            .rows = kept(exists ? trips : 0),
-            .columns = whole_row ? static_cast<int>(Sizes::n(params)) : Sizes::columns_from(params, column),
+            .rows = kept(exists ? steps : 0),
+            .columns = whole_row ? static_cast<int>(Sizes::n(params.walk)) : Sizes::columns_from(params.walk, column),
             .segment = segment};
   }
 
@@ -113,23 +122,39 @@ class RowKernel {
     }
   }
 
+  /// The stages that work on f32.
+  struct WideStages {
+    RT_FN WideStages(const Params& params, const Tile& tile)
+        : rotate(params, tile, scratch()), store(params, tile, scratch()), quantize(params, tile, scratch()) {}
+
+    RT_FN void rotate_and_store(const Params& params, Values& values, Step step) {
+      if constexpr (Spec::rotates) rotate.apply(params, values);
+      if constexpr (Spec::stores) store.write(params, values, step);
+    }
+
+    Conditional<Spec::rotates, Rotate<Spec>, NoStage> rotate;
+    Conditional<Spec::stores, Store<Spec>, NoStage> store;
+    Conditional<Spec::quantizes, Quantize<Spec>, NoStage> quantize;
+  };
+
+  /// The teams of one warp all take as many steps as the first does, so that they stay together for the shuffles.
   RT_FN static void walk(const Params& params, const Tile& tile, Team& team) {
-    const int trips = Spec::team == TeamKind::lanes ? static_cast<int>(params.trips) : tile.rows;
-    Source<Spec> source(params, tile, ring());
-    if constexpr (Spec::prefetches) prefetch_inputs<Spec>(params, tile);
-    wait_for_inputs<RowKernel>(params.starts_next_early);
-    source.start(params);
-    Rotation<Spec> rotation(params, tile, scratch());
-    Sink<Spec> sink(params, tile, scratch());
+    const int steps = Spec::team == TeamKind::lanes ? static_cast<int>(params.walk.steps) : tile.rows;
+    Stages stages(params, tile, ring());
+    if constexpr (Spec::prefetches) stages.prefetch(params, tile);
+    wait_for_inputs<RowKernel>(params.teams.starts_next_early);
+    stages.start(params);
+    WideStages wide(params, tile);
+    int index = 0;
 #pragma unroll 1
     do {
+      const Step step{index, Spec::team != TeamKind::lanes || index < tile.rows};
+      stages.run(params, step, [&](int /*k*/, const auto& terms) { return sum_over_team(terms(), team); });
       Values values;
-      source.read(params, sink.row_exists());
-      if constexpr (normalises) source.normalise(params, sum_over_team(source.squares(), team), sink.row_exists());
-      source.widen_into(values);
-      rotation.apply(params, values);
-      sink.write(params, values, team);
-    } while (Spec::walks && sink.next_row(params) < trips);
+      stages.widen_into(values);
+      wide.rotate_and_store(params, values, step);
+      if constexpr (Spec::quantizes) wide.quantize.write(params, values, step, team);
+    } while (Spec::walks && ++index < steps);
   }
 
   // ---- A span that the team's registers cannot hold. It is computed again for each pass, and only the last one
@@ -142,7 +167,7 @@ class RowKernel {
   /// Calls `visit(tile)` for each chunk of the `count` columns from `first` on, as far as the row goes.
   template <i64 length, typename Visit>
   RT_FN static void for_each_chunk(const Params& params, Tile tile, i64 first, i64 count, const Visit& visit) {
-    const i64 end = min(first + count, params.n);
+    const i64 end = min(first + count, params.walk.n);
 #pragma unroll 1
     for (tile.column = first; tile.column < end; tile.column += length) {
       tile.columns = static_cast<int>(min(end - tile.column, length));
@@ -150,47 +175,61 @@ class RowKernel {
     }
   }
 
-  RT_FN static f32 squares_of_row(const Params& params, const Tile& row, Team& team) {
-    RunningSum sum;
-    if constexpr (normalises) {
-      for_each_chunk<chunk>(params, row, 0, params.n, [&](const Tile& tile) {
-        Source<Spec> source(params, tile, {});
-        source.start(params);
-        source.read(params, false);
-        sum.add(sum_over_team(source.squares(), team));
-      });
+  /// The row's sums, once a pass for each has found them.
+  struct Totals {
+    template <typename Terms>
+    RT_FN f32 operator()(int k, const Terms& /*terms*/) const {
+      return values[k];
     }
-    return sum.total();
+
+    f32 values[max(Stages::sums, 1)];
+  };
+
+  template <int k = 0>
+  RT_FN static void find_totals(const Params& params, const Tile& row, Team& team, Totals& totals) {
+    if constexpr (k < Stages::sums) {
+      RunningSum sum;
+      for_each_chunk<chunk>(params, row, 0, params.walk.n, [&](const Tile& tile) {
+        Stages stages(params, tile, {});
+        stages.start(params);
+        sum.add(sum_over_team(stages.template terms<k>(params, totals), team));
+      });
+      totals.values[k] = sum.total();
+      find_totals<k + 1>(params, row, team, totals);
+    }
   }
 
   RT_FN static void go_over_in_chunks(const Params& params, const Tile& span, Team& team) {
     constexpr bool group_spans_chunks = Spec::quantizes && (Spec::group == 0 || Spec::group > chunk);
-    const i64 together = group_spans_chunks && Spec::group != 0 ? Spec::group : params.span;
-    wait_for_inputs<RowKernel>(params.starts_next_early);
+    const i64 together = group_spans_chunks && Spec::group != 0 ? Spec::group : params.walk.span;
+    wait_for_inputs<RowKernel>(params.teams.starts_next_early);
     if constexpr (Spec::quantizes && Spec::group == 0) {
-      if (params.n == 0) Sink<Spec>::write_scale_of_nothing(params, span);
+      if (params.walk.n == 0) Quantize<Spec>::write_scale_of_nothing(params, span);
     }
-    const f32 squares = squares_of_row(params, span, team);
+    Totals totals{};
+    find_totals(params, span, team, totals);
 #pragma unroll 1
-    for (i64 first = span.column; first < span.column + params.span; first += together) {
+    for (i64 first = span.column; first < span.column + params.walk.span; first += together) {
       f32 largest = 0;
 #pragma unroll 1
       for (int pass = group_spans_chunks ? 0 : 1; pass < 2; ++pass) {
         for_each_chunk<rotated_chunk>(params, span, first, together, [&](const Tile& tile) {
+          const Step step{0, pass == 1};
+          Stages stages(params, tile, {});
+          stages.start(params);
+          stages.run(params, step, totals);
           Values values;
-          Source<Spec> source(params, tile, {});
-          source.start(params);
-          source.read(params, pass == 1);
-          if constexpr (normalises) source.normalise(params, squares, pass == 1);
-          source.widen_into(values);
-          Rotation<Spec>(params, tile, scratch()).apply(params, values);
-          Sink<Spec> sink(params, tile, scratch());
-          if constexpr (!group_spans_chunks) {
-            sink.write(params, values, team);
-          } else if (pass == 0) {
-            largest = Spec::Quantizer::larger(largest, sink.lane_maximum(values));
-          } else {
-            sink.write_group(params, values, largest);
+          stages.widen_into(values);
+          WideStages wide(params, tile);
+          wide.rotate_and_store(params, values, step);
+          if constexpr (group_spans_chunks) {
+            if (pass == 0) {
+              largest = Spec::Quantizer::larger(largest, wide.quantize.lane_maximum(values));
+            } else {
+              wide.quantize.write_group(params, values, step, largest);
+            }
+          } else if constexpr (Spec::quantizes) {
+            wide.quantize.write(params, values, step, team);
           }
         });
         if constexpr (group_spans_chunks) {

@@ -17,17 +17,4 @@ RT_FN void prefetch_columns(const T* row, const Columns<Spec, Side::in>& columns
     prefetch_sector(row + columns.readable(i));
 }
 
-template <typename Spec>
-RT_FN void prefetch_inputs(const RowParams& params, const Tile& tile) {
-  using In = const typename Spec::In;
-  const Columns<Spec, Side::in> columns(tile);
-  prefetch_columns(tile.start<In>(params.inputs[0], columns.first), columns);
-  if constexpr (Spec::source == SourceKind::gated) {
-    prefetch_columns(tile.start<In>(params.inputs[1], columns.first), columns);
-  } else if constexpr (Spec::source == SourceKind::norm) {
-    if constexpr (Spec::has_residual) prefetch_columns(tile.start<In>(params.inputs[1], columns.first), columns);
-    prefetch_columns(static_cast<const typename Spec::Weight*>(params.weight) + columns.first, columns);
-  }
-}
-
 }  // namespace rt::builtin

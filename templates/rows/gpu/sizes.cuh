@@ -11,24 +11,24 @@ template <typename Spec>
 struct RowSizes {
   static constexpr bool are_constant = Spec::n != 0;
 
-  RT_FN static i64 n(const RowParams& params) { return are_constant ? Spec::n : params.n; }
-  RT_FN static i64 span(const RowParams& params) { return are_constant ? Spec::span : params.span; }
-  RT_FN static u64 spans(const RowParams& params) { return are_constant ? Spec::spans : params.spans.value; }
+  RT_FN static i64 n(const RowWalk& walk) { return are_constant ? Spec::n : walk.n; }
+  RT_FN static i64 span(const RowWalk& walk) { return are_constant ? Spec::span : walk.span; }
+  RT_FN static u64 spans(const RowWalk& walk) { return are_constant ? Spec::spans : walk.spans.value; }
   RT_FN static u32 threads() { return are_constant ? Spec::block_threads : block_threads(); }
 
   /// The row that a span is in, and its place there.
   template <typename Index>
-  RT_FN static Division locate_span(const RowParams& params, Index index) {
+  RT_FN static Division locate_span(const RowWalk& walk, Index index) {
     if constexpr (are_constant) {
       return {index / Spec::spans, index % Spec::spans};
     } else {
-      return divide(index, params.spans);
+      return divide(index, walk.spans);
     }
   }
 
   /// How many columns the span that begins at `first` has.
-  RT_FN static int columns_from(const RowParams& params, i64 first) {
-    return static_cast<int>(Spec::spans_are_full ? Spec::span : min(n(params) - first, span(params)));
+  RT_FN static int columns_from(const RowWalk& walk, i64 first) {
+    return static_cast<int>(Spec::spans_are_full ? Spec::span : min(n(walk) - first, span(walk)));
   }
 };
 

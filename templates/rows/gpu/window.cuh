@@ -16,6 +16,8 @@ namespace rt::builtin {
 template <typename Spec, typename T>
 class Window {
  public:
+  Window() = default;
+
   /// A segment has Spec::window_bytes for each lane, from `windows` on. That holds one output, or each `input`.
   RT_FN Window(const Tile& tile, Shared windows, int input = 0)
       : start_(windows + thread_index() / lanes * lanes * Spec::window_bytes + input * bytes),
@@ -129,8 +131,8 @@ class Window {
     }
   }
 
-  Shared start_;
-  int count_;  // The elements that are inside the row.
+  Shared start_{};
+  int count_ = 0;  // The elements that are inside the row.
   u32 shift_ = 0;
   int loose_columns_[loose_each] = {};
   T loose_[loose_each] = {};

@@ -1,0 +1,73 @@
+#include "ops/rows/declarations.h"
+
+#include <algorithm>
+
+namespace rtk::rows {
+
+Declarations::Declarations(const Spelling& spelling, bool x_is_output) : spelling_(spelling) {
+  if (is_named()) fields_.resize(split(spelling.fields, ' ').size());
+  origins_.resize(fields_.size());
+  if (!x_is_output) x = tensor({is_named() ? spelling.call.substr(0, spelling.call.find(',')) : "x"});
+  dtype = inferred({"dtype", Field::Kind::dtype});
+  m = inferred({"m", Field::Kind::size});
+  heads = inferred({"heads", Field::Kind::size, 1});
+  n = inferred({"n", Field::Kind::size});
+}
+
+Option Declarations::begin(std::string_view stage, bool is_optional) {
+  stage_ = stage;
+  is_optional_ = is_optional;
+  tensors_ = {};
+  const Option flag = is_optional ? inferred({"present", Field::Kind::flag, 0}) : Option{};
+  return {flag.at, 1};
+}
+
+Option Declarations::add(Field field, bool is_inferred) {
+  const Origin origin{cat(stage_, stage_.empty() ? "" : ".", field.name), stage_, is_inferred};
+  if (!is_named()) {
+    if (fields_.size() == Problem::max_fields) fail(ErrorKind::internal, "a problem has no room for ", origin.key);
+    fields_.push_back(field);
+    origins_.push_back(origin);
+    return {static_cast<int>(fields_.size()) - 1};
+  }
+  for (int at = 0; const std::string_view word : split(spelling_.fields, ' ')) {
+    const std::vector<std::string_view> sides = split(word, '=');
+    if (sides.back() == origin.key || sides.back() == field.name) {
+      field.name = sides.front();
+      fields_[at] = field;
+      origins_[at] = origin;
+      return {at};
+    }
+    ++at;
+  }
+  return {-1, field.fallback};
+}
+
+TensorAt Declarations::tensor(Operand operand) {
+  const std::string_view parameter = operand.name.substr(0, operand.name.find('['));
+  if (is_named() && std::ranges::count(split(spelling_.call, ','), parameter, trim) == 0) return {};
+  if (operands_.size() == Call::max_operands) fail(ErrorKind::internal, "a call has no room for ", operand.name);
+  if (!operand.name.ends_with("[1]")) call_ += cat(parameter, operands_.empty() ? ", *, " : ", ");
+  operand.optional |= is_optional_;
+  operands_.push_back(operand);
+  return tensors_.all.emplace_back(TensorAt{static_cast<int>(operands_.size()) - 1});
+}
+
+TensorAt Declarations::input(Operand operand) {
+  return tensors_.rows.emplace_back(tensors_.inputs.emplace_back(tensor(operand)));
+}
+
+TensorAt Declarations::output(Operand operand) {
+  operand.role = Operand::Role::output;
+  return tensors_.rows.emplace_back(tensor(operand));
+}
+
+Signature Declarations::signature(std::string_view name, bool runs_empty) {
+  return {.name = name,
+          .fields = fields_,
+          .operands = operands_,
+          .call = is_named() ? spelling_.call : call_,
+          .runs_empty = runs_empty};
+}
+
+}  // namespace rtk::rows

@@ -1,0 +1,78 @@
+// What a recipe's stages cost, all together. It is all that the schedule knows of them.
+#pragma once
+
+#include <numeric>
+
+#include "core/call.h"
+#include "rows/params.h"
+
+namespace rtk::rows {
+
+/// Of silu or gelu and the product after it, for each element. Other stages count their instructions against these.
+inline constexpr int activation_instructions = 12;
+
+struct Cost {
+  int input_bytes = 0;       // Of an element of x.
+  int inputs = 1;            // The tensors that are read row by row.
+  bool has_gaps = false;     // Their columns may have any stride.
+  bool interleaved = false;  // The first two are the even and the odd columns of one matrix.
+
+  // Before the rotation, where a row stays packed in the type of the inputs.
+  int packed_stages = 0;
+  int instructions = 0;  // For each element, where there are more than a few.
+  int sums = 0;          // Over the whole row.
+  int weight_bytes = 0;  // For each column, and held in registers.
+  int early_stores = 0;  // Rows that are written on the way.
+
+  // The rotation.
+  int butterflies = 1;  // The columns that they span.
+  int order = 0;        // Of the matrix that it mixes with. 0 if it has only butterflies.
+  bool has_pre = false;
+  bool has_post = false;
+
+  // After it.
+  int outputs = 0;              // Rows that are written there.
+  int output_bytes = 0;         // Of an element of the last of them.
+  int least_bytes = 0;          // Of an element of any tensor with rows.
+  bool converts_early = false;  // An early store has another type than the inputs.
+  bool quantizes = false;
+  int group = 0;  // The columns that share a maximum, or 0 for the whole row.
+  int codes_in_byte = 1;
+  rt::device::ScaleLayout scale_layout{};
+
+  void add_output(int bytes) {
+    ++outputs;
+    output_bytes = bytes;
+    least_bytes = std::min(least_bytes, bytes);
+  }
+
+  bool is_fused() const { return packed_stages > 0; }
+  bool sums_two_inputs() const { return sums > 0 && inputs > 1; }
+
+  /// The columns of one rotation.
+  int width() const { return std::max(order, 1) * butterflies; }
+  bool mixes() const { return order != 0; }
+  bool has_factors() const { return has_pre || has_post; }
+  bool quantizes_by_row() const { return quantizes && group == 0; }
+
+  /// Rotations and groups end together only every so many columns.
+  i64 period() const {
+    if (!mixes()) return std::max(width(), group);
+    // A span also starts on a Vector, and on a word of scales where four share one.
+    const i64 scales_together = scale_layout != rt::device::ScaleLayout::strided ? 4 : 1;
+    return std::lcm<i64>(width(), std::max<i64>(group * scales_together, vector_bytes));
+  }
+
+  /// Its kernel is close to being bound by instruction issue rather than by memory.
+  bool has_much_to_compute() const { return codes_in_byte == 2 || (quantizes && width() > 1); }
+
+  /// No part of a row can be finished until all of it has been read.
+  bool needs_whole_row() const { return sums > 0 || quantizes_by_row(); }
+
+  int vector_length() const { return vector_bytes / input_bytes; }
+
+  /// The most neighbouring columns that a lane moves at once: a Vector of the narrowest type.
+  int longest_run() const { return vector_bytes / least_bytes; }
+};
+
+}  // namespace rtk::rows

@@ -1,0 +1,143 @@
+// quantize on a GPU: codes, with a scale for each group of columns. A group of 0 is the whole row, and a static
+// quantiser's is 1.
+#pragma once
+
+#include "rows/gpu/output.cuh"
+#include "rows/scales.h"
+
+namespace rt::builtin {
+
+template <typename Spec>
+class Quantize {
+  using Params = typename Spec::Params;
+  using Values = f32[Spec::elements];
+  using Segment = SegmentOf<Spec>;
+  using Format = typename Spec::Quantizer;
+  using Group = typename Format::Group;
+  using Q = typename Format::Element;
+  using Place = Columns<Spec, Side::out>;
+
+  /// Some of a lane's runs: those whose number differs from `first` only in `bits`.
+  struct Runs {
+    u32 first = 0;
+    u32 bits = ~0U;
+
+    RT_FN constexpr bool include(int element) const { return (element / Spec::run & ~bits) == first; }
+  };
+
+ public:
+  static constexpr bool group_spans_warps =
+      Spec::team != TeamKind::lanes && (Spec::group == 0 || Spec::group > wave_size * Spec::elements);
+
+  RT_FN Quantize(const Params& params, const Tile& tile, Shared scratch)
+      : q_(params.quantize.q, tile, scratch),
+        starts_group_((Spec::group == 0 ? first_column() : first_column() % max(Spec::group, 1)) == 0),
+        scales_(scale_at<Spec>(params.quantize.scales, 0, first_column())),
+        inv_scale_(tensor_scale_of<Spec>(params.quantize.scales)) {}
+
+  template <typename Team>
+  RT_FN void write(const Params& params, const Values& values, Step step, Team& team) {
+    if constexpr (!Format::has_scales) {
+      store_codes(Group(0, scale_options(params.quantize, inv_scale_)), values, step, {});
+    } else if constexpr (group_spans_warps) {
+      write_group(params, values, step, team.maximum(lane_maximum(values)));
+    } else {
+      constexpr auto spread = Segment::spread_of(Spec::group == 0 ? Segment::columns : Spec::group);
+#pragma unroll
+      for (u32 first = 0; first < Segment::runs; ++first) {
+        if ((first & spread.run_bits) != 0) continue;
+        const Runs runs{first, spread.run_bits};
+        f32 largest = lane_maximum(values, runs);
+#pragma unroll
+        for (int mask = 1; mask < Spec::lanes; mask *= 2) {
+          if ((mask & spread.lane_bits) != 0) largest = Format::larger(largest, shuffle_xor(largest, mask));
+        }
+        write_group(params, values, step, largest, runs);
+      }
+    }
+    q_.end_row(params.quantize.q, step);
+  }
+
+  /// A row with no columns has no lane with a first column, and still has a scale.
+  RT_FN static void write_scale_of_nothing(const Params& params, const Tile& tile) {
+    const ScalesParams& scales = params.quantize.scales;
+    store_if(thread_index() == 0, scale_at<Spec>(scales, row_offset(scales.rows, tile, 0), 0),
+             Group(0, scale_options(params.quantize, 1)).scale());
+  }
+
+  /// Every thread of the grid calls it once.
+  RT_FN static void clear_padding(const Params& params) {
+    const u64 thread = u64{block_index()} * block_threads() + thread_index();
+    for_each_padding<Spec>(params.quantize.scales, params.walk, thread, u64{block_count()} * block_threads(),
+                           [](u8* to, u32 bytes) {
+                             if (Spec::aligned && bytes == sizeof(u32)) return store(to, u32{0});
+#pragma unroll
+                             for (u32 i = 0; i < sizeof(u32); ++i) store_if(i < bytes, to + i, u8{0});
+                           });
+  }
+
+  /// It leaves out the columns beyond the row's end. An unaligned row may end at any of them, so there a lane that lies
+  /// wholly inside saves itself a test for each.
+  RT_FN f32 lane_maximum(const Values& values, Runs runs = {}) const {
+    if (Spec::windowed && q_.columns.has(Spec::elements - 1))
+      return maximum_of<Spec::run>(values, runs, [](int) { return true; });
+    return maximum_of<Place::piece>(values, runs, [&](int element) { return q_.columns.has(element); });
+  }
+
+  /// The lane with a group's first column stores its scale.
+  RT_FN void write_group(const Params& params, const Values& values, Step step, f32 largest, Runs runs = {}) const {
+    const Group group(largest, scale_options(params.quantize, inv_scale_));
+    store_codes(group, values, step, runs);
+
+    // A lane's first column and the offset of one of its runs have no bit in common, so their scales' offsets add up.
+    const ScalesParams& scales = params.quantize.scales;
+    const int element = runs.first * Spec::run;
+    if (step.writes && q_.columns.has(element) && starts_group_) {
+      const u64 row = scale_offset_of<Spec>(scales, row_offset(scales.rows, q_.tile, step.index), 0);
+      store(scales_ + row + scale_offset_of<Spec>(scales, 0, Place::offset(element)), group.scale());
+    }
+  }
+
+ private:
+  /// Over the pieces of those runs for whose first element `counts` holds.
+  template <int piece, typename Counts>
+  RT_FN static f32 maximum_of(const Values& values, Runs runs, const Counts& counts) {
+    f32 chains[2] = {};  // Two, to halve the length of the dependency.
+#pragma unroll
+    for (int first = 0; first < Spec::elements; first += piece) {
+      if (!runs.include(first)) continue;
+      f32 with_piece[2] = {chains[0], chains[1]};
+#pragma unroll
+      for (int i = first; i < first + piece; ++i) with_piece[i % 2] = Format::larger(with_piece[i % 2], values[i]);
+#pragma unroll
+      for (int chain = 0; chain < 2; ++chain) chains[chain] = counts(first) ? with_piece[chain] : chains[chain];
+    }
+    return Format::larger(chains[0], chains[1]);
+  }
+
+  RT_FN u64 first_column() const { return q_.tile.column + q_.columns.first; }
+
+  RT_FN void store_codes(const Group& group, const Values& values, Step step, Runs runs) const {
+    constexpr int piece = Output<Spec, Q>::piece, in_word = min(piece, codes_in_word<Q>);
+#pragma unroll
+    for (int i = 0; i < Spec::elements; i += piece) {
+      if (!runs.include(i)) continue;
+      Words<piece / in_word> words;
+#pragma unroll
+      for (int k = 0; k < piece / in_word; ++k)
+        words.word[k] = group.template encode<in_word>(values + i + k * in_word);
+      if constexpr (in_word == codes_in_word<Q>) {
+        q_.put(i, words, step);
+      } else {
+        q_.put(i, static_cast<Bits<in_word / codes_in_byte<Q>>>(words.word[0]), step);
+      }
+    }
+  }
+
+  Output<Spec, Q> q_;
+  bool starts_group_;
+  typename Format::Scale* scales_;  // Where the lane's first scale would be in row 0.
+  f32 inv_scale_;
+};
+
+}  // namespace rt::builtin
