@@ -1,194 +1,67 @@
-// The one call of every op. It converts each argument as the op's description says, and runs the op without the GIL,
-// since any call may compile or wait.
-#include <cmath>
-#include <forward_list>
+#include "call.h"
 
-#include "geometry.h"
-#include "matrix.h"
+#include <algorithm>
+
 #include "module.h"
-#include "rank.h"
-#include "tensors.h"
 
 namespace rtpy {
 namespace {
 
-class Call {
- public:
-  // NOLINTNEXTLINE(*-member-init): `convert` sets the entries that are used.
-  Call(const Op& op, const nb::tuple& values, nb::handle launch)
-      : op_(op), values_(values), count_(static_cast<int>(values.size())), launch_(op.name, launch) {
-    if (count_ > std::ssize(op.parameters)) {
-      throw nb::type_error((std::string(op.name) + " takes " + std::to_string(op.parameters.size()) +
-                            " arguments, but " + std::to_string(count_) + " were given")
-                               .c_str());
-    }
-    // A quantiser has ten options, which most calls leave alone. The library reads none beyond `count_`.
-    while (count_ > 0 && is_default(count_ - 1)) --count_;
-    for (int at = 0; at < count_; ++at) convert(at);
-    tensors_.prepare(op_.name);
+constexpr std::string_view launch_keywords[] = {"stream", "config", "max_sms", "pdl"};
+
+/// A recipe's tensors come by their names, among the launch's keywords.
+void call_recipe(const Op& op, const nb::tuple& positional, const nb::dict& keywords) {
+  Values values(op, positional);
+  const nb::object others = values.add_keywords(op, keywords);
+  for (const auto [name, value] : nb::borrow<nb::dict>(others)) {
+    if (std::ranges::count(launch_keywords, nb::str(name).c_str()) > 0) continue;
+    const nb::object known = nb::str(", ").attr("join")(op.positions);
+    ArgumentName{op.name, "unknown"}.refuse("tensor " + repr_of(name) + " (one of: " + nb::str(known).c_str() + ")");
   }
-
-  void set_algorithm(nb::handle name) {
-    static const nb::handle codes = [] {
-      nb::dict made;
-      made["automatic"] = 0;
-      made["one_shot"] = int{RT_ONE_SHOT};
-      made["two_shot"] = int{RT_TWO_SHOT};
-      return made.release();
-    }();
-    launch_.set_algorithm(code_of({op_.name, "algorithm"}, name, codes));
-  }
-
-  void run() {
-    GeometryErrors::raise_from([&] {
-      if (rank_ != nullptr) return rank_->call(op_.handle, arguments_.data(), count_, launch_.c());
-      const WithoutGil released;
-      rt::detail::check(rt_op_call(op_.handle, arguments_.data(), count_, launch_.c()));
-    });
-    tensors_.finish(op_.name);
-  }
-
- private:
-  union Number {
-    std::int64_t integer;
-    double real;
-    std::int32_t narrow_integer;
-    float narrow_real;
-  };
-
-  /// It holds the rank, since another thread may close the communicator during the call.
-  struct Peers {
-    nb::object rank;
-    rt_lamport_view view;
-  };
-
-  nb::handle value_at(int at) const { return at < count_ ? PyTuple_GetItem(values_.ptr(), at) : Py_None; }
-
-  /// To PyTorch an eps of None is the machine epsilon, so here it may not mean another number.
-  static bool takes_none(const Parameter& parameter) {
-    return parameter.optional != 0 && (parameter.kind != RT_PARAMETER_REAL || parameter.default_value == 0);
-  }
-
-  /// It may miss a default that is spelled in an unusual way, which is then converted like any other value.
-  bool is_default(int at) const {
-    const Parameter& parameter = op_.parameters[static_cast<std::size_t>(at)];
-    const nb::handle value = value_at(at);
-    if (parameter.optional == 0 || parameter.keyword == 0) return false;
-    if (value.is_none()) return takes_none(parameter);
-    if (value.is(parameter.default_choice) || (value.is(Py_False) && parameter.kind == RT_PARAMETER_FLAG)) return true;
-    return parameter.kind == RT_PARAMETER_REAL && PyFloat_CheckExact(value.ptr()) &&
-           PyFloat_AsDouble(value.ptr()) == parameter.default_value;
-  }
-
-  bool is_written(const Parameter& parameter) const {
-    return parameter.access != RT_READ || (parameter.stands_in_for >= 0 && value_at(parameter.stands_in_for).is_none());
-  }
-
-  void convert(int at) {
-    const auto index = static_cast<std::size_t>(at);
-    const Parameter& parameter = op_.parameters[index];
-    const ArgumentName name{op_.name, parameter.name};
-    const nb::handle value = value_at(at);
-    rt_argument& argument = arguments_[index] = {};
-    argument.struct_size = sizeof(argument);
-    if (value.is_none() && takes_none(parameter)) return;
-
-    const auto set = [&](rt_dtype type, Number number) {
-      argument.type = type;
-      argument.number = &(numbers_[index] = number);
-    };
-    switch (parameter.kind) {
-      case RT_PARAMETER_TENSOR_MAP:  // It gets the tile that the template declares.
-      case RT_PARAMETER_TENSOR:
-        argument.tensor = tensors_.add(name, value, is_written(parameter), parameter.access != RT_WRITTEN);
-        return;
-      case RT_PARAMETER_VECTORS: return convert_vectors(name, value, is_written(parameter), argument);
-      case RT_PARAMETER_INTEGER: return set(RT_I64, {.integer = cast<std::int64_t>(name, value, "an int of 64 bits")});
-      case RT_PARAMETER_FLAG: return set(RT_I64, {.integer = nb::bool_(value) ? 1 : 0});
-      case RT_PARAMETER_REAL: return set(RT_F64, {.real = cast<double>(name, value, "a float")});
-      case RT_PARAMETER_CHOICE:
-      case RT_PARAMETER_DTYPE: return set(RT_I64, {.integer = code_of(name, value, parameter.codes)});
-      case RT_PARAMETER_COMMUNICATOR:
-        rank_ = cast<Rank*>(name, value, "a communicator");
-        argument.type = RT_COMMUNICATOR;
-        argument.number = rank_ != nullptr ? rank_->communicator().handle() : nullptr;
-        return;
-      case RT_PARAMETER_MATRIX:
-        argument.type = RT_MATRIX;
-        argument.number = matrix_of(name, value).handle();
-        return;
-      case RT_PARAMETER_SCALAR: return set(parameter.scalar_type, scalar_of(name, value, parameter.scalar_type));
-      case RT_PARAMETER_LAMPORT:
-        argument.type = RT_LAMPORT_VIEW;
-        argument.number = &view_of(name, value);
-        return;
-      default: name.refuse("is of a kind that only C and C++ can pass");
-    }
-  }
-
-  /// A template takes a number only as the type that it declares, which Python's numbers do not have.
-  static Number scalar_of(const ArgumentName& name, nb::handle value, rt_dtype type) {
-    if (type == RT_I32) return {.narrow_integer = cast<std::int32_t>(name, value, "an int of 32 bits")};
-    if (type == RT_I64) return {.integer = cast<std::int64_t>(name, value, "an int of 64 bits")};
-    const auto wide = cast<double>(name, value, "a float");
-    if (type == RT_F64) return {.real = wide};
-    const auto narrow = static_cast<float>(wide);
-    if (wide != 0 && narrow == 0) name.refuse("is too small for an f32, in which it would be 0");
-    if (std::isfinite(wide) && !std::isfinite(narrow)) name.refuse("is too large for an f32");
-    return {.narrow_real = narrow};
-  }
-
-  const rt_lamport_view& view_of(const ArgumentName& name, nb::handle communicator) {
-    if (!nb::isinstance(communicator, nb::module_::import_("rtkernels").attr("Communicator")))
-      throw nb::type_error(name.says("is a " + class_of(communicator) + "; it must be a Communicator").c_str());
-    nb::object rank = call_python(nb::object(communicator.attr("_open")));
-    rank_ = nb::cast<Rank*>(rank);
-    peers_.push_front({std::move(rank), rank_->communicator().view()});
-    return peers_.front().view;
-  }
-
-  void convert_vectors(const ArgumentName& name, nb::handle value, bool written, rt_argument& argument) {
-    if (!nb::isinstance<nb::tuple>(value) && !nb::isinstance<nb::list>(value))
-      name.refuse("is a " + class_of(value) + "; it must be a tuple of up to two vectors");
-    const Py_ssize_t count = Py_SIZE(value.ptr());
-    if (count > 2) name.refuse("has " + std::to_string(count) + " vectors; it takes up to two");
-    if (count > 0) argument.tensor = tensors_.add(name, value[0], written);
-    if (count > 1) argument.second_tensor = tensors_.add(name, value[1], written);
-  }
-
-  template <typename Value>
-  static Value cast(const ArgumentName& name, nb::handle value, const char* wanted) {
-    Value result{};
-    if (!nb::try_cast(value, result))
-      throw nb::type_error(name.says("is " + repr_of(value) + "; it must be " + wanted).c_str());
-    return result;
-  }
-
-  static int code_of(const ArgumentName& name, nb::handle value, nb::handle codes) {
-    if (PyObject* const code = PyDict_GetItem(codes.ptr(), value.ptr())) return nb::cast<int>(nb::handle(code));
-    name.refuse("is " + repr_of(value) + "; it must be one of " + nb::str(nb::str(", ").attr("join")(codes)).c_str());
-  }
-
-  const Op& op_;
-  const nb::tuple& values_;
-  int count_;
-  Launch launch_;
-  Tensors tensors_{launch_};
-  Rank* rank_ = nullptr;
-  std::forward_list<Peers> peers_;
-  std::array<rt_argument, Op::most_parameters> arguments_;
-  std::array<Number, Op::most_parameters> numbers_;
-};
+  Call(op, values, others).run();
+}
 
 }  // namespace
 
+Values::Values(const Op& op, const nb::tuple& positional) : count(static_cast<int>(positional.size())) {
+  if (count > std::ssize(op.parameters)) {
+    throw nb::type_error((std::string(op.name) + " takes " + std::to_string(op.parameters.size()) + " arguments, but " +
+                          std::to_string(count) + " were given")
+                             .c_str());
+  }
+  for (int at = 0; at < count; ++at) objects[static_cast<std::size_t>(at)] = PyTuple_GetItem(positional.ptr(), at);
+}
+
+nb::object Values::add_keywords(const Op& op, const nb::dict& keywords) {
+  static const nb::handle none_other = nb::dict().release();
+  nb::object others = nb::borrow(none_other);
+  PyObject *name = nullptr, *value = nullptr;
+  for (Py_ssize_t next = 0; PyDict_Next(keywords.ptr(), &next, &name, &value) != 0;) {
+    PyObject* const position = PyDict_GetItem(op.positions.ptr(), name);
+    if (position == nullptr) {
+      if (others.is(none_other)) others = nb::dict();
+      others[nb::handle(name)] = nb::handle(value);
+      continue;
+    }
+    const auto at = static_cast<int>(PyLong_AsLong(position));
+    if (std::exchange(objects[static_cast<std::size_t>(at)], value) != nullptr)
+      throw nb::type_error((std::string(op.name) + " got multiple values for " + repr_of(name)).c_str());
+    count = std::max(count, at + 1);
+  }
+  return others;
+}
+
 void bind_call(nb::module_& module) {
-  module.def("call", [](const Op& op, const nb::tuple& values, nb::handle launch) { Call(op, values, launch).run(); });
-  module.def("call", [](const Op& op, const nb::tuple& values, nb::handle launch, nb::handle algorithm) {
+  module.def("call", [](const Op& op, const nb::tuple& values, nb::handle launch) {
+    Call(op, Values(op, values), launch).run();
+  });
+  module.def("call", [](const Op& op, const nb::tuple& positional, nb::handle launch, nb::handle algorithm) {
+    const Values values(op, positional);
     Call call(op, values, launch);
     call.set_algorithm(algorithm);
     call.run();
   });
+  module.def("call_recipe", call_recipe);
 }
 
 }  // namespace rtpy

@@ -145,5 +145,6 @@ NB_MODULE(_native, module) {
   rtpy::bind_matrices(module);
   rtpy::bind_rank(module);
   rtpy::bind_call(module);
+  rtpy::bind_eager(module);
   rtpy::bind_templates(module);
 }

@@ -5,6 +5,7 @@
 
 namespace rtpy {
 
+void bind_eager(nanobind::module_& module);
 void bind_call(nanobind::module_& module);
 void bind_descriptions(nanobind::module_& module);
 void bind_matrices(nanobind::module_& module);

@@ -53,6 +53,14 @@ Op find(const char* name) {
   return Op(handle);
 }
 
+Op from_recipe(const char* text) {
+  const rt_op* handle = nullptr;
+  check(rt_op_from_recipe(text, &handle));
+  Op op(handle);
+  op.is_recipe = true;
+  return op;
+}
+
 std::vector<Op> all_ops() {
   std::vector<Op> ops;
   while (true) {
@@ -77,6 +85,7 @@ Op::Op(const rt_op* found) : handle(found) {
   description.struct_size = sizeof(description);
   check(rt_op_describe(handle, &description));
   name = description.name;
+  text = description.text;
   if (description.parameter_count > most_parameters)
     throw rt::Error(rt::ErrorKind::internal, std::string(name) + " has more parameters than a call has room for");
 
@@ -84,6 +93,7 @@ Op::Op(const rt_op* found) : handle(found) {
   for (int at = 0; Parameter& parameter : parameters) {
     parameter.struct_size = sizeof(rt_parameter);
     check(rt_op_parameter(handle, at, &parameter));
+    positions[nb::steal(PyUnicode_InternFromString(parameter.name))] = at;
     parameter.codes = codes_of(parameter);
     parameter.default_choice = default_choice_of(parameter);
     if (parameter.defaults_to >= 0) parameters[static_cast<std::size_t>(parameter.defaults_to)].stands_in_for = at;
@@ -102,8 +112,12 @@ void bind_descriptions(nb::module_& module) {
       .def_prop_ro("defaults_to",
                    [](const Parameter& p) { return p.defaults_to >= 0 ? nb::cast(p.defaults_to) : nb::none(); })
       .def_prop_ro("choices", [](const Parameter& p) { return choices_of(p); });
-  nb::class_<Op>(module, "Op").def_ro("name", &Op::name).def_ro("parameters", &Op::parameters);
+  nb::class_<Op>(module, "Op")
+      .def_ro("name", &Op::name)
+      .def_ro("text", &Op::text)
+      .def_ro("parameters", &Op::parameters);
   module.def("find", find);
+  module.def("from_recipe", from_recipe);
   module.def("ops", all_ops);
   module.def("dtypes", all_dtypes);
 }

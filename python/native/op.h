@@ -25,6 +25,9 @@ struct Op {
 
   const rt_op* handle;
   const char* name = nullptr;
+  const char* text = nullptr;
+  bool is_recipe = false;
+  nb::dict positions;  // Of each parameter, by its name.
   std::vector<Parameter> parameters;
 };
 

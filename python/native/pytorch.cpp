@@ -1,6 +1,7 @@
 #include "pytorch.h"
 
 #include "launch.h"
+#include "rt/dtype.h"
 
 namespace rtpy {
 namespace {
@@ -36,10 +37,32 @@ PyTorch::PyTorch(nb::handle torch)
       lazy_bits_(torch.attr("_C").attr("_get_tensor_metadata")),
       increment_version_(torch.attr("_C").attr("_increment_version")),
       current_stream_(nb::getattr(torch.attr("_C"), "_cuda_getCurrentRawStream", nb::none())),
+      current_gpu_(nb::getattr(torch.attr("_C"), "_cuda_getDevice", nb::none())),
+      empty_on_cpu_(torch.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cpu")),
+      empty_on_gpu_(torch.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cuda")),
       forward_ad_(torch.attr("autograd").attr("forward_ad").attr("__dict__")),
       is_grad_enabled_(torch.attr("is_grad_enabled")),
       histories_of_codes_(nb::module_::import_("rtkernels._frameworks").attr("histories_of_codes")),
-      api_(exchange_api(tensor_type_)) {}
+      api_(exchange_api(tensor_type_)) {
+  for (const auto& type : rt::detail::dtypes)
+    dtypes_.push_back(nb::getattr(torch, std::string(type.torch_name).c_str(), nb::none()));
+}
+
+bool PyTorch::allocates_on(rt_device device) const {
+  return device.kind == RT_DEVICE_CPU || nb::cast<int>(call_python(current_gpu_)) == device.index;
+}
+
+nb::object PyTorch::allocate(const rt_tensor_layout& layout, rt_device device) const {
+  const auto to_tuple = [&](const std::int64_t* numbers) {
+    nb::object made = nb::steal(PyTuple_New(layout.rank));
+    if (!made.is_valid()) throw nb::python_error();
+    for (int axis = 0; axis < layout.rank; ++axis)
+      PyTuple_SetItem(made.ptr(), axis, nb::int_(numbers[axis]).release().ptr());
+    return made;
+  };
+  return call_python(device.kind == RT_DEVICE_CPU ? empty_on_cpu_ : empty_on_gpu_, to_tuple(layout.shape),
+                     to_tuple(layout.strides), dtypes_.at(static_cast<std::size_t>(layout.dtype - 1)));
+}
 
 const PyTorch* PyTorch::owner_of(nb::handle object) {
   static const PyTorch* loaded = nullptr;  // It is never destroyed, since Python has gone by then.
@@ -68,8 +91,8 @@ void PyTorch::check_values(const ArgumentName& name, nb::handle tensor, const vo
   // A tensor with no memory gives its offset as its address. No plain tensor's offset reaches 1 TiB, and Linux puts
   // nearly all memory above that, so the common call does not have to ask.
   constexpr std::uintptr_t largest_offset = std::uintptr_t{1} << 40;
-  const bool is_plain = tensor.type().is(tensor_type_) || tensor.type().is(parameter_type_);
-  if ((!is_plain || reinterpret_cast<std::uintptr_t>(address) < largest_offset) && !nb::bool_(has_memory(tensor))) {
+  if ((!is_plain(tensor) || reinterpret_cast<std::uintptr_t>(address) < largest_offset) &&
+      !nb::bool_(has_memory(tensor))) {
     name.refuse(
         "is a " + class_of(tensor) +
         " with no memory of its own; pass the tensor that holds its values, such as wait() or to_local() gives");

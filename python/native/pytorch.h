@@ -3,7 +3,10 @@
 
 #include <dlpack/dlpack.h>
 
+#include <vector>
+
 #include "interpreter.h"
+#include "rt/rtkernels_c.h"
 
 namespace rtpy {
 
@@ -15,6 +18,13 @@ class PyTorch {
  public:
   /// Null unless the object is a torch.Tensor.
   static const PyTorch* owner_of(nb::handle object);
+
+  /// A Tensor or a Parameter, and no subclass that could change what an operator does.
+  bool is_plain(nb::handle object) const { return object.type().is(tensor_type_) || object.type().is(parameter_type_); }
+
+  /// It allocates as Inductor's code does, without the dispatcher, and so only on the CPU and on the current GPU.
+  bool allocates_on(rt_device device) const;
+  nb::object allocate(const rt_tensor_layout& layout, rt_device device) const;
 
   /// Fills in a view that is valid until Python next runs. False if this PyTorch is too old to.
   bool borrow(nb::handle tensor, DLTensor& view) const;
@@ -42,7 +52,11 @@ class PyTorch {
   nb::object lazy_bits_;
   nb::object increment_version_;
   nb::object current_stream_;
-  nb::object forward_ad_;  // The module's globals.
+  nb::object current_gpu_;
+  nb::object empty_on_cpu_;
+  nb::object empty_on_gpu_;
+  std::vector<nb::object> dtypes_;  // In the order of the library's numbers, which start at 1.
+  nb::object forward_ad_;           // The module's globals.
   nb::object is_grad_enabled_;
   nb::object histories_of_codes_;
   nb::object current_level_ = nb::steal(PyUnicode_InternFromString("_current_level"));

@@ -52,7 +52,7 @@ Tensors::~Tensors() {
   }
 }
 
-const rt_tensor* Tensors::add(const ArgumentName& name, nb::handle object, bool written, bool updated) {
+Tensors::Slot& Tensors::next_slot(const ArgumentName& name, nb::handle object, bool written, bool updated) {
   Slot& slot = slots_[used_++];
   slot.object = object.inc_ref().ptr();
   slot.capsule = nullptr;
@@ -60,7 +60,19 @@ const rt_tensor* Tensors::add(const ArgumentName& name, nb::handle object, bool 
   slot.name = name.name;
   slot.is_read = !written || updated;
   slot.is_written = written;
-  slot.is_pytorch = slot.has_no_stream = false;
+  slot.is_pytorch = slot.is_fresh = slot.has_no_stream = false;
+  return slot;
+}
+
+const rt_tensor* Tensors::add_fresh(const ArgumentName& name, nb::handle object) {
+  Slot& slot = next_slot(name, object, true, false);
+  slot.is_fresh = true;
+  from_pytorch(name, *pytorch_, slot);
+  return &slot.tensor;
+}
+
+const rt_tensor* Tensors::add(const ArgumentName& name, nb::handle object, bool written, bool updated) {
+  Slot& slot = next_slot(name, object, written, updated);
   try {
     if (const PyTorch* pytorch = PyTorch::owner_of(object)) {
       from_pytorch(name, *pytorch, slot);
@@ -114,11 +126,15 @@ void Tensors::finish(const char* op) const {
                     nb::int_(first.tensor.device.index));
   }
   if (pytorch_ == nullptr) return;
-  const nb::tuple outputs = objects([](const Slot& slot) { return slot.is_pytorch && slot.is_written; });
-  pytorch_->mark_written(outputs);
-  const auto requires_grad = [&](const Slot& slot) { return slot.is_pytorch && pytorch_->requires_grad(slot.object); };
+  const auto is_output = [](const Slot& slot) { return slot.is_pytorch && slot.is_written; };
+  const auto was_overwritten = [&](const Slot& slot) { return is_output(slot) && !slot.is_fresh; };
+  if (std::ranges::any_of(used(), was_overwritten)) pytorch_->mark_written(objects(was_overwritten));
+  const auto requires_grad = [&](const Slot& slot) {
+    return slot.is_pytorch && !slot.is_fresh && pytorch_->requires_grad(slot.object);
+  };
   if ((pytorch_->has_histories_of_codes() || std::ranges::any_of(used(), requires_grad)) && pytorch_->is_grad_enabled())
-    record_write(nb::str(op), outputs, objects([](const Slot& slot) { return slot.is_pytorch && slot.is_read; }));
+    record_write(nb::str(op), objects(is_output),
+                 objects([](const Slot& slot) { return slot.is_pytorch && slot.is_read; }));
 }
 
 /// `stream` is the current one of the slot's framework.
@@ -143,6 +159,7 @@ void Tensors::from_pytorch(const ArgumentName& name, const PyTorch& pytorch, Slo
     const nb::object capsule_and_type = old_pytorch_capsule(nb::handle(slot.object));
     slot.read_capsule(name, capsule_and_type[0], nb::cast<rt_dtype>(capsule_and_type[1]));
   }
+  if (slot.is_fresh) return;
   pytorch.check_values(name, slot.object, slot.tensor.data);
   if (slot.is_on_gpu() && !is_stream_given_ && (chooser_ == nullptr || !chooser_->is_pytorch))
     follow(name, slot, pytorch.current_stream(slot.tensor.device.index));

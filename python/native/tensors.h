@@ -26,6 +26,9 @@ class Tensors {
   /// Refuses an object that is no tensor, one whose memory does not hold its values, and one that may not be written.
   const rt_tensor* add(const ArgumentName& name, nb::handle object, bool written, bool updated = false);
 
+  /// For an output that PyTorch has just allocated, and that so needs none of those checks.
+  const rt_tensor* add_fresh(const ArgumentName& name, nb::handle object);
+
   /// Once all are added: makes the launch follow the work that is pending on them, and refuses forward-mode gradients.
   void prepare(const char* op);
 
@@ -42,6 +45,7 @@ class Tensors {
     DLManagedTensorVersioned* exported;  // From the C exchange API.
     const char* name;
     bool is_pytorch;
+    bool is_fresh;
     bool is_read;
     bool is_written;
     bool has_no_stream;  // It is on a GPU, and its framework, such as JAX, has no current stream.
@@ -52,6 +56,7 @@ class Tensors {
     bool is_on_gpu() const { return tensor.device.kind != RT_DEVICE_CPU; }
   };
 
+  Slot& next_slot(const ArgumentName& name, nb::handle object, bool written, bool updated);
   void from_pytorch(const ArgumentName& name, const PyTorch& pytorch, Slot& slot);
   void from_exchange_api(const ArgumentName& name, const DLPackExchangeAPI& api, Slot& slot);
   void from_dlpack_method(const ArgumentName& name, Slot& slot);

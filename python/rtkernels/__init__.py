@@ -8,6 +8,7 @@ from rtkernels._communicator import Communicator, all_reduce, all_reduce_rmsnorm
 from rtkernels._layout import QuantizedLayout, TensorLayout, quantized_layout
 from rtkernels._matrix import HadamardMatrix
 from rtkernels._ops import *  # noqa: F403
+from rtkernels._recipe import Recipe
 from rtkernels._runtime import (
     Progress,
     Stats,
@@ -39,6 +40,7 @@ __all__ = [
     "Launch",
     "Progress",
     "QuantizedLayout",
+    "Recipe",
     "Stats",
     "Template",
     "Tensor",

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from rtkernels._types import Launch
 
@@ -32,9 +32,21 @@ class Parameter:
     choices: tuple[str, ...]
 
 class Op:
+    text: str
     name: str
     parameters: list[Parameter]
 
+def from_recipe(text: str, /) -> Op: ...
+def call_recipe(op: Op, positional: tuple[object, ...], keywords: dict[str, Any], /) -> None: ...
+def call_eagerly(op: Op, positional: tuple[object, ...], keywords: dict[str, Any], /) -> bool: ...
+def allocate_and_call(
+    op: Op,
+    positional: tuple[object, ...],
+    keywords: dict[str, Any],
+    results: tuple[int, ...],
+    types: tuple[int, ...],
+    /,
+) -> tuple[Any, ...] | None: ...
 def find(name: str, /) -> Op: ...
 def ops() -> list[Op]: ...
 def dtypes() -> list[tuple[int, str, str, int]]:

@@ -29,3 +29,7 @@ def assert_all_same(actual, expected):
     for got, wanted in zip(actual, expected, strict=True):
         assert_same_bytes(got.detach(), wanted.detach())
         assert got.stride() == wanted.stride()
+
+
+def counting(*shape):
+    return torch.arange(1.0, 1 + torch.Size(shape).numel()).view(shape)

@@ -22,7 +22,7 @@ from rtkernels.torch import _library
 EXAMPLES = Path(__file__).parents[2] / "examples/python"
 LAUNCH = [0] * 8
 MATRIX = rtkernels.HadamardMatrix.for_width(12)
-WRAPPED = set(rt.__all__) - {"communicator", "functional"}
+WRAPPED = set(rt.__all__) - {"Recipe", "communicator", "functional"}
 
 
 def samples(key):

@@ -13,12 +13,8 @@ from torch._inductor.utils import run_and_get_code
 
 import rtkernels
 import rtkernels.torch as rt
-from compiling import assert_all_same, quick_compiler  # noqa: F401
+from compiling import assert_all_same, counting, quick_compiler  # noqa: F401
 from rtkernels.torch import functional
-
-
-def counting(*shape):
-    return torch.arange(1.0, 1 + torch.Size(shape).numel()).view(shape)
 
 
 def add_and_norm(x, target):

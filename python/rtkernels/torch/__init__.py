@@ -7,6 +7,7 @@ their results.
 from rtkernels.torch import _ops, functional
 from rtkernels.torch._collectives import all_reduce, all_reduce_rmsnorm, communicator
 from rtkernels.torch._ops import *  # noqa: F403
+from rtkernels.torch._recipe import Recipe
 
-__all__ = ["all_reduce", "all_reduce_rmsnorm", "communicator", "functional"]
+__all__ = ["Recipe", "all_reduce", "all_reduce_rmsnorm", "communicator", "functional"]
 __all__ += _ops.__all__

@@ -20,15 +20,12 @@ def require_eps(op: str, eps: float | None) -> float:
     return eps
 
 
-def require_clamp(op: str, activation: str, clamp: float) -> float:
-    if activation == "swiglu_oai" and not clamp:
+def require_spelt_out(op: str, given: Mapping[str, Any]) -> None:
+    require_eps(op, given.get("eps", DEFAULT_EPS))
+    if given.get("activation") == "swiglu_oai" and not given.get("clamp"):
         message = "activation=swiglu_oai needs clamp, which is 7 for gpt-oss, or infinity for none"
         raise Error(ErrorKind.invalid_argument, f"{op}: {message}")
-    return clamp
-
-
-def require_global_scale(op: str, format: str | None, inv_scale: object) -> None:
-    if format == "nvfp4" and inv_scale is None:
+    if given.get("format") == "nvfp4" and given.get("inv_scale") is None:
         message = "format=nvfp4 needs inv_scale, the tensor's global scale, such as 448 * 6 / amax"
         raise Error(ErrorKind.invalid_argument, f"{op}: {message}. ModelOpt's checkpoints hold its reciprocal")
 

@@ -1,11 +1,5 @@
-"""Registers every op of the library as `torch.ops.rtkernels.<name>`, and calls it by the shortest way.
+"""Registers every named op of the library as `torch.ops.rtkernels.<name>`, and calls it by the shortest way."""
 
-A round trip from Python through PyTorch's dispatcher and back costs 3 us with three arguments, and 9 us with ten.
-`torch.library.custom_op` makes three of them for an operator that writes. Here a call through `torch.ops` makes one,
-and an eager call of a typed function makes none, unless something in PyTorch wants to see it.
-"""
-
-import functools
 import itertools
 from collections.abc import Sequence
 from types import NoneType, SimpleNamespace
@@ -13,55 +7,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet
-from torch._subclasses.functional_tensor import FunctionalTensorMode
-from torch.autograd import forward_ad
-from torch.utils.checkpoint import _CachedTorchDispatchMode, _CachingTorchDispatchMode
 
 from rtkernels import _native
 from rtkernels._communicator import from_key
 from rtkernels._types import Error, ErrorKind
 from rtkernels.torch._defaults import AsExported
 from rtkernels.torch._exponents import restored
-from rtkernels.torch._gradients import record_write, refuse_tangents
 from rtkernels.torch._launch import DEFAULTS, LENGTH
 from rtkernels.torch._matrices import matrix_named
 from rtkernels.torch._ordering import begin_collective, end_collective
 from rtkernels.torch._schema import ALGORITHM, LAUNCH, TOKEN, Argument, arguments_of, out_of_place, schema, writing_only
 from rtkernels.torch._staging import Staging
+from rtkernels.torch._writers import define_writer, is_observed
 
-_library = torch.library.Library("rtkernels", "FRAGMENT")
-
-# Layouts are part of the caller's contract with the next kernel, so the compiler may not change them.
-_TAGS = (torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag)
-
-# The keys that a call has left to dispatch on if its tensors are ordinary, and nothing traces or intercepts it.
-_ORDINARY_CALL_KEYS = {
-    DispatchKeySet(DispatchKey.CPU).add(DispatchKey.AutogradCPU).raw_repr(),
-    DispatchKeySet(DispatchKey.CUDA).add(DispatchKey.AutogradCUDA).raw_repr(),
-}
-# Every dispatch mode, tracer and transform adds a key of its own to those of its thread.
-_ORDINARY_THREAD_KEYS = DispatchKeySet(DispatchKey.BackendSelect).add(DispatchKey.ADInplaceOrView).raw_repr()
 _ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter, list, int, float, bool, str, NoneType})
-
-
-def _is_observed() -> bool:
-    return bool(
-        torch.compiler.is_compiling()
-        or torch._C._dispatch_tls_local_include_set().raw_repr() & ~_ORDINARY_THREAD_KEYS
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._autograd._profiler_enabled()
-    )
-
-
-def _run_again(mode: Any, operator: Any, types: Any, values: Sequence[Any], keywords: dict[str, Any]) -> None:
-    """Selective checkpointing would save what an operator returns, which is nothing, and then skip its write."""
-    operator(*values, **keywords)
-
-
-def _tensors_in(values: Sequence[Any]) -> list[Tensor]:
-    flat = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
-    return [item for item in flat if isinstance(item, Tensor)]
 
 
 class Operator:
@@ -94,21 +53,21 @@ class Operator:
             self._in_order = self._register(f"{op.name}_in_order", [*arguments, TOKEN])
 
     def _register(self, name: str, arguments: Sequence[Argument]) -> Any:
-        _library.define(schema(name, arguments), tags=_TAGS)
-        overload = getattr(torch.ops.rtkernels, name).default
-        _library.impl(name, lambda *values: self._run(self._as_exported(values)), "CompositeExplicitAutograd")
-        _library.impl(name, functools.partial(self._autograd_kernel, overload), "Autograd", with_keyset=True)
-        torch.library.register_fake(overload, functools.partial(self._fake_kernel, arguments), lib=_library)
-        rules = {_CachingTorchDispatchMode: _run_again, _CachedTorchDispatchMode: _run_again}
-        for mode, rule in (
-            rules if TOKEN in arguments else rules | {FunctionalTensorMode: self._functionalise}
-        ).items():
-            torch.library.register_torch_dispatch(overload, mode, rule, lib=_library)
-        return overload
+        return define_writer(
+            name,
+            schema(name, arguments),
+            op=self._op.name,
+            run=lambda *values: self._run(self._as_exported(values)),
+            written=lambda values: [values[at] for at in self._written_at(values)],
+            read=lambda values: [value for own, value in zip(self._arguments, values, strict=False) if own.read],
+            named=lambda values: zip([argument.name for argument in arguments], values, strict=False),
+            lists=self._lists,
+            functionalise=None if TOKEN in arguments else self._functionalise,
+        )
 
     def call(self, *values: Any) -> None:
         """Does what `torch.ops.rtkernels.<name>` does, without the dispatcher if that has no part to play."""
-        if _is_observed() or not self._has_ordinary_types(values):
+        if is_observed() or not self._has_ordinary_types(values):
             self._dispatch(values)
             return
         try:
@@ -159,35 +118,6 @@ class Operator:
             _native.call(self._op, (*found[:at], *found[at + 1 :]), launch)
         else:
             _native.call(self._op, values[:at] + values[at + 1 :], launch)
-
-    def _fake_kernel(self, arguments: Sequence[Argument], *values: Any) -> None:
-        """There is nothing to return. But one meta tensor sends a whole call here, and that must not pass for done."""
-        devices = [
-            (argument.name, tensor.device)
-            for argument, value in zip(arguments, values, strict=False)
-            for tensor in _tensors_in([value])
-        ]
-        first, wanted = devices[0]
-        for name, device in devices:
-            if device != wanted:
-                message = f"{name} is on {device}, but {first} is on {wanted}; they should be on one device"
-                raise Error(ErrorKind.invalid_argument, f"{self._op.name}: {message}")
-
-    def _autograd_kernel(self, overload: Any, keys: DispatchKeySet, *values: Any) -> None:
-        """The first kernel that a dispatched call meets, outside inference mode."""
-        if keys.raw_repr() in _ORDINARY_CALL_KEYS:
-            return self._run(self._as_exported(values))
-        if forward_ad._current_level >= 0:
-            refuse_tangents(self._op.name, _tensors_in(values))
-        # AOTInductor passes None for an empty list, against the schema.
-        mended = [(value or ()) if at in self._lists else value for at, value in enumerate(values)]
-        with torch._C._AutoDispatchBelowAutograd():
-            overload.redispatch(keys & torch._C._after_autograd_keyset, *mended)
-        written = [values[at] for at in self._written_at(values)]
-        # The library raises the version of the tensor that reaches it, which a subclass may have unwrapped.
-        torch.autograd.graph.increment_version(written)
-        read = [value for argument, value in zip(self._arguments, values, strict=False) if argument.read]
-        record_write(self._op.name, written, _tensors_in(read))
 
     def _written_at(self, values: Sequence[Any]) -> tuple[int, ...]:
         count = len(values)

@@ -1,17 +1,17 @@
-"""The operators behind the typed signatures of `rtkernels`. Each passes its arguments on in the schema's order."""
+"""The functions of `rtkernels` over PyTorch's operators. Each follows from the plain one and its operator's schema."""
 
-from collections.abc import Sequence
-from typing import Unpack
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec
 
-from torch import Tensor
-
-from rtkernels._layout import Format, ScaleLayout
-from rtkernels._matrix import HadamardMatrix
-from rtkernels._ops import Activation, Formula, ReduceOp, ScaleRounding
-from rtkernels.torch._defaults import require_clamp, require_eps, require_global_scale
-from rtkernels.torch._launch import TracedLaunch, pack
+from rtkernels import _native, _ops
+from rtkernels._native import call_eagerly
+from rtkernels.torch._defaults import require_spelt_out
+from rtkernels.torch._launch import pack
 from rtkernels.torch._library import operators
 from rtkernels.torch._matrices import name_if_given
+from rtkernels.torch._schema import LAUNCH, arguments_of
+from rtkernels.torch._writers import is_observed
 
 __all__ = [
     "act_and_mul",
@@ -29,262 +29,72 @@ __all__ = [
     "transpose_quantize",
 ]
 
-
-def _unless_defaults(
-    op: str,
-    format: Format | None,
-    scale_layout: ScaleLayout,
-    scale_rounding: ScaleRounding,
-    inv_scale: Tensor | None,
-    amax_ceiling: float,
-    q_max: float,
-    formula: Formula,
-    matrix: HadamardMatrix | None,
-    per_matrix: bool,
-) -> tuple[object, ...]:
-    """A quantiser's last options, or none if all are defaults, because the dispatcher converts each that is given."""
-    choices, limits = (format, scale_layout, scale_rounding, formula), (amax_ceiling, q_max, per_matrix)
-    if inv_scale is None and matrix is None and choices == (None, "strided", "up", "ratio") and limits == (0, 0, False):
-        return ()
-    require_global_scale(op, format, inv_scale)
-    last: tuple[object, ...] = name_if_given(op, matrix)
-    if per_matrix:
-        last = (True,) if op == "quantize" else (*(last or (None,)), True)
-    return format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, *last
+_Parameters = ParamSpec("_Parameters")
 
 
-def transpose_copy(src: Tensor, dst: Tensor, **launch: Unpack[TracedLaunch]) -> None:
-    """See `rtkernels.transpose_copy`."""
-    operators.transpose_copy(src, dst, pack(**launch))
+class _Binding:
+    """Puts a call's arguments in the order of the schema, in a way that a compiler can trace."""
+
+    def __init__(self, op: _native.Op) -> None:
+        self._op = op.name
+        self._positional = [parameter.name for parameter in op.parameters if not parameter.keyword]
+        self._required = self._positional + [p.name for p in op.parameters if p.keyword and not p.optional]
+        self._kinds = {parameter.name: parameter.kind for parameter in op.parameters}
+        self._defaults = {parameter.name: parameter.default for parameter in op.parameters}
+        self._launch_at = arguments_of(op).index(LAUNCH)
+
+    def values(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+        if len(positional) > len(self._positional):
+            raise TypeError(
+                f"{self._op} takes {len(self._positional)} positional arguments; {len(positional)} were given"
+            )
+        given = {self._positional[at]: value for at, value in enumerate(positional)}
+        for name, value in keywords.items():
+            if name in given:
+                raise TypeError(f"{self._op} got multiple values for {name!r}")
+            given[name] = value
+        for name in self._required:
+            if name not in given:
+                raise TypeError(f"{self._op} is missing its argument {name!r}")
+        launch = pack(**{name: value for name, value in given.items() if name not in self._kinds})
+        require_spelt_out(self._op, given)
+
+        # The dispatcher converts each argument that is given, so the options at the end that are not are left off.
+        names = list(self._kinds)
+        while len(names) > self._launch_at and given.get(names[-1]) is None:
+            names.pop()
+        values = [self._value(name, given, at < self._launch_at) for at, name in enumerate(names)]
+        return [*values[: self._launch_at], launch, *values[self._launch_at :]]
+
+    def _value(self, name: str, given: Mapping[str, Any], is_needed: bool) -> Any:
+        value = given.get(name, self._defaults[name] if is_needed else None)
+        if self._kinds[name] == "matrix" and value is not None:
+            return name_if_given(self._op, value)[0]
+        return list(value) if self._kinds[name] == "vectors" and isinstance(value, tuple) else value
 
 
-def transpose_add(src: Tensor, dst: Tensor, **launch: Unpack[TracedLaunch]) -> None:
-    """See `rtkernels.transpose_add`."""
-    operators.transpose_add(src, dst, pack(**launch))
+def _over_operator(plain: Callable[_Parameters, None]) -> Callable[_Parameters, None]:
+    op = _native.find(plain.__name__)
+    binding, operator = _Binding(op), getattr(operators, op.name)
+
+    @functools.wraps(plain, assigned=("__name__", "__qualname__", "__doc__", "__annotations__"))
+    def call(*positional: _Parameters.args, **keywords: _Parameters.kwargs) -> None:
+        if is_observed() or not call_eagerly(op, positional, keywords):
+            operator(*binding.values(positional, keywords))
+
+    return call
 
 
-def transpose_quantize(
-    src: Tensor,
-    q: Tensor | None,
-    q_t: Tensor | None,
-    *,
-    inv_scale: Tensor | None = None,
-    amax: Tensor | None = None,
-    **launch: Unpack[TracedLaunch],
-) -> None:
-    """See `rtkernels.transpose_quantize`."""
-    operators.transpose_quantize(src, q, q_t, inv_scale, amax, pack(**launch))
-
-
-def hadamard(
-    x: Tensor,
-    out: Tensor,
-    *,
-    width: int,
-    pre: Sequence[Tensor] = (),
-    post: Sequence[Tensor] = (),
-    scale: float = 0.0,
-    matrix: HadamardMatrix | None = None,
-    **launch: Unpack[TracedLaunch],
-) -> None:
-    """See `rtkernels.hadamard`."""
-    operators.hadamard(x, out, width, list(pre), list(post), scale, pack(**launch), *name_if_given("hadamard", matrix))
-
-
-def hadamard_quantize(
-    x: Tensor,
-    q: Tensor,
-    scales: Tensor | None,
-    *,
-    width: int,
-    pre: Sequence[Tensor] = (),
-    scale: float = 0.0,
-    group: int = 0,
-    amax_floor: float = 0.0,
-    pow2: bool = False,
-    format: Format | None = None,
-    scale_layout: ScaleLayout = "strided",
-    scale_rounding: ScaleRounding = "up",
-    inv_scale: Tensor | None = None,
-    amax_ceiling: float = 0.0,
-    q_max: float = 0.0,
-    formula: Formula = "ratio",
-    matrix: HadamardMatrix | None = None,
-    per_matrix: bool = False,
-    **launch: Unpack[TracedLaunch],
-) -> None:
-    """See `rtkernels.hadamard_quantize`."""
-    op = "hadamard_quantize"
-    later = _unless_defaults(
-        op, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix, per_matrix
-    )
-    operators.hadamard_quantize(x, q, scales, width, list(pre), scale, group, amax_floor, pow2, pack(**launch), *later)
-
-
-def quantize(
-    x: Tensor,
-    q: Tensor,
-    scales: Tensor | None,
-    *,
-    group: int = 0,
-    amax_floor: float = 0.0,
-    pow2: bool = False,
-    format: Format | None = None,
-    scale_layout: ScaleLayout = "strided",
-    scale_rounding: ScaleRounding = "up",
-    inv_scale: Tensor | None = None,
-    amax_ceiling: float = 0.0,
-    q_max: float = 0.0,
-    formula: Formula = "ratio",
-    per_matrix: bool = False,
-    **launch: Unpack[TracedLaunch],
-) -> None:
-    """See `rtkernels.quantize`."""
-    later = _unless_defaults(
-        "quantize", format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, None, per_matrix
-    )
-    operators.quantize(x, q, scales, group, amax_floor, pow2, pack(**launch), *later)
-
-
-def dequantize(
-    q: Tensor,
-    scales: Tensor | None,
-    out: Tensor,
-    *,
-    format: Format | None = None,
-    group: int = 0,
-    scale_layout: ScaleLayout = "strided",
-    inv_scale: Tensor | None = None,
-    per_matrix: bool = False,
-    **launch: Unpack[TracedLaunch],
-) -> None:
-    """See `rtkernels.dequantize`."""
-    require_global_scale("dequantize", format, inv_scale)
-    operators.dequantize(q, scales, out, pack(**launch), format, group, scale_layout, inv_scale, per_matrix)
-
-
-def rms_norm(
-    x: Tensor,
-    weight: Tensor,
-    out: Tensor,
-    *,
-    eps: float = 1e-6,
-    residual: Tensor | None = None,
-    residual_out: Tensor | None = None,
-    weight_offset: float = 0.0,
-    round_before_weight: bool = False,
-    width: int = 1,
-    pre: Sequence[Tensor] = (),
-    scale: float = 0.0,
-    matrix: HadamardMatrix | None = None,
-    **launch: Unpack[TracedLaunch],
-) -> None:
-    """See `rtkernels.rms_norm`."""
-    norm = (require_eps("rms_norm", eps), residual, residual_out, weight_offset, round_before_weight)
-    rotation = (width, list(pre), scale, *name_if_given("rms_norm", matrix))
-    operators.rms_norm(x, weight, out, pack(**launch), *norm, *rotation)
-
-
-def rms_norm_quantize(
-    x: Tensor,
-    weight: Tensor,
-    q: Tensor,
-    scales: Tensor | None,
-    *,
-    out: Tensor | None = None,
-    eps: float = 1e-6,
-    residual: Tensor | None = None,
-    residual_out: Tensor | None = None,
-    weight_offset: float = 0.0,
-    round_before_weight: bool = False,
-    width: int = 1,
-    pre: Sequence[Tensor] = (),
-    scale: float = 0.0,
-    group: int = 0,
-    amax_floor: float = 0.0,
-    pow2: bool = False,
-    format: Format | None = None,
-    scale_layout: ScaleLayout = "strided",
-    scale_rounding: ScaleRounding = "up",
-    inv_scale: Tensor | None = None,
-    amax_ceiling: float = 0.0,
-    q_max: float = 0.0,
-    formula: Formula = "ratio",
-    matrix: HadamardMatrix | None = None,
-    per_matrix: bool = False,
-    **launch: Unpack[TracedLaunch],
-) -> None:
-    """See `rtkernels.rms_norm_quantize`."""
-    op = "rms_norm_quantize"
-    norm = (require_eps(op, eps), residual, residual_out, weight_offset, round_before_weight)
-    later = _unless_defaults(
-        op, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix, per_matrix
-    )
-    rotation, quantiser = (width, list(pre), scale), (group, amax_floor, pow2, *later)
-    operators.rms_norm_quantize(x, weight, q, scales, pack(**launch), out, *norm, *rotation, *quantiser)
-
-
-def act_and_mul(
-    gate: Tensor,
-    up: Tensor,
-    out: Tensor,
-    *,
-    activation: Activation = "silu",
-    clamp: float = 0.0,
-    width: int = 1,
-    pre: Sequence[Tensor] = (),
-    scale: float = 0.0,
-    matrix: HadamardMatrix | None = None,
-    **launch: Unpack[TracedLaunch],
-) -> None:
-    """See `rtkernels.act_and_mul`."""
-    rotation = (width, list(pre), scale, *name_if_given("act_and_mul", matrix))
-    operators.act_and_mul(
-        gate, up, out, pack(**launch), activation, require_clamp("act_and_mul", activation, clamp), *rotation
-    )
-
-
-def act_and_mul_quantize(
-    gate: Tensor,
-    up: Tensor,
-    q: Tensor,
-    scales: Tensor | None,
-    *,
-    activation: Activation = "silu",
-    clamp: float = 0.0,
-    width: int = 1,
-    pre: Sequence[Tensor] = (),
-    scale: float = 0.0,
-    group: int = 0,
-    amax_floor: float = 0.0,
-    pow2: bool = False,
-    format: Format | None = None,
-    scale_layout: ScaleLayout = "strided",
-    scale_rounding: ScaleRounding = "up",
-    inv_scale: Tensor | None = None,
-    amax_ceiling: float = 0.0,
-    q_max: float = 0.0,
-    formula: Formula = "ratio",
-    matrix: HadamardMatrix | None = None,
-    per_matrix: bool = False,
-    **launch: Unpack[TracedLaunch],
-) -> None:
-    """See `rtkernels.act_and_mul_quantize`."""
-    op = "act_and_mul_quantize"
-    later = _unless_defaults(
-        op, format, scale_layout, scale_rounding, inv_scale, amax_ceiling, q_max, formula, matrix, per_matrix
-    )
-    rotation, quantiser = (width, list(pre), scale), (group, amax_floor, pow2, *later)
-    operators.act_and_mul_quantize(
-        gate, up, q, scales, pack(**launch), activation, require_clamp(op, activation, clamp), *rotation, *quantiser
-    )
-
-
-def copy(src: Tensor, dst: Tensor, **launch: Unpack[TracedLaunch]) -> None:
-    """See `rtkernels.copy`."""
-    operators.copy(src, dst, pack(**launch))
-
-
-def reduce_into(src: Tensor, dst: Tensor, op: ReduceOp, **launch: Unpack[TracedLaunch]) -> None:
-    """See `rtkernels.reduce_into`."""
-    operators.reduce_into(src, dst, op, pack(**launch))
+act_and_mul = _over_operator(_ops.act_and_mul)
+act_and_mul_quantize = _over_operator(_ops.act_and_mul_quantize)
+copy = _over_operator(_ops.copy)
+dequantize = _over_operator(_ops.dequantize)
+hadamard = _over_operator(_ops.hadamard)
+hadamard_quantize = _over_operator(_ops.hadamard_quantize)
+quantize = _over_operator(_ops.quantize)
+reduce_into = _over_operator(_ops.reduce_into)
+rms_norm = _over_operator(_ops.rms_norm)
+rms_norm_quantize = _over_operator(_ops.rms_norm_quantize)
+transpose_add = _over_operator(_ops.transpose_add)
+transpose_copy = _over_operator(_ops.transpose_copy)
+transpose_quantize = _over_operator(_ops.transpose_quantize)

@@ -45,7 +45,7 @@ def _is_buffer(node: Any) -> bool:
     return node.op == "placeholder" or getattr(node.target, "overloadpacket", None) in _ALLOCATIONS
 
 
-def _can_write_in_place(tensor: Tensor) -> bool:
+def can_write_in_place(tensor: Tensor) -> bool:
     base = tensor._inference_mode_base if torch.is_inference_mode_enabled() else tensor._base
     base = tensor if base is None else base
     if (
@@ -62,7 +62,7 @@ def _can_write_in_place(tensor: Tensor) -> bool:
     return slot is not None and _is_buffer(slot.proxy.node)
 
 
-def _copyable(tensor: Tensor) -> Tensor:
+def copyable(tensor: Tensor) -> Tensor:
     """Inductor can copy neither of these types."""
     return tensor.view(torch.uint8) if tensor.dtype in (torch.float8_e8m0fnu, torch.float4_e2m1fn_x2) else tensor
 
@@ -75,13 +75,13 @@ class Staging:
         self._mode = mode
         self._stand_ins: list[tuple[Tensor, Tensor]] = []
         names = [argument.name for argument in arguments]
-        staged = [at for at in written if is_e8m0(values[at]) or not _can_write_in_place(values[at])]
+        staged = [at for at in written if is_e8m0(values[at]) or not can_write_in_place(values[at])]
         if any(map(is_e8m0, values)):
             self.values[arguments.index(LAUNCH)] = noted(values[arguments.index(LAUNCH)], values)
         with mode:
-            self.values = [_copyable(value) if is_e8m0(value) else value for value in self.values]
+            self.values = [copyable(value) if is_e8m0(value) else value for value in self.values]
             for at in staged:
-                argument, target = arguments[at], _copyable(values[at])
+                argument, target = arguments[at], copyable(values[at])
                 updates = argument.read and argument.unless is None
                 stand_in = torch.ops.rtkernels.clone(target) if updates else target.new_empty(target.shape)
                 self.values[at if argument.unless is None else names.index(argument.unless)] = stand_in
@@ -92,4 +92,4 @@ class Staging:
     def put_back(self) -> None:
         with self._mode:
             for target, stand_in in self._stand_ins:
-                _copyable(target).copy_(stand_in)
+                copyable(target).copy_(stand_in)

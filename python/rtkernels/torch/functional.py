@@ -14,8 +14,9 @@ from rtkernels._matrix import HadamardMatrix
 from rtkernels._ops import Activation
 from rtkernels.torch import _ops
 from rtkernels.torch._differentiable import rotated, transposed
+from rtkernels.torch._eager import eager_first
 from rtkernels.torch._exponents import is_e8m0
-from rtkernels.torch._gradients import no_gradient
+from rtkernels.torch._gradients import is_differentiating, no_gradient
 from rtkernels.torch._launch import TracedLaunch, pack
 from rtkernels.torch._matrices import name_if_given
 from rtkernels.torch._shapes import (
@@ -76,6 +77,13 @@ def transpose_quantize(
     return with_leading_axes(q, x, 2), with_leading_axes(q_t, x, 2), amax
 
 
+def _may_need_gradient(x: object = None, *others: object, pre: Any = (), post: Any = (), **options: object) -> bool:
+    if not (isinstance(pre, tuple | list) and isinstance(post, tuple | list)):
+        return True
+    return is_differentiating(*[tensor for tensor in (x, *pre, *post) if isinstance(tensor, Tensor)])
+
+
+@eager_first("out", unless=_may_need_gradient)
 def hadamard(
     x: Tensor,
     *,
@@ -94,6 +102,7 @@ def hadamard(
     return with_leading_axes(rotated(rows, width, pre, post, *options), x)
 
 
+@eager_first("q", "scales")
 def hadamard_quantize(
     x: Tensor,
     *,
@@ -111,6 +120,7 @@ def hadamard_quantize(
     return sink.results(x)
 
 
+@eager_first("q", "scales")
 def quantize(x: Tensor, **options: Unpack[QuantizeOptions]) -> tuple[Tensor, Scales]:
     """(q, scales), laid out as `rtkernels.quantized_layout` says. See `QuantizeOptions` and `rtkernels.quantize`."""
     (rows,) = as_rows("quantize", options.get("per_matrix", False), x=x)
@@ -119,6 +129,7 @@ def quantize(x: Tensor, **options: Unpack[QuantizeOptions]) -> tuple[Tensor, Sca
     return sink.results(x)
 
 
+@eager_first("out")
 def dequantize(
     q: Tensor,
     scales: Tensor | None,
@@ -179,6 +190,7 @@ def rms_norm(x: Tensor, weight: Tensor, *, residual: None = None, **options: Unp
 def rms_norm(
     x: Tensor, weight: Tensor, *, residual: Tensor, **options: Unpack[_NormOptions]
 ) -> tuple[Tensor, Tensor]: ...
+@eager_first("out", "residual_out")
 def rms_norm(
     x: Tensor,
     weight: Tensor,
@@ -247,6 +259,7 @@ def rms_norm_quantize(
 def rms_norm_quantize(
     x: Tensor, weight: Tensor, *, residual: Tensor, return_norm: Literal[True], **options: Unpack[_NormQuantizeOptions]
 ) -> tuple[Tensor, Scales, Tensor, Tensor]: ...
+@eager_first("q", "scales", "out", "residual_out")
 def rms_norm_quantize(
     x: Tensor,
     weight: Tensor,
@@ -292,6 +305,7 @@ def rms_norm_quantize(
     return *sink.results(x), *[with_leading_axes(result, x) for result in (out, summed) if result is not None]
 
 
+@eager_first("out")
 def act_and_mul(
     gate: Tensor,
     up: Tensor,
@@ -314,6 +328,7 @@ def act_and_mul(
     return with_leading_axes(out, gate)
 
 
+@eager_first("q", "scales")
 def act_and_mul_quantize(
     gate: Tensor,
     up: Tensor,
