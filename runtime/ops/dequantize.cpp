@@ -100,7 +100,7 @@ class Dequantize final : Declared, public Op {
       Grid::on_cpu(cost, kernel.config.block_n).share_among_tasks(false, walk, plan);
     }
     plan.append(
-        device::DequantizeParams{teams, rows.of(format.q.of(call)), format.pass(call, out, rows), rows.of(out), walk});
+        device::DequantizeParams{teams, rows.of(format.q.of(call)), rows.of(out), format.pass(call, out, rows), walk});
   }
 
   rt::TensorLayout layout_of_output(const Call& call, int /*operand*/, DType wanted) const override {

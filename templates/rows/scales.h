@@ -35,15 +35,16 @@ template <typename Spec, typename Clear>
 RT_FN void for_each_padding(const ScalesParams& params, const RowWalk& walk, u64 worker, u64 workers,
                             const Clear& clear) {
   auto* const scales = static_cast<u8*>(params.rows.data);
-  const u64 rows = walk.tokens * walk.heads.value;
   const u64 stride = params.group_stride;
 
   // The groups that a row's last word has no use for.
+  if (params.groups % 4 != 0) {
 #pragma unroll 1
-  for (u64 row = worker; row < rows && params.groups % 4 != 0; row += workers) {
-    const auto [token, head] = divide(row, walk.heads);
-    clear(scales + scale_offset<Spec::scale_layout>(params.rows.offset(token, head), params.groups, stride),
-          4 - params.groups % 4);
+    for (u64 row = worker; row < walk.tokens * walk.heads.value; row += workers) {
+      const auto [token, head] = divide(row, walk.heads);
+      clear(scales + scale_offset<Spec::scale_layout>(params.rows.offset(token, head), params.groups, stride),
+            4 - params.groups % 4);
+    }
   }
 
   // The rows that the last tiles have no use for. A tile has a word for each of its rows.

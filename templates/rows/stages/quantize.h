@@ -6,8 +6,8 @@
 namespace rt::builtin {
 
 struct ScalesParams {
+  i64 group_stride;  // With the strides of `rows`, it gives the arguments of `scale_offset`.
   RowTensor rows;
-  i64 group_stride;         // With the strides of `rows`, it gives the arguments of `scale_offset`.
   const f32* tensor_scale;  // inv_scale or static_scale. Null counts as 1.
   i64 groups;               // In a row.
   i64 matrices;             // Swizzled scales are laid out for each of so many runs of `matrix_rows` rows.
@@ -17,17 +17,17 @@ struct ScalesParams {
 struct QuantizeParams {
   f32 amax_floor;
   bool pow2;
-  f32 amax_ceiling;
-  f32 q_max;
   RowTensor q;
   ScalesParams scales;
+  f32 amax_ceiling;
+  f32 q_max;
 };
 
 struct DequantizeParams {
   RowTeams teams;
   RowTensor q;
-  ScalesParams scales;
   RowTensor out;
+  ScalesParams scales;
   RowWalk walk;
 };
 

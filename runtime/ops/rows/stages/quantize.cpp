@@ -86,9 +86,9 @@ class Quantize final : public StageOf<Quantize> {
     const float ceiling = amax_ceiling_.real(options);
     float q_max = q_max_.real(options);
     if (q_max == 0 && ceiling != 0) q_max = limit_of(given_storage(call, format_.q.of(call).dtype).element());
-    plan.append(device::QuantizeParams{amax_floor_.real(options), pow2_.is_set(options),
-                                       ceiling != 0 ? ceiling : std::numeric_limits<float>::infinity(), q_max,
-                                       rows.of(format_.q.of(call)), format_.pass(call, x_.of(call), rows)});
+    plan.append(device::QuantizeParams{amax_floor_.real(options), pow2_.is_set(options), rows.of(format_.q.of(call)),
+                                       format_.pass(call, x_.of(call), rows),
+                                       ceiling != 0 ? ceiling : std::numeric_limits<float>::infinity(), q_max});
   }
 
   rt::TensorLayout layout_of_output(const Call& call, const Tensor& x, TensorAt output, DType wanted) const override {
