@@ -1,6 +1,6 @@
 """The sections that time the host.
 
-`overheads.py forms [DEVICE]` prints the host time of the plain functions, the operators and the functional forms.
+`overheads.py forms [DEVICE]` prints the host time of the plain functions, the operators, the functional forms and recipes.
 `cold` and `disk` are the measurements that need a fresh process.
 """
 
@@ -110,6 +110,28 @@ def _forms(device: str) -> Iterator[Row]:
         yield row | {"target": f"operator {OPERATOR_TARGET_US} us more", "met": met}
 
 
+def _recipes(device: str) -> Iterator[Row]:
+    """A recipe that writes into given tensors beside `copy_`, and two that allocate beside PyTorch's own norm."""
+    import torch
+
+    import rtkernels.torch as rt
+
+    x, residual, out = torch.ones(3, 4, 128, dtype=torch.bfloat16, device=device).unbind()
+    weight = x[0].clone()
+    calls = {
+        "copy_": partial(out.copy_, x),
+        "rtkernels": partial(rtkernels.Recipe("rms_norm"), x, weight=weight, out=out),
+        "rtkernels.torch": partial(rt.Recipe("rms_norm"), x, weight=weight, out=out),
+    }
+    yield _host_times({"case": "host time of a recipe"}, calls, device)
+    calls = {
+        "eager": partial(torch.nn.functional.rms_norm, x, weight.shape, weight, 1e-6),
+        "rtkernels.torch": partial(rt.Recipe("rms_norm"), x, weight=weight),
+        "three stages": partial(rt.Recipe("add_residual | rms_norm | quantize"), x, residual=residual, weight=weight),
+    }
+    yield _host_times({"case": "host time of a recipe that allocates"}, calls, device)
+
+
 def python(options: Namespace) -> Iterator[Row]:
     import torch
 
@@ -125,6 +147,7 @@ def python(options: Namespace) -> Iterator[Row]:
     row = _host_times({"case": "host time of a call"}, calls, options.device)
     yield row | {"target": "1x eager", "met": row["times"]["rtkernels"] <= row["times"]["eager"]}
     yield from _forms(options.device)
+    yield from _recipes(options.device)
 
 
 def _cold(device: str) -> Row:
@@ -187,6 +210,6 @@ if __name__ == "__main__":
     parser.add_argument("device", nargs="?", default="cpu")
     chosen = parser.parse_args()
     if chosen.measurement == "forms":
-        print(render.table(list(_forms(chosen.device))))
+        print(render.table([*_forms(chosen.device), *_recipes(chosen.device)]))
     else:
         print(json.dumps({"cold": _cold, "disk": _disk}[chosen.measurement](chosen.device)))
