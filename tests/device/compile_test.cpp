@@ -12,6 +12,7 @@
 #include "engine/warm_up.h"
 #include "ops/common.h"
 #include "support/child.h"
+#include "support/drawn_recipes.h"
 #include "support/random_calls.h"
 #include "support/rig.h"
 
@@ -43,6 +44,27 @@ TEST_P(Architecture, CompilesEverySampleWithoutScratchMemory) {
     EXPECT_EQ(about.scratch_bytes, 0) << instance.name;
     EXPECT_GT(about.registers, 0) << instance.name;
     EXPECT_NE(about.assembly.find(target.kind == DeviceKind::cuda ? ".entry" : "s_endpgm"), std::string::npos);
+  }
+}
+
+TEST_P(Architecture, CompilesRecipesThatNoNamedCallHas) {
+  const auto engine = make_engine();
+  const CompileTarget destination(*engine, GetParam());
+  const Target& target = destination.target;
+  NEED(compiler_name(), destination.compiler->version());
+
+  Random random(test_seed());
+  std::vector<Problem> problems;
+  for (const std::vector<std::string>& stages : every_list_of_stages()) {
+    if (stages.size() >= 6) problems.push_back(parse(cat(drawn_recipe(stages, random), " m=512 n=3072")));
+  }
+  ASSERT_FALSE(problems.empty());
+  for (const Request& request : requests_of(problems, target, {})) {
+    const Instance instance = instantiate(request, target);
+    const Inspection about =
+        destination.compiler->inspect(TranslationUnit(instance, target, *destination.compiler).source, target);
+    EXPECT_GT(about.registers, 0) << instance.name;
+    EXPECT_LE(instance.block.shared_bytes, target.shared_bytes) << instance.name;
   }
 }
 

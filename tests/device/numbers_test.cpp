@@ -30,10 +30,11 @@ class Numbers : public OnSite {
                                                   {"group", arguments.group},
                                                   {"amax_floor", as_field(arguments.amax_floor)},
                                                   {"pow2", arguments.pow2}};
+    const Tensor* tensor = tensors.begin();
     for (const Parameter& parameter : op.parameters()) {
+      if (parameter.is_operand() && tensor != tensors.end()) call.tensors[parameter.position] = *tensor++;
       if (options.contains(parameter.name)) call.options[parameter.position] = options.at(parameter.name);
     }
-    std::ranges::copy(tensors, call.tensors.begin());
     engine().run(call, launch);
   }
 };

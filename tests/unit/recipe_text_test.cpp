@@ -51,6 +51,7 @@ TEST(RecipeText, AMistakeIsNamedWithWhatWouldBeRight) {
   EXPECT_TRUE(refused("rms_nrm | quantize", {"unknown stage 'rms_nrm'", "did you mean 'rms_norm'"}));
   EXPECT_TRUE(refused("rms_norm |", {"a stage is missing after 'rms_norm |'"}));
   EXPECT_TRUE(refused("rms_norm quantize", {"'quantize' is a stage", "|"}));
+  EXPECT_TRUE(fails_with([] { parse("rms_norm quantize dtype=bf16 m=1 n=8"); }, {"'quantize' is a stage", "|"}));
   EXPECT_TRUE(
       refused("rms_norm | add_residual", {"add_residual cannot come after rms_norm", "add_residual | rms_norm"}));
   EXPECT_TRUE(refused("store | rotate width=4 | store", {"store is given twice"}));

@@ -114,7 +114,7 @@ class Recipe(RecipeText):
         return outputs, results
 
     def _sink(self, x: Tensor, given: dict[str, Any]) -> Sink:
-        options = self._format | {"inv_scale": given.get("inv_scale", given.get("static_scale"))}
+        options: dict[str, Any] = self._format | {"inv_scale": given.get("inv_scale", given.get("static_scale"))}
         if "scales" in given:
             options["scale_layout"] = "strided"  # Only its q is used.
         return Sink(self._name, x, dtype=given["q"].dtype if "q" in given else self._q_type, **options)

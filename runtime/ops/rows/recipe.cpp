@@ -178,9 +178,12 @@ class RecipeGrammar final : public Grammar {
     const auto is_only_in_recipes = [](std::string_view word) {
       return word == "|" || name_in(word) == "to" || name_in(word) == "like" || name_in(word) == "static_scale";
     };
-    const bool is_stage = std::ranges::count(stage_table, words.front(), &StageEntry::name) > 0;
-    return std::ranges::count(words, "|") > 0 ||
-           (is_stage && (!names_an_op || std::ranges::any_of(words, is_only_in_recipes)));
+    const auto is_stage = [](std::string_view word) {
+      return std::ranges::count(stage_table, word, &StageEntry::name) > 0;
+    };
+    if (std::ranges::count(words, "|") > 0) return true;
+    return is_stage(words.front()) && (!names_an_op || std::ranges::any_of(words, is_only_in_recipes) ||
+                                       std::ranges::any_of(words.subspan(1), is_stage));
   }
 
   Problem parse(std::span<const std::string> words) const override {

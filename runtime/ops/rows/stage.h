@@ -30,7 +30,7 @@ struct KernelSource {
   DType input_type;
 
   Spec spec{};
-  std::string name{};  // What the stages add to the entry point's.
+  std::string name{};  // Added to the entry point's, for what the stages' own names do not show.
 
   /// Puts the class `stage`, from the file of that name under templates/rows/gpu/stages or cpu/stages, next in the
   /// chain.
@@ -102,6 +102,8 @@ class Stage {
 ///     std::optional<Traits> traits(const Problem&) const;  // Empty if the stage has nothing to do.
 ///     static void add_to(Cost&, const Traits&);
 ///     static void add_to(KernelSource&, const Traits&);
+///
+/// A stage that joins the chain before the rotation must count itself in `Cost::packed_stages`.
 template <typename Self>
 class StageOf : public Stage {
  public:

@@ -38,6 +38,7 @@ struct Cost {
   bool quantizes = false;
   int group = 0;  // The columns that share a maximum, or 0 for the whole row.
   int codes_in_byte = 1;
+  bool writes_fnuz = false;  // The FP8 types of AMD's GPUs, for which NVIDIA's have no instruction.
   rt::device::ScaleLayout scale_layout{};
 
   void add_output(int bytes) {

@@ -18,11 +18,12 @@ i64 cpu_chunk(const Cost& cost) {
 
 /// Asking for 1024 threads on an SM holds a thread to 64 registers. A fused or mixing kernel that reads on demand needs
 /// that many threads to keep memory busy, and would otherwise take up to 80.
-int least_blocks(const RowKind& kind, const Schedule& schedule) {
+int least_blocks(const RowKind& kind, const Schedule& schedule, const Target& target) {
   const Cost& cost = kind.cost;
   const bool is_heavy = cost.is_fused() || cost.mixes();
   if (is_heavy && kind.batch == Batch::few) return 1;
-  // Left to itself, the assembler spills in these two to fit in more blocks.
+  // Left to itself, the assembler spills in these three to fit in more blocks.
+  if (cost.writes_fnuz && target.kind == DeviceKind::cuda) return 1;
   if (is_heavy && !kind.aligned && cost.has_factors()) return 1;
   if (cost.mixes() && cost.quantizes_by_row() && schedule.team.kind == TeamKind::lanes && schedule.walks) return 1;
   const bool mixing_fits = cost.order * schedule.mixed_together <= 28 && schedule.team.kind == TeamKind::block;
@@ -108,7 +109,7 @@ void add_gpu_schedule(Spec& spec, const RowKind& kind, const Schedule& schedule,
   spec.flag("aligned", kind.aligned).flag("interleaved", kind.interleaved).flag("few_rows", kind.batch == Batch::few);
   spec.member("static constexpr auto team = TeamKind::", name_of(team.kind));
   spec.constant("elements", team.elements).constant("most_threads", team.threads).constant("cluster", team.cluster);
-  spec.constant("least_blocks", least_blocks(kind, schedule)).flag("walks", walks);
+  spec.constant("least_blocks", least_blocks(kind, schedule, target)).flag("walks", walks);
   spec.flag("prefetches", kind.batch == Batch::few && !kind.interleaved && target.has_pdl);
   spec.flag("takes_tile_rows", takes_tile_rows(kind, team));
   spec.flag("many_registers", needs_many_registers(kind, schedule));

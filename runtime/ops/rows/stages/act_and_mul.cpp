@@ -36,7 +36,7 @@ class ActAndMul final : public StageOf<ActAndMul> {
       : x_(declare.x),
         up_(declare.input({.name = "up", .any_strides = true})),
         activation_(declare.option({"activation", Field::Kind::choice, 0, activation_names})),
-        clamp_(declare.option({"clamp", Field::Kind::real, 0})),
+        clamp_(declare.option({"clamp", Field::Kind::real, as_field(0.0F)})),
         interleaved_(declare.inferred({"interleaved", Field::Kind::flag, 0})) {
     declare.take_any_strides();
   }

@@ -22,11 +22,11 @@ class Quantize final : public StageOf<Quantize> {
   explicit Quantize(Declarations& declare)
       : x_(declare.x),
         format_(declare, Operand::Role::output),
-        amax_floor_(declare.option({"amax_floor", Field::Kind::real, 0})),
+        amax_floor_(declare.option({"amax_floor", Field::Kind::real, as_field(0.0F)})),
         pow2_(declare.option({"pow2", Field::Kind::flag, 0})),
         scale_rounding_(declare.option({"scale_rounding", Field::Kind::choice, 0, scale_rounding_names})),
-        amax_ceiling_(declare.option({"amax_ceiling", Field::Kind::real, 0})),
-        q_max_(declare.option({"q_max", Field::Kind::real, 0})),
+        amax_ceiling_(declare.option({"amax_ceiling", Field::Kind::real, as_field(0.0F)})),
+        q_max_(declare.option({"q_max", Field::Kind::real, as_field(0.0F)})),
         formula_(declare.option({"formula", Field::Kind::choice, 0, formula_names})) {}
 
   Layout describe(const Call& call, Problem& problem) const override { return format_.describe(call, x_, problem); }
@@ -72,6 +72,7 @@ class Quantize final : public StageOf<Quantize> {
     cost.quantizes = true;
     cost.group = traits.group();
     cost.codes_in_byte = traits.codes_in_byte();
+    cost.writes_fnuz = traits.element.dtype() == DType::e4m3fnuz || traits.element.dtype() == DType::e5m2fnuz;
     cost.scale_layout = traits.layout;
   }
 

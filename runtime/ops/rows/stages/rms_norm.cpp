@@ -17,7 +17,7 @@ class RmsNorm final : public StageOf<RmsNorm> {
         dtype_(declare.dtype),
         weight_type_(declare.inferred({"weight", Field::Kind::dtype, 0})),
         eps_(declare.option({"eps", Field::Kind::real, as_field(RT_DEFAULT_EPS)})),
-        weight_offset_(declare.option({"weight_offset", Field::Kind::real, 0})),
+        weight_offset_(declare.option({"weight_offset", Field::Kind::real, as_field(0.0F)})),
         round_before_weight_(declare.option({"round_before_weight", Field::Kind::flag, 0})) {}
 
   Layout describe(const Call& call, Problem& problem) const override {

@@ -86,7 +86,7 @@ class Rotate final : public StageOf<Rotate> {
         post_{{declare.tensor({.name = "post[0]", .optional = true}),
                declare.tensor({.name = "post[1]", .optional = true})},
               declare.inferred({"post", Field::Kind::dtypes, 0})},
-        scale_(declare.option({"scale", Field::Kind::real, 0})) {}
+        scale_(declare.option({"scale", Field::Kind::real, as_field(0.0F)})) {}
 
   Layout describe(const Call& call, Problem& problem) const override {
     const Layout of_pre = pre_.describe(call, width_.of(problem), problem);
