@@ -1,7 +1,7 @@
 """The sections that time the host.
 
-`overheads.py forms [DEVICE]` prints the host time of the plain functions, the operators, the functional forms and recipes.
-`cold` and `disk` are the measurements that need a fresh process.
+`overheads.py forms [DEVICE]` prints the host time of the plain functions, the operators, the functional forms and
+recipes. `cold` and `disk` are the measurements that need a fresh process.
 """
 
 import json
