@@ -15,7 +15,7 @@ def assert_same_bytes(actual, expected):
         (tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor)
         .cpu()
         .flatten()
-        .contiguous()
+        .clone(memory_format=torch.contiguous_format)  # A single element may otherwise keep any stride.
         .view(torch.uint8)
         for tensor in (actual, expected)
     ]
