@@ -12,8 +12,8 @@ struct Target {
   std::string arch;        // "sm_90a", "gfx942", "znver3"
   std::string features{};  // The CPU's, as LLVM spells them: "+avx2,-avx512f,..."
   int wave_size = 1;
-  int shared_bytes = 0;           // The most that one block can have.
-  i64 max_blocks = 0;             // In one launch. A kernel that could need more loops over the rest.
+  int shared_bytes = 0;            // The most that one block can have.
+  i64 max_blocks = 0;              // In one launch. A kernel that could need more loops over the rest.
   int enough_bytes_in_flight = 0;  // For a multiprocessor. More reads at once slow memory down. 0 if not known.
   bool has_pdl = false;
   bool has_clusters = false;

@@ -7,8 +7,8 @@ namespace rtk {
 Explanation explain(Engine& engine, const Problem& problem, const CompileTarget& compile_target) {
   const Target& target = compile_target.target;
   Request request{problem.op, problem.op->classify(problem, target), problem.config};
-  const std::vector<TuningRecord> records =
-      within_reach(tunings_for(engine.refresh_tunings(), *request.op, request.variant, target), *compile_target.compiler);
+  const std::vector<TuningRecord> records = within_reach(
+      tunings_for(engine.refresh_tunings(), *request.op, request.variant, target), *compile_target.compiler);
   request.variant = best_variant(problem, target);
   if (request.config != Config{}) return {"explicit", {}, instantiate(request, target)};
   const TuningRecord* const record = nearest(records, problem);

@@ -154,8 +154,9 @@ WarmUpCounts precompile(Engine& engine, const std::vector<Problem>& problems, co
     const Op& op = *record.problem.op;
     const Instance tuned =
         instantiate({&op, op.classify(record.problem, compile_target->target), record.config}, compile_target->target);
-    return std::ranges::none_of(
-        jobs, [&](const Job& job) { return job.compile_target == &*compile_target && job.instance.source == tuned.source; });
+    return std::ranges::none_of(jobs, [&](const Job& job) {
+      return job.compile_target == &*compile_target && job.instance.source == tuned.source;
+    });
   });
   write_bundle(engine, folder, {problems, std::move(entries), std::move(tunings)});
   return tally.counts();

@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "core/extent.h"
-#include "ops/reference/floats.h"
 #include "core/op.h"
+#include "ops/reference/floats.h"
 
 namespace rtk {
 

@@ -5,8 +5,8 @@
 
 #include "base/hash.h"
 #include "core/extent.h"
-#include "ops/reference/floats.h"
 #include "core/op.h"
+#include "ops/reference/floats.h"
 
 namespace rtk {
 namespace {

@@ -5,9 +5,9 @@
 #include "all_reduce/params.h"
 #include "core/collective.h"
 #include "core/extent.h"
-#include "ops/reference/floats.h"
 #include "ops/common.h"
 #include "ops/ops.h"
+#include "ops/reference/floats.h"
 #include "ops/reference/formats.h"
 #include "ops/reference/math.h"
 

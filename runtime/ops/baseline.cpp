@@ -1,9 +1,9 @@
 // The plain streaming copy or add. Its operands are f32 vectors of a whole number of 16-byte Vectors.
 #include "baseline/params.h"
-#include "ops/reference/floats.h"
 #include "core/source.h"
 #include "ops/common.h"
 #include "ops/ops.h"
+#include "ops/reference/floats.h"
 
 namespace rtk {
 namespace {

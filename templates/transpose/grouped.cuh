@@ -1,8 +1,8 @@
 // Many transposes in one launch. Their addresses and shapes are in device memory, so the host knows none of them.
 //
-// Partitions:    the grid is one partition of blocks, or for a long table several, which take the matrices in turn. A block reads
+// Grid:     it is one partition of blocks, or for a long table several, which take the matrices in turn. A block reads
 //           only its own partition's entries.
-// Sharing:  the tiles of a partition's matrices are numbered in a row, and its blocks take them in turn. A block finds its
+// Sharing:  a partition's tiles are numbered in a row, and its blocks take them in turn. A block finds its
 //           tiles by going down a tree of the matrices' tile counts, which it builds in shared memory.
 // Tiles:    a matrix whose rows are aligned Vectors goes the way of aligned.cuh; any other, that of ragged.cuh.
 // TMA:      with `tma`, aligned matrices go the way of tma.cuh instead. Each block has two descriptors of its own in
@@ -89,7 +89,9 @@ struct GroupedTranspose {
   static constexpr bool many_registers = true;
 
   /// The place in the table of a partition's matrix with that number.
-  RT_FN static i64 place_of(const Params& params, u32 partition, i64 number) { return number * params.partitions + partition; }
+  RT_FN static i64 place_of(const Params& params, u32 partition, i64 number) {
+    return number * params.partitions + partition;
+  }
 
   RT_FN static GroupedEntry read_entry(const Params& params, i64 place) {
     const GroupedEntry& at = params.table[place];

@@ -93,7 +93,7 @@ RT_FN TransposeParams as_matrix(const GroupedEntry& entry) {
 struct GroupedParams {
   const GroupedEntry* table;
   i64 count;
-  i64 tasks;  // On the CPU.
+  i64 tasks;       // On the CPU.
   u32 partitions;  // On a GPU. Together they are the grid.
   u32 partition_blocks;
   u64* bad_indices;  // On a GPU.

@@ -202,7 +202,8 @@ TEST_P(OddSides, GroupedTransposeTakesAnySides) {
   expect_all_match(problems, {.max_sms = 2});
 }
 
-/// With one warp, a block reads 32 or 64 entries at a time, so these tables have several partitions, and several rounds.
+/// With one warp, a block reads 32 or 64 entries at a time, so these tables have several partitions, and several
+/// rounds.
 TEST_P(OddSides, GroupedTransposeSharesOutALongTable) {
   expect_all_match({"grouped_transpose dtype=bf16 count=65 m=40 n=24 uneven=true block_m=32 block_n=32 num_warps=1",
                     "grouped_transpose dtype=bf16 count=1501 m=9 n=35 uneven=true block_m=32 block_n=32 num_warps=1"});

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/backend.h"
-#include "ops/reference/floats.h"
 #include "measure/placement.h"
+#include "ops/reference/floats.h"
 
 namespace test {
 

@@ -116,7 +116,8 @@ TEST_F(RecipeCall, AWrongTensorIsNamedBeforeAnythingIsWritten) {
 TEST_F(RecipeCall, TheLayoutsOfItsOutputsFollowFromItsInputs) {
   const rt_op* op = nullptr;
   ASSERT_EQ(rt_op_from_recipe("store to=f16 | quantize group=32", &op), RT_OK);
-  const rt::detail::CTensor input(f32(x_data, {3, 64}));
+  const rt::Tensor x = f32(x_data, {3, 64});
+  const rt::detail::CTensor input(x);
   std::array<rt_argument, 4> arguments;  // x, out, q and scales.
   arguments.fill({.struct_size = sizeof(rt_argument)});
   arguments[0].tensor = input;

@@ -2,11 +2,11 @@
 #include <cmath>
 
 #include "core/extent.h"
-#include "ops/reference/floats.h"
 #include "ops/copy/axes.h"
 #include "ops/copy/kernels.h"
 #include "ops/copy/plans.h"
 #include "ops/ops.h"
+#include "ops/reference/floats.h"
 
 namespace rtk {
 namespace {
@@ -149,7 +149,7 @@ class Copy final : public Op {
     const int threads = kernel.block.threads, per_thread = block.elements / variant.unit_length() / threads;
     const i64 busy_threads = variant.path == Movement::strided  ? plan_elements(call, axes, per_thread, plan)
                              : variant.path == Movement::ragged ? plan_ragged_rows(call, axes, per_thread, plan)
-                                                            : plan_vectors(call, axes, per_thread, plan);
+                                                                : plan_vectors(call, axes, per_thread, plan);
     plan.blocks = blocks_for(ceil_div(busy_threads, threads), target, max_sms);
   }
 

@@ -4,9 +4,9 @@
 // shape of a typical matrix, and an arranged call has two more tensors, which hold the matrices that its table names.
 #include "base/random.h"
 #include "core/extent.h"
-#include "ops/reference/floats.h"
 #include "ops/common.h"
 #include "ops/ops.h"
+#include "ops/reference/floats.h"
 #include "ops/transpose/kernels.h"
 
 namespace rtk {
@@ -47,8 +47,8 @@ bool can_use_tma(const Traits& traits, const Target& target) {
 }
 
 /// A block reads as many entries at a time as it has threads, and each time costs it about as much as a tile. So a
-/// longer table is shared out. A partition keeps a block for each multiprocessor, in case one of its matrices dwarfs all
-/// others.
+/// longer table is shared out. A partition keeps a block for each multiprocessor, in case one of its matrices dwarfs
+/// all others.
 void form_partitions(const Target& target, device::GroupedParams& params, Plan& plan) {
   const i64 most = std::max<i64>(plan.blocks / std::max(target.multiprocessors, 1), 1);
   params.partitions = std::min(ceil_div(params.count, plan.block.threads), most);

@@ -16,10 +16,10 @@ struct TransposeVariant {
   Path path;
   u8 short_m;  // If not 0, a side of the matrix has at most this many bytes, and the tile is cut to match.
   u8 short_n;
-  bool small;          // Too few tiles of the usual size to fill a GPU.
-  bool tiny = false;   // Ragged, and with so few elements that the time before the first load is what counts.
-  bool needs_large_tile = false;  // Thin, and needs a larger tile to make its runs long: it has many, or it reads them too.
-  bool has_outer_axes = false;  // Ragged, and for a copy whose batch the elementwise kernel could not follow.
+  bool small;         // Too few tiles of the usual size to fill a GPU.
+  bool tiny = false;  // Ragged, and with so few elements that the time before the first load is what counts.
+  bool needs_large_tile = false;  // Thin, with runs that only a larger tile makes long: it has many, or reads them too.
+  bool has_outer_axes = false;    // Ragged, and for a copy whose batch the elementwise kernel could not follow.
   u8 unused = 0;
   int m = 0;  // In a sized variant, the sides of every matrix.
   int n = 0;

@@ -2,9 +2,9 @@
 #include <utility>
 
 #include "core/extent.h"
-#include "ops/reference/floats.h"
 #include "ops/common.h"
 #include "ops/ops.h"
+#include "ops/reference/floats.h"
 #include "ops/transpose/kernels.h"
 #include "ops/transpose/thin.h"
 #include "transpose/params.h"

@@ -2,10 +2,10 @@
 #include <cmath>
 
 #include "core/extent.h"
-#include "ops/reference/floats.h"
 #include "core/source.h"
 #include "ops/common.h"
 #include "ops/ops.h"
+#include "ops/reference/floats.h"
 #include "ops/reference/math.h"
 #include "ops/transpose/axes.h"
 #include "ops/transpose/thin.h"
@@ -75,7 +75,8 @@ Access access_of(const Problem& problem, const Target& target) {
   // In a tall matrix, the aligned kernel would write half sectors of q_t far apart in time. The ragged one does not.
   const i64 column_multiple = m < tall_side || n < filling_side ? vector_bytes : device::sector_bytes;
   if (source_is_aligned && (problem[q_t_field] == 0 || m % column_multiple == 0))
-    return std::min(m, n) < filling_side && problem[batch_field] * m * n > few_elements ? Access::thin : Access::aligned;
+    return std::min(m, n) < filling_side && problem[batch_field] * m * n > few_elements ? Access::thin
+                                                                                        : Access::aligned;
   if (m < filling_side || n < (source_is_aligned ? filling_ragged_row : filling_shifted_row)) return Access::thin;
   return source_is_aligned ? Access::ragged : Access::shifted;
 }

@@ -94,7 +94,8 @@ class Registered final : private Parts, public UserOp {
                 .fields = signature.fields,
                 .operands = signature.operands,
                 .has_reference = false,
-                .runs_empty = true, .has_fixed_cluster = true},
+                .runs_empty = true,
+                .has_fixed_cluster = true},
                signature.parameters()) {}
 
   const std::vector<UserArgument>& arguments() const override { return signature.arguments; }

@@ -10,8 +10,8 @@
 // Trips:    where shared memory cannot hold the span, it takes every second column, or fourth or eighth, at a time.
 #pragma once
 
-#include "rows/gpu/columns.cuh"
 #include "rows/fours.h"
+#include "rows/gpu/columns.cuh"
 
 namespace rt::builtin {
 
