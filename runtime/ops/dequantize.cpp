@@ -16,7 +16,7 @@ struct Traits {
   Quantizer quantizer;
   bool aligned = false;   // Every row of q and of out is whole Vectors' worth of columns, on their boundary.
   bool is_short = false;  // Rows are not aligned, and would leave much of a warp idle.
-  std::array<u8, 2> unused{};
+  u8 unused = 0;
   int n = 0;  // In a sized variant, the length of every row. Such rows have no heads.
 };
 

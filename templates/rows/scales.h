@@ -49,16 +49,18 @@ RT_FN void for_each_padding(const ScalesParams& params, const RowWalk& walk, u64
 
   // The rows that the last tiles have no use for. A tile has a word for each of its rows.
   if constexpr (Spec::scale_layout == ScaleLayout::swizzled) {
-    const u32 used = params.matrix_rows % scale_tile_rows;
+    const u64 rows = Spec::per_matrix ? params.matrix_rows : walk.tokens * walk.heads.value;
+    const u64 matrices = Spec::per_matrix ? params.matrices : 1;
+    const u32 used = rows % scale_tile_rows;
     const u64 words = stride / 4;  // In a row of tiles.
 #pragma unroll 1
-    for (u64 matrix = 0, word = worker; matrix < params.matrices && used != 0;) {
-      u8* const last_tiles = scales + ((matrix + 1) * (params.matrix_rows / u64{scale_tile_rows} + 1) - 1) * stride;
+    for (u64 matrix = 0, word = worker; matrix < matrices && used != 0;) {
+      u8* const last_tiles = scales + ((matrix + 1) * (rows / scale_tile_rows + 1) - 1) * stride;
 #pragma unroll 1
       for (; word < words; word += workers) {
         if (word % 4 * 32 + word / 4 % 32 >= used) clear(last_tiles + word * 4, 4);
       }
-      if (params.matrices == 1) break;  // Which saves the usual call a division.
+      if constexpr (!Spec::per_matrix) break;
       matrix += word / words;
       word %= words;
     }

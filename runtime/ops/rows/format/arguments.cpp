@@ -58,7 +58,7 @@ void check_scales_shape(const Op& op, const Storage& storage, const Tensor& scal
 }  // namespace
 
 void Quantizer::add_to(Spec& spec) const {
-  spec.constant("group", group()).flag("inverts_scale", inverts_scale);
+  spec.constant("group", group()).flag("inverts_scale", inverts_scale).flag("per_matrix", per_matrix);
   spec.member("static constexpr auto scale_layout = ScaleLayout::", name_of(static_cast<ScaleLayout>(layout)));
   spec.type("Quantizer", cat("Format<", element_name(element.dtype()), ", ScaleRule::",
                              rule_names[static_cast<int>(rule)], ", ", scale.dtype(), capped ? ", true>" : ", false>"));
@@ -103,7 +103,8 @@ Quantizer FormatArguments::quantizer(const Problem& problem) const {
                                               : ScaleRule::ratio,
           .inverts_scale = has_static_scale.is_set(problem),
           .layout = static_cast<rt::device::ScaleLayout>(own.layout),
-          .log_group = static_cast<u8>(ceil_log2(own.group_size()))};
+          .log_group = static_cast<u8>(ceil_log2(own.group_size())),
+          .per_matrix = own.per_matrix && own.layout == ScaleLayout::swizzled};
 }
 
 Layout FormatArguments::describe(const Call& call, TensorAt x_at, Problem& problem) const {

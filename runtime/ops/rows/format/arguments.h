@@ -18,6 +18,7 @@ struct Quantizer {
   bool inverts_scale = false;  // The tensor's scale is given as the reciprocal of what the rule takes.
   rt::device::ScaleLayout layout{};
   u8 log_group = 0;
+  bool per_matrix = false;  // Swizzled scales are padded for each matrix.
 
   bool is_static() const { return rule >= ScaleRule::given; }
   int codes_in_byte() const { return element.dtype() == DType::u8 || element.dtype() == DType::e2m1x2 ? 2 : 1; }

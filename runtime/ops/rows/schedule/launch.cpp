@@ -33,6 +33,11 @@ int least_blocks(const RowKind& kind, const Schedule& schedule, const Target& ta
   return fits ? max_block_threads / schedule.team.threads : 0;
 }
 
+/// A window fills the columns beyond a row's end with zeros, which stay if no stage computes with them.
+bool ends_in_zeros(const Cost& cost, const Schedule& schedule) {
+  return schedule.shared.window_bytes != 0 && !cost.is_fused() && cost.width() == 1 && !cost.has_factors();
+}
+
 /// An unaligned element has an address and a bound of its own. 32 values and their kept factors fill 64 registers.
 bool needs_many_registers(const RowKind& kind, const Schedule& schedule) {
   const bool keeps_factors = kind.cost.has_factors() && schedule.shared.keeps_factors;
@@ -111,6 +116,7 @@ void add_gpu_schedule(Spec& spec, const RowKind& kind, const Schedule& schedule,
   spec.constant("elements", team.elements).constant("most_threads", team.threads).constant("cluster", team.cluster);
   spec.constant("least_blocks", least_blocks(kind, schedule, target)).flag("walks", walks);
   spec.flag("prefetches", kind.batch == Batch::few && !kind.interleaved && target.has_pdl);
+  spec.flag("ends_in_zeros", ends_in_zeros(kind.cost, schedule));
   spec.flag("takes_tile_rows", takes_tile_rows(kind, team));
   spec.flag("many_registers", needs_many_registers(kind, schedule));
   spec.constant("run", arrangement.run).constant("lanes", arrangement.lanes);

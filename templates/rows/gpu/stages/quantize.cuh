@@ -79,7 +79,7 @@ class Quantize {
   /// It leaves out the columns beyond the row's end. An unaligned row may end at any of them, so there a lane that lies
   /// wholly inside saves itself a test for each.
   RT_FN f32 lane_maximum(const Values& values, Runs runs = {}) const {
-    if (Spec::windowed && q_.columns.has(Spec::elements - 1))
+    if (Spec::ends_in_zeros || (Spec::windowed && q_.columns.has(Spec::elements - 1)))
       return maximum_of<Spec::run>(values, runs, [](int) { return true; });
     return maximum_of<Place::piece>(values, runs, [&](int element) { return q_.columns.has(element); });
   }
