@@ -159,6 +159,12 @@ TEST_F(Peers, APeerThatDiesHoldsNothingUp) {
 /// The stand-in runs no kernel, so each call through its RCCL looks like one whose peer never comes.
 class Watchdog : public Peers {
  protected:
+  /// The watchdog's threads may outlive a test, so its engine stays, as the library's own does.
+  void TearDown() override {
+    static auto& kept = *new std::vector<std::unique_ptr<Engine>>;
+    kept.push_back(std::move(engine));
+  }
+
   std::unique_ptr<Communicator> alone(double timeout_seconds, NcclUse nccl) const {
     return std::make_unique<Communicator>(
         *engine,

@@ -121,6 +121,9 @@ class StageOf : public Stage {
   std::size_t traits_bytes() const final { return size(); }
 
  private:
+  friend Self;
+  StageOf() = default;
+
   static constexpr std::size_t size() {
     using Traits = typename Self::Traits;
     static_assert(std::is_empty_v<Traits> || std::has_unique_object_representations_v<Traits>);

@@ -103,7 +103,7 @@ class CpuRows {
     const auto strides_are = [&](i64 stride) {
       return column_stride<Spec>(params_, 0) == stride && column_stride<Spec>(params_, 1) == stride;
     };
-    if (strides_are(1)) {  // NOLINT(bugprone-branch-clone)
+    if (strides_are(1)) {
       run();
     } else if (strides_are(2)) {
       run();
