@@ -1,9 +1,11 @@
-// A server's life: warm up, freeze, capture graphs, and serve changing token counts from several threads.
+// The three levels of docs/serving.md, for a server that captures graphs and serves changing token counts from threads.
+// Each level is a process of its own: `server`, `server warm` and `server bundle`.
 #include <rt/rtkernels.h>
 
 #include <atomic>
 #include <cstdio>
 #include <map>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -57,15 +59,8 @@ class Worker {
   std::map<std::int64_t, void*> graphs_;
 };
 
-int serve() {
-  const rt::Device device = example::open_device();
-  // m, the token count, is left out, so it may be anything. rt::read_manifest would read these lines from a file.
-  const rt::WarmUpResult warmed = rt::warm_up({rt::Problem::parse("hadamard_quantize dtype=bf16 n=1024 width=128"),
-                                               rt::Problem::parse("transpose_copy dtype=e4m3 batch=1 n=1024")},
-                                              device);
-  std::printf("%d kernels compiled, %d from the cache\n", warmed.compiled, warmed.cached);
-  rt::freeze();
-
+/// Returns whether every answer was right. `during` has the counters, with only the loads of this run.
+bool serve(rt::Stats& during) {
   const rt::Stats before = rt::stats();
   std::atomic<int> wrong = 0;
   std::vector<std::jthread> threads(4);
@@ -78,12 +73,45 @@ int serve() {
     });
   }
   threads.clear();
-  const rt::Stats after = rt::stats();
-  std::printf("1000 requests: %d wrong, %lu loads, %lu fallbacks\n", wrong.load(), after.loads - before.loads,
-              after.fallbacks);
-  return wrong == 0 && after.loads == before.loads && after.fallbacks == 0 ? 0 : 1;
+  during = rt::stats();
+  during.loads -= before.loads;
+  std::printf("1000 requests: %d wrong, %lu stalls of %.2f s in all, %lu loads, %lu fallbacks\n", wrong.load(),
+              during.stalls, during.stall_seconds, during.loads, during.fallbacks);
+  return wrong == 0;
+}
+
+constexpr const char* manifest = "kernels.txt";
+constexpr const char* bundle = "bundle";
+
+/// Each op's first call waits for a compile. The run is also the trial that records the manifest.
+int do_nothing() {
+  rt::Stats during;
+  const bool right = serve(during);
+  rt::write_manifest(manifest, rt::used_problems());
+  return right ? 0 : 1;
+}
+
+int warm() {
+  const rt::WarmUpResult warmed = rt::warm_up(rt::read_manifest(manifest), example::open_device());
+  std::printf("%d kernels compiled, %d from the cache\n", warmed.compiled, warmed.cached);
+  rt::Stats during;
+  return serve(during) && during.loads == 0 ? 0 : 1;
+}
+
+/// A build machine would make the bundle, with `rtk precompile`, and the server would be given RTK_BUNDLE.
+int bundle_and_freeze() {
+  const rt::Device device = example::open_device();
+  rt::precompile(rt::read_manifest(manifest), {device.text()}, bundle);
+  rt::configure({.bundle = bundle});
+  rt::warm_up(rt::read_manifest(manifest), device);
+  rt::freeze();
+  rt::Stats during;
+  return serve(during) && during.fallbacks == 0 ? 0 : 1;
 }
 
 }  // namespace
 
-int main() { return example::run(serve); }
+int main(int argc, char** argv) {
+  const std::string_view level = argc > 1 ? argv[1] : "";
+  return example::run(level == "bundle" ? bundle_and_freeze : level == "warm" ? warm : do_nothing);
+}

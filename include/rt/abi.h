@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "rt/error.h"
 #include "rt/launch.h"
@@ -12,6 +13,22 @@
 #include "rt/tensor.h"
 
 namespace rt::detail {
+
+/// Each line of `text` ends with a newline.
+inline std::vector<std::string> lines_of(const std::string& text) {
+  std::vector<std::string> lines;
+  for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
+    end = text.find('\n', begin);
+    lines.push_back(text.substr(begin, end - begin));
+  }
+  return lines;
+}
+
+inline std::string with_commas(const std::vector<std::string>& names) {
+  std::string list;
+  for (const std::string& name : names) list += (list.empty() ? "" : ",") + name;
+  return list;
+}
 
 template <typename Struct>
 Struct zeroed() {

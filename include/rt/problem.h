@@ -1,7 +1,7 @@
 // A problem is a call without its addresses. It has one text form: "transpose_copy dtype=bf16 m=50304 n=768".
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
@@ -33,10 +33,7 @@ namespace detail {
 
 inline std::vector<Problem> from_lines(const std::string& lines) {
   std::vector<Problem> problems;
-  for (std::size_t begin = 0, end = 0; begin < lines.size(); begin = end + 1) {
-    end = lines.find('\n', begin);
-    problems.push_back(Problem::parse(lines.substr(begin, end - begin)));
-  }
+  for (const std::string& line : lines_of(lines)) problems.push_back(Problem::parse(line));
   return problems;
 }
 
@@ -56,6 +53,13 @@ struct ManifestOptions {
 inline std::vector<Problem> read_manifest(const std::string& path, const ManifestOptions& options = {}) {
   const rt_manifest_options c{sizeof(c), options.sized ? 1 : 0, nullptr};
   return detail::from_lines(detail::text_from(rt_read_manifest, path.c_str(), &c));
+}
+
+/// What a line is timed on: a problem for each of `tokens` if its token count is open, and otherwise itself. With no
+/// list, the counts go from 1 to 8192. A line that leaves out another size is refused.
+inline std::vector<Problem> at_token_counts(const Problem& line, const std::vector<std::int64_t>& tokens = {}) {
+  return detail::from_lines(detail::text_from(rt_problem_at_token_counts, line.text().c_str(), tokens.data(),
+                                              static_cast<std::int32_t>(tokens.size())));
 }
 
 /// Replaces the file, whole or not at all.

@@ -1,7 +1,9 @@
 // What `rtk` prints, as JSON text. docs/rtk.md lists the fields.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "rt/abi.h"
 #include "rt/problem.h"
@@ -24,6 +26,14 @@ inline std::string bench(const Problem& problem, Device device) {
 /// The kernel that a problem gets on a device ("cuda:0") or an architecture ("sm_90a").
 inline std::string explain(const Problem& problem, const std::string& target) {
   return detail::text_from(rt_report_explain, problem.text().c_str(), target.c_str());
+}
+
+/// What a bundle holds, and what it lacks for these lines and targets. If they are left out, they are the bundle's own.
+inline std::string bundle(const std::string& folder, const std::optional<std::vector<Problem>>& lines = {},
+                          const std::vector<std::string>& targets = {}) {
+  const std::string text = lines ? detail::to_lines(*lines) : "";
+  return detail::text_from(rt_report_bundle, folder.c_str(), lines ? text.c_str() : nullptr,
+                           detail::or_null(detail::with_commas(targets)));
 }
 
 /// Looks after the disk cache. `action` is "list", "verify", "prune" or "clear".

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "rt/abi.h"
 
@@ -19,19 +20,20 @@ enum class LogLevel : std::int32_t {
 
 /// A field that is left alone keeps its present value, which at first comes from the environment variable beside it.
 struct Options {
-  std::string cache_dir{};              ///< RTK_CACHE_DIR
-  std::int64_t cache_max_mb = 0;        ///< RTK_CACHE_MAX_MB
-  std::optional<bool> cache_trust{};    ///< RTK_CACHE_TRUST
-  std::optional<LogLevel> log_level{};  ///< RTK_LOG
-  int num_threads = 0;                  ///< RTK_NUM_THREADS
-  std::string cuda_driver_path{};       ///< RTK_CUDA_DRIVER_PATH
-  std::string nvrtc_path{};             ///< RTK_NVRTC_PATH
-  std::string hip_runtime_path{};       ///< RTK_HIP_RUNTIME_PATH
-  std::string hiprtc_path{};            ///< RTK_HIPRTC_PATH
-  std::string llvm_plugin_path{};       ///< RTK_LLVM_PLUGIN_PATH
-  std::string tuning_file{};            ///< RTK_TUNING_FILE
-  std::string bundle{};                 ///< RTK_BUNDLE
-  std::string nccl_path{};              ///< RTK_NCCL_PATH
+  std::string cache_dir{};                   ///< RTK_CACHE_DIR
+  std::int64_t cache_max_mb = 0;             ///< RTK_CACHE_MAX_MB
+  std::optional<bool> cache_trust{};         ///< RTK_CACHE_TRUST
+  std::optional<LogLevel> log_level{};       ///< RTK_LOG
+  int num_threads = 0;                       ///< RTK_NUM_THREADS
+  std::string cuda_driver_path{};            ///< RTK_CUDA_DRIVER_PATH
+  std::string nvrtc_path{};                  ///< RTK_NVRTC_PATH
+  std::string hip_runtime_path{};            ///< RTK_HIP_RUNTIME_PATH
+  std::string hiprtc_path{};                 ///< RTK_HIPRTC_PATH
+  std::string llvm_plugin_path{};            ///< RTK_LLVM_PLUGIN_PATH
+  std::string tuning_file{};                 ///< RTK_TUNING_FILE
+  std::string bundle{};                      ///< RTK_BUNDLE
+  std::string nccl_path{};                   ///< RTK_NCCL_PATH
+  std::optional<bool> background_compile{};  ///< RTK_BACKGROUND_COMPILE
 };
 
 inline void configure(const Options& options) {
@@ -50,6 +52,7 @@ inline void configure(const Options& options) {
   c.tuning_file = detail::or_null(options.tuning_file);
   c.bundle = detail::or_null(options.bundle);
   c.nccl_path = detail::or_null(options.nccl_path);
+  if (options.background_compile) c.background_compile = *options.background_compile ? 1 : -1;
   detail::check(rt_configure(&c));
 }
 
@@ -73,13 +76,21 @@ struct Stats {
   std::uint64_t launches = 0;
   std::uint64_t fallbacks = 0;    ///< Calls that a frozen runtime served with another kernel than their own.
   std::uint64_t bad_indices = 0;  ///< Entries of a table on a GPU that kernels have skipped, since they made no sense.
+  std::uint64_t refusals = 0;     ///< Calls that a frozen runtime had no kernel for.
+  std::uint64_t stalls = 0;       ///< Calls that waited for a compiler, the disk cache or a bundle.
+  double stall_seconds = 0;       ///< How long they waited in all.
+  std::uint64_t stand_ins = 0;    ///< Calls that another kernel served while their own was compiled in the background.
+  std::vector<std::string> fell_back{};  ///< The manifest lines of the calls that `fallbacks` counts.
 };
 
 inline Stats stats() {
   rt_stats c{};
   c.struct_size = sizeof(c);
   detail::check(rt_get_stats(&c));
-  return {c.compiles, c.disk_hits, c.loads, c.launches, c.fallbacks, c.bad_indices};
+  Stats now{c.compiles,    c.disk_hits, c.loads,  c.launches,      c.fallbacks,
+            c.bad_indices, c.refusals,  c.stalls, c.stall_seconds, c.stand_ins};
+  if (now.fallbacks > 0) now.fell_back = detail::lines_of(detail::text_from(rt_get_fallbacks));
+  return now;
 }
 
 inline std::string version() { return rt_version(); }

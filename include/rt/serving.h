@@ -37,14 +37,19 @@ struct ProgressRelay {
   const std::function<void(const Progress&)>& progress;
   std::exception_ptr thrown{};
 
+  template <typename Body>
+  std::int32_t attempt(const Body& body) {
+    try {
+      body();
+    } catch (...) {
+      thrown = std::current_exception();
+    }
+    return thrown ? 1 : 0;
+  }
+
   static std::int32_t forward(void* user, const rt_progress* step) {
     auto& to = *static_cast<ProgressRelay*>(user);
-    try {
-      to.progress({step->done, step->total, step->kernel});
-    } catch (...) {
-      to.thrown = std::current_exception();
-    }
-    return to.thrown ? 1 : 0;
+    return to.attempt([&] { to.progress({step->done, step->total, step->kernel}); });
   }
 
   auto callback() const { return progress ? &forward : nullptr; }
@@ -78,18 +83,8 @@ inline WarmUpResult warm_up(const std::vector<Problem>& problems, Device device,
 /// Writes a bundle for architectures such as "sm_90a" into `folder`, or adds to the one there. It needs no GPU.
 inline WarmUpResult precompile(const std::vector<Problem>& problems, const std::vector<std::string>& targets,
                                const std::string& folder, const WarmUpOptions& options = {}) {
-  std::string list;
-  for (const std::string& target : targets) list += (list.empty() ? "" : ",") + target;
-  return detail::prepare(rt_precompile, problems, options, list.c_str(), folder.c_str());
+  return detail::prepare(rt_precompile, problems, options, detail::with_commas(targets).c_str(), folder.c_str());
 }
-
-struct TuneOptions {
-  double seconds = 0;  ///< The search's budget; 0 for the default.
-
-  /// Called on the caller's thread between the search's steps, with `done` and `total` in milliseconds of the budget.
-  /// If it throws, the search stops, nothing is recorded, and the exception comes through.
-  std::function<void(const Progress&)> progress{};
-};
 
 struct TuneResult {
   std::string config;     ///< The winner, as text.
@@ -98,26 +93,78 @@ struct TuneResult {
   int tried = 0;
   int skipped = 0;             ///< Configs that did not fit, did not compile or gave a wrong result.
   std::string skip_reasons{};  ///< A line for each of those, "<config>: <why>", up to 2 KiB. The log has them in full.
+  std::string problem{};       ///< With its token count.
 };
 
-/// Finds the problem's fastest config on buffers of its own, and loads it. It is recorded for later processes unless
-/// the problem has config fields.
-inline TuneResult autotune(const Problem& problem, Device device, const TuneOptions& options = {}) {
-  detail::ProgressRelay relay{options.progress};
-  const rt_tune_options c_options{sizeof(c_options), options.seconds, relay.callback(), &relay};
-  rt_tune_result c{};
-  c.struct_size = sizeof(c);
-  relay.finish(rt_autotune(problem.text().c_str(), detail::to_c(device), &c_options, &c));
-  return {static_cast<const char*>(c.config),      c.default_us, c.best_us, c.tried, c.skipped,
-          static_cast<const char*>(c.skip_reasons)};
+struct TuneOptions {
+  double seconds = 0;  ///< The budget for each line; 0 for the default.
+
+  /// Called on the caller's thread between the search's steps, with `done` and `total` in milliseconds of the whole
+  /// budget. If it throws, the work stops and the exception comes through. The problems that were finished keep their
+  /// records.
+  std::function<void(const Progress&)> progress{};
+
+  std::vector<std::int64_t> tokens{};  ///< As for `at_token_counts`.
+
+  /// Called likewise for each problem, once its result is recorded.
+  std::function<void(const TuneResult&)> finished{};
+};
+
+namespace detail {
+
+/// Calls `function(options)`, and returns every problem's result.
+template <typename Function>
+std::vector<TuneResult> tune(const TuneOptions& options, const Function& function) {
+  struct Relay : ProgressRelay {
+    const TuneOptions& options;
+    std::vector<TuneResult> results{};
+  } relay{{options.progress}, options};
+  const auto finished = [](void* user, const char* problem, const rt_tune_result* c) -> std::int32_t {
+    auto& to = static_cast<Relay&>(*static_cast<ProgressRelay*>(user));
+    return to.attempt([&] {
+      to.results.push_back({static_cast<const char*>(c->config), c->default_us, c->best_us, c->tried, c->skipped,
+                            static_cast<const char*>(c->skip_reasons), problem});
+      if (to.options.finished) to.options.finished(to.results.back());
+    });
+  };
+  const rt_tune_options c{sizeof(c),
+                          options.seconds,
+                          relay.callback(),
+                          static_cast<ProgressRelay*>(&relay),
+                          finished,
+                          options.tokens.data(),
+                          static_cast<std::int32_t>(options.tokens.size())};
+  relay.finish(function(&c));
+  return std::move(relay.results);
 }
 
-/// Once this returns, nothing compiles, loads or touches the disk until `unfreeze`.
+}  // namespace detail
+
+/// Finds the problem's fastest config on buffers of its own, and loads it. It is recorded for later processes unless
+/// the problem has config fields. An open token count is tuned at each of `tokens`, and the result is the last one's.
+inline TuneResult autotune(const Problem& problem, Device device, const TuneOptions& options = {}) {
+  const auto call = [&](const rt_tune_options* c) {
+    return rt_autotune(problem.text().c_str(), detail::to_c(device), c, nullptr);
+  };
+  return detail::tune(options, call).back();
+}
+
+/// The same for a manifest, with a result for each line and token count. A line that cannot be timed is no error: its
+/// result has tried nothing, and says why in `skip_reasons`.
+inline std::vector<TuneResult> autotune(const std::vector<Problem>& lines, Device device,
+                                        const TuneOptions& options = {}) {
+  return detail::tune(options, [&](const rt_tune_options* c) {
+    return rt_autotune_all(detail::to_lines(lines).c_str(), detail::to_c(device), c);
+  });
+}
+
+/// Loads the kernels that calls have asked for. Once this returns, nothing compiles, loads or touches the disk until
+/// `unfreeze`.
 inline void freeze() { detail::check(rt_freeze()); }
 inline void unfreeze() { detail::check(rt_unfreeze()); }
 inline bool is_frozen() noexcept { return rt_is_frozen() != 0; }
 
-/// A problem for each kernel that this process's calls have asked for: the manifest that would have warmed it up.
+/// The manifest that would have warmed up this process's calls, with their token counts left open.
 inline std::vector<Problem> used_problems() { return detail::from_lines(detail::text_from(rt_used_problems)); }
 
 }  // namespace rt

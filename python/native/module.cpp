@@ -15,6 +15,7 @@ namespace {
 
 using std::string;
 using Texts = std::vector<string>;
+using Counts = std::vector<std::int64_t>;
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
@@ -55,7 +56,7 @@ nb::tuple fields(const rt::WarmUpResult& result) {
 
 nb::tuple fields(const rt::TuneResult& result) {
   return nb::make_tuple(result.config, result.default_us, result.best_us, result.tried, result.skipped,
-                        to_message(result.skip_reasons));
+                        to_message(result.skip_reasons), result.problem);
 }
 
 /// Runs work that may launch a template, without the GIL.
@@ -77,11 +78,11 @@ nb::tuple fields_from(const Work& work) {
 rt::Device device_of(const string& text) { return text.empty() ? rt::Device::best() : rt::Device::parse(text); }
 
 void configure(const string& cache_dir, std::int64_t cache_max_mb, std::optional<bool> cache_trust, int log_level,
-               int num_threads, const string& cuda_driver, const string& nvrtc, const string& hip_runtime,
-               const string& hiprtc, const string& llvm_plugin, const string& tuning_file, const string& bundle,
-               const string& nccl) {
+               int num_threads, std::optional<bool> background_compile, const string& cuda_driver, const string& nvrtc,
+               const string& hip_runtime, const string& hiprtc, const string& llvm_plugin, const string& tuning_file,
+               const string& bundle, const string& nccl) {
   rt::configure({cache_dir, cache_max_mb, cache_trust, static_cast<rt::LogLevel>(log_level), num_threads, cuda_driver,
-                 nvrtc, hip_runtime, hiprtc, llvm_plugin, tuning_file, bundle, nccl});
+                 nvrtc, hip_runtime, hiprtc, llvm_plugin, tuning_file, bundle, nccl, background_compile});
 }
 
 }  // namespace
@@ -92,11 +93,12 @@ void bind_runtime(nb::module_& module) {
   nb::register_exception_translator(translate);
 
   module.def("version", rt::version);
-  module.def("configure", configure, any, any, nb::arg().none(), any, any, any, any, any, any, any, any, any, any,
-             released);
+  module.def("configure", configure, any, any, nb::arg().none(), any, any, nb::arg().none(), any, any, any, any, any,
+             any, any, any, released);
   module.def("stats", [] {
     const rt::Stats now = rt::stats();
-    return std::tuple(now.compiles, now.disk_hits, now.loads, now.launches, now.fallbacks, now.bad_indices);
+    return std::tuple(now.compiles, now.disk_hits, now.loads, now.launches, now.fallbacks, now.bad_indices,
+                      now.refusals, now.stalls, now.stall_seconds, now.stand_ins, now.fell_back);
   });
 
   module.def("warm_up", [](const Texts& problems, const string& device, nb::handle progress) {
@@ -105,9 +107,21 @@ void bind_runtime(nb::module_& module) {
   module.def("precompile", [](const Texts& problems, const Texts& targets, const string& folder, nb::handle progress) {
     return fields_from([&] { return rt::precompile(parse(problems), targets, folder, {relay(progress)}); });
   });
-  module.def("autotune", [](const string& problem, const string& device, double seconds, nb::handle progress) {
-    return fields_from(
-        [&] { return rt::autotune(rt::Problem::parse(problem), device_of(device), {seconds, relay(progress)}); });
+  module.def("autotune", [](const string& problem, const string& device, double seconds, const Counts& tokens,
+                            nb::handle progress) {
+    return fields_from([&] {
+      return rt::autotune(rt::Problem::parse(problem), device_of(device), {seconds, relay(progress), tokens});
+    });
+  });
+  module.def("autotune_all", [](const Texts& lines, const string& device, double seconds, const Counts& tokens,
+                                nb::handle progress) {
+    const auto work = [&] { return rt::autotune(parse(lines), device_of(device), {seconds, relay(progress), tokens}); };
+    nb::list results;
+    for (const rt::TuneResult& result : result_of(work)) results.append(fields(result));
+    return results;
+  });
+  module.def("at_token_counts", [](const string& line, const Counts& tokens) {
+    return spell(rt::at_token_counts(rt::Problem::parse(line), tokens));
   });
   module.def("freeze", rt::freeze, released);
   module.def("unfreeze", rt::unfreeze, released);
@@ -122,6 +136,12 @@ void bind_runtime(nb::module_& module) {
 
   module.def("report_info", rt::report::info, released);
   module.def("report_cache", rt::report::cache, released);
+  module.def(
+      "report_bundle",
+      [](const string& folder, const std::optional<Texts>& lines, const Texts& targets) {
+        return rt::report::bundle(folder, lines ? std::optional(parse(*lines)) : std::nullopt, targets);
+      },
+      any, nb::arg().none(), any, released);
   module.def("report_run", [](const string& problem, const string& device, bool check) {
     return result_of(
         [&] { return (check ? rt::report::run : rt::report::bench)(rt::Problem::parse(problem), device_of(device)); });

@@ -6,12 +6,12 @@ torch.device. None, or a GPU with no index, means PyTorch's current one if it ha
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, overload
 
 from rtkernels import _native
 from rtkernels._frameworks import device_text
-from rtkernels._types import choose, one_problem
+from rtkernels._types import choose, listed, one_problem
 
 Path = str | os.PathLike[str]
 
@@ -27,6 +27,15 @@ class Stats:
     fallbacks: int
     bad_indices: int = 0
     """Entries of a table on a GPU that kernels have skipped, since they made no sense."""
+    refusals: int = 0
+    """Calls that a frozen runtime had no kernel for."""
+    stalls: int = 0
+    """Calls that waited for a compiler, the disk cache or a bundle."""
+    stall_seconds: float = 0.0
+    stand_ins: int = 0
+    """Calls that another kernel served while their own was compiled in the background."""
+    fell_back: list[str] = field(default_factory=list, hash=False)
+    """The manifest lines of the calls that `fallbacks` counts."""
 
 
 @dataclass(frozen=True)
@@ -55,15 +64,8 @@ class TuneResult:
     """Configs that did not fit, did not compile or gave a wrong result."""
     skip_reasons: str = ""
     """A line for each of those, "<config>: <why>", up to 2 KiB. The log has them in full."""
-
-
-def _listed(call: str, what: str, texts: str | Iterable[str]) -> list[str]:
-    listed = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | bytes) else [texts]
-    for text in listed:
-        if not isinstance(text, str):
-            hint = "; read_manifest gives a file's lines" if isinstance(text, os.PathLike) else ""
-            raise TypeError(f"{call}: {what} has a {type(text).__name__}; it takes a str, or a list of them{hint}")
-    return listed
+    problem: str = ""
+    """With its token count."""
 
 
 def _relay(progress: Callable[[Progress], object] | None) -> Callable[[int, int, str], object]:
@@ -85,6 +87,7 @@ def configure(
     tuning_file: Path = "",
     bundle: Path = "",
     nccl_path: Path = "",
+    background_compile: bool | None = None,
 ) -> None:
     """Sets what the RTK_* variables can. An option that is left out keeps its present value."""
     level = 0 if log_level is None else choose("configure: log_level", log_level, _LOG_LEVELS)
@@ -99,7 +102,7 @@ def configure(
         nccl_path,
     )
     texts = [os.fspath(path) for path in paths]
-    _native.configure(os.fspath(cache_dir), cache_max_mb, cache_trust, level, num_threads, *texts)
+    _native.configure(os.fspath(cache_dir), cache_max_mb, cache_trust, level, num_threads, background_compile, *texts)
 
 
 def stats() -> Stats:
@@ -112,7 +115,7 @@ def warm_up(
 ) -> WarmUpResult:
     """Compiles in parallel and loads every kernel that these problems can ask for. If `progress` raises, it stops."""
     return WarmUpResult(
-        *_native.warm_up(_listed("warm_up", "problems", problems), device_text(device), _relay(progress))
+        *_native.warm_up(listed("warm_up", "problems", problems), device_text(device), _relay(progress))
     )
 
 
@@ -124,25 +127,55 @@ def precompile(
     progress: Callable[[Progress], object] | None = None,
 ) -> WarmUpResult:
     """Writes a bundle for architectures such as "sm_90a" into `folder`, or adds to the one there. It needs no GPU."""
-    lines, names = _listed("precompile", "problems", problems), _listed("precompile", "targets", targets)
+    lines, names = listed("precompile", "problems", problems), listed("precompile", "targets", targets)
     return WarmUpResult(*_native.precompile(lines, names, os.fspath(folder), _relay(progress)))
 
 
+@overload
+def autotune(  # type: ignore[overload-overlap]
+    problem: str,
+    device: object = None,
+    *,
+    seconds: float = 0.0,
+    progress: Callable[[Progress], object] | None = None,
+    tokens: Iterable[int] = (),
+) -> TuneResult: ...
+@overload
 def autotune(
-    problem: str, device: object = None, *, seconds: float = 0.0, progress: Callable[[Progress], object] | None = None
-) -> TuneResult:
-    """Finds the problem's fastest config on buffers of its own and loads it.
+    problem: Iterable[str],
+    device: object = None,
+    *,
+    seconds: float = 0.0,
+    progress: Callable[[Progress], object] | None = None,
+    tokens: Iterable[int] = (),
+) -> list[TuneResult]: ...
+def autotune(
+    problem: str | Iterable[str],
+    device: object = None,
+    *,
+    seconds: float = 0.0,
+    progress: Callable[[Progress], object] | None = None,
+    tokens: Iterable[int] = (),
+) -> TuneResult | list[TuneResult]:
+    """Finds the fastest config of a problem, or of each line of a manifest, on buffers of its own, and loads it.
 
-    It is recorded for later processes unless the problem has config fields. `progress` counts milliseconds of the
-    budget. If it raises, the search stops and nothing is recorded.
+    It is recorded for later processes unless the problem has config fields. An open token count is tuned at each of
+    `tokens`, or from 1 to 8192. A manifest gives a result for each, and one line the last. `seconds` is for each line,
+    and `progress` counts milliseconds of them all. If it raises, the problems that were finished keep their records.
     """
-    return TuneResult(
-        *_native.autotune(one_problem("autotune", problem), device_text(device), seconds, _relay(progress))
-    )
+    options = device_text(device), seconds, list(tokens), _relay(progress)
+    if isinstance(problem, str):
+        return TuneResult(*_native.autotune(problem, *options))
+    return [TuneResult(*result) for result in _native.autotune_all(listed("autotune", "problem", problem), *options)]
+
+
+def at_token_counts(line: str, tokens: Iterable[int] = ()) -> list[str]:
+    """What a line is timed on: itself, or if its token count is open, a problem for each of `tokens` or of a ladder."""
+    return _native.at_token_counts(one_problem("at_token_counts", line), list(tokens))
 
 
 def freeze() -> None:
-    """Once this returns, nothing compiles, loads or touches the disk until `unfreeze`."""
+    """Loads the kernels that calls have asked for. After that nothing compiles, loads or touches the disk until `unfreeze`."""
     _native.freeze()
 
 
@@ -157,7 +190,7 @@ def is_frozen() -> bool:
 
 
 def used_problems() -> list[str]:
-    """A problem for each kernel that this process's calls have asked for: the manifest that would have warmed it up."""
+    """The manifest that would have warmed up this process's calls, with their token counts left open."""
     return _native.used_problems()
 
 
@@ -168,4 +201,4 @@ def read_manifest(path: Path, *, sized: bool = False) -> list[str]:
 
 def write_manifest(path: Path, problems: Iterable[str]) -> None:
     """Replaces the file, whole or not at all."""
-    _native.write_manifest(os.fspath(path), _listed("write_manifest", "problems", problems))
+    _native.write_manifest(os.fspath(path), listed("write_manifest", "problems", problems))

@@ -2,7 +2,8 @@
 
 import dataclasses
 import enum
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, TypedDict
 
 
@@ -73,3 +74,12 @@ def one_problem(call: str, problem: object) -> str:
             f"{call}: problem is a {type(problem).__name__}; it takes one line of text, so call it for each"
         )
     return problem
+
+
+def listed(call: str, what: str, texts: str | Iterable[str]) -> list[str]:
+    given = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | bytes) else [texts]
+    for text in given:
+        if not isinstance(text, str):
+            hint = "; read_manifest gives a file's lines" if isinstance(text, os.PathLike) else ""
+            raise TypeError(f"{call}: {what} has a {type(text).__name__}; it takes a str, or a list of them{hint}")
+    return given

@@ -1,13 +1,15 @@
 """What `rtk --json` prints, as dictionaries."""
 
 import json
+import os
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from rtkernels import _native
 from rtkernels._frameworks import device_text
-from rtkernels._types import one_problem
+from rtkernels._types import listed, one_problem
 
-__all__ = ["bench", "cache", "explain", "info", "run"]
+__all__ = ["bench", "bundle", "cache", "explain", "info", "run"]
 
 
 def info() -> dict[str, Any]:
@@ -28,6 +30,14 @@ def bench(problem: str, device: object = None) -> dict[str, Any]:
 def explain(problem: str, target: object = None) -> dict[str, Any]:
     """The kernel that a problem gets on a device ("cuda:0") or an architecture ("sm_90a")."""
     return dict(json.loads(_native.report_explain(one_problem("explain", problem), device_text(target))))
+
+
+def bundle(
+    folder: str | os.PathLike[str], problems: Iterable[str] | None = None, targets: Iterable[str] = ()
+) -> dict[str, Any]:
+    """What a bundle holds, and what it lacks for these lines and targets. By default they are the bundle's own."""
+    lines = None if problems is None else listed("bundle", "problems", problems)
+    return dict(json.loads(_native.report_bundle(os.fspath(folder), lines, listed("bundle", "targets", targets))))
 
 
 def cache(action: Literal["list", "verify", "prune", "clear"]) -> dict[str, Any]:

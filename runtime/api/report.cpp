@@ -7,6 +7,7 @@
 #include "api/structs.h"
 #include "base/files.h"
 #include "cache/upkeep.h"
+#include "engine/audit.h"
 #include "engine/explain.h"
 #include "measure/benchmark.h"
 #include "ops/ops.h"
@@ -95,12 +96,19 @@ Json explain_report(const Problem& problem, std::string_view where) {
   if (problem.is_empty()) problem.op->refuse("an empty problem launches nothing");
   const CompileTarget compile_target(engine(), where);
   const Target& target = compile_target.target;
-  const auto [origin, record, instance] = explain(engine(), problem, compile_target);
+  const Explanation explanation = explain(engine(), problem, compile_target);
+  const auto& [origin, record, request, instance] = explanation;
   Json json{{"problem", cat(problem)}, {"target", target.arch}, {"origin", origin}};
   if (record) json.update({{"tuned_problem", record->problem_text}, {"tuned_on", record->model}});
   json.update({{"config", to_text(instance.config)}, {"kernel", instance.name}});
-  if (target.is_gpu())
-    json.update({{"threads", instance.block.threads}, {"shared_bytes", instance.block.shared_bytes}});
+  if (target.is_gpu()) {
+    const Grid grid = grid_of(engine(), problem, explanation, compile_target);
+    json.update({{"grid", grid.blocks ? Json(*grid.blocks) : Json()},
+                 {"block", grid.block.threads},
+                 {"cluster", grid.block.cluster},
+                 {"threads", instance.block.threads},
+                 {"shared_bytes", instance.block.shared_bytes}});
+  }
   look_for(json, "compiler", [&] { return compile_target.compiler->version(); });
   if (json["compiler"].is_null()) return json;
   const Inspection inspection = inspect(instance, compile_target);
@@ -109,20 +117,38 @@ Json explain_report(const Problem& problem, std::string_view where) {
   return json;
 }
 
-Json cache_report(std::string_view action) {
-  const DiskCache cache(settings());
-  const Inventory inventory = tend(cache, action);
+Json inventory_report(const std::string& folder, const Inventory& inventory) {
   Json entries = Json::array();
   i64 bytes = 0;
   for (const Inventory::Sound& entry : inventory.entries) {
     entries.push_back({{"file", entry.file}, {"kernel", entry.kernel}, {"bytes", entry.bytes}});
     bytes += entry.bytes;
   }
-  return {{"folder", display_path(cache.folder())},
-          {"entries", entries},
-          {"bytes", bytes},
-          {"damaged", inventory.damaged},
-          {"removed", inventory.removed}};
+  return {{"folder", folder}, {"entries", entries}, {"bytes", bytes}, {"damaged", inventory.damaged}};
+}
+
+Json cache_report(std::string_view action) {
+  const DiskCache cache(settings());
+  const Inventory inventory = tend(cache, action);
+  Json json = inventory_report(display_path(cache.folder()), inventory);
+  json["removed"] = inventory.removed;
+  return json;
+}
+
+Json bundle_report(const std::string& folder, const char* problems, const char* targets) {
+  const Audit audit =
+      audit_bundle(engine(), folder, problems != nullptr ? std::optional(read_problems(problems)) : std::nullopt,
+                   read_targets(targets != nullptr ? targets : ""));
+  Json json = inventory_report(folder, audit.inventory);
+  json.update({{"targets", audit.targets},
+               {"tuning_records", audit.tuning_records},
+               {"problems", Json::array()},
+               {"unchecked", audit.unchecked},
+               {"missing", Json::array()}});
+  for (const Problem& line : audit.lines) json["problems"].push_back(cat(line));
+  for (const auto& [line, kernel] : audit.missing)
+    json["missing"].push_back({{"problem", cat(line)}, {"kernel", kernel}});
+  return json;
 }
 
 }  // namespace
@@ -147,4 +173,8 @@ rt_status rt_report_explain(const char* problem, const char* target, char** json
 
 rt_status rt_report_cache(const char* action, char** json) {
   return report(json, "read the cache", [&] { return cache_report(non_null(action, "action")); });
+}
+
+rt_status rt_report_bundle(const char* folder, const char* problems, const char* targets, char** json) {
+  return report(json, "read a bundle", [&] { return bundle_report(non_null(folder, "folder"), problems, targets); });
 }

@@ -38,6 +38,7 @@ rt_status rt_configure(const rt_options* options) {
       if (c.cache_max_mb != 0) settings.cache_max_mb = c.cache_max_mb;
       if (c.cache_trust != 0) settings.cache_trust = c.cache_trust > 0;
       if (c.num_threads != 0) settings.num_threads = c.num_threads;
+      if (c.background_compile != 0) settings.background_compile = c.background_compile > 0;
       take(settings.cache_dir, c.cache_dir);
       take(settings.tuning_file, c.tuning_file);
       take(settings.bundle, c.bundle);
@@ -61,6 +62,8 @@ rt_status rt_get_stats(rt_stats* stats) {
   return guarded([&] {
     const rt::Stats now = engine().stats();
     write_struct(non_null(stats, "stats"),
-                 {0, now.compiles, now.disk_hits, now.loads, now.launches, now.fallbacks, now.bad_indices}, "stats");
+                 {0, now.compiles, now.disk_hits, now.loads, now.launches, now.fallbacks, now.bad_indices, now.refusals,
+                  now.stalls, now.stall_seconds, now.stand_ins},
+                 "stats");
   });
 }

@@ -11,10 +11,6 @@
 namespace rtk {
 namespace {
 
-std::vector<Problem> read_problems(const char* text) {
-  return parse_manifest(non_null(text, "problems"), "problems", engine().ops());
-}
-
 template <typename Line>
 std::string to_lines(const std::vector<Line>& all) {
   std::string lines;
@@ -22,13 +18,15 @@ std::string to_lines(const std::vector<Line>& all) {
   return lines;
 }
 
+std::string to_sorted_lines(const std::vector<Problem>& problems) {
+  std::set<std::string> lines;
+  for (const Problem& problem : problems) lines.insert(cat(problem, '\n'));
+  return join(lines, "");
+}
+
 Progress relay(const rt_warm_up_options* options) {
   const rt_warm_up_options c = read_struct(options, "options");
-  if (c.progress == nullptr) return {};
-  return [c](int done, int total, const std::string& kernel) {
-    const rt_progress step{sizeof(step), done, total, kernel.c_str()};
-    if (c.progress(c.user, &step) != 0) fail(ErrorKind::cancelled, "the progress callback asked to stop");
-  };
+  return read_progress(c.progress, c.user);
 }
 
 void give_result(rt_warm_up_result* result, const WarmUpCounts& counts) {
@@ -75,12 +73,17 @@ rt_status rt_write_manifest(const char* path, const char* problems) {
   });
 }
 
+rt_status rt_problem_at_token_counts(const char* line, const int64_t* tokens, int32_t count, char** problems) {
+  return guarded(
+      [&] { give_text(problems, to_lines(at_token_counts(read_problem(line), read_token_counts(tokens, count)))); });
+}
+
 rt_status rt_used_problems(char** problems) {
-  return guarded([&] {
-    std::set<std::string> lines;
-    for (const Problem& problem : engine().used()) lines.insert(cat(problem, '\n'));
-    give_text(problems, join(lines, ""));
-  });
+  return guarded([&] { give_text(problems, to_sorted_lines(engine().used())); });
+}
+
+rt_status rt_get_fallbacks(char** problems) {
+  return guarded([&] { give_text(problems, to_sorted_lines(engine().fallen_back())); });
 }
 
 rt_status rt_warm_up(const char* problems, rt_device device, const rt_warm_up_options* options,
@@ -94,18 +97,14 @@ rt_status rt_warm_up(const char* problems, rt_device device, const rt_warm_up_op
 rt_status rt_precompile(const char* problems, const char* targets, const char* folder,
                         const rt_warm_up_options* options, rt_warm_up_result* result) {
   return guarded([&] {
-    std::vector<std::string> names;
-    for (const std::string_view name : split(non_null(targets, "targets"), ',')) {
-      if (!trim(name).empty()) names.emplace_back(name);
-    }
-    const WarmUpCounts counts =
-        precompile(engine(), read_problems(problems), names, non_null(folder, "folder"), relay(options));
+    const WarmUpCounts counts = precompile(engine(), read_problems(problems), read_targets(targets),
+                                           non_null(folder, "folder"), relay(options));
     give_result(result, counts);
   });
 }
 
 rt_status rt_freeze() {
-  return guarded([] { engine().gate().close(); });
+  return guarded([] { engine().freeze(); });
 }
 
 rt_status rt_unfreeze() {

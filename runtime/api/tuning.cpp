@@ -9,17 +9,6 @@ namespace {
 
 constexpr double default_tuning_seconds = 5;
 
-TuneRequest read_request(const rt_tune_options* options) {
-  const rt_tune_options c = read_struct(options, "options");
-  TuneRequest request{c.seconds == 0 ? default_tuning_seconds : c.seconds};
-  if (c.progress == nullptr) return request;
-  request.progress = [c](int done, int total, const std::string& kernel) {
-    const rt_progress step{sizeof(step), done, total, kernel.c_str()};
-    if (c.progress(c.user, &step) != 0) fail(ErrorKind::cancelled, "the progress callback asked to stop");
-  };
-  return request;
-}
-
 rt_tune_result to_c(const TuneOutcome& outcome) {
   rt_tune_result c{0, outcome.tried, outcome.default_us, outcome.best_us, {}, static_cast<int>(outcome.skipped.size()),
                    {}};
@@ -32,6 +21,20 @@ rt_tune_result to_c(const TuneOutcome& outcome) {
   return c;
 }
 
+TuneRequest read_request(const rt_tune_options* options) {
+  const rt_tune_options c = read_struct(options, "options");
+  TuneRequest request{c.seconds == 0 ? default_tuning_seconds : c.seconds, read_progress(c.progress, c.user),
+                      read_token_counts(c.tokens, c.token_count)};
+  if (c.finished == nullptr) return request;
+  request.finished = [c](const Problem& problem, const TuneOutcome& outcome) {
+    rt_tune_result result = to_c(outcome);
+    result.struct_size = sizeof(result);
+    if (c.finished(c.user, cat(problem).c_str(), &result) != 0)
+      fail(ErrorKind::cancelled, "the callback for a result asked to stop");
+  };
+  return request;
+}
+
 }  // namespace
 }  // namespace rtk
 
@@ -42,4 +45,8 @@ rt_status rt_autotune(const char* problem, rt_device device, const rt_tune_optio
     const TuneOutcome outcome = autotune(engine(), read_problem(problem), to_device(device), read_request(options));
     write_struct(result, to_c(outcome), "result");
   });
+}
+
+rt_status rt_autotune_all(const char* problems, rt_device device, const rt_tune_options* options) {
+  return guarded([&] { autotune_all(engine(), read_problems(problems), to_device(device), read_request(options)); });
 }

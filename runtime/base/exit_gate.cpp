@@ -85,6 +85,8 @@ NoExit::~NoExit() {
   if (--depth == 0) --holders;
 }
 
+bool is_exiting() { return exiting; }
+
 void before_compiling() {
   if (exiting) turn_away();
   // A compiler makes static objects as it goes, which exit() would destroy before it reached our handler.

@@ -18,6 +18,8 @@ class NoExit {
   ~NoExit();
 };
 
+bool is_exiting();
+
 /// To be called within a NoExit, once a compiler is open and before it runs.
 void before_compiling();
 

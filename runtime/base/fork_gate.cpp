@@ -13,6 +13,7 @@ namespace {
 // to be done by sleeping.
 std::atomic<int> holders = 0;
 std::atomic<int> forks = 0;
+std::atomic<int> generation = 1;
 thread_local int depth = 0;
 
 void pause_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(200)); }
@@ -27,6 +28,7 @@ void before_fork() {
 void after_fork_in_parent() { --forks; }
 
 void after_fork_in_child() {
+  ++generation;
   forks = 0;
   holders = held_here();
 }
@@ -46,5 +48,7 @@ NoFork::NoFork() {
 NoFork::~NoFork() {
   if (--depth == 0) --holders;
 }
+
+int fork_generation() { return generation; }
 
 }  // namespace rtk

@@ -13,4 +13,8 @@ class NoFork {
   ~NoFork();
 };
 
+/// 1 in the first process to use the library, and one more in a child than in its parent. A child has none of the
+/// threads of another generation.
+int fork_generation();
+
 }  // namespace rtk

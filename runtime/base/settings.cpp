@@ -47,7 +47,15 @@ std::string default_cache_dir() {
 struct State {
   std::mutex mutex;
   Settings values = settings_from_environment();
-  std::atomic<int> num_threads = values.num_threads;
+  std::atomic<int> num_threads;
+  std::atomic<bool> compiles_in_background;
+
+  State() { publish(); }
+
+  void publish() {
+    num_threads = values.num_threads;
+    compiles_in_background = values.background_compile && values.bundle.empty();
+  }
 };
 
 State& state() {
@@ -66,6 +74,7 @@ Settings settings_from_environment() {
   values.tuning_file = absolute(variable("RTK_TUNING_FILE"));
   values.bundle = absolute(variable("RTK_BUNDLE"));
   values.num_threads = static_cast<int>(integer_variable("RTK_NUM_THREADS", usable_cores(), 1, max_threads));
+  values.background_compile = integer_variable("RTK_BACKGROUND_COMPILE", 1, 0, 1) == 1;
   if (const std::string level = lowercase(variable("RTK_LOG")); !level.empty()) {
     constexpr std::string_view levels[] = {"debug", "info", "warn", "error", "off"};
     values.log_level = static_cast<LogLevel>(RT_LOG_DEBUG + index_of("RTK_LOG level", level, levels));
@@ -100,10 +109,12 @@ void edit_settings(const std::function<void(Settings&)>& edit) {
     refuse("configure: log_level is ", static_cast<int>(next.log_level), "; it should be one of RT_LOG_*");
   }
   for (std::string* path : {&next.cache_dir, &next.tuning_file, &next.bundle}) *path = absolute(*path);
-  state().num_threads = next.num_threads;
   state().values = std::move(next);
+  state().publish();
 }
 
 int num_threads() { return state().num_threads.load(std::memory_order_relaxed); }
+
+bool compiles_in_background() { return state().compiles_in_background.load(std::memory_order_relaxed); }
 
 }  // namespace rtk

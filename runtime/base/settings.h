@@ -19,6 +19,7 @@ struct Settings {
   std::string bundle;
   LogLevel log_level = LogLevel::warn;
   int num_threads = 1;
+  bool background_compile = true;
   std::string cuda_driver_path;
   std::string nvrtc_path;
   std::string hip_runtime_path;
@@ -38,6 +39,9 @@ void edit_settings(const std::function<void(Settings&)>& edit);
 
 /// settings().num_threads, without the lock.
 int num_threads();
+
+/// Also without the lock. A bundle turns it off, since its maker has said which kernels the process is to have.
+bool compiles_in_background();
 
 inline constexpr int max_threads = 1024;
 

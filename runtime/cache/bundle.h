@@ -30,6 +30,9 @@ class Bundle {
   /// Nothing if the index does not list the key. If it does, a missing or damaged file is an error.
   std::optional<std::string> find(const Hash& key) const;
 
+  /// Descriptions by key.
+  const std::map<std::string, std::string>& kernels() const { return kernels_; }
+
   const std::string& folder() const { return folder_; }
 
   static std::string tuning_path(const std::string& folder) { return folder + "/tuning.json"; }

@@ -23,6 +23,7 @@ struct Resources {
   }
 
   rt::device::LamportView view{};
+  std::shared_ptr<void> background_pause;  // Held if the process has another of the ranks.
   SharedMemory status;
   SharedMemory own;
   std::optional<Loan> loan;

@@ -90,10 +90,13 @@ Communicator::Communicator(Engine& engine, const CommunicatorSetup& setup)
       capacity_(setup.capacity),
       nccl_use_(setup.nccl) {
   agree(setup);
+  // Loading a kernel can wait for one that polls. If that waits for a rank of this process, neither would end.
+  const bool has_peer_here = std::ranges::count(group_.gather(this_process()), this_process()) > 1;
   std::optional<ContextScope> context;
   group_.together([&] {
     executor_ = &engine.executor(setup.device);
     context_ = context.emplace(*executor_).id();
+    if (has_peer_here && executor_->target().is_gpu()) resources_->background_pause = engine.pause_background();
     prepare(setup);
   });
   if (nccl_use_ == NcclUse::always) {

@@ -86,6 +86,9 @@ class Executor {
   /// caller's, and so can still be read once the context is gone.
   virtual void* map_page(void* page, std::size_t /*bytes*/) { return page; }
 
+  /// Whether a launch on this stream would go into a graph.
+  virtual bool is_capturing(void* /*stream*/) { return false; }
+
   /// Neither allocates nor waits for a GPU.
   virtual void launch(const Function& function, const Plan& plan, const Launch& options) = 0;
 

@@ -28,4 +28,45 @@ std::vector<Problem> parse_manifest(std::string_view bytes, std::string_view nam
   return problems;
 }
 
+Problem line_of(Problem call) {
+  for (int at = 0; at < std::ssize(call.op->fields); ++at) {
+    if ((call.op->open_sizes() >> at & 1) != 0) call[at] = Field::unset;
+  }
+  // A line with no size to leave out covers only the layout that it names.
+  if (call.is_open()) call.layout.reset();
+  return call;
+}
+
+Problem widest_line_of(Problem call) {
+  for (int at = 0; const Field& field : call.op->fields) {
+    if (field.kind == Field::Kind::size) call[at] = Field::unset;
+    ++at;
+  }
+  return line_of(call);
+}
+
+void check_token_counts(std::span<const i64> tokens) {
+  constexpr i64 most_counts = 1024;
+  if (std::ssize(tokens) > most_counts)
+    refuse("there are ", tokens.size(), " token counts; the limit is ", most_counts);
+  for (const i64 count : tokens) {
+    if (count < 1) refuse("a token count is ", count, "; it should be at least 1");
+  }
+}
+
+std::vector<Problem> at_token_counts(const Problem& line, std::span<const i64> tokens) {
+  check_token_counts(tokens);
+  const int field = line.op->token_field();
+  if (field < 0 || line[field] != Field::unset) return {line.closed()};
+  std::vector<Problem> problems;
+  for (const i64 count : tokens.empty() ? std::span(token_ladder) : tokens) {
+    Problem rung = line;
+    rung[field] = count;
+    rung = rung.closed();
+    line.op->check(rung);
+    if (std::ranges::count(problems, rung) == 0) problems.push_back(rung);
+  }
+  return problems;
+}
+
 }  // namespace rtk

@@ -7,7 +7,18 @@ namespace rtk {
 
 Op::Op(const Signature& signature, std::vector<Parameter> parameters)
     : Signature(signature), parameters_(std::move(parameters)) {
-  for (int at = 0; const Field& field : fields) defaults_[at++] = field.fallback != Field::unset ? field.fallback : 0;
+  for (int at = 0; const Field& field : fields) {
+    defaults_[at] = field.fallback != Field::unset ? field.fallback : 0;
+    if (field.kind == Field::Kind::size) open_sizes_ |= u64{1} << at;
+    if (field.counts_tokens) token_field_ = at;
+    ++at;
+  }
+  if (token_field_ >= 0) open_sizes_ = u64{1} << token_field_;
+}
+
+bool Op::serves(const Variant& variant, const Problem& problem, const Target& target) const {
+  const Variant own = classify(problem, target);
+  return variant == own || variant == sized(own, problem);
 }
 
 void Op::append_fields(std::string& out, const Problem& problem) const {

@@ -33,6 +33,13 @@ class Op : public Signature, public Measurable {
   /// The options of a call that sets none.
   const Problem& defaults() const { return defaults_; }
 
+  /// The position of the field that counts tokens, or -1.
+  int token_field() const { return token_field_; }
+
+  /// A bit for each size that a recorded manifest leaves open: the token count, or all if the op cannot tell which it
+  /// is.
+  u64 open_sizes() const { return open_sizes_; }
+
   /// What it was made from: its name, or a recipe's text. It ends with a zero.
   virtual std::string_view text() const { return name; }
 
@@ -61,9 +68,13 @@ class Op : public Signature, public Measurable {
   virtual Variant classify(const Problem& problem, const Target& target) const = 0;
 
   /// The same variant with the problem's sizes compiled in, if that makes a faster kernel. It takes the same configs
-  /// and gives the same bytes. Only warm-up and tuning load one, so a call never waits for it. It depends on no size
+  /// and gives the same bytes. No call needs one. It depends on no size
   /// that is unset. It is never launched with a cap on multiprocessors, so its blocks need not loop over the work.
   virtual std::optional<Variant> sized(const Variant& /*variant*/, const Problem& /*problem*/) const { return {}; }
+
+  /// Whether a kernel gives the right bytes for a problem that has the same general variant. The kernel may be sized,
+  /// and may have been meant for another token count. By default it serves only its own variant's problems.
+  virtual bool serves(const Variant& variant, const Problem& problem, const Target& target) const;
 
   /// The launch geometry and parameters for actual tensors. `plan.block` starts as the kernel's.
   virtual void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const = 0;
@@ -112,6 +123,8 @@ class Op : public Signature, public Measurable {
  private:
   std::vector<Parameter> parameters_;
   Problem defaults_{this};
+  int token_field_ = -1;
+  u64 open_sizes_ = 0;
 };
 
 /// Where a variant may change as one size grows.

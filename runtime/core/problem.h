@@ -46,6 +46,11 @@ struct Field {
   i64 fallback = unset;
   std::span<const std::string_view> choices{};
   const Names* names = nullptr;
+  bool counts_tokens = false;  // The size that changes from one request to the next. An op has at most one.
+
+  static constexpr Field tokens(std::string_view name) {
+    return {.name = name, .kind = Kind::size, .counts_tokens = true};
+  }
 };
 
 constexpr i64 as_field(DType dtype) { return static_cast<i64>(dtype); }

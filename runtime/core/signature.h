@@ -29,6 +29,7 @@ struct Signature {
   bool is_collective = false;        // It is called through a communicator.
   bool runs_empty = false;           // A size of 0 may leave outputs to write, as in a sum over no columns.
   bool has_fixed_cluster = false;    // Its source may count on the size of its cluster.
+  bool may_be_inexact = false;       // Two of its kernels may give different bytes.
   const Grammar* grammar = nullptr;  // For ops that are akin to this one, and are made from problem text.
 };
 

@@ -19,19 +19,17 @@ Slot& Engine::within_cluster(const Problem& problem, const Slot& wide, int most_
   Problem line = problem;
   if (Slot* const lowered = lower_cluster(wide.key, most_blocks, OnDamage::warn)) {
     line.config = lowered->key.request.config;
-    lowered->note_use(line);
+    usage_.note(line, wide.key.executor->target());
     return *lowered;
   }
   Slot::Key key = wide.key;
   if (int& ctas = key.request.config.num_ctas = lowered_ctas(*problem.op, most_blocks); ctas > 0 && gate_.is_closed()) {
-    fallbacks_.fetch_add(1, std::memory_order_relaxed);
-    for (const int largest = ctas; ctas > 0; ctas /= 2) {
-      line.config = key.request.config;
-      if (note_unserved(line, key) && ctas == largest) warn_of_fallback(line);
-    }
+    line.config = key.request.config;
+    count_fallback(line, key);
+    while ((line.config.num_ctas /= 2) > 0) usage_.note(line, key.executor->target());
   }
   key.request = {problem.op, problem.op->general(problem, key.executor->target()), problem.config};
-  return find(problem, key);
+  return find({problem, key});
 }
 
 /// The same request with the largest num_ctas that fits, or null. While frozen, only kernels that are loaded count.

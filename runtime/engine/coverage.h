@@ -15,10 +15,6 @@ std::vector<Problem> examples_of(const Problem& problem, const Target& target);
 std::vector<Request> requests_of(const std::vector<Problem>& problems, const Target& target,
                                  const std::vector<TuningRecord>& tunings);
 
-/// A server has a few hidden sizes. A manifest that names more than this for one variant lists the shapes that some run
-/// has seen, and compiling for each would make its warm-up many times as long.
-inline constexpr int most_sizes_of_variant = 8;
-
 /// The sized variants for the sizes that the problems name, with the same configs. No call needs them.
 std::vector<Request> sized_requests_of(const std::vector<Problem>& problems, const Target& target,
                                        const std::vector<TuningRecord>& tunings);

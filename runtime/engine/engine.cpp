@@ -3,18 +3,10 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/stopwatch.h"
 
 namespace rtk {
 namespace {
-
-Slot::Key key_of(const Problem& problem, Executor& executor, u64 context) {
-  return {{problem.op, problem.op->classify(problem, executor.target()), problem.config}, &executor, context};
-}
-
-[[noreturn]] void refuse_frozen(const Problem& problem, Device device) {
-  fail(ErrorKind::frozen, problem.op->name, ": the runtime is frozen, and no kernel for this call was warmed up on ",
-       device, " in the current context; add this line to the manifest: ", problem);
-}
 
 bool is_known_kind(Device device) { return device.kind >= DeviceKind::cpu && device.kind <= DeviceKind::hip; }
 
@@ -39,25 +31,48 @@ void Engine::run(const Call& call, const Launch& options) {
   if (problem.is_empty() && !(problem.op->runs_empty && has_elements_to_write(call))) return;
 
   Executor* known = known_executor(device);
-  if (known == nullptr && gate_.is_closed()) refuse_frozen(problem, device);
+  if (known == nullptr && gate_.is_closed()) {
+    usage_.note(problem, {});
+    refuse_frozen(problem, device);
+  }
   Executor& chosen = known != nullptr ? *known : executor(device);
   const ContextScope context(chosen);
-  const Slot::Key key = key_of(problem, chosen, context.id());
-  const Slot& found = find(problem, key);
+  usage_.note(problem, chosen.target());
+  Need need{problem, key_of(problem, chosen, context.id()), &options};
+  const Slot& found = find(need);
   try {
     run_from(found, call, problem, options);
   } catch (const Error& error) {
     // The nearest record may be for other sizes, and a template's geometry may refuse its config for these.
     if (error.kind() != ErrorKind::invalid_argument || found.key.request.config == problem.config) throw;
-    run_from(find(problem, key, false), call, problem, options);
+    need.tuned = false;
+    run_from(find(need), call, problem, options);
   }
 }
 
 void Engine::run_from(const Slot& slot, const Call& call, const Problem& problem, const Launch& options) {
-  const Kernel* kernel = options.max_sms > 0 ? slot.kernel.peek() : &sized_if_loaded(slot, problem);
+  const Kernel* kernel = slot.kernel.peek();
   const int most_blocks = std::min(options.max_sms > 0 ? options.max_sms : INT32_MAX, kernel->function.max_cluster);
   if (kernel->block.cluster > most_blocks) kernel = within_cluster(problem, slot, most_blocks).kernel.peek();
   launch(call, *kernel, *slot.key.executor, options);
+}
+
+Slot::Key Engine::key_of(const Problem& problem, Executor& executor, u64 context) {
+  return {{problem.op, problem.op->classify(problem, executor.target()), problem.config}, &executor, context};
+}
+
+Slot::Key Engine::general_key(const Need& need) {
+  Slot::Key key = need.key;
+  key.request.variant = need.problem.op->general(need.problem, key.executor->target());
+  return key;
+}
+
+std::optional<Slot::Key> Engine::sized_key(const Slot& unsized, const Problem& problem) {
+  const std::optional<Variant> variant = problem.op->sized(unsized.key.request.variant, problem);
+  if (!variant) return {};
+  Slot::Key key = unsized.key;
+  key.request.variant = *variant;
+  return key;
 }
 
 Slot& Engine::choose(Slot& slot, const Problem& problem) {
@@ -72,37 +87,33 @@ Slot& Engine::choose(Slot& slot, const Problem& problem) {
 }
 
 const Kernel& Engine::kernel_for(const Problem& problem, Executor& executor, u64 context) {
-  return sized_if_loaded(find(problem, key_of(problem, executor, context)), problem);
+  usage_.note(problem, executor.target());
+  return *find({problem, key_of(problem, executor, context)}).kernel.peek();
 }
 
 const Kernel& Engine::load_sized(const Problem& problem, Executor& executor, u64 context) {
-  const Slot& unsized = find(problem, key_of(problem, executor, context));
-  const Request& request = unsized.key.request;
-  const std::optional<Variant> sized = problem.op->sized(request.variant, problem);
-  if (sized && !gate_.is_closed() && is_present(executor.compiler()))
-    load({problem.op, *sized, request.config}, executor, context);
-  return sized_if_loaded(unsized, problem);
+  const Need need{problem, key_of(problem, executor, context)};
+  if (const Gate::Pass pass(gate_); pass && is_present(executor.compiler())) {
+    if (const auto sized = sized_key(choose(slot(need.key), problem), problem)) load(slot(*sized), OnDamage::fail);
+  }
+  return *find(need).kernel.peek();
 }
 
-const Kernel& Engine::sized_if_loaded(const Slot& unsized, const Problem& problem) const {
-  if (const std::optional<Variant> variant = problem.op->sized(unsized.key.request.variant, problem)) {
-    Slot::Key key = unsized.key;
-    key.request.variant = *variant;
-    const Slot* const found = table_.find(key);
-    if (const Kernel* const kernel = found != nullptr ? found->kernel.peek() : nullptr) return *kernel;
+Slot& Engine::find(const Need& need) {
+  Slot* own = table_.find(need.key);
+  Slot* sized = nullptr;
+  if (own != nullptr) {
+    if (need.tuned) own = &choose(*own, need.problem);
+    const std::optional<Slot::Key> key = need.takes_sized() ? sized_key(*own, need.problem) : std::nullopt;
+    if (key) sized = table_.find(*key);
+    if (sized != nullptr && sized->is_loaded()) return *sized;
+    const bool is_final =
+        !key || own->is_warmed || (sized != nullptr ? sized->has_failed.load() : own->sizes >= most_sizes_of_variant);
+    if (own->is_loaded() && (is_final || !may_defer(need))) return *own;
   }
-  return *unsized.kernel.peek();
-}
-
-Slot& Engine::find(const Problem& problem, const Slot::Key& key, bool tuned) {
-  if (Slot* const found = table_.find(key)) {
-    Slot& chosen = tuned ? choose(*found, problem) : *found;
-    if (chosen.kernel.peek() != nullptr) {
-      chosen.note_use(problem);
-      return chosen;
-    }
-  }
-  return miss(problem, key, tuned);
+  if (!may_defer(need)) return miss(need);
+  Slot* const served = serve_meanwhile(own, sized, need);
+  return served != nullptr ? *served : start_background(need);
 }
 
 void Engine::launch(const Call& call, const Kernel& kernel, Executor& executor, const Launch& options) {
@@ -114,70 +125,125 @@ void Engine::launch(const Call& call, const Kernel& kernel, Executor& executor, 
   launches_.here().fetch_add(1, std::memory_order_relaxed);
 }
 
-Slot& Engine::miss(const Problem& problem, const Slot::Key& key, bool tuned) {
+Slot& Engine::miss(const Need& need) {
+  // Nothing more can be loaded, and a call that was served a moment ago should still be.
+  if (Slot* const other = is_exiting() ? stand_in(need) : nullptr) return *other;
   if (!gate_.is_closed()) {
     if (const Gate::Pass pass(gate_); pass) {
-      Slot& chosen = tuned ? choose(slot(key), problem) : slot(key);
-      load(chosen.key.request, *key.executor, key.context, OnDamage::warn);
-      check_bundled(chosen.key.request, *key.executor, &problem);
-      chosen.note_use(problem);
-      return chosen;
+      Slot& own = wait_for(need.tuned ? choose(slot(need.key), need.problem) : slot(need.key), need);
+      check_bundled(own.key.request, *own.key.executor, &need.problem);
+      return own;
     }
   }
-  return stand_in(problem, key);
+  return fall_back(need);
 }
 
-/// Returns whether the key is new.
-bool Engine::note_unserved(const Problem& problem, const Slot::Key& key) {
+/// Loads a kernel for a call. That is a stall unless its code is at hand.
+Slot& Engine::wait_for(Slot& slot, const Need& need) {
+  const bool stalls = need.options != nullptr && slot.compiled.peek() == nullptr;
+  const Stopwatch stopwatch;
+  load(slot, OnDamage::warn);
+  if (stalls) {
+    ++stalls_;
+    stall_seconds_ += stopwatch.seconds();
+  }
+  if (Slot& general = this->slot(general_key(need)); &slot != &general && !slot.is_listed.exchange(true)) {
+    slot.next_relative = general.first_relative;
+    while (!general.first_relative.compare_exchange_weak(slot.next_relative, &slot)) {
+    }
+  }
+  return slot;
+}
+
+/// A loaded kernel that gives the same bytes as the call's own: the variant's default in place of a tuned config, one
+/// for another token count, or else the general variant. It takes no lock.
+Slot* Engine::stand_in(const Need& need) const {
+  if (Slot* const untuned = table_.find(need.key); untuned != nullptr && untuned->is_loaded()) return untuned;
+  Slot* const general = table_.find(general_key(need));
+  if (general == nullptr) return nullptr;
+  const Op& op = *need.problem.op;
+  if (need.takes_sized() && !op.may_be_inexact) {
+    for (Slot* relative = general->first_relative; relative != nullptr; relative = relative->next_relative) {
+      if (op.serves(relative->key.request.variant, need.problem, need.key.executor->target())) return relative;
+    }
+  }
+  return general->is_loaded() ? general : nullptr;
+}
+
+Slot& Engine::fall_back(const Need& need) {
+  Slot* const other = stand_in(need);
+  if (other == nullptr) refuse_frozen(need.problem, need.key.executor->device());
+  count_fallback(need.problem, need.key);
+  return *other;
+}
+
+/// The first for each key is logged.
+void Engine::count_fallback(const Problem& line, const Slot::Key& key) {
+  fallbacks_.fetch_add(1, std::memory_order_relaxed);
+  if (Usage::Line* const noted = usage_.note(line, key.executor->target()))
+    noted->fell_back.store(true, std::memory_order_relaxed);
   const u64 tag = key.hash() | 1;
-  for (u64 probe = 0; probe < unserved_.size(); ++probe) {
-    const FirstProblem::Noted noted = unserved_[(tag / 2 + probe) % unserved_.size()].note(problem, tag);
-    if (noted != FirstProblem::Noted::another) return noted == FirstProblem::Noted::now;
-  }
-  return false;
-}
-
-void Engine::warn_of_fallback(const Problem& line) {
-  log(LogLevel::warn, line.op->name,
-      ": the runtime is frozen, and a slower kernel stands in for one that was not warmed up; "
-      "add this line to the manifest: ",
-      line);
-}
-
-/// What a frozen engine has instead: the variant's default in place of a tuned config, or else the general variant.
-Slot& Engine::stand_in(const Problem& problem, const Slot::Key& key) {
-  const bool is_new = note_unserved(problem, key);
-  Slot::Key general = key;
-  general.request.variant = problem.op->general(problem, key.executor->target());
-  for (const Slot::Key& other : {key, general}) {
-    if (Slot* const found = table_.find(other); found != nullptr && found->kernel.peek() != nullptr) {
-      fallbacks_.fetch_add(1, std::memory_order_relaxed);
-      if (is_new) warn_of_fallback(problem);
-      return *found;
+  for (u64 probe = 0; probe < warned_keys_.size(); ++probe) {
+    std::atomic<u64>& place = warned_keys_[(tag / 2 + probe) % warned_keys_.size()];
+    u64 held = place.load(std::memory_order_relaxed);
+    if (held == 0 && place.compare_exchange_strong(held, tag)) {
+      return log(LogLevel::warn, line.op->name,
+                 ": the runtime is frozen, and a slower kernel stands in for one that was not warmed up; "
+                 "add this line to the manifest: ",
+                 line);
     }
+    if (held == tag) return;
   }
-  refuse_frozen(problem, key.executor->device());
+}
+
+void Engine::refuse_frozen(const Problem& problem, Device device) {
+  refusals_.fetch_add(1, std::memory_order_relaxed);
+  fail(ErrorKind::frozen, problem.op->name, ": the runtime is frozen, and no kernel for this call was warmed up on ",
+       device, " in the current context; add this line to the manifest: ", problem);
 }
 
 const Kernel& Engine::load(const Request& request, Executor& executor, u64 context, OnDamage on_damage) {
   const Gate::Pass pass(gate_);
   require(pass, "load a kernel");
-  return slot({request, &executor, context}).kernel.get([&] {
-    const Instance instance = instantiate(request, executor.target());
+  return load(slot({request, &executor, context}), on_damage);
+}
+
+void Engine::warm(const Request& request, Executor& executor, u64 context) {
+  load(request, executor, context);
+  slot({request, &executor, context}).is_warmed = true;
+}
+
+const Compiled& Engine::compile(Slot& slot, OnDamage on_damage) {
+  const Gate::Pass pass(gate_);
+  require(pass, "compile");
+  return slot.compiled.get([&] {
+    Executor& executor = *slot.key.executor;
+    Instance instance = instantiate(slot.key.request, executor.target());
     const std::string& code = binary(instance, executor.target(), executor.compiler(), on_damage);
-    const Function& function = functions_.get({&executor, context, &code}, [&] {
-      const Function loaded = executor.load(code, instance);
+    return std::make_unique<Compiled>(Compiled{std::move(instance), &code});
+  });
+}
+
+/// It needs a pass, and the slot's context entered.
+const Kernel& Engine::load(Slot& slot, OnDamage on_damage) {
+  return slot.kernel.get([&] {
+    const Compiled& compiled = compile(slot, on_damage);
+    const Instance& instance = compiled.instance;
+    Executor& executor = *slot.key.executor;
+    const Function& function = functions_.get({&executor, slot.key.context, compiled.code}, [&] {
+      const Function loaded = executor.load(*compiled.code, instance);
       ++loads_;
       log(LogLevel::debug, "loaded ", instance.name, " on ", executor.device());
       return loaded;
     });
     if (instance.block.cluster > function.max_cluster) {
-      if (const Slot* const lowered = lower_cluster({request, &executor, context}, function.max_cluster, on_damage))
+      if (const Slot* const lowered = lower_cluster(slot.key, function.max_cluster, on_damage))
         return std::make_unique<Kernel>(*lowered->kernel.peek());
     }
-    u64* const bad_indices = instance.counts_bad_indices ? bad_indices_.counter_of(executor, context) : nullptr;
+    u64* const bad_indices =
+        instance.counts_bad_indices ? bad_indices_.counter_of(executor, slot.key.context) : nullptr;
     return std::make_unique<Kernel>(
-        Kernel{request.variant, instance.config, instance.block, function, bad_indices, instance.notes});
+        Kernel{slot.key.request.variant, instance.config, instance.block, function, bad_indices, instance.notes});
   });
 }
 
@@ -246,6 +312,11 @@ void Engine::tuning_files_changed() {
   if (const Gate::Pass pass(gate_); pass && tunings_are_stale_.exchange(false)) refresh_tunings(OnDamage::warn);
 }
 
+void Engine::freeze() {
+  finish_background();
+  gate_.close();
+}
+
 void Engine::unfreeze() {
   gate_.open();
   if (tunings_are_stale_) tuning_files_changed();
@@ -272,12 +343,7 @@ void Engine::require(const Gate::Pass& pass, std::string_view action) {
 }
 
 std::vector<Problem> Engine::used() const {
-  std::vector<Problem> problems;
-  const auto take = [&](const FirstProblem& first) {
-    if (const Problem* const problem = first.problem()) problems.push_back(*problem);
-  };
-  for (const Slot* present : table_.slots()) std::ranges::for_each(present->used, take);
-  std::ranges::for_each(unserved_, take);
+  std::vector<Problem> problems = usage_.manifest();
   // The text of a replaced op's problem would be read as its successor's, whose fields may differ.
   const NoFork no_fork;
   const std::scoped_lock lock(mutex_);
@@ -286,7 +352,16 @@ std::vector<Problem> Engine::used() const {
 }
 
 rt::Stats Engine::stats() const {
-  return {binaries_.compiles(), binaries_.disk_hits(), loads_, launches_.total(), fallbacks_, bad_indices_.total()};
+  return {.compiles = binaries_.compiles(),
+          .disk_hits = binaries_.disk_hits(),
+          .loads = loads_,
+          .launches = launches_.total(),
+          .fallbacks = fallbacks_,
+          .bad_indices = bad_indices_.total(),
+          .refusals = refusals_,
+          .stalls = stalls_,
+          .stall_seconds = stall_seconds_,
+          .stand_ins = stand_ins_};
 }
 
 std::vector<const Op*> Engine::ops() const {

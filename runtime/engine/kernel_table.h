@@ -22,26 +22,10 @@ struct Request {
   friend bool operator==(const Request&, const Request&) = default;
 };
 
-/// Remembers the first problem that it is shown, with no lock and no allocation.
-class FirstProblem {
- public:
-  enum class Noted : u8 { now, before, another };
-
-  /// Problems with the same `tag`, which is not 0, count as one.
-  Noted note(const Problem& problem, u64 tag = 1) {
-    u64 held = tag_.load(std::memory_order_relaxed);
-    if (held != 0 || !tag_.compare_exchange_strong(held, tag)) return held == tag ? Noted::before : Noted::another;
-    problem_ = problem;
-    written_.store(true, std::memory_order_release);
-    return Noted::now;
-  }
-
-  const Problem* problem() const { return written_.load(std::memory_order_acquire) ? &problem_ : nullptr; }
-
- private:
-  std::atomic<u64> tag_ = 0;
-  std::atomic<bool> written_ = false;
-  Problem problem_;
+/// A request's machine code, which any thread can get. Only one that has the context can load it.
+struct Compiled {
+  Instance instance;
+  const std::string* code;
 };
 
 struct Slot {
@@ -68,15 +52,27 @@ struct Slot {
   Slot& operator=(const Slot&) = delete;
   ~Slot() { delete tuned.load(); }
 
-  void note_use(const Problem& problem) { used[problem.config == Config{} ? 0 : 1].note(problem); }
+  bool is_loaded() const { return kernel.peek() != nullptr; }
 
   const Key key;
   Slot* next = nullptr;
+  Once<Compiled> compiled;
   Once<Kernel> kernel;
   std::atomic<const Tuned*> tuned = nullptr;  // Owned. Only in a slot with no config. Null if there are none.
   /// Its num_ctas is no way to a smaller cluster: the op raises it again, or it needs a compiler and there is none.
   std::atomic<bool> is_dead_end = false;
-  std::array<FirstProblem, 2> used;  // A call that names this config needs another manifest line than one tuned to it.
+  std::atomic<bool> is_warmed = false;  // Calls leave it at that, and ask for no sized kernel.
+
+  // For compiling in the background.
+  std::atomic<int> queued_in = 0;          // The fork_generation() whose queue has it, or 0.
+  std::atomic<bool> is_asked_for = false;  // By a call, and not only as a guess at later ones.
+  std::atomic<bool> has_failed = false;
+  std::atomic<int> sizes = 0;  // How many sized forms of it have been queued.
+
+  // A general variant's slot begins a list of the kernels that calls have loaded, which may stand in for each other.
+  std::atomic<Slot*> first_relative = nullptr;
+  Slot* next_relative = nullptr;
+  std::atomic<bool> is_listed = false;
 };
 
 class KernelTable {

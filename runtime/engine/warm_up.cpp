@@ -89,7 +89,7 @@ WarmUpCounts warm_up(Engine& engine, const std::vector<Problem>& problems, Devic
       requests.size(),
       [&](std::size_t at) { engine.binary(instantiate(requests[at], target), target, executor.compiler()); },
       [&](std::size_t at) {
-        engine.load(requests[at], executor, context.id());
+        engine.warm(requests[at], executor, context.id());
         if (at < needed) engine.check_bundled(requests[at], executor);
         if (progress)
           progress(static_cast<int>(at + 1), static_cast<int>(requests.size()), instantiate(requests[at], target).name);
@@ -104,7 +104,8 @@ CompileTarget::CompileTarget(Engine& engine, std::string_view name) {
   for (const auto& backend : engine.backends()) {
     const bool is_device = split(lower, ':')[0] == backend->name();
     if (!is_device && !backend->owns(lower)) continue;
-    target = is_device ? engine.executor(parse_device(lower)).target() : backend->target(lower);
+    if (is_device) executor = &engine.executor(parse_device(lower));
+    target = is_device ? executor->target() : backend->target(lower);
     compiler = &backend->compiler();
     return;
   }

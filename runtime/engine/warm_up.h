@@ -26,6 +26,7 @@ struct CompileTarget {
 
   Target target;
   Compiler* compiler = nullptr;
+  Executor* executor = nullptr;  // If it is a device.
 };
 
 /// Writes a bundle, or adds to one. Nothing is written unless everything compiles and fits, or after a freeze.

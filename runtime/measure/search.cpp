@@ -12,7 +12,8 @@ namespace {
 constexpr int quick_repeats = 3;
 constexpr int final_rounds = 5;
 constexpr std::size_t challengers = 3;
-constexpr i64 checked_elements = 1 << 20;
+constexpr i64 compared_elements = 1 << 20;
+constexpr i64 referenced_elements = 1 << 16;  // A reference takes up to 0.2 us for each.
 
 /// A timed pass has only as many calls as take this long. That is far above a clock's noise, and short enough to look
 /// at the budget and report progress ten times a second. A GPU goes round all of its buffers in much less.
@@ -21,8 +22,9 @@ constexpr double pass_us = 20'000;
 /// The most of the budget that is kept for timing the finalists again.
 constexpr double final_share = 1.0 / 3;
 
-/// Roughly halves each size by a multiple of `grain`, while the problem is too large and `variant` still serves it.
-Problem halve_sizes(Problem problem, i64 grain, const Variant& variant, const Target& target) {
+/// Roughly halves each size by a multiple of `grain`, while the problem is too large and the half still `fits`.
+template <typename Fits>
+Problem halve_sizes(Problem problem, i64 grain, double most_elements, const Fits& fits) {
   const Op& op = *problem.op;
   for (bool changed = true; changed;) {
     changed = false;
@@ -30,13 +32,12 @@ Problem halve_sizes(Problem problem, i64 grain, const Variant& variant, const Ta
     for (int at = 0; at < std::ssize(op.fields); ++at) {
       if (op.fields[at].kind == Field::Kind::size) elements *= static_cast<double>(problem[at]);
     }
-    for (int at = 0; at < std::ssize(op.fields) && elements > checked_elements; ++at) {
+    for (int at = 0; at < std::ssize(op.fields) && elements > most_elements; ++at) {
       if (op.fields[at].kind != Field::Kind::size) continue;
       Problem smaller = problem;
       smaller[at] -= problem[at] / (2 * grain) * grain;
       smaller = op.round_up_sizes(smaller);
-      if (smaller[at] >= problem[at]) continue;
-      if (op.classify(smaller, target) != variant && best_variant(smaller, target) != variant) continue;
+      if (smaller[at] >= problem[at] || !fits(smaller)) continue;
       problem = smaller;
       changed = true;
     }
@@ -64,50 +65,62 @@ std::string_view gist(std::string_view message) {
 Problem shrink(const Problem& closed, const Target& target) {
   // A sized kernel keeps its long rows, so their count may have to fall below what the coarse grain allows.
   const Variant variant = best_variant(closed, target);
-  return halve_sizes(halve_sizes(closed, 512, variant, target), 64, variant, target);
+  const auto fits = [&](const Problem& smaller) {
+    return smaller.op->classify(smaller, target) == variant || best_variant(smaller, target) == variant;
+  };
+  return halve_sizes(halve_sizes(closed, 512, compared_elements, fits), 64, compared_elements, fits);
 }
 
-Search::Search(Engine& engine, Executor& executor, const Problem& closed, const TuneRequest& request,
-               Stopwatch stopwatch)
+Problem shrink_for_reference(const Problem& closed, const Target& target) {
+  const Problem same_variant = shrink(closed, target);
+  const int tokens = closed.op->token_field();
+  const Variant variant = best_variant(closed, target);
+  return halve_sizes(same_variant, 2, referenced_elements, [&](Problem smaller) {
+    if (tokens < 0 || !smaller.op->serves(variant, smaller, target)) return false;
+    smaller[tokens] = same_variant[tokens];
+    return smaller == same_variant;
+  });
+}
+
+Search::Search(Engine& engine, Executor& executor, const Problem& closed, Deadline deadline, Report report)
     : engine_(engine),
       executor_(executor),
-      request_(request),
-      stopwatch_(stopwatch),
+      deadline_(deadline),
+      report_(std::move(report)),
       context_(executor),
       problem_(closed),
       variant_(best_variant(closed, executor.target())),
       timer_(engine, executor, closed),
-      trial_(executor, Placement(shrink(closed, executor.target())), 1, Fill::ordinary) {}
+      trial_(executor, Placement(shrink_for_reference(closed, executor.target())), 1, Fill::ordinary) {}
 
 void Search::explore(const Config& present) {
   const std::vector<Config> candidates = problem_.op->candidates(variant_, executor_.target());
-  try_all({candidates.front()}, true);
+  try_all(untried({candidates.front()}), true);
   if (!results_.empty()) results_.front().is_default = true;
   const std::size_t before = results_.size();
-  try_all({present}, true);
+  try_all(untried({present}), true);
   if (results_.size() > before) results_.back().is_present = true;
 
-  try_all(candidates, false);
+  if (has_time_to_explore()) try_all(untried(candidates), false);
   if (results_.empty()) throw Error(first_error_.value());
   while (has_time_to_explore()) {
-    const auto next =
-        std::ranges::min_element(results_, {}, [](const Result& r) { return std::pair(r.expanded, median(r.times)); });
-    if (next->expanded) break;
-    next->expanded = true;
-    try_all(problem_.op->neighbours(next->kernel->config), false);
+    // With cores to spare, the neighbours of the runners-up compile in the same time.
+    std::vector<Instance> fresh;
+    do {
+      const auto next = std::ranges::min_element(
+          results_, {}, [](const Result& r) { return std::pair(r.expanded, median(r.times)); });
+      if (std::exchange(next->expanded, true)) break;
+      std::ranges::move(untried(problem_.op->neighbours(next->kernel->config)), std::back_inserter(fresh));
+    } while (std::ssize(fresh) < (num_threads() + 1) / 2);
+    if (fresh.empty()) break;
+    try_all(fresh, false);
   }
 }
 
 bool Search::has_time_to_explore() const {
   if (results_.empty()) return true;
   const double finals = results_.front().cost * (1 + challengers) * final_rounds;
-  return stopwatch_.seconds() + std::min(finals, final_share * request_.seconds) < request_.seconds;
-}
-
-void Search::report(const std::string& kernel) const {
-  if (!request_.progress) return;
-  const double total = std::clamp<double>(1e3 * request_.seconds, 1, INT32_MAX);
-  request_.progress(static_cast<int>(std::min(stopwatch_.milliseconds(), total)), static_cast<int>(total), kernel);
+  return std::max(std::min(finals, final_share * budget_), 0.0) < deadline_.seconds_left();
 }
 
 /// The kernels of those configs that have not been seen yet. Several configs may be lowered to the same one.
@@ -133,17 +146,15 @@ std::vector<Instance> Search::untried(const std::vector<Config>& configs) {
   return fresh;
 }
 
-void Search::try_all(const std::vector<Config>& configs, bool whatever_the_time) {
+void Search::try_all(const std::vector<Instance>& fresh, bool whatever_the_time) {
   const auto in_time = [&] { return whatever_the_time || has_time_to_explore(); };
-  if (!in_time()) return;
-  const std::vector<Instance> fresh = untried(configs);
   // Compiling ends before timing begins, since on the CPU it would slow what is timed.
   run_ahead(
       fresh.size(),
       [&](std::size_t at) {
         if (fresh.size() > 1 && in_time()) engine_.binary(fresh[at], executor_.target(), executor_.compiler());
       },
-      [&](std::size_t at) { report(fresh[at].name); });
+      [&](std::size_t at) { report_(fresh[at].name); });
   for (const Instance& instance : fresh) {
     if (in_time()) try_one(instance);
   }
@@ -154,7 +165,7 @@ void Search::try_one(const Instance& instance) {
   const Config& config = instance.config;
   const Kernel* kernel = nullptr;
   const auto attempt = [&](const auto& step) {
-    report(instance.name);
+    report_(instance.name);
     try {
       step();
       return true;
@@ -202,8 +213,8 @@ void Search::retime(std::span<Result> finalists) {
   std::vector<std::vector<double>> rounds(finalists.size());
   for (std::size_t turn = 0; turn < final_rounds * finalists.size(); ++turn) {
     const Result& result = finalists[turn % finalists.size()];
-    if (stopwatch_.seconds() + result.cost > request_.seconds) break;
-    report(instantiate({problem_.op, variant_, result.kernel->config}, executor_.target()).name);
+    if (result.cost > deadline_.seconds_left()) break;
+    report_(instantiate({problem_.op, variant_, result.kernel->config}, executor_.target()).name);
     const std::vector<double> times =
         timer_.time_briefly(*result.kernel, static_cast<int>(result.times.size()), result.calls);
     rounds[turn % finalists.size()].push_back(median(times));
@@ -215,6 +226,22 @@ void Search::retime(std::span<Result> finalists) {
     if (whole >= 3) finalists[at].times.clear();
     finalists[at].times.insert(finalists[at].times.end(), rounds[at].begin(), rounds[at].end());
   }
+}
+
+/// The reference's problem may have too few rows for a team to take several. So the winner also has to give the first
+/// kernel's bytes on a larger one.
+bool Search::agrees_with_first(const Result& result) {
+  const Problem larger = shrink(problem_, executor_.target());
+  if (&result == &results_.front() || larger == shrink_for_reference(problem_, executor_.target())) return true;
+  Trial trial(executor_, Placement(larger), 1, Fill::ordinary, {}, Trial::Expect::nothing_yet);
+  engine_.launch(trial.call(), *results_.front().kernel, executor_, {.stream = trial.stream()});
+  trial.expect_present_outputs();
+  trial.reset();
+  engine_.launch(trial.call(), *result.kernel, executor_, {.stream = trial.stream()});
+  const std::optional<std::string> mismatch = trial.mismatch();
+  if (mismatch)
+    skip(result.kernel->config, Error(ErrorKind::internal, "its result is wrong: " + *mismatch), LogLevel::error);
+  return !mismatch;
 }
 
 TuneOutcome Search::decide() {
@@ -231,6 +258,7 @@ TuneOutcome Search::decide() {
     const Result& holder = *std::ranges::min_element(holders, {}, us);
     if (!is_clearly_faster(winner->times, holder.times)) winner = &holder;
   }
+  if (!agrees_with_first(*winner)) winner = &results_.front();
   return {.config = winner->kernel->config,
           .is_default = winner->is_default,
           .default_us = results_.front().is_default ? us(results_.front()) : 0,

@@ -11,14 +11,27 @@
 
 namespace rtk {
 
-/// A problem that the same kernels serve, small enough for the reference. Sizes keep their low bits, and so their
-/// edges. One that is compiled into the kernel stays whole.
+/// A smaller problem of the same variant. Sizes keep their low bits, and so their edges. One that is compiled into the
+/// kernel stays whole.
 Problem shrink(const Problem& closed, const Target& target);
+
+/// One that is smaller yet, if the same kernels can take it, so that the reference and each check are quick.
+Problem shrink_for_reference(const Problem& closed, const Target& target);
+
+/// A number of seconds after a stopwatch began.
+struct Deadline {
+  Stopwatch stopwatch;
+  double seconds;
+
+  double seconds_left() const { return seconds - stopwatch.seconds(); }
+};
 
 class Search {
  public:
-  /// The budget began when `stopwatch` did.
-  Search(Engine& engine, Executor& executor, const Problem& closed, const TuneRequest& request, Stopwatch stopwatch);
+  /// Is given a kernel's name between the steps, and may throw.
+  using Report = std::function<void(const std::string&)>;
+
+  Search(Engine& engine, Executor& executor, const Problem& closed, Deadline deadline, Report report);
 
   /// Tries the default and the config that calls get at present, however short the budget. Then, while there is time,
   /// the op's other candidates, and the neighbours of the best so far that has untried ones.
@@ -39,18 +52,19 @@ class Search {
   };
 
   bool has_time_to_explore() const;
-  void report(const std::string& kernel) const;
   std::vector<Instance> untried(const std::vector<Config>& configs);
-  void try_all(const std::vector<Config>& configs, bool whatever_the_time);
+  void try_all(const std::vector<Instance>& fresh, bool whatever_the_time);
   void try_one(const Instance& instance);
   Result measure(const Kernel& kernel);
   void skip(const Config& config, const Error& error, LogLevel level = LogLevel::warn);
   void retime(std::span<Result> finalists);
+  bool agrees_with_first(const Result& result);
 
   Engine& engine_;
   Executor& executor_;
-  const TuneRequest& request_;
-  Stopwatch stopwatch_;
+  Deadline deadline_;
+  double budget_ = deadline_.seconds_left();
+  Report report_;
   ContextScope context_;
   Problem problem_;
   Variant variant_;

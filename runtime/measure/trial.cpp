@@ -31,7 +31,7 @@ bool is_close(double got, double wanted, const Tolerance& tolerance) {
 
 }  // namespace
 
-Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill, const Edit& edit)
+Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill, const Edit& edit, Expect expect)
     : harness_(executor.harness()), on_device_(placement.call) {
   const Op& op = *on_device_.options.op;
   Random random(seed);
@@ -76,7 +76,7 @@ Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill
   }
   for (Buffer& output : outputs_) output.start = output.expected;
   op.fix_inputs(on_host, on_host);
-  if (!on_host.options.is_empty() || op.runs_empty) op.reference(on_host);
+  if (expect == Expect::reference && (!on_host.options.is_empty() || op.runs_empty)) op.reference(on_host);
   reset();
 }
 

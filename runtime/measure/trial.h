@@ -18,7 +18,10 @@ class Trial {
   /// May change the inputs in host memory, before the reference sees them.
   using Edit = std::function<void(const Call& on_host)>;
 
-  Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill, const Edit& edit = {});
+  enum class Expect : bool { reference, nothing_yet };
+
+  Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill, const Edit& edit = {},
+        Expect expect = Expect::reference);
 
   const Call& call() const { return on_device_; }
   Harness& harness() { return *harness_; }
@@ -27,7 +30,7 @@ class Trial {
   /// Puts the outputs back as they were at the start.
   void reset();
 
-  /// For an op with no reference.
+  /// In place of the reference's.
   void expect_present_outputs();
 
   /// The first way in which the outputs and their guards differ from the reference's. Two NaNs of 16 bits or more

@@ -123,6 +123,14 @@ TEST(SizedRequests, KeepTheirSizesInTheTunersSmallerProblem) {
   EXPECT_EQ(shrunk("transpose_copy dtype=bf16 m=8191 n=8193"), "transpose_copy dtype=bf16 m=2559 n=4097");
 }
 
+TEST(SizedRequests, MeetTheReferenceOnAFewRows) {
+  const auto shrunk = [](const char* problem) {
+    return cat(shrink_for_reference(parse(problem).closed(), cuda_target("sm_90a")));
+  };
+  EXPECT_EQ(shrunk("quantize dtype=bf16 m=8192 n=4096 group=128"), "quantize dtype=bf16 m=16 n=4096 group=128");
+  EXPECT_EQ(shrunk("copy dtype=bf16 n=1201 k=1201"), "copy dtype=bf16 n=1201 k=1201");
+}
+
 void expect_no_spills(const char* arch, const char* compiler) {
   const auto engine = make_engine();
   const CompileTarget destination(*engine, arch);

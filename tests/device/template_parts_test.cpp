@@ -279,9 +279,9 @@ TEST(TemplateName, IsTakenOnlyOnRequestAndTheEarlierHandleKeepsItsSource) {
   EXPECT_TRUE(fails_with([] { rt::Problem::parse("user.cell n=1"); }, {"unknown field 'n'"}));
   std::vector<std::string> used;
   for (const rt::Problem& problem : rt::used_problems()) {
-    if (problem.text().starts_with("user.cell ")) used.push_back(problem.text());
+    if (problem.text().starts_with("user.cell")) used.push_back(problem.text());
   }
-  EXPECT_EQ(used, std::vector<std::string>{"user.cell k=1"});
+  EXPECT_EQ(used, (std::vector<std::string>{"user.cell", "user.cell k=1"}));
 }
 
 }  // namespace

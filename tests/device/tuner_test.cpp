@@ -154,6 +154,25 @@ TEST_F(Sleeper, ProgressIsReportedEveryFewCallsAndCanCancel) {
   EXPECT_EQ(rt_autotune(problem.text().c_str(), rt::detail::to_c(Device::cpu()), &stop, nullptr), RT_CANCELLED);
 }
 
+TEST_F(Sleeper, AManifestsProgressIsOneCountAndCancellingKeepsWhatWasFinished) {
+  const rt::Problem first = define("whole", {{.block_n = 1}});
+  const std::vector lines{first, rt::Problem::parse("user.whole"), rt::Problem::parse("user.whole n=99"),
+                          rt::Problem::parse("user.whole n=999")};
+  std::vector<rt::TuneResult> results;
+  int done = 0;
+  const auto watch = [&](const rt::Progress& progress) {
+    EXPECT_GE(progress.done, std::exchange(done, progress.done));
+    EXPECT_EQ(progress.total, 40'000);
+    if (results.size() == 3) throw std::range_error("enough");
+  };
+  const auto keep = [&](const rt::TuneResult& result) { results.push_back(result); };
+  EXPECT_THROW(rt::autotune(lines, Device::cpu(), {.seconds = 10, .progress = watch, .finished = keep}),
+               std::range_error);
+  EXPECT_EQ(records().size(), 2);
+  EXPECT_GE(done, 30'000);
+  EXPECT_TRUE(results.at(1).tried == 0 && has(results[1].skip_reasons, "n is missing")) << results[1].skip_reasons;
+}
+
 TEST_F(Sleeper, ConfigsThatDoNotCompileOrFitAreSkippedAndReported) {
   const rt::Problem problem = define(
       "flawed", {{.block_n = 100}, {.block_n = 1, .num_stages = 2}, {.block_n = 1, .num_stages = 3}, {.block_n = 2}});

@@ -130,6 +130,69 @@ TEST_F(Cli, TunePassesOverCollectivesAndExplainNeedsNoCompiler) {
   EXPECT_TRUE(outcome.status == 0 && has(outcome.out, "block_m=") && has(outcome.out, "/absent")) << outcome;
 }
 
+TEST_F(Cli, TuneAndBenchTakeARecordedManifest) {
+  write(manifest, "quantize dtype=bf16 heads=1 n=256\n");
+  const auto problems_of = [](const Json& results) {
+    Words problems;
+    for (const Json& result : results.at("problems")) problems.push_back(result.at("problem"));
+    return problems;
+  };
+  const Words listed{"quantize dtype=bf16 m=3 n=256", "quantize dtype=bf16 m=70 n=256"};
+  EXPECT_EQ(problems_of(json_of({"tune", manifest, "--tokens", "3,70", "--seconds", "0.2"})), listed);
+  EXPECT_EQ(problems_of(json_of({"bench", "--tokens", "3,70", manifest})), listed);
+  EXPECT_EQ(json_of({"explain", listed[1]}).at("origin"), "exact");
+
+  write(manifest, "copy dtype=u8\nquantize dtype=bf16 n=256\n");
+  const Outcome table = run_rtk({"tune", manifest, "--seconds", "0.2", "--device", "cpu"});
+  EXPECT_TRUE(table.status == 0 && has(table.out, "gain") && has(table.out, "m=1 n=256") &&
+              has(table.out, "m=8192 n=256") && has(table.err, "cannot time 'copy dtype=u8'"))
+      << table;
+}
+
+TEST_F(Cli, CtrlCKeepsWhatTuningHasFound) {
+  std::string lines;
+  for (int n = 1; n <= 500; ++n) lines += cat("quantize dtype=bf16 m=64 n=", 64 * n, '\n');
+  write(manifest, lines);
+  const Rtk tuning({"tune", manifest, "--device", "cpu", "--json"});
+  while (!std::filesystem::exists(scratch / "cache/tuning.json")) usleep(1000);
+  tuning.interrupt();
+  const Outcome outcome = tuning.wait();
+  ASSERT_EQ(outcome.status, 130) << outcome;
+  const Json found = Json::parse(outcome.out).at("problems");
+  ASSERT_FALSE(found.empty());
+  EXPECT_EQ(json_of({"explain", found.back().at("problem")}).at("origin"), "exact");
+}
+
+TEST_F(Cli, BundleFindsWhatIsMissingOrDamaged) {
+  const std::string bundle = scratch / "bundle";
+  json_of({"precompile", manifest, "--target", "cpu", "--out", bundle});
+  const Json sound = json_of({"bundle", "verify", bundle});
+  EXPECT_EQ(sound.at("targets"), Json::array({"cpu"}));
+  EXPECT_EQ(sound.at("problems"), Json::array({problem}));
+  EXPECT_PRED2(has, run_rtk({"bundle", "list", bundle}).out, "transpose_copy_b16");
+
+  const Json for_gpu = json_of({"bundle", "verify", bundle, "--target", "sm_90a"}, 1).at("missing");
+  EXPECT_PRED2(has, for_gpu.at(0).at("kernel").get<std::string>(), "sm_90a");
+  write(manifest, cat(problem, "\nquantize dtype=f16 n=64"));
+  const Json missing = json_of({"bundle", "verify", bundle, "--manifest", manifest}, 1).at("missing");
+  ASSERT_EQ(missing.size(), 1);
+  EXPECT_EQ(missing[0].at("problem"), "quantize dtype=f16 n=64");
+
+  const std::string victim = sound.at("entries").at(0).at("file");
+  write(cat(bundle, '/', victim), "damaged");
+  EXPECT_EQ(json_of({"bundle", "verify", bundle}, 1).at("damaged"), Json::array({victim}));
+}
+
+TEST_F(Cli, ExplainIsBriefOnRequestAndGivesTheGridWhereNoGpuDecidesIt) {
+  const auto brief = [](const char* text) {
+    return Json::parse(run_rtk({"explain", text, "--brief", "--target", "sm_90a", "--json"}).out);
+  };
+  const Json norm = brief("rms_norm dtype=bf16 m=7 n=4096");
+  EXPECT_FALSE(norm.contains("assembly") || norm.contains("source"));
+  EXPECT_TRUE(norm.at("grid") == 7 && norm.at("block") == 256 && norm.at("cluster") == 1) << norm;
+  EXPECT_TRUE(brief("hadamard_quantize dtype=bf16 m=8192 n=4096 width=128").at("grid").is_null());
+}
+
 TEST_F(Cli, BadInputExitsWithTwoAndOneLineThatNamesTheCause) {
   write(scratch / "typo.txt", "\ncopy dtype=bf61\n");
   write(scratch / "open.txt", "copy dtype=u8\n");
@@ -147,8 +210,10 @@ TEST_F(Cli, BadInputExitsWithTwoAndOneLineThatNamesTheCause) {
       {{"warm", scratch / "absent.txt"}, "absent.txt"},
       {{"warm", scratch / "two\nlines.txt"}, "lines.txt"},
       {{"warm", scratch / "typo.txt"}, "typo.txt:2"},
-      {{"bench", scratch / "open.txt"}, "open.txt:1"},
-      {{"tune", scratch / "open.txt"}, "open.txt:1"},
+      {{"bench", scratch / "open.txt"}, "n is missing"},
+      {{"tune", scratch / "open.txt"}, "open.txt: cannot time 'copy dtype=u8'"},
+      {{"tune", manifest, "--tokens", "1,0"}, "--tokens"},
+      {{"bundle", "verify", scratch / "absent"}, "index.json"},
       {{"tune", manifest, "--seconds", "0"}, "--seconds"},
       {{"precompile", manifest, "--target", "sm_90a"}, "--out"},
       {{"precompile", manifest, "--target", "sm_x", "--out", scratch / "bundle"}, "sm_x"},

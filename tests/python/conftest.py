@@ -29,9 +29,12 @@ def require_fp8_product(device):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Neither the user's tuning records nor their cache are read or changed, by this process or its children."""
+    """Neither the user's tuning records nor their cache are read or changed, by this process or its children.
+
+    Nothing compiles in the background, so that a test of a call runs that call's own kernel.
+    """
     folder = tmp_path_factory.mktemp("cache")
-    rtkernels.configure(cache_dir=folder, tuning_file=folder / "tuning.json")
+    rtkernels.configure(cache_dir=folder, tuning_file=folder / "tuning.json", background_compile=False)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RTK_CACHE_DIR", str(folder))
         yield

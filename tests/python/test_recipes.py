@@ -194,7 +194,7 @@ def test_a_recipe_can_be_copied_and_its_text_is_a_manifests_line(cpu):
         step(x, **tensors)
     finally:
         rtkernels.unfreeze()
-    assert f"act_and_mul | add_residual | store dtype=bf16 m=3 n={N}" in rtkernels.used_problems()
+    assert f"act_and_mul | add_residual | store dtype=bf16 heads=1 n={N}" in rtkernels.used_problems()
 
 
 def test_backward_through_a_recipe_is_an_error(device):

@@ -83,6 +83,48 @@ def test_used_problems_round_trip_through_a_manifest(device, tmp_path):
     assert rtkernels.read_manifest(tmp_path / "kernels.txt") == used
 
 
+def test_a_recorded_line_is_tuned_benched_and_bundled_as_it_is(device, tmp_path):
+    x = torch.ones(5, 1096, dtype=torch.float16)
+    for tokens in (1, 5):
+        rtkernels.hadamard(x[:tokens], x[:tokens], width=8)
+    lines = [line for line in rtkernels.used_problems() if "n=1096" in line]
+    assert lines == ["hadamard dtype=f16 heads=1 n=1096 width=8"]
+
+    problems = rtkernels.at_token_counts(lines[0], [2, 40])
+    results = rtkernels.autotune(lines, device, seconds=0.1, tokens=[2, 40])
+    assert (
+        [result.problem for result in results]
+        == problems
+        == [f"hadamard dtype=f16 m={m} n=1096 width=8" for m in (2, 40)]
+    )
+    assert all(result.tried > 0 for result in results)
+    assert rtkernels.autotune(lines[0], device, seconds=0.1, tokens=[2]).problem == problems[0]
+
+    rtkernels.precompile(lines, [device], tmp_path)
+    assert rtkernels.report.bundle(tmp_path)["missing"] == []
+    assert rtkernels.report.bundle(tmp_path, ["copy dtype=u8 n=64"])["missing"][0]["problem"] == "copy dtype=u8 n=64"
+
+
+def test_growing_batches_stall_once_and_never_change_a_byte(cuda):
+    x, weight = torch.randn(9000, 2560, dtype=torch.float16), torch.randn(2560, dtype=torch.float16)
+    outputs = [torch.empty_like(x[:tokens]) for tokens in (1, 7, 50, 200, 900, 3000, 9000)]
+    before = rtkernels.stats()
+    rtkernels.configure(background_compile=True)
+    try:
+        for out in outputs:
+            rtkernels.rms_norm(x[: len(out)], weight, out, weight_offset=1, round_before_weight=True)
+        rtkernels.freeze()
+        best = torch.empty_like(x)
+        rtkernels.rms_norm(x, weight, best, weight_offset=1, round_before_weight=True)
+    finally:
+        rtkernels.unfreeze()
+        rtkernels.configure(background_compile=False)
+    after = rtkernels.stats()
+    assert (after.stalls - before.stalls, after.fallbacks - before.fallbacks) == (1, 0)
+    assert after.stand_ins > before.stand_ins
+    assert all(torch.equal(out, best[: len(out)]) for out in outputs)
+
+
 def test_other_threads_run_during_a_compile(device):
     x, before, ticks = torch.zeros(2, 64, dtype=torch.float16), rtkernels.stats(), 0
     with concurrent.futures.ThreadPoolExecutor() as pool:

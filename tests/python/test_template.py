@@ -257,10 +257,10 @@ def test_defining_a_name_again_replaces_it(device, tmp_path):
     first(x, 1.0)
     assert x.tolist() == [21] * 3
 
-    used = [line for line in rtkernels.used_problems() if line.startswith("user.cell ")]
-    assert used == ["user.cell k=3"]
+    used = [line for line in rtkernels.used_problems() if line.startswith("user.cell")]
+    assert used == ["user.cell", "user.cell k=3"]
     assert [op.name for op in rtkernels._native.ops()].count("user.cell") == 1
-    assert rtkernels.autotune(used[0], device, seconds=1).tried == 1
+    assert rtkernels.autotune(used, device, seconds=1)[1].tried == 1
 
     compiles = rtkernels.stats().compiles
     define("cell", "p.x[i] += p.factor;")(x, 1.0)

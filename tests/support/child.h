@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <map>
 #include <ostream>
 #include <string>
@@ -31,6 +32,7 @@ class Rtk {
  public:
   explicit Rtk(std::vector<std::string> arguments, Environment changes = {}, const char* terminal = nullptr);
 
+  void interrupt() const { kill(id_, SIGINT); }
   Outcome wait() const;
 
  private:

@@ -107,6 +107,7 @@ int main(int argc, char** argv) {
   rtk::edit_settings([](rtk::Settings& settings) {
     settings.cache_dir = test::build_path(RTK_TEST_CACHE);
     settings.tuning_file = settings.bundle = "";
+    settings.background_compile = false;  // A test of a call is to run that call's own kernel.
     if (settings.llvm_plugin_path.empty()) settings.llvm_plugin_path = test::build_path("lib/librtkernels_llvm.so");
   });
   return RUN_ALL_TESTS();

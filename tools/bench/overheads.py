@@ -38,7 +38,7 @@ def _elapsed_ms(function: Callable[..., object], *arguments: object) -> float:
     return (time.perf_counter() - start) * 1e3
 
 
-def _json_from(command: list[str], **environment: str) -> Row:
+def json_from(command: list[str], **environment: str) -> Row:
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=120)
     if done.returncode != 0:
         raise RuntimeError(f"{command[0]} exited with {done.returncode}: {done.stderr[-300:]}")
@@ -185,15 +185,13 @@ def _disk(device: str) -> Row:
 def cold(options: Namespace) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         fresh = {"RTK_CACHE_DIR": f"{folder}/rtk", "TRITON_CACHE_DIR": f"{folder}/triton", "CUDA_CACHE_DISABLE": "1"}
-        yield {"case": "compile one transpose"} | _json_from(
-            [sys.executable, __file__, "cold", options.device], **fresh
-        )
+        yield {"case": "compile one transpose"} | json_from([sys.executable, __file__, "cold", options.device], **fresh)
 
 
 def disk(options: Namespace) -> Iterator[Row]:
     command = [sys.executable, __file__, "disk", options.device]
-    _json_from(command)  # Fills the cache.
-    yield {"case": "warm up from disk"} | _json_from(command)
+    json_from(command)  # Fills the cache.
+    yield {"case": "warm up from disk"} | json_from(command)
 
 
 def host(options: Namespace) -> Iterator[Row]:

@@ -24,6 +24,7 @@ SECTIONS = (
     "frozen",
     "cold",
     "disk",
+    "stalls",
     "all_reduce",
     "host",
     "cpu",
@@ -76,6 +77,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     import overheads
     import rows
     import rtkernels
+    import stalls
     import sweep
     from harness import recorded
 
@@ -101,7 +103,9 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         measured = results["sections"][name] = []
         failure = {"case": name}
         with recorded(failure, "section"):
-            measured.extend((vars(kernels) | vars(rows) | vars(draw) | vars(overheads) | vars(sweep))[name](options))
+            measured.extend(
+                (vars(kernels) | vars(rows) | vars(draw) | vars(overheads) | vars(stalls) | vars(sweep))[name](options)
+            )
         if "errors" in failure:
             measured.append(failure)
         results["seconds"][name] = round(time.monotonic() - start, 1)

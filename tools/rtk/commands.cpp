@@ -1,39 +1,12 @@
 #include "commands.h"
 
-#include <rt/rtkernels.h>
-#include <unistd.h>
-
 #include <cstdio>
-#include <nlohmann/json.hpp>
 
+#include "output.h"
 #include "upgrade.h"
 
 namespace cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-rt::Device device_of(const Arguments& arguments) {
-  return arguments.device.empty() ? rt::Device::best() : rt::Device::parse(arguments.device);
-}
-
-std::string text(const Json& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
-
-void print(const Json& json) { std::puts(json.dump(2, ' ', false, Json::error_handler_t::replace).c_str()); }
-
-void print_field(const char* name, const std::string& value) { std::printf("%-14s %s\n", name, value.c_str()); }
-
-/// Redraws one line of a terminal. Anywhere else it is silent.
-rt::WarmUpOptions progress_bar() {
-  if (isatty(STDERR_FILENO) == 0) return {};
-  return {[](const rt::Progress& progress) {
-    constexpr int width = 24;
-    const std::string bar(static_cast<std::size_t>(width * progress.done / progress.total), '#');
-    std::fprintf(stderr, "\r\033[K");
-    if (progress.done == progress.total) return;
-    std::fprintf(stderr, "[%-*s] %d/%d %.40s", width, bar.c_str(), progress.done, progress.total, progress.kernel);
-  }};
-}
 
 /// `templates` are the problems of a bundle that only the user's own program can rebuild.
 int print_counts(const Arguments& arguments, const rt::WarmUpResult& result,
@@ -51,7 +24,28 @@ int print_counts(const Arguments& arguments, const rt::WarmUpResult& result,
   return 0;
 }
 
+void print_inventory(const Json& state, bool lists) {
+  for (const Json& entry : lists ? state["entries"] : Json::array()) {
+    std::printf("%s %8s  %s\n", text(entry["file"]).c_str(), text(entry["bytes"]).c_str(),
+                text(entry["kernel"]).c_str());
+  }
+  for (const Json& file : state["damaged"]) std::printf("%s is damaged\n", text(file).c_str());
+  std::printf("%s: %zu kernels in %s bytes, %zu damaged", text(state["folder"]).c_str(), state["entries"].size(),
+              text(state["bytes"]).c_str(), state["damaged"].size());
+}
+
+/// The bar is wiped before the result is printed.
+template <typename Work>
+rt::WarmUpResult with_bar(const Work& work) {
+  const ProgressBar bar;
+  return work(rt::WarmUpOptions{ProgressBar::count});
+}
+
 }  // namespace
+
+rt::Device device_of(const Arguments& arguments) {
+  return arguments.device.empty() ? rt::Device::best() : rt::Device::parse(arguments.device);
+}
 
 int info(const Arguments& arguments) {
   const Json about = Json::parse(rt::report::info());
@@ -95,41 +89,17 @@ int run(const Arguments& arguments) {
   return status;
 }
 
-int bench(const Arguments& arguments) {
-  std::vector<rt::Problem> problems;
-  if (arguments.manifest.empty()) {
-    const Json about = Json::parse(rt::report::info());
-    for (const Json& samples : about["ops"]) {
-      for (const Json& sample : samples) problems.push_back(rt::Problem::parse(sample));
-    }
-  } else {
-    problems = rt::read_manifest(arguments.manifest, {.sized = true});
-  }
-  const rt::Device device = device_of(arguments);
-  Json results = Json::array();
-  for (const rt::Problem& problem : problems) {
-    const Json& result = results.emplace_back(Json::parse(rt::report::bench(problem, device)));
-    if (arguments.json) continue;
-    if (results.size() == 1) {
-      std::printf("%10s %10s %8s %8s  on %s\n", "us", "copy us", "of copy", "GB/s", text(result["model"]).c_str());
-    }
-    const auto number = [&](const char* key) { return result[key].get<double>(); };
-    std::printf("%10.2f %10.2f %8.2f %8.1f  %s\n", number("us"), number("copy_us"), number("fraction_of_copy"),
-                number("gb_per_s"), problem.text().c_str());
-    std::fflush(stdout);
-  }
-  if (arguments.json) print({{"device", device.text()}, {"problems", results}});
-  return 0;
-}
-
 int explain(const Arguments& arguments) {
   const rt::Problem problem = rt::Problem::parse(arguments.problem, arguments.config);
   const std::string target = arguments.targets.empty() ? device_of(arguments).text() : arguments.targets.front();
-  const Json about = Json::parse(rt::report::explain(problem, target));
+  Json about = Json::parse(rt::report::explain(problem, target));
+  if (arguments.brief) about.erase("source"), about.erase("assembly");
   if (arguments.json) return print(about), 0;
   for (const auto& field : about.items()) {
     if (field.key() == "source" || field.key() == "assembly") {
       std::printf("\n---- %s\n%s", field.key().c_str(), text(field.value()).c_str());
+    } else if (field.key() == "grid" && field.value().is_null()) {
+      print_field("grid", "depends on the GPU");
     } else {
       print_field(field.key().c_str(), text(field.value()));
     }
@@ -139,53 +109,41 @@ int explain(const Arguments& arguments) {
 
 int warm(const Arguments& arguments) {
   const std::vector<rt::Problem> problems = rt::read_manifest(arguments.manifest);
-  return print_counts(arguments, rt::warm_up(problems, device_of(arguments), progress_bar()));
+  return print_counts(arguments,
+                      with_bar([&](const auto& bar) { return rt::warm_up(problems, device_of(arguments), bar); }));
 }
 
 int precompile(const Arguments& arguments) {
-  const auto [problems, templates] = read_to_precompile(arguments);
-  return print_counts(arguments, rt::precompile(problems, arguments.targets, arguments.out, progress_bar()), templates);
-}
-
-int tune(const Arguments& arguments) {
-  const std::vector<rt::Problem> problems = rt::read_manifest(arguments.manifest, {.sized = true});
-  const rt::Device device = device_of(arguments);
-  Json results = Json::array();
-  for (const rt::Problem& problem : problems) {
-    const rt::TuneResult result = rt::autotune(problem, device, {.seconds = arguments.seconds});
-    results.push_back({{"problem", problem.text()},
-                       {"config", result.config},
-                       {"default_us", result.default_us},
-                       {"best_us", result.best_us},
-                       {"tried", result.tried},
-                       {"skipped", result.skipped},
-                       {"skip_reasons", result.skip_reasons}});
-    if (arguments.json) continue;
-    if (result.tried == 0) {
-      std::printf("%s\n  has only one config\n", problem.text().c_str());
-      continue;
-    }
-    std::printf("%s\n  %s: %.2f us (default %.2f us; %d configs tried)\n", problem.text().c_str(),
-                result.config.c_str(), result.best_us, result.default_us, result.tried);
-    if (result.skipped > 0) std::printf("  %d skipped:\n%s", result.skipped, result.skip_reasons.c_str());
-    std::fflush(stdout);
-  }
-  if (arguments.json) print({{"device", device.text()}, {"problems", results}});
-  return 0;
+  const PrecompileInput input = read_to_precompile(arguments);
+  const auto work = [&](const auto& bar) {
+    return rt::precompile(input.problems, arguments.targets, arguments.out, bar);
+  };
+  return print_counts(arguments, with_bar(work), input.templates);
 }
 
 int cache(const Arguments& arguments) {
   const Json state = Json::parse(rt::report::cache(arguments.action));
   const int status = arguments.action == "verify" && !state["damaged"].empty() ? exit_failed : 0;
   if (arguments.json) return print(state), status;
-  for (const Json& entry : arguments.action == "list" ? state["entries"] : Json::array()) {
-    std::printf("%s %8s  %s\n", text(entry["file"]).c_str(), text(entry["bytes"]).c_str(),
-                text(entry["kernel"]).c_str());
-  }
-  for (const Json& file : state["damaged"]) std::printf("%s is damaged\n", text(file).c_str());
-  std::printf("%s: %zu kernels in %s bytes, %zu damaged, %s removed\n", text(state["folder"]).c_str(),
-              state["entries"].size(), text(state["bytes"]).c_str(), state["damaged"].size(),
-              text(state["removed"]).c_str());
+  print_inventory(state, arguments.action == "list");
+  std::printf(", %s removed\n", text(state["removed"]).c_str());
+  return status;
+}
+
+int bundle(const Arguments& arguments) {
+  const auto lines = arguments.manifest.empty() ? std::nullopt : std::optional(rt::read_manifest(arguments.manifest));
+  const Json state = Json::parse(rt::report::bundle(arguments.out, lines, arguments.targets));
+  const bool lists = arguments.action == "list";
+  const int status = !lists && !(state["damaged"].empty() && state["missing"].empty()) ? exit_failed : 0;
+  if (arguments.json) return print(state), status;
+  for (const Json& line : lists ? state["problems"] : Json::array()) std::puts(text(line).c_str());
+  for (const Json& line : state["unchecked"])
+    std::printf("not checked, for lack of its template: %s\n", text(line).c_str());
+  for (const Json& gap : state["missing"])
+    std::printf("%s is missing, for: %s\n", text(gap["kernel"]).c_str(), text(gap["problem"]).c_str());
+  print_inventory(state, lists);
+  std::printf(", %zu missing for %s; %s tuning records\n", state["missing"].size(),
+              rt::detail::with_commas(state["targets"]).c_str(), text(state["tuning_records"]).c_str());
   return status;
 }
 

@@ -30,19 +30,29 @@ class CommandLine {
     explain.add_option("--target", arguments_.targets, "An architecture, instead of the device's")
         ->expected(1)
         ->allow_extra_args(false);
+    explain.add_flag("--brief", arguments_.brief, "Leave out the source and the assembly");
 
-    take_manifest(add("bench", cli::bench, "Time problems against a copy; by default every op's samples"));
+    CLI::App& bench = add("bench", cli::bench, "Time problems against a copy; by default every op's samples");
+    take_manifest(bench);
+    take_tokens(bench);
     take_manifest(add("warm", cli::warm, "Fill the cache for this device"))->required();
     CLI::App& tune = add("tune", cli::tune, "Search for each problem's fastest config, and record it");
     take_manifest(tune)->required();
-    tune.add_option("--seconds", arguments_.seconds, "The budget for each problem")->check(CLI::PositiveNumber);
+    tune.add_option("--seconds", arguments_.seconds, "The budget for each line")->check(CLI::PositiveNumber);
+    take_tokens(tune);
 
     CLI::App& precompile = add("precompile", cli::precompile, "Write a bundle; this needs no GPU");
     take_manifest(precompile)->required();
-    precompile.add_option("--target", arguments_.targets, "An architecture such as sm_90a or gfx942; repeat for more")
-        ->required()
-        ->allow_extra_args(false);
+    take_targets(precompile)->required();
     precompile.add_option("--out", arguments_.out, "The bundle's folder")->required();
+
+    CLI::App& bundle = add("bundle", cli::bundle, "List a bundle, or verify that it is sound and serves a manifest");
+    bundle.add_option("action", arguments_.action, "list or verify")
+        ->required()
+        ->check(CLI::IsMember({"list", "verify"}));
+    bundle.add_option("folder", arguments_.out, "The bundle's folder")->required();
+    bundle.add_option("manifest,--manifest", arguments_.manifest, "Instead of the bundle's own");
+    take_targets(bundle);
 
     add("cache", cli::cache, "Look after the disk cache")
         .add_option("action", arguments_.action, "list, verify, prune or clear")
@@ -80,6 +90,19 @@ class CommandLine {
 
   CLI::Option* take_manifest(CLI::App& command) {
     return command.add_option("manifest", arguments_.manifest, "A file with one problem a line");
+  }
+
+  CLI::Option* take_targets(CLI::App& command) {
+    return command
+        .add_option("--target", arguments_.targets, "An architecture such as sm_90a or gfx942; repeat for more")
+        ->allow_extra_args(false);
+  }
+
+  void take_tokens(CLI::App& command) {
+    command.add_option("--tokens", arguments_.tokens, "Such as 1,64,4096, for lines that leave their token count open")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(CLI::PositiveNumber);
   }
 
   CLI::App app_{"Runs, explains, warms up and tunes the kernels of librtkernels.", "rtk"};

@@ -28,6 +28,7 @@ typedef struct rt_options {
   const char* tuning_file;
   const char* bundle;
   const char* nccl_path;
+  int32_t background_compile; /* 1: on, as it is at first; -1: off */
 } rt_options;
 
 RT_API rt_status rt_configure(const rt_options* options);
@@ -46,15 +47,27 @@ typedef struct rt_stats {
   uint64_t launches;
   uint64_t fallbacks;
   uint64_t bad_indices;
+  uint64_t refusals;
+  uint64_t stalls;
+  double stall_seconds;
+  uint64_t stand_ins;
 } rt_stats;
 
 RT_API rt_status rt_get_stats(rt_stats* stats);
+
+/* The manifest lines of the calls that `fallbacks` counts, each followed by a newline. */
+RT_API rt_status rt_get_fallbacks(char** problems);
 
 /* ---- Problems: a call without its addresses, as text. "transpose_copy dtype=bf16 m=50304 n=768" */
 
 /* Checks a problem and gives its canonical spelling. A `config` such as "block_m=64 num_warps=4", if not NULL,
  * overrides the config fields of the problem. */
 RT_API rt_status rt_problem_parse(const char* text, const char* config, char** canonical);
+
+/* What a line is timed on, each followed by a newline: a problem for each of `count` token counts if the line's is
+ * open, and otherwise itself. With a count of 0, they go from 1 to 8192. A line that leaves out another size is
+ * refused. */
+RT_API rt_status rt_problem_at_token_counts(const char* line, const int64_t* tokens, int32_t count, char** problems);
 
 typedef struct rt_manifest_options {
   uint32_t struct_size;
@@ -96,15 +109,6 @@ RT_API rt_status rt_warm_up(const char* problems, rt_device device, const rt_war
 RT_API rt_status rt_precompile(const char* problems, const char* targets, const char* folder,
                                const rt_warm_up_options* options, rt_warm_up_result* result);
 
-typedef struct rt_tune_options {
-  uint32_t struct_size;
-  double seconds; /* the search's budget */
-  /* Called on the caller's thread between the search's steps: a compile, a check, or about 0.1 s of timing. `done` and
-   * `total` are milliseconds of the budget. A non-zero result stops the search, with RT_CANCELLED and no record. */
-  int32_t (*progress)(void* user, const rt_progress* progress);
-  void* user;
-} rt_tune_options;
-
 typedef struct rt_tune_result {
   uint32_t struct_size;
   int32_t tried;
@@ -115,17 +119,36 @@ typedef struct rt_tune_result {
   char skip_reasons[2048]; /* "<config>: <why>" and a newline for each, as far as there is room */
 } rt_tune_result;
 
-/* Finds the problem's fastest config and loads it. It is recorded unless the problem has config fields. `options` and
- * `result` may be NULL. */
+typedef struct rt_tune_options {
+  uint32_t struct_size;
+  double seconds; /* the budget for each line */
+  /* Called on the caller's thread between the search's steps: a compile, a check, or about 0.1 s of timing. `done` and
+   * `total` are milliseconds of the whole budget. A non-zero result stops the work, with RT_CANCELLED. The problems
+   * that were finished keep their records. */
+  int32_t (*progress)(void* user, const rt_progress* progress);
+  void* user;
+  /* Called likewise for each problem, once its result is recorded. */
+  int32_t (*finished)(void* user, const char* problem, const rt_tune_result* result);
+  const int64_t* tokens; /* as for rt_problem_at_token_counts */
+  int32_t token_count;
+} rt_tune_options;
+
+/* Finds the problem's fastest config and loads it. It is recorded unless the problem has config fields. An open token
+ * count is tuned at each of `tokens`, and `result` is the last one's. `options` and `result` may be NULL. */
 RT_API rt_status rt_autotune(const char* problem, rt_device device, const rt_tune_options* options,
                              rt_tune_result* result);
 
-/* Once this returns, nothing compiles, loads or touches the disk until rt_unfreeze. */
+/* The same for each line of a manifest. A line that cannot be timed is no error: its result has tried nothing, and says
+ * why in `skip_reasons`. */
+RT_API rt_status rt_autotune_all(const char* problems, rt_device device, const rt_tune_options* options);
+
+/* Loads the kernels that calls have asked for. Once this returns, nothing compiles, loads or touches the disk until
+ * rt_unfreeze. */
 RT_API rt_status rt_freeze(void);
 RT_API rt_status rt_unfreeze(void);
 RT_API int32_t rt_is_frozen(void);
 
-/* A problem for each kernel that this process's calls have asked for, each followed by a newline. */
+/* The manifest that would have warmed up this process's calls, with their token counts left open. */
 RT_API rt_status rt_used_problems(char** problems);
 
 /* Checks a manifest's text, and replaces the file at `path` with it, whole or not at all. */
@@ -142,6 +165,9 @@ RT_API rt_status rt_report_run(const char* problem, rt_device device, int32_t ch
 
 /* The kernel that a problem gets on a device ("cuda:0") or an architecture ("sm_90a"). */
 RT_API rt_status rt_report_explain(const char* problem, const char* target, char** json);
+
+/* What a bundle holds, and what it lacks for the lines of `problems` on `targets`. NULL stands for the bundle's own. */
+RT_API rt_status rt_report_bundle(const char* folder, const char* problems, const char* targets, char** json);
 
 /* Looks after the disk cache. `action` is "list", "verify", "prune" or "clear". */
 RT_API rt_status rt_report_cache(const char* action, char** json);

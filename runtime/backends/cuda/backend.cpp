@@ -76,6 +76,7 @@ class CudaExecutor final : public Executor {
   }
 
   void* map_page(void* page, std::size_t bytes) override { return driver_.map_page(page, bytes); }
+  bool is_capturing(void* stream) override { return driver_.is_capturing(stream); }
 
   void launch(const Function& function, const Plan& plan, const Launch& options) override {
     for (const auto& [place, fields] : plan.descriptors()) {

@@ -21,6 +21,7 @@ class GpuDriver : public Vendor {
   static constexpr int status_out_of_memory = 2;
   static constexpr int status_peer_already_enabled = 704;
   static constexpr unsigned stream_non_blocking = 1;
+  static constexpr int capture_active = 1;
   static constexpr int capture_relaxed = 2;
   static constexpr int cuda_link_native_atomics = 3;
   static constexpr int hip_link_native_atomics = 2;
@@ -117,6 +118,11 @@ class GpuDriver : public Vendor {
 
   /// See Executor::map_page.
   void* map_page(void* page, std::size_t bytes) const;
+
+  bool is_capturing(Handle stream) const {
+    int status = 0;
+    return attempt(capture_info, stream, &status, nullptr, nullptr, nullptr, nullptr) == 0 && status == capture_active;
+  }
 
   /// Loads a module and finds its kernel.
   Handle load_function(const std::string& binary, const std::string& name) const;

@@ -8,7 +8,6 @@ namespace {
 constexpr unsigned lazy_peer_access = 1;
 constexpr unsigned portable_and_mapped = 3;
 constexpr unsigned event_without_timing = 2;
-constexpr int capture_active = 1;
 constexpr unsigned destructor_is_not_waited_for = 1;
 constexpr unsigned graph_takes_the_reference = 1;
 
@@ -98,7 +97,7 @@ class GpuTransport final : public Transport {
     int status = 0;
     unsigned long long capture = 0;
     driver_.capture_info(stream, &status, &capture, nullptr, nullptr, nullptr);
-    capturing_ = status == capture_active;
+    capturing_ = status == GpuDriver::capture_active;
     stream_id_ = capturing_ ? address_of(stream) : access_.stream_id(stream);
     Latest& latest = latest_[capturing_ ? 1 : 0];
     if (!capturing_) capture = 0;

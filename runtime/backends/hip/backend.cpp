@@ -49,6 +49,7 @@ class HipExecutor final : public Executor {
   }
 
   void* map_page(void* page, std::size_t bytes) override { return runtime_.map_page(page, bytes); }
+  bool is_capturing(void* stream) override { return runtime_.is_capturing(stream); }
 
   void launch(const Function& function, const Plan& plan, const Launch& options) override {
     std::size_t size = plan.params_size();

@@ -9,7 +9,7 @@ Declarations::Declarations(const Spelling& spelling, bool x_is_output) : spellin
   origins_.resize(fields_.size());
   if (!x_is_output) x = tensor({is_named() ? spelling.call.substr(0, spelling.call.find(',')) : "x"});
   dtype = inferred({"dtype", Field::Kind::dtype});
-  m = inferred({"m", Field::Kind::size});
+  m = inferred(Field::tokens("m"));
   heads = inferred({"heads", Field::Kind::size, 1});
   n = inferred({"n", Field::Kind::size});
 }

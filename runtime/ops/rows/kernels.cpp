@@ -97,6 +97,13 @@ std::optional<Variant> RowOp::sized(const Variant& variant, const Problem& probl
   return Variant::of(packed);
 }
 
+bool RowOp::serves(const Variant& variant, const Problem& problem, const Target& target) const {
+  const RowKind kernel = unpack(variant.as<Packed>());
+  const i64 n = declared.n.of(problem);
+  if (kernel.n != 0 && (kernel.n != n || !may_be_sized(declared, problem))) return false;
+  return differs_only_in_speed(kernel, unpack(classify(problem, target).as<Packed>()), n);
+}
+
 Variant RowOp::general(const Problem& problem, const Target& /*target*/) const {
   Packed packed{};
   const RowKind kind{pack_stages(problem, packed)};

@@ -55,6 +55,7 @@ class RowOp final : public DeclaredStages, public Op {
   bool shows_in_call(int field) const override;
   Variant classify(const Problem& problem, const Target& target) const override;
   std::optional<Variant> sized(const Variant& variant, const Problem& problem) const override;
+  bool serves(const Variant& variant, const Problem& problem, const Target& target) const override;
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override;
   rt::TensorLayout layout_of_output(const Call& call, int operand, DType wanted) const override;
 

@@ -19,7 +19,7 @@ using device::TransposeStrides;
 
 enum : u8 { dtype_field, batch_field, m_field, n_field };
 constexpr Field problem_fields[] = {
-    {"dtype", Kind::dtype}, {"batch", Kind::size, 1}, {"m", Kind::size}, {"n", Kind::size}};
+    {"dtype", Kind::dtype}, {"batch", Kind::size, 1}, Field::tokens("m"), {"n", Kind::size}};
 
 constexpr Operand source{.name = "src", .any_strides = true};
 constexpr Operand copy_operands[] = {source, {.name = "dst", .role = Role::output, .any_strides = true}};

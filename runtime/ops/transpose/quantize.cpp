@@ -20,7 +20,7 @@ enum : u8 { dtype_field, out_field, batch_field, m_field, n_field, q_field, q_t_
 constexpr Field problem_fields[] = {{"dtype", Kind::dtype},
                                     {"out", Kind::dtype, as_field(DType::e4m3)},
                                     {"batch", Kind::size, 1},
-                                    {"m", Kind::size},
+                                    Field::tokens("m"),
                                     {"n", Kind::size},
                                     {"q", Kind::flag, 1},
                                     {"q_t", Kind::flag, 1},

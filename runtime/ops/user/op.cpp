@@ -95,7 +95,8 @@ class Registered final : private Parts, public UserOp {
                 .operands = signature.operands,
                 .has_reference = false,
                 .runs_empty = true,
-                .has_fixed_cluster = true},
+                .has_fixed_cluster = true,
+                .may_be_inexact = true},
                signature.parameters()) {}
 
   const std::vector<UserArgument>& arguments() const override { return signature.arguments; }

@@ -74,6 +74,7 @@ int main(int argc, char** argv) try {
   // Ranks that are streams of one GPU must not share a hardware queue, or one waits behind another that polls.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   setenv("GPU_MAX_HW_QUEUES", "16", 0);
+  setenv("RTK_BACKGROUND_COMPILE", "0", 0);  // Each case is to run its own kernel.
   if (argc == 2 && std::string_view(argv[1]) == "record") return digests::record();
   if (argc > 2) return digests::check(argv[1], {argv + 2, argv + argc});
   throw std::runtime_error("usage: rtk_digests record < CASES, or rtk_digests BACKEND FILE...");

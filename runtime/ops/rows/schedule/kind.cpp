@@ -101,6 +101,15 @@ RowKind classify(const Cost& cost, const RowSizes& sizes, Layout layout, const T
   return kind;
 }
 
+bool differs_only_in_speed(const RowKind& kernel, const RowKind& call, i64 n) {
+  const bool moves_alike =
+      kernel.aligned == call.aligned && kernel.interleaved == call.interleaved && kernel.windowed == call.windowed;
+  // Among rows that a block holds, the batch also moves the bound on their length.
+  const bool block_holds_row =
+      call.longest > most_columns_in_warp && n <= kernel.longest && kernel.longest <= most_columns_with_factors;
+  return moves_alike && (kernel.has_heads || !call.has_heads) && (kernel.longest == call.longest || block_holds_row);
+}
+
 std::vector<i64> row_counts_to_try() {
   return sizes_across({.limits = {1, few_rows, several_rows, some_long_rows, some_rows_of_spans, some_rows_of_nibbles,
                                   some_short_rows, very_many_rows}});

@@ -69,6 +69,9 @@ struct RowSizes {
 
 RowKind classify(const Cost& cost, const RowSizes& sizes, Layout layout, const Target& target);
 
+/// Whether a kernel of one kind can take a call of another, with rows of `n`. The batch only ever chooses a schedule.
+bool differs_only_in_speed(const RowKind& kernel, const RowKind& call, i64 n);
+
 /// Rows of whole Vectors that a team holds in its registers have a sized kind. The rest spend too long on each
 /// element for their index arithmetic to matter.
 inline bool gains_from_size(const RowKind& kind) {
