@@ -146,12 +146,11 @@ void bind_runtime(nb::module_& module) {
     return result_of(
         [&] { return (check ? rt::report::run : rt::report::bench)(rt::Problem::parse(problem), device_of(device)); });
   });
-  module.def(
-      "report_explain",
-      [](const string& problem, const string& target) {
-        return rt::report::explain(rt::Problem::parse(problem), target.empty() ? rt::Device::best().text() : target);
-      },
-      released);
+  module.def("report_explain", [](const string& problem, const string& target) {
+    return result_of([&] {
+      return rt::report::explain(rt::Problem::parse(problem), target.empty() ? rt::Device::best().text() : target);
+    });
+  });
 }
 
 }  // namespace rtpy

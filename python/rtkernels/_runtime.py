@@ -175,7 +175,7 @@ def at_token_counts(line: str, tokens: Iterable[int] = ()) -> list[str]:
 
 
 def freeze() -> None:
-    """Loads the kernels that calls have asked for. After that nothing compiles, loads or touches the disk until `unfreeze`."""
+    """Loads what calls have asked for. Until `unfreeze`, nothing compiles, loads or touches the disk."""
     _native.freeze()
 
 

@@ -8,8 +8,8 @@
 #include "base/files.h"
 #include "cache/upkeep.h"
 #include "engine/audit.h"
-#include "engine/explain.h"
 #include "measure/benchmark.h"
+#include "measure/explain.h"
 #include "ops/ops.h"
 
 namespace rtk {

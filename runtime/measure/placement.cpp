@@ -24,6 +24,18 @@ Placement::Placement(const Problem& closed)
   }
 }
 
+Call unbacked_call(const Problem& closed, Device device) {
+  Placement placement(closed);
+  for (u64 at = 0; Tensor& tensor : placement.call.tensors) {
+    if (tensor.given()) {
+      tensor.data = reinterpret_cast<void*>(((at + 1) << 40) + placement.offsets[at]);
+      tensor.device = device;
+    }
+    ++at;
+  }
+  return placement.call;
+}
+
 void fill_random(std::span<u8> bytes, DType dtype, Fill fill, Random& random) {
   // An ordinary number keeps its sign, its mantissa and two bits of its exponent, which put it in [1/8, 2).
   u64 keep = ~u64{0};

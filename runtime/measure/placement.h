@@ -20,6 +20,9 @@ struct Placement {
   bool interleaved;                               // The second operand starts one element after the first.
 };
 
+/// A call whose tensors have addresses far apart and no memory, for where no kernel really runs.
+Call unbacked_call(const Problem& closed, Device device);
+
 enum class Fill : u8 {
   ordinary,  // Numbers near 1, of both signs.
   any_bits,  // NaNs, infinities and subnormals among them.

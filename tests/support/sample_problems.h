@@ -31,17 +31,4 @@ inline Problem random_sizes(Problem problem, int log_limit, Random& random) {
   return problem.op->round_up_sizes(problem);
 }
 
-/// A call whose tensors have addresses far apart and no memory, for where no kernel really runs.
-inline Call unbacked_call(const Problem& closed, Device device) {
-  Placement placement(closed);
-  for (u64 at = 0; Tensor& tensor : placement.call.tensors) {
-    if (tensor.given()) {
-      tensor.data = reinterpret_cast<void*>(((at + 1) << 40) + placement.offsets[at]);
-      tensor.device = device;
-    }
-    ++at;
-  }
-  return placement.call;
-}
-
 }  // namespace test

@@ -20,7 +20,7 @@ struct Grid {
   BlockShape block;
 };
 
-/// The launch for contiguous tensors. On a device this loads the kernel, to learn its occupancy.
+/// The launch. On a device this loads the kernel, to learn its occupancy.
 Grid grid_of(Engine& engine, const Problem& problem, const Explanation& explanation,
              const CompileTarget& compile_target);
 

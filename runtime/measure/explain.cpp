@@ -1,6 +1,7 @@
-#include "engine/explain.h"
+#include "measure/explain.h"
 
 #include "base/exit_gate.h"
+#include "measure/placement.h"
 
 namespace rtk {
 
@@ -21,7 +22,7 @@ Grid grid_of(Engine& engine, const Problem& problem, const Explanation& explanat
              const CompileTarget& compile_target) {
   const Instance& instance = explanation.instance;
   if (problem.op->is_collective) return {{}, instance.block};  // Its communicator decides.
-  const Call call = problem.op->arrange(problem);
+  const Call call = unbacked_call(problem, {compile_target.target.kind, 0});
   const auto launch_of = [&](const Kernel& kernel, const Target& target) -> Grid {
     Plan plan(kernel.block);
     problem.op->plan(call, kernel, target, 0, plan);
