@@ -25,6 +25,7 @@ target_link_options(_native PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DI
 set_target_properties(rtkernels PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
 set_target_properties(_native rtk PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS _native rtk DESTINATION rtkernels)
+install(FILES python/_rtkernels_vllm.py DESTINATION .)
 install(DIRECTORY templates DESTINATION rtkernels)  # For the writer of a template to read.
 install(TARGETS rtkernels LIBRARY DESTINATION rtkernels NAMELINK_SKIP)
 if(TARGET rtkernels_llvm)

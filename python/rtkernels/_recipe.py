@@ -21,6 +21,9 @@ class RecipeText:
         """The names of the tensors that it may read."""
         self.outputs = tuple(parameter.name for parameter in self._op.parameters if parameter.access != "read")
         """The names of those that it writes."""
+        stages = map(str.split, self.text.split("|"))
+        self.options = {words[0]: dict(word.split("=") for word in words[1:]) for words in stages}
+        """For each stage, the options that the text gives it, as text."""
 
     def __repr__(self) -> str:
         return f"Recipe({self.text!r})"

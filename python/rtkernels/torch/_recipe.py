@@ -44,11 +44,8 @@ class Recipe(RecipeText):
         self._required = tuple(p.name for p in parameters if p.name in self.inputs and not p.optional)
         self._lists = tuple(parameter.name for parameter in parameters if parameter.kind == "vectors")
 
-        steps = {
-            words[0]: dict(word.split("=") for word in words[1:]) for words in map(str.split, self.text.split("|"))
-        }
-        quantizer = steps.get("quantize", {})
-        self._out_type = _DTYPES.get(steps.get("store", {}).get("to", ""))
+        quantizer = self.options.get("quantize", {})
+        self._out_type = _DTYPES.get(self.options.get("store", {}).get("to", ""))
         self._format: dict[str, Any] = {
             name: quantizer[name] for name in ("format", "scale_layout") if name in quantizer
         }

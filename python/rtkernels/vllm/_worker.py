@@ -1,0 +1,68 @@
+"""What the plug-in does while a worker starts: before it makes its model, after that, and around its warm-up."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import rtkernels
+from rtkernels.vllm import _internals
+from rtkernels.vllm._report import standing_aside, summary
+
+_COMPILED = "norms, activations and quantisers"
+
+
+@functools.cache
+def install() -> None:
+    with standing_aside("everything"):
+        _internals.around_worker("compile_or_warm_up_model", _warm_up)
+        _internals.around_worker("load_model", _load_model)
+
+
+def _check_backend() -> None:
+    name = _internals.platform()
+    backend = next(backend for backend in rtkernels.report.info()["backends"] if backend["name"] == name)
+    if reason := backend.get("devices_missing") or backend.get("compiler_missing"):
+        raise RuntimeError(reason)
+
+
+@functools.cache
+def _mark_functions() -> None:
+    from rtkernels.vllm import _markers
+
+    _markers.mark_functions()
+
+
+def _load_model(config: Any, load: Callable[[], Any]) -> Any:
+    # These import much of PyTorch and vLLM, which only a worker needs.
+    from rtkernels.vllm import _fusion, _markers
+
+    noting_load = None
+    with standing_aside("everything"):
+        _check_backend()
+        with standing_aside(_COMPILED):
+            load_and_list = _internals.listing_layers(load)
+            _fusion.install(config)
+            _mark_functions()
+            noting_load = load_and_list
+    if noting_load is None:
+        return load()
+    result, layers = noting_load()
+    for layer in layers:
+        _markers.mark(layer)
+    return result
+
+
+def _warm_up(config: Any, warm_up: Callable[[], Any]) -> Any:
+    """vLLM has run the model once, to measure its memory, so most lines are known before it captures any graph."""
+    _warm_kernels()
+    result = warm_up()
+    summary.log(_warm_kernels())
+    return result
+
+
+def _warm_kernels() -> int:
+    with standing_aside("warming up"):
+        if lines := rtkernels.used_problems():
+            warmed = rtkernels.warm_up(lines, _internals.platform())
+            return warmed.compiled + warmed.cached
+    return 0
