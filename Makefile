@@ -17,7 +17,8 @@ NOT_THREADED := $(NOT_THREADED)|LeavesNoShape|EntryPoints|BadGenericArguments|Te
 SANITIZED := -DCMAKE_CXX_COMPILER=clang++$$LLVM_SUFFIX -DCMAKE_C_COMPILER=clang$$LLVM_SUFFIX -DCMAKE_BUILD_TYPE=Sanitized \
              -DCMAKE_CXX_FLAGS=-gline-tables-only -DRTK_TEST_CACHE=../build/test-cache
 
-.PHONY: demo wheel test test-native test-asan test-tsan test-packaging test-python test-from-git test-wheel lint clean
+.PHONY: demo wheel package test test-native test-asan test-tsan test-packaging test-python test-vllm test-from-git \
+        test-wheel lint clean
 .NOTPARALLEL:
 
 demo:
@@ -30,7 +31,7 @@ wheel:
 	tools/setup.sh wheel
 	tools/wheel.sh
 
-test: test-native test-packaging test-python test-asan test-tsan
+test: test-native test-packaging test-python test-vllm test-asan test-tsan
 
 test-native:
 	tools/setup.sh test
@@ -42,11 +43,20 @@ test-packaging: test-native
 	$(ENV) tests/packaging.sh build
 
 # The compiler and flags are those of test-native, so that ccache has the library's objects.
-test-python:
+package:
 	tools/setup.sh python
+	rm -rf .deps/wheel
 	CXX=$${CXX:-c++} CMAKE_ARGS="-DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DRTK_CPU=ON -DRTK_WERROR=ON" \
-	  .deps/python/bin/python -m pip install -q --root-user-action=ignore --no-build-isolation --force-reinstall --no-deps .
+	  .deps/python/bin/python -m pip wheel -q --no-build-isolation --no-deps -w .deps/wheel .
+
+test-python: package
+	.deps/python/bin/python -m pip install -q --root-user-action=ignore --force-reinstall --no-deps .deps/wheel/*.whl
 	$(ENV) .deps/python/bin/python -m pytest -q -n $(JOBS) --dist loadfile
+
+test-vllm: package
+	tools/setup.sh vllm
+	.deps/python/bin/uv pip install -q -p .deps/vllm --reinstall --no-deps .deps/wheel/*.whl
+	$(ENV) .deps/vllm/bin/python -m pytest -q -n 2 tests/vllm
 
 test-from-git:
 	tools/setup.sh python

@@ -4,6 +4,7 @@
 #   tools/setup.sh build   the compiler, the header libraries, LLVM, and NVRTC if an NVIDIA driver has none that suits it
 #   tools/setup.sh test    also the test libraries, the sanitizers, NVRTC, and hipRTC if conda is at hand
 #   tools/setup.sh python  also a Python environment with PyTorch, pytest, ruff and mypy
+#   tools/setup.sh vllm    also a second Python environment, with vLLM (9 GB)
 #   tools/setup.sh lint    also clang-format and clang-tidy
 #   tools/setup.sh wheel   what `build` installs, and from conda-forge a compiler for glibc 2.28 and a second Python
 #
@@ -122,8 +123,9 @@ fi
 
 # The file `complete` lists the wheels, so that an environment gains one that is added here. torchao is pinned
 # because the tests show where its casts differ from ours. It does not depend on PyTorch, and so cannot replace it.
-wheels=(numpy matplotlib pytest pytest-xdist ruff mypy nanobind scikit-build-core apache-tvm-ffi torchao==0.18.0 transformers)
-if [[ $level =~ python|lint ]] && ! grep -qsxF "${wheels[*]}" "$deps/python/complete"; then
+wheels=(numpy matplotlib pytest pytest-xdist ruff mypy nanobind scikit-build-core apache-tvm-ffi torchao==0.18.0
+  transformers uv)
+if [[ $level =~ python|lint|vllm ]] && ! grep -qsxF "${wheels[*]}" "$deps/python/complete"; then
   if [ ! -e "$deps/python/complete" ]; then
     if [ -n "$conda" ]; then
       echo "Installing from conda-forge into .deps/: python pytorch-cpu"
@@ -136,4 +138,13 @@ if [[ $level =~ python|lint ]] && ! grep -qsxF "${wheels[*]}" "$deps/python/comp
   echo "Installing with pip into .deps/, where missing: ${wheels[*]} torch"
   "$deps/python/bin/python" -m pip install -q --root-user-action=ignore "${wheels[@]}" torch
   echo "${wheels[*]}" >"$deps/python/complete"
+fi
+
+# vLLM pins its own PyTorch. uv installs its 200 wheels in a tenth of pip's time.
+wheels=(vllm==0.36.0 pytest pytest-xdist)
+if [ "$level" = vllm ] && ! grep -qsxF "${wheels[*]}" "$deps/vllm/complete"; then
+  echo "Installing with uv into .deps/: ${wheels[*]}"
+  "$deps/python/bin/uv" venv -q --clear -p "$deps/python/bin/python" "$deps/vllm"
+  "$deps/python/bin/uv" pip install -q -p "$deps/vllm" "${wheels[@]}"
+  echo "${wheels[*]}" >"$deps/vllm/complete"
 fi

@@ -4,6 +4,7 @@ import concurrent.futures
 import datetime
 import gc
 import threading
+import time
 import weakref
 
 import pytest
@@ -49,6 +50,32 @@ def test_two_processes_of_a_gloo_group(device, tmp_path, monkeypatch):
     while not ranks.join():
         pass
     assert [process.exitcode for process in ranks.processes] == [0] * WORLD
+
+
+def reduce_while_compiling(rank, device, meeting_place):
+    """Only rank 0 compiles and loads, so the other is often in its kernel and waiting."""
+    torch.distributed.init_process_group("gloo", meeting_place, datetime.timedelta(minutes=1), WORLD, rank)
+    x = torch.ones(16, 4096, dtype=torch.bfloat16, device=device)
+    out = torch.empty_like(x)
+    with rtkernels.torch.communicator(capacity=x.nbytes, device=device) as communicator:
+        for step in range(400):
+            rtkernels.all_reduce(communicator, x, out)
+            if rank == 0:
+                rtkernels.torch.functional.quantize(x[: 1 + step % 16, : 1024 * (1 + step // 100)])
+            time.sleep(0.01)
+        communicator.check()
+        assert (out == WORLD).all() and (rank != 0 or rtkernels.stats().loads > 8)
+        torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+
+def test_compiling_in_the_background_does_not_time_out_an_all_reduce(device, tmp_path, monkeypatch):
+    if device == "cpu":
+        pytest.skip("only kernels for a GPU compile in the background")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("RTK_BACKGROUND_COMPILE", "1")
+    monkeypatch.setenv("RTK_CACHE_DIR", str(tmp_path / "cache"))
+    torch.multiprocessing.spawn(reduce_while_compiling, (device, f"file://{tmp_path}/meeting"), WORLD)
 
 
 def two_threads(timeout_seconds):

@@ -15,7 +15,7 @@ def tiny(kind, **options):
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **options))
     for name, parameter in model.named_parameters():
         parameter.data += torch.randn_like(parameter) * (0.2 if "norm" in name else 0.04)
-    return model.to(torch.bfloat16)
+    return model.to(torch.bfloat16).eval()
 
 
 def quantize_checkpoint(folder, input_scale=None):

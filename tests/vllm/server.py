@@ -79,7 +79,11 @@ def serve(model, cache, *options, **variables):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    caches = {"VLLM_CACHE_ROOT": cache / "vllm", "TORCHINDUCTOR_CACHE_DIR": cache / "inductor", "RTK_CACHE_DIR": cache / "rtk"}
+    caches = {
+        "VLLM_CACHE_ROOT": cache / "vllm",
+        "TORCHINDUCTOR_CACHE_DIR": cache / "inductor",
+        "RTK_CACHE_DIR": cache / "rtk",
+    }
     command = [Path(sys.executable).with_name("vllm"), "serve", model, "--host=127.0.0.1", f"--port={port}"]
     if not (model / "tokenizer.json").exists():
         options = (*options, "--skip-tokenizer-init")

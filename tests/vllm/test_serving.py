@@ -64,12 +64,12 @@ def test_smollm2_in_fp8_is_fused_throughout_and_as_accurate_as_stock(cache, tmp_
     for compile_cache in ("cold", "warm"):
         with serve(tmp_path, cache, RTK_VLLM="1") as server:
             assert ("Directly load" in server.log()) == (compile_cache == "warm")
+            # No quantiser follows the model's last norm, and Inductor joins it to the scaling of the product before it.
             assert server.summary() == {
                 "rms_norm | quantize": 1,
                 "add_residual | rms_norm | quantize": 2 * layers - 1,
                 "act_and_mul | quantize": layers,
                 "quantize": layers,
-                "add_residual | rms_norm": 1,
             }
             check_a_step(server, prompts[0][:77])
             if compile_cache == "cold":
@@ -85,7 +85,9 @@ def test_a_native_qwen3_with_static_scales_keeps_the_users_own_pass(cache, tmp_p
     quantize_checkpoint(tmp_path, input_scale=0.05)
     exact = log_probabilities(model, RANDOM_PROMPTS)
     passes = {f"post_grad_custom_{when}_pass": f"users_passes.{when}" for when in ("pre", "post")}
-    with serve(tmp_path, cache, f"--compilation-config={json.dumps({'inductor_passes': passes})}", RTK_VLLM="1") as server:
+    with serve(
+        tmp_path, cache, f"--compilation-config={json.dumps({'inductor_passes': passes})}", RTK_VLLM="1"
+    ) as server:
         assert server.summary() == {
             "rms_norm | quantize": 1,
             "add_residual | rms_norm | quantize": 3,

@@ -34,10 +34,10 @@ MODEL = [
 
 
 def _call(recipe: str, tokens: int, n: int) -> Callable[[], object]:
-    x, residual = torch.ones(2, tokens, n, dtype=torch.bfloat16).unbind()
+    x, residual = torch.ones(2, tokens, n, dtype=torch.bfloat16, device="cuda").unbind()
     tensors = {"residual": residual, "weight": x[0].clone()}
     step = Recipe(recipe)
-    outputs = {"q": torch.empty_like(x, dtype=torch.float8_e4m3fn), "scales": torch.empty(tokens, 1)}
+    outputs = {"q": torch.empty_like(x, dtype=torch.float8_e4m3fn), "scales": torch.empty(tokens, 1, device="cuda")}
     return partial(step, x, **tensors, **outputs, residual_out=residual)
 
 
@@ -102,7 +102,7 @@ def warm_calls_meanwhile() -> Row:
         "median_us": statistics.median(busy),
         "99.9th_us": busy[len(busy) * 999 // 1000],
         "compiled_meanwhile": rtkernels.stats().compiles - compiles,
-        "met": busy[len(busy) * 999 // 1000] < 1000,
+        "met": busy[len(busy) * 999 // 1000] < 1000 and statistics.median(busy) < 1.1 * statistics.median(quiet),
     }
 
 
@@ -133,5 +133,4 @@ def stalls(options: Namespace) -> Iterator[Row]:
 
 if __name__ == "__main__":
     torch.cuda.set_device(sys.argv[2])
-    with torch.device(sys.argv[2]):
-        print(json.dumps(MEASUREMENTS[sys.argv[1]]()))
+    print(json.dumps(MEASUREMENTS[sys.argv[1]]()))

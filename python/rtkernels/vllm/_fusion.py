@@ -58,7 +58,9 @@ def _leave_their_fusions(steps: Steps, fusions: _internals.TheirFusions) -> None
     for own in steps:
         names = [operator_name(source) for source in _sources(own)]
         if own.starts_with("quantize"):
-            is_theirs = before_reshapes(own.inputs["x"]) in left or (fusions.attention and _internals.is_attention(names[0]))
+            is_theirs = before_reshapes(own.inputs["x"]) in left or (
+                fusions.attention and _internals.is_attention(names[0])
+            )
         else:
             is_theirs = fusions.all_reduce and any(map(_internals.is_all_reduce, names))
         if is_theirs:

@@ -139,7 +139,10 @@ class Steps:
 
     def call(self, before: Node, target: Any, *arguments: Any) -> Node:
         values = torch.fx.map_arg(arguments, value_of)
-        with self.graph.inserting_before(before), torch._guards.detect_fake_mode(torch.utils._pytree.tree_leaves(values)):
+        with (
+            self.graph.inserting_before(before),
+            torch._guards.detect_fake_mode(torch.utils._pytree.tree_leaves(values)),
+        ):
             node = self.graph.call_function(target, arguments)
             node.meta["val"] = target(*values)
         self._live = None

@@ -74,7 +74,9 @@ class TheirFusions:
 def their_fusions(config: Any) -> TheirFusions:
     passes = config.compilation_config.pass_config
     is_parallel = config.parallel_config.tensor_parallel_size > 1
-    return TheirFusions(bool(is_parallel and (passes.fuse_allreduce_rms or passes.enable_sp)), bool(passes.fuse_attn_quant))
+    return TheirFusions(
+        bool(is_parallel and (passes.fuse_allreduce_rms or passes.enable_sp)), bool(passes.fuse_attn_quant)
+    )
 
 
 def inductor_options(config: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ logger = logging.getLogger("vllm.rtkernels")
 _warned: set[str] = set()
 
 
-class LeftAlone(Exception):  # noqa: N818
+class LeftAlone(Exception):
     """Says why something stays vLLM's own, where that is no fault."""
 
 

@@ -75,6 +75,8 @@ step = define("step(str text, str names, Tensor[] inputs, str scales) -> Tensor[
 # The pass replaces it by one of its arguments. It runs only in a graph that was compiled without the pass.
 choose = define(
     "choose(Tensor ours, Tensor theirs) -> Tensor",
-    lambda ours, theirs: torch.empty_strided(theirs.shape, theirs.stride(), dtype=theirs.dtype, device=theirs.device).copy_(theirs),
+    lambda ours, theirs: torch.empty_strided(
+        theirs.shape, theirs.stride(), dtype=theirs.dtype, device=theirs.device
+    ).copy_(theirs),
     lambda ours, theirs: theirs.new_empty_strided(theirs.shape, theirs.stride()),
 )
