@@ -64,6 +64,7 @@ struct DequantizeOptions {
   ScaleLayout scale_layout = ScaleLayout::strided;
   Tensor inv_scale{};  ///< The one that the quantiser was given.
   bool per_matrix = false;
+  std::int64_t group_rows = 0;  ///< The rows that share their scales, such as 128. 0 means 1.
 };
 
 /// out = q * scales. `scales` is `Tensor{}` after a static quantiser.
@@ -71,10 +72,23 @@ inline void dequantize(const Tensor& q, const Tensor& scales, const Tensor& out,
                        const Launch& launch = {}) {
   using detail::CTensor;
   const CTensor inv_scale(options.inv_scale);
-  const rt_dequantize_options c{sizeof(c),     static_cast<std::int32_t>(options.format),
-                                options.group, static_cast<std::int32_t>(options.scale_layout),
-                                inv_scale,     options.per_matrix ? 1 : 0};
+  const rt_dequantize_options c{sizeof(c),         static_cast<std::int32_t>(options.format),
+                                options.group,     static_cast<std::int32_t>(options.scale_layout),
+                                inv_scale,         options.per_matrix ? 1 : 0,
+                                options.group_rows};
   detail::check(rt_dequantize(CTensor(q), CTensor(scales), CTensor(out), &c, detail::CLaunch(launch)));
+}
+
+struct TensorScaleOptions {
+  float q_max = 0;  ///< The largest code. 0 means e4m3's 448.
+  float amax_floor = 0;
+};
+
+/// scale = max |x| / q_max, as one f32 for a recipe's static_scale.
+inline void tensor_scale(const Tensor& x, const Tensor& scale, const TensorScaleOptions& options = {},
+                         const Launch& launch = {}) {
+  const rt_tensor_scale_options c{sizeof(c), options.q_max, options.amax_floor};
+  detail::check(rt_tensor_scale(detail::CTensor(x), detail::CTensor(scale), &c, detail::CLaunch(launch)));
 }
 
 struct QuantizedLayoutOptions {

@@ -66,7 +66,7 @@ class Recipe {
   }
 
  private:
-  static constexpr std::size_t most_tensors = 32;
+  static constexpr std::size_t most_tensors = 64;
 
   /// Room for the tensors of a call, which is not cleared first.
   class Converted {

@@ -83,7 +83,15 @@ inline void rms_norm_quantize(const Tensor& x, const Tensor& weight, const Tenso
       rt_rms_norm_quantize(CTensor(x), CTensor(weight), CTensor(q), CTensor(scales), &c, detail::CLaunch(launch)));
 }
 
-enum class Activation : std::int32_t { silu = RT_SILU, gelu_tanh = RT_GELU_TANH, swiglu_oai = RT_SWIGLU_OAI };
+enum class Activation : std::int32_t {
+  silu = RT_SILU,
+  gelu_tanh = RT_GELU_TANH,
+  swiglu_oai = RT_SWIGLU_OAI,
+  gelu = RT_GELU,
+  relu2 = RT_RELU2,
+  quick_gelu = RT_QUICK_GELU,
+  sigmoid = RT_SIGMOID,
+};
 
 struct ActAndMulOptions {
   Activation activation = Activation::silu;

@@ -77,7 +77,9 @@ class Argument {
   rt_argument to_c() const noexcept {
     return {sizeof(rt_argument),
             type_,
-            view_ != nullptr ? static_cast<const void*>(view_) : &number_,
+            tensor_            ? nullptr
+            : view_ != nullptr ? static_cast<const void*>(view_)
+                               : &number_,
             tensor_ ? static_cast<const rt_tensor*>(*tensor_) : nullptr,
             map_ ? &*map_ : nullptr,
             nullptr};
@@ -98,6 +100,11 @@ class Argument {
 /// A handle. It launches its own source for the life of the process, even if another template takes the name.
 class Template {
  public:
+  struct Named {
+    std::string_view name;
+    Argument value;
+  };
+
   explicit Template(const TemplateSpec& spec) {
     using Function = std::function<Geometry(const Choice&)>;
     const rt_geometry_function forward = [](void* user, const rt_choice* choice, rt_geometry* geometry) -> const char* {
@@ -129,12 +136,35 @@ class Template {
     geometry_ = geometry.release();
   }
 
-  /// The arguments go in the order of their declarations.
+  /// The arguments go in the order of their declarations. `Tensor{}` leaves an optional one out.
   void launch(std::initializer_list<Argument> arguments, const Launch& options = {}) const {
     std::array<rt_argument, RT_MAX_ARGUMENTS> c;  // NOLINT(*-member-init): a count beyond it is refused unread.
     for (std::size_t at = 0; at < arguments.size() && at < c.size(); ++at) c[at] = arguments.begin()[at].to_c();
     detail::check(
         rt_template_launch(handle_, c.data(), static_cast<std::int32_t>(arguments.size()), detail::CLaunch(options)));
+  }
+
+  /// Or they go by their names, in any order: `launch({{"x", x}, {"factor", 2.0F}})`.
+  void launch(std::initializer_list<Named> arguments, const Launch& options = {}) const {
+    const auto* const op = reinterpret_cast<const rt_op*>(handle_);
+    auto description = detail::zeroed<rt_op_description>();
+    detail::check(rt_op_describe(op, &description));
+    std::array<rt_argument, RT_MAX_ARGUMENTS> c{};
+    for (const auto& [name, value] : arguments) {
+      std::int32_t at = 0;
+      for (auto parameter = detail::zeroed<rt_parameter>(); at < description.parameter_count; ++at) {
+        detail::check(rt_op_parameter(op, at, &parameter));
+        if (name == parameter.name) break;
+      }
+      if (at == description.parameter_count || c[at].struct_size != 0) {
+        throw Error(ErrorKind::invalid_argument,
+                    std::string(description.name) + ": '" + std::string(name) +
+                        (at == description.parameter_count ? "' is no argument's name" : "' is given twice"));
+      }
+      c[at] = value.to_c();
+    }
+    for (rt_argument& argument : c) argument.struct_size = sizeof(argument);
+    detail::check(rt_template_launch(handle_, c.data(), description.parameter_count, detail::CLaunch(options)));
   }
 
  private:

@@ -19,7 +19,7 @@ struct Parameter : rt_parameter {
 
 struct Op {
   /// The room that a call has on its stack.
-  static constexpr int most_parameters = 32;
+  static constexpr int most_parameters = 64;
 
   explicit Op(const rt_op* found);
 

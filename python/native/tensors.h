@@ -73,7 +73,7 @@ class Tensors {
   bool has_streamless_ = false;
   const PyTorch* pytorch_ = nullptr;
   std::size_t used_ = 0;
-  std::array<Slot, std::size_t{2} * Op::most_parameters> slots_;  // Zeroing all 10 KiB would slow every call.
+  std::array<Slot, Op::most_parameters> slots_;  // Zeroing all 10 KiB would slow every call.
 };
 
 }  // namespace rtpy

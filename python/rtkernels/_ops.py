@@ -24,12 +24,13 @@ __all__ = [
     "reduce_into",
     "rms_norm",
     "rms_norm_quantize",
+    "tensor_scale",
     "transpose_add",
     "transpose_copy",
     "transpose_quantize",
 ]
 
-Activation = Literal["silu", "gelu_tanh", "swiglu_oai"]
+Activation = Literal["silu", "gelu_tanh", "swiglu_oai", "gelu", "relu2", "quick_gelu", "sigmoid"]
 Formula = Literal["ratio", "reciprocal", "divide"]
 ReduceOp = Literal["add", "min", "max"]
 ScaleRounding = Literal["up", "down", "even"]
@@ -41,6 +42,7 @@ _HADAMARD = find("hadamard")
 _HADAMARD_QUANTIZE = find("hadamard_quantize")
 _QUANTIZE = find("quantize")
 _DEQUANTIZE = find("dequantize")
+_TENSOR_SCALE = find("tensor_scale")
 _RMS_NORM = find("rms_norm")
 _RMS_NORM_QUANTIZE = find("rms_norm_quantize")
 _ACT_AND_MUL = find("act_and_mul")
@@ -167,10 +169,21 @@ def dequantize(
     scale_layout: ScaleLayout = "strided",
     inv_scale: Tensor | None = None,
     per_matrix: bool = False,
+    group_rows: int = 0,
     **launch: Unpack[Launch],
 ) -> None:
-    """out = q * scales, in f16, bf16 or f32. The options are those that the quantiser was given."""
-    call(_DEQUANTIZE, (q, scales, out, format, group, scale_layout, inv_scale, per_matrix), launch)
+    """out = q * scales, in f16, bf16 or f32. The options are those that the quantiser was given.
+
+    With `group_rows`, so many rows share their scales: an fp8 checkpoint's blocks are `group=128, group_rows=128`.
+    """
+    call(_DEQUANTIZE, (q, scales, out, format, group, scale_layout, inv_scale, per_matrix, group_rows), launch)
+
+
+def tensor_scale(
+    x: Tensor, scale: Tensor, *, q_max: float = 0.0, amax_floor: float = 0.0, **launch: Unpack[Launch]
+) -> None:
+    """scale = max |x| / q_max, as one f32 for a recipe's `static_scale`. A `q_max` of 0 means e4m3's 448."""
+    call(_TENSOR_SCALE, (x, scale, q_max, amax_floor), launch)
 
 
 def rms_norm(

@@ -4,12 +4,14 @@ import dataclasses
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Unpack
+from typing import Any, cast
 
 from rtkernels import _native
 from rtkernels._types import Config, Error, ErrorKind, Launch
 
 _NativeGeometry = Callable[[dict[str, int]], tuple[int, int]]
+
+_LAUNCH_KEYWORDS = frozenset(Launch.__annotations__)
 
 # The library refers to a geometry only weakly. It calls one through its Template, or else by the template's name.
 _geometries: dict[str, _NativeGeometry] = {}
@@ -93,13 +95,36 @@ class Template:
         self._op = _native.register_template(*texts, configs, function, bool(replace))
         _geometries[name] = function
         self.name = name
+        self._definition = (texts, configs)
+        self._names = tuple(parameter.name for parameter in self._op.parameters)
+        self._optional = tuple(parameter.name for parameter in self._op.parameters if parameter.optional)
 
-    def __call__(self, *arguments: object, **launch: Unpack[Launch]) -> None:
-        """Launches the kernel. The arguments go in the order of their declarations."""
-        _native.call(self._op, arguments, launch)
+    def __call__(self, /, *arguments: object, **keywords: Any) -> None:
+        """Launches the kernel. The arguments go in the order of their declarations, or by their names.
+
+        `stream`, `config`, `max_sms` and `pdl` are always the launch's.
+        """
+        if not _LAUNCH_KEYWORDS.issuperset(keywords):
+            arguments, keywords = self._in_order(arguments, keywords)
+        _native.call(self._op, arguments, cast(Launch, keywords))
+
+    def _in_order(
+        self, arguments: tuple[object, ...], keywords: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """All the arguments, with None for those that are left out, and the launch's keywords."""
+        later = self._names[len(arguments) :]
+        launch = {name: value for name, value in keywords.items() if name in _LAUNCH_KEYWORDS}
+        for name in keywords:
+            if name not in launch and name not in later:
+                fault = "multiple values for" if name in self._names else "an unexpected keyword argument"
+                raise TypeError(f"user.{self.name} got {fault} {name!r}")
+        for name in later:
+            if name not in self._optional and (name in launch or name not in keywords):
+                raise TypeError(f"user.{self.name} is missing its argument {name!r}")
+        return (*arguments, *[None if name in launch else keywords.get(name) for name in later]), launch
 
     def __repr__(self) -> str:
-        return f"<rtkernels.Template {self.name}({', '.join(parameter.name for parameter in self._op.parameters)})>"
+        return f"<rtkernels.Template {self.name}({', '.join(self._names)})>"
 
 
 def _text(what: str, value: object) -> str:

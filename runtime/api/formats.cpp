@@ -1,4 +1,4 @@
-// The entry points of dequantize, and of the layout that a format's tensors take.
+// The entry points of dequantize and tensor_scale, and of the layout that a format's tensors take.
 #include "api/arguments.h"
 #include "api/status.h"
 #include "ops/ops.h"
@@ -21,7 +21,16 @@ rt_status rt_dequantize(const rt_tensor* q, const rt_tensor* scales, const rt_te
                         const rt_dequantize_options* options, const rt_launch* launch) {
   return guarded([&] {
     const auto c = read_struct(options, "options");
-    call_op(dequantize_op(), launch, q, scales, out, c.format, c.group, c.scale_layout, c.inv_scale, c.per_matrix);
+    call_op(dequantize_op(), launch, q, scales, out, c.format, c.group, c.scale_layout, c.inv_scale, c.per_matrix,
+            c.group_rows);
+  });
+}
+
+rt_status rt_tensor_scale(const rt_tensor* x, const rt_tensor* scale, const rt_tensor_scale_options* options,
+                          const rt_launch* launch) {
+  return guarded([&] {
+    const auto c = read_struct(options, "options");
+    call_op(tensor_scale_op(), launch, x, scale, c.q_max, c.amax_floor);
   });
 }
 

@@ -41,10 +41,14 @@ void close_and_drain() {
   since_drained = new Stopwatch;
 }
 
+/// The thread lets go while it sleeps, or it and exit() would wait for each other.
 [[noreturn]] void turn_away() {
+  const int held_here = depth > 0 ? 1 : 0;
+  holders -= held_here;
   while (!is_exiting_thread && (since_drained == nullptr || since_drained.load()->seconds() < latecomer_seconds)) {
     pause_briefly();
   }
+  holders += held_here;
   fail(ErrorKind::unavailable, "the process is exiting, so nothing more can be compiled or loaded");
 }
 

@@ -39,10 +39,24 @@ struct Operand {
 /// the warm path. Reading any other position gives a tensor that was left out.
 class Operands {
  public:
-  static constexpr std::size_t capacity = 20;
+  static constexpr std::size_t capacity = 64;
 
   explicit Operands(std::size_t count) : count_(count) { std::uninitialized_default_construct_n(+tensors_, count); }
-  Operands(std::initializer_list<Tensor> tensors = {}) : Operands(capacity) { std::ranges::copy(tensors, +tensors_); }
+
+  /// With room for the operands of any op that is not made from a recipe's text.
+  Operands(std::initializer_list<Tensor> tensors = {}) : Operands(usual_count) {
+    std::ranges::copy(tensors, +tensors_);
+  }
+
+  Operands(const Operands& other) : count_(other.count_) {
+    std::uninitialized_copy_n(+other.tensors_, count_, +tensors_);
+  }
+  Operands& operator=(const Operands& other) {
+    count_ = other.count_;
+    if (this != &other) std::uninitialized_copy_n(+other.tensors_, count_, +tensors_);
+    return *this;
+  }
+  ~Operands() = default;
 
   const Tensor& operator[](std::size_t at) const { return at < count_ ? tensors_[at] : left_out; }
   Tensor& operator[](std::size_t at) { return tensors_[at]; }
@@ -53,6 +67,7 @@ class Operands {
   const Tensor* end() const { return begin() + count_; }
 
  private:
+  static constexpr std::size_t usual_count = 20;
   static constexpr Tensor left_out{};
 
   std::size_t count_;

@@ -35,12 +35,12 @@ class Variant {
     return traits;
   }
 
-  const std::array<u64, 5>& words() const { return words_; }
+  const std::array<u64, 8>& words() const { return words_; }
 
   friend auto operator<=>(const Variant&, const Variant&) = default;
 
  private:
-  std::array<u64, 5> words_{};
+  std::array<u64, 8> words_{};
 };
 
 /// What an op works out when it instantiates a kernel, and needs again for each launch, in a struct of its own.
@@ -62,7 +62,7 @@ class KernelNotes {
   }
 
  private:
-  std::array<std::byte, 80> bytes_{};
+  std::array<std::byte, 320> bytes_{};
 };
 
 /// The most that one block of a kernel asks for.
@@ -111,6 +111,10 @@ class Plan {
   i64 blocks = 0;  // On the CPU: tasks.
   BlockShape block;
   bool is_dependent = false;  // The caller has asked for a programmatic dependent launch.
+
+  // A call may take several launches of its kernel. The op is asked for a plan of each, until one says it is the last.
+  int phase = 0;
+  bool is_last = true;
 
   // NOLINTNEXTLINE(*-member-init): the arrays are large, and only what has been appended is read.
   explicit Plan(const BlockShape& shape) : block(shape) {}

@@ -29,9 +29,7 @@ std::vector<Problem> parse_manifest(std::string_view bytes, std::string_view nam
 }
 
 Problem line_of(Problem call) {
-  for (int at = 0; at < std::ssize(call.op->fields); ++at) {
-    if ((call.op->open_sizes() >> at & 1) != 0) call[at] = Field::unset;
-  }
+  for (u64 open = call.op->open_sizes(); open != 0; open &= open - 1) call[std::countr_zero(open)] = Field::unset;
   // A line with no size to leave out covers only the layout that it names.
   if (call.is_open()) call.layout.reset();
   return call;

@@ -28,6 +28,9 @@ class Measurable {
   /// for use with the tensors of `placed`. Returns that operand's position, or -1.
   virtual int fix_inputs(const Call& /*on_host*/, const Call& /*placed*/) const { return -1; }
 
+  /// Writes indices that make sense into the inputs that hold some. They are `as_arranged`.
+  virtual void fill_indices(const Call& /*on_host*/) const {}
+
   /// Raises the sizes of a closed problem to the nearest ones that the op takes.
   virtual Problem round_up_sizes(const Problem& problem) const { return problem; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "base/text.h"
@@ -13,7 +14,7 @@ namespace {
 
 using Kind = Field::Kind;
 
-constexpr std::size_t longest_text = 1024;
+constexpr std::size_t longest_text = 2048;
 constexpr std::string_view layout_names[] = {"dense", "unaligned", "strided"};
 
 /// Calls `assign(position in names, value)` for each `name=value`.
@@ -87,25 +88,37 @@ std::vector<std::string> words_of(std::string_view text) {
   const std::size_t limit = longest_text + (names_matrix ? Field::longest_name : 0);
   if (text.size() > limit) refuse("the text has ", text.size(), " bytes; the limit is ", limit);
   const auto joins = [](char letter) { return letter == '=' || letter == ','; };
+  const auto stands_alone = [](std::string_view word) { return word == "|" || word == ";" || word == ":"; };
   std::vector<std::string> words;
   bool after_blank = true;
-  for (const char letter : lowercase(text)) {
-    const bool blank = trim({&letter, 1}).empty();
-    if (!blank) {
-      if (words.empty() || letter == '|' || words.back() == "|" ||
-          (after_blank && !joins(letter) && !joins(words.back().back())))
-        words.emplace_back();
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const std::string letter = lowercase(text.substr(at, 1));
+    if (std::exchange(after_blank, trim(letter).empty()) && !after_blank && !words.empty() && !joins(letter[0]) &&
+        !joins(words.back().back()))
+      words.emplace_back();
+    if (after_blank) continue;
+    // A matrix's name has a colon too.
+    const bool is_in_value = !words.empty() && words.back().find('=') != std::string::npos;
+    const bool separates = stands_alone(letter) && !(letter == ":" && is_in_value);
+    if (words.empty() || (!words.back().empty() && (separates || stands_alone(words.back())))) words.emplace_back();
+    if (letter != "\"" && letter != "'") {
       words.back() += letter;
+      continue;
     }
-    after_blank = blank;
+    const std::size_t end = text.find(letter, at + 1);
+    if (end == std::string_view::npos) refuse("the quotation that begins ", quote(text.substr(at)), " has no end");
+    words.back() += cat('"', text.substr(at + 1, end - at - 1), '"');
+    at = end;
   }
   return words;
 }
 
 std::pair<std::string_view, std::string_view> split_assignment(std::string_view word) {
-  const std::vector<std::string_view> sides = split(word, '=');
-  if (sides.size() != 2 || sides[1].empty()) refuse(quote(word), " should be name=value");
-  return {sides[0], sides[1]};
+  const std::size_t equals = word.find('=');
+  const std::string_view value = equals != std::string_view::npos ? word.substr(equals + 1) : "";
+  if (value.empty() || (value.find('=') != std::string_view::npos && !value.starts_with('"')))
+    refuse(quote(word), " should be name=value");
+  return {word.substr(0, equals), value};
 }
 
 i64 parse_value(const Field& field, std::string_view text) {
@@ -125,7 +138,7 @@ i64 parse_value(const Field& field, std::string_view text) {
       }
       return as_field(value);
     }
-    case Kind::matrix: return field.names->parse(text);
+    case Kind::named: return field.names->parse(text);
     case Kind::dtype: return as_field(parse_dtype(text));
     case Kind::dtypes: {
       const std::vector<std::string_view> names = split(text, ',');
@@ -141,7 +154,7 @@ std::string value_text(const Problem& problem, int field) {
     case Kind::flag: return problem[field] != 0 ? "true" : "false";
     case Kind::choice: return cat(problem.op->fields[field].choices[problem[field]]);
     case Kind::real: return cat(problem.real(field));
-    case Kind::matrix: return problem.op->fields[field].names->name(problem[field]);
+    case Kind::named: return problem.op->fields[field].names->name(problem[field]);
     case Kind::dtype:
     case Kind::dtypes:
       return cat(problem.dtype(field), problem.dtype(field, 1) != DType{} ? cat(',', problem.dtype(field, 1)) : "");

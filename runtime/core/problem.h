@@ -26,7 +26,7 @@ struct Field {
     real,    // The bits of an f32.
     dtype,   //
     dtypes,  // Up to two, a byte each: "f32,f16".
-    matrix,  // The number that `names` gives a Hadamard matrix, or 0.
+    named,   // The number that `names` gives a larger value, such as a Hadamard matrix, or 0.
   };
 
   /// As a field's fallback: it has none. As a size's value: any size.
@@ -66,7 +66,7 @@ enum class Layout : u8 {
 inline constexpr std::array all_layouts{Layout::dense, Layout::unaligned, Layout::strided};
 
 struct Problem {
-  static constexpr int max_fields = 40;
+  static constexpr int max_fields = 72;
 
   const Op* op = nullptr;
   std::array<i64, max_fields> values{};  // In the order of the op's fields.
@@ -120,7 +120,8 @@ std::string to_text(const Config& config);
 
 // ---- The parts of that text, for a Grammar.
 
-/// Lower-case words, with the blanks around `=` and `,` closed up. A `|` is a word.
+/// Lower-case words, with the blanks around `=` and `,` closed up. A `|` or `;` is a word, and so is a `:`
+/// outside a value. What stands in quotation marks is kept as it is, between double ones.
 std::vector<std::string> words_of(std::string_view text);
 std::pair<std::string_view, std::string_view> split_assignment(std::string_view word);
 i64 parse_value(const Field& field, std::string_view text);

@@ -22,7 +22,7 @@ Kind kind_of(const Field& field) {
     case Field::Kind::choice: return Kind::choice;
     case Field::Kind::real: return Kind::real;
     case Field::Kind::dtype: return Kind::dtype;
-    case Field::Kind::matrix: return Kind::matrix;
+    case Field::Kind::named: return Kind::matrix;
     default: return Kind::integer;
   }
 }

@@ -68,6 +68,15 @@ class Spec {
     return cat("struct Spec", base_, " {\n", members_, "};\nRT_KERNEL(", entry_point, ", ", kernel, "<Spec>)\n");
   }
 
+  /// A struct within this one. One with a base is a whole kernel's, so within it `Spec` means that struct.
+  Spec& nest(std::string_view name, const Spec& inner) {
+    includes_ += inner.includes_;
+    std::string indented = inner.base_.empty() ? "" : cat("    using Spec = ", name, ";\n");
+    for (const std::string_view line : split(inner.members_, '\n'))
+      indented += line.empty() ? "" : cat("  ", line, '\n');
+    return member("struct ", name, inner.base_, " {\n", indented, "  }");
+  }
+
   /// Six hexadecimal digits that tell this Spec from others, for the end of an entry point's name.
   std::string fingerprint() const { return hash_bytes(members_).hex().substr(0, 6); }
 

@@ -117,12 +117,17 @@ Slot& Engine::find(const Need& need) {
 }
 
 void Engine::launch(const Call& call, const Kernel& kernel, Executor& executor, const Launch& options) {
-  Plan plan(kernel.block);
-  plan.is_dependent = options.pdl;
-  call.options.op->plan(call, kernel, executor.target(), options.max_sms, plan);
-  if (plan.blocks == 0) return;
-  executor.launch(kernel.function, plan, options);
-  launches_.here().fetch_add(1, std::memory_order_relaxed);
+  for (int phase = 0;; ++phase) {
+    Plan plan(kernel.block);
+    plan.is_dependent = options.pdl;
+    plan.phase = phase;
+    call.options.op->plan(call, kernel, executor.target(), options.max_sms, plan);
+    if (plan.blocks != 0) {
+      executor.launch(kernel.function, plan, options);
+      launches_.here().fetch_add(1, std::memory_order_relaxed);
+    }
+    if (plan.is_last) return;
+  }
 }
 
 Slot& Engine::miss(const Need& need) {

@@ -56,6 +56,7 @@ Timer::Timer(Engine& engine, Executor& executor, const Problem& closed)
       set += set_bytes_;
     }
   }
+  op.fill_indices(on_host);
   for (u8* set = memory_; Call& call : sets_) {
     if (placement.interleaved) {
       call.tensors[1] = call.tensors[0];

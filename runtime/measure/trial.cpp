@@ -67,6 +67,7 @@ Trial::Trial(Executor& executor, const Placement& placement, u64 seed, Fill fill
       on_host.tensors[operand.in_place_with] = on_host.tensors[at];
     }
   }
+  op.fill_indices(on_host);
   if (edit) edit(on_host);
 
   op.fix_inputs(on_host, on_device_);

@@ -36,10 +36,11 @@ struct Declared {
 
   Declared() { declared.output_x("out"); }
 
-  Declarations declared{{"q, scales, out, *, format, group, scale_layout, inv_scale, per_matrix",
-                         "dtype q=to m heads n group format scales scale_layout inv_scale per_matrix"},
+  Declarations declared{{"q, scales, out, *, format, group, scale_layout, inv_scale, per_matrix, group_rows",
+                         "dtype q=to m heads n group format scales scale_layout inv_scale per_matrix group_rows"},
                         true};
   FormatArguments format = declare_format(declared);
+  Option group_rows = declared.option({"group_rows", Field::Kind::integer, 0});
 };
 
 class Dequantize final : Declared, public Op {
@@ -51,20 +52,29 @@ class Dequantize final : Declared, public Op {
     const Tensor& out = rows_in(call, declared.x);
     declared.dtype.set(problem, as_field(out.dtype));
     declared.n.set(problem, columns_of(out));
-    problem.layout = std::max(layout_of(out), format.describe(call, declared.x, problem));
-    Rows::describe(
-        call, declared, [&](int outer, int inner) { return format.keeps_apart(call, out, outer, inner); }, problem);
+    format.check_one_tensor_scale(call);
+    problem.layout = std::max(layout_of(out), format.describe(call, out, "out", problem, group_rows.of(problem)));
+    Rows::describe(call, declared, [&](int outer, int inner) { return keeps_apart(call, outer, inner); }, problem);
     return problem;
   }
 
   void check(const Problem& problem) const override {
     check_dtype(*this, "out", declared.dtype.dtype(problem), wide_floats);
     format.check(problem);
+    if (const i64 rows = group_rows.of(problem); rows > 1) {
+      if (!is_pow2(rows)) refuse("group_rows is ", rows, "; it should be a power of two");
+      if (format.scale_layout.is_set(problem))
+        refuse("group_rows contradicts scale_layout; blocks have strided scales");
+      format.refuse_if_static(problem, {group_rows});
+    }
     check_config(*this, problem.config, 0);
   }
 
   void check_spelt_out(const Call& call) const override { format.check_spelt_out(call); }
-  void make_canonical(Problem& problem) const override { format.make_canonical(problem); }
+  void make_canonical(Problem& problem) const override {
+    format.make_canonical(problem);
+    if (group_rows.of(problem) == 1) group_rows.set(problem, 0);
+  }
 
   /// Text with no inv_scale is for the same kernel as a call with NVFP4's.
   bool shows_in_call(int field) const override { return field != format.has_inv_scale.at; }
@@ -86,7 +96,7 @@ class Dequantize final : Declared, public Op {
   void plan(const Call& call, const Kernel& kernel, const Target& target, int max_sms, Plan& plan) const override {
     const auto traits = kernel.variant.as<Traits>();
     const Tensor& out = declared.x.of(call);
-    Rows rows(call, declared.x, [&](int outer, int inner) { return format.keeps_apart(call, out, outer, inner); });
+    Rows rows(call, declared, [&](int outer, int inner) { return keeps_apart(call, outer, inner); });
     device::RowWalk walk = rows.start_walk();
     device::RowTeams teams{};
     if (target.is_gpu()) {
@@ -99,8 +109,14 @@ class Dequantize final : Declared, public Op {
       const Cost cost{.quantizes = true, .group = traits.quantizer.group()};
       Grid::on_cpu(cost, kernel.config.block_n).share_among_tasks(false, walk, plan);
     }
-    plan.append(
-        device::DequantizeParams{teams, rows.of(format.q.of(call)), rows.of(out), format.pass(call, out, rows), walk});
+    Dims shifts;  // Given as strides, they follow their axis to the tokens or the heads.
+    shifts.resize(out.rank());
+    if (out.rank() > 1 && group_rows.is_set(call.options))
+      shifts[out.rank() - 2] = ceil_log2(group_rows.of(call.options));
+    const device::RowTensor placed = rows.of(nullptr, shifts);
+    plan.append(device::DequantizeParams{teams, static_cast<u32>(placed.token_stride),
+                                         static_cast<u32>(placed.head_stride), rows.of(format.q.of(call)), rows.of(out),
+                                         format.pass(call, out, rows), walk});
   }
 
   rt::TensorLayout layout_of_output(const Call& call, int /*operand*/, DType wanted) const override {
@@ -152,7 +168,7 @@ class Dequantize final : Declared, public Op {
 
   Call arrange(const Problem& problem) const override {
     Call call{problem};
-    format.arrange(call, arrange_x(declared, call));
+    format.arrange(call, arrange_x(declared, call), group_rows.of(problem));
     return call;
   }
 
@@ -176,7 +192,15 @@ class Dequantize final : Declared, public Op {
   std::vector<std::string> samples() const override {
     return {"dtype=bf16 m=8192 n=7168 group=128",
             "dtype=f16 m=8192 n=2880 format=nvfp4 scale_layout=swizzled inv_scale=true", "dtype=f32 q=i8 m=8192 n=4096",
-            "dtype=bf16 m=8192 n=4097 group=128"};
+            "dtype=bf16 m=8192 n=4097 group=128", "dtype=bf16 m=7168 n=2048 group=128 group_rows=128"};
+  }
+
+ private:
+  /// Each matrix has blocks of its own.
+  TensorAt keeps_apart(const Call& call, int outer, int inner) const {
+    const Tensor& out = declared.x.of(call);
+    if (group_rows.of(call.options) > 1 && inner == out.rank() - 2) return format.scales;
+    return format.keeps_apart(call, out, outer, inner);
   }
 };
 

@@ -69,6 +69,10 @@ RT_FN u32 shared_window(u32 offset) {
   return static_cast<u32>(__cvta_generic_to_shared(shared_address(0, 0, false))) + offset;
 }
 
+RT_FN void add_in_shared(u32 offset, u32 value) {
+  asm volatile("red.shared.add.u32 [%0], %1;" ::"r"(shared_window(offset)), "r"(value) : "memory");
+}
+
 RT_FN u32 window_in_block(u32 rank, u32 offset) {
   u32 there = 0;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(there) : "r"(shared_window(offset)), "r"(rank));

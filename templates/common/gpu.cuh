@@ -49,6 +49,9 @@ struct Shared {
     *reinterpret_cast<T*>(address(beyond, sizeof(T), true)) = value;
   }
 
+  /// Atomically, to a u32.
+  RT_FN void add(u32 value) const { platform::add_in_shared(offset, value); }
+
   /// Starts copying one aligned Vector here from global memory, past the registers where the hardware can. The second-
   /// level cache may fetch the aligned `reach` bytes around it at the same time: 16, 128 or 256.
   template <int reach = 16>
@@ -168,6 +171,37 @@ RT_FN void store_run(T* to, const f32* values, bool wanted = true) {
 }
 
 RT_FN f32 shuffle_xor(f32 value, int lane_mask) { return bit_cast<f32>(shuffle_xor(bit_cast<u32>(value), lane_mask)); }
+
+RT_FN u32 count_bits(u32 word) {
+#if defined(__CUDA_ARCH__)
+  asm("popc.b32 %0, %0;" : "+r"(word));
+  return word;
+#else
+  return __builtin_popcount(word);
+#endif
+}
+
+struct RunningTotal {
+  u32 before;  // Of the lower lanes.
+  u32 all;
+};
+
+/// Every lane of the warp must call it.
+RT_FN RunningTotal add_up_lanes(u32 value) {
+  RunningTotal total{0, value};
+#pragma unroll
+  for (int mask = 1; mask < wave_size; mask *= 2) {
+    const u32 other = shuffle_xor(total.all, mask);
+    total = {total.before + ((thread_index() & mask) != 0 ? other : 0), total.all + other};
+  }
+  return total;
+}
+
+/// A block's place among those that run one kernel's code. A launch may share its blocks out among several.
+struct Blocks {
+  u32 index;
+  u32 count;
+};
 
 /// How many elements `address` is past a multiple of `bytes`.
 template <int bytes, typename T>

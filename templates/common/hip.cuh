@@ -105,6 +105,10 @@ RT_FN void store_relaxed(Vector* to, const Vector& v) {
 RT_FN u32 count_arrival(u32* counter) { return __hip_atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL, device_scope); }
 
 /// `counter` is in host memory.
+RT_FN void add_in_shared(u32 offset, u32 value) {
+  __atomic_fetch_add(reinterpret_cast<u32*>(shared_address(offset, sizeof(value), true)), value, __ATOMIC_RELAXED);
+}
+
 RT_FN void count_on_host(u64* counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
 
 /// The constant clock runs at 25 MHz up to gfx90a, and at 100 MHz from gfx942 and gfx10 on.

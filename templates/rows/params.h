@@ -31,6 +31,31 @@ struct RowTensor {
   }
 };
 
+/// How a tensor that broadcasts against the rows varies.
+enum class Shape : u8 {
+  none,    // It is left out.
+  vector,  // Along a row, and in the same way in each. Its parameter is a pointer, and that of the next two a
+           // RowTensor.
+  rows,    // Along a row, and from row to row.
+  scalar,  // Not along a row.
+};
+
+template <typename T, Shape given_shape>
+struct Given {
+  using Type = T;
+  static constexpr Shape shape = given_shape;
+  static constexpr bool exists = shape != Shape::none;
+  using Params = Conditional<shape <= Shape::vector, const void*, RowTensor>;
+};
+
+/// A tensor of i32 or i64 that broadcasts against the rows.
+struct Indices {
+  RowTensor tensor;
+  i64 limit;  // An index is bad from here on.
+  u64* bad;   // Where a GPU counts those. It may be null.
+  bool is_wide;
+};
+
 /// What a GPU's thread needs before it can ask for its first row. With the first input, it fills the first line.
 struct RowTeams {
   i64 walkers;             // Teams for each span and head. Number w takes tokens w, w + walkers, ...
@@ -49,10 +74,30 @@ struct RowWalk {
   bool streaming;  // On the CPU: the output is too large to stay in the cache.
 };
 
+/// Which rows share a static or global scale. A scattered row's page may be its expert.
+enum class TensorScale : u8 { one, broadcast, by_ends, by_page };
+
+/// The most experts that `counts` or `ends` may describe.
+constexpr int most_experts = 1024;
+
 /// What a Spec has where it lacks the stage that would set it.
 struct RowSpec {
   static constexpr bool has_column_strides = false;
+  static constexpr bool counted = false;       // Only some of each expert's rows are live.
+  static constexpr bool reads_x = true;        // Otherwise the first stage does, by index.
+  static constexpr bool has_wide_sum = false;  // The residual's sum is kept unrounded.
+  static constexpr bool norm_follows_wide_sum = false;
+  static constexpr bool turns = false;  // There is a rope stage.
   static constexpr bool stores_early = false;
+
+  // The rows that a sink writes for each of its own: 0 if it does not scatter.
+  static constexpr int store_copies = 0;
+  static constexpr int quantize_copies = 0;
+  static constexpr auto tensor_scale = TensorScale::one;
+  static constexpr int q_alignment = 16;  // In bytes, of a row of codes in an aligned kernel.
+
+  /// Where a router has left the slots in shared memory, or -1 if they are in their tensor.
+  static constexpr int routed_slots = -1;
 
   static constexpr bool rotates = false;
   static constexpr int width = 1;

@@ -2,16 +2,25 @@
 #pragma once
 
 #include "common/formats.h"
+#include "rows/indices.h"
 #include "rows/stages/quantize.h"
 
 namespace rt::builtin {
 
 /// What a format takes as its `inv_scale`.
 template <typename Spec>
-RT_FN f32 tensor_scale_of(const ScalesParams& scales) {
+RT_FN f32 tensor_scale_of(const ScalesParams& scales, i64 at = 0) {
   const f32 given =
-      Spec::Quantizer::has_inv_scale && scales.tensor_scale != nullptr ? load<f32>(scales.tensor_scale) : 1;
+      Spec::Quantizer::has_inv_scale && scales.tensor_scale != nullptr ? load<f32>(scales.tensor_scale + at) : 1;
   return Spec::inverts_scale ? 1 / given : given;
+}
+
+/// The same where it differs between rows. `row` is an offset by the strides of `params.rows`, or a slot.
+template <typename Spec>
+RT_FN f32 tensor_scale_of(const ScalesParams& scales, const TensorScaleParams& params, i64 row) {
+  if constexpr (Spec::tensor_scale != TensorScale::by_ends) return tensor_scale_of<Spec>(scales, row);
+  const auto end_of = [&](u32 expert) { return load_index(params.ends, params.is_wide, expert); };
+  return tensor_scale_of<Spec>(scales, first_above(row, params.experts, end_of));
 }
 
 RT_FN ScaleOptions scale_options(const QuantizeParams& params, f32 inv_scale) {
@@ -28,6 +37,22 @@ RT_FN u64 scale_offset_of(const ScalesParams& scales, i64 row, u64 column) {
 template <typename Spec>
 RT_FN auto* scale_at(const ScalesParams& scales, i64 row, u64 column) {
   return static_cast<typename Spec::Quantizer::Scale*>(scales.rows.data) + scale_offset_of<Spec>(scales, row, column);
+}
+
+/// Whether rows that the kernel does not write keep their scales. Then no padding is cleared but the written rows' own.
+template <typename Spec>
+constexpr bool writes_some_rows = Spec::counted || Spec::quantize_copies != 0;
+
+template <typename Spec>
+constexpr bool clears_all_padding = Spec::scale_layout != ScaleLayout::strided && !writes_some_rows<Spec>;
+
+/// To be called with each scale that is stored. After a row's last, it clears the rest of the word.
+template <typename Spec, typename Scale>
+RT_FN void clear_own_padding(const ScalesParams& params, Scale* stored, u64 column) {
+  if constexpr (Spec::scale_layout != ScaleLayout::strided && writes_some_rows<Spec>) {
+    const i64 next = Spec::group == 0 ? 1 : column / max(Spec::group, 1) + 1;
+    for (i64 group = next; next == params.groups && group % 4 != 0; ++group) store(++stored, Scale{});
+  }
 }
 
 /// Calls `clear(address, bytes)` for one worker's share of the padding. Each piece is a word, or the end of one.

@@ -55,8 +55,9 @@ TEST_P(Architecture, CompilesRecipesThatNoNamedCallHas) {
 
   Random random(test_seed());
   std::vector<Problem> problems;
-  for (const std::vector<std::string>& stages : every_list_of_stages()) {
-    if (stages.size() >= 6) problems.push_back(parse(cat(drawn_recipe(stages, random), " m=512 n=3072")));
+  for (const Stages& stages : lists_of_stages(random)) {
+    if (stages.size() >= 8 && problems.size() < 4)
+      problems.push_back(parse(cat(drawn_recipe(stages, random), " m=512 n=3072")));
   }
   ASSERT_FALSE(problems.empty());
   for (const Request& request : requests_of(problems, target, {})) {

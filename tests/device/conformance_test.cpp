@@ -106,7 +106,7 @@ TEST_P(Conformance, EmptyTensorsSucceedAndLaunchOnlyIfAnOutputIsLeft) {
     launches += has_elements_to_write(Placement(empty).call) && op().runs_empty ? 1 : 0;
   }
   EXPECT_EQ(engine().stats().launches, launches);
-  EXPECT_EQ(engine().stats().loads, launches);
+  EXPECT_EQ(engine().stats().loads, std::min(launches, 1));
 }
 
 INSTANTIATE_TEST_SUITE_P(, Conformance,

@@ -22,7 +22,7 @@ std::vector<i64> values_to_try(const Field& field, int position) {
     case Field::Kind::real: return {as_field(0.25F * static_cast<float>(position + 1))};
     case Field::Kind::dtype: return {as_field(DType::f16), as_field(DType::e5m2)};
     case Field::Kind::dtypes: return {as_field(DType::f32, DType::f16)};
-    case Field::Kind::matrix: return {SignMatrix::parse("1:8").id, SignMatrix::parse("4:1247").id};
+    case Field::Kind::named: return {SignMatrix::parse("1:8").id, SignMatrix::parse("4:1247").id};
     case Field::Kind::choice:
       while (values.size() < field.choices.size()) values.push_back(std::ssize(values));
   }

@@ -22,7 +22,7 @@ std::vector<i64> values_of(const Field& field) {
       if (field.name == "n") return {96, 1076, 2880};
       return field.fallback == 1 ? std::vector<i64>{1, 2} : std::vector<i64>{3};
     case Field::Kind::integer: return {0, 1, 4, 12, 128, 160, 2048};
-    case Field::Kind::matrix: return {0, SignMatrix::parse("4:1247").id};
+    case Field::Kind::named: return {0, SignMatrix::parse("4:1247").id};
     case Field::Kind::flag: return {0, 1};
     case Field::Kind::real: return {field.fallback, as_field(field.name == "q_max" ? 5.5F : 0.37F)};
     case Field::Kind::dtypes: return {0, as_field(DType::bf16), as_field(DType::f32, DType::f16)};

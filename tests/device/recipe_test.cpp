@@ -21,11 +21,11 @@ Problem some_variant(const std::string& recipe, const Target& target, i64 budget
   return examples.at(random.between(0, std::ssize(examples) - 1));
 }
 
-TEST_P(Recipes, EveryListOfStagesEqualsTheReference) {
+TEST_P(Recipes, EveryStageEqualsTheReferenceAfterEveryOther) {
   Random random(test_seed() + target().wave_size);
   const i64 budget = is_emulated() ? 140'000 : 2'000'000;
   std::vector<Problem> problems;
-  for (const std::vector<std::string>& stages : every_list_of_stages()) {
+  for (const Stages& stages : lists_of_stages(random)) {
     for (int round = 0; round < (is_emulated() || !target().is_gpu() ? 1 : 4); ++round)
       problems.push_back(some_variant(drawn_recipe(stages, random), target(), budget, random));
   }
@@ -55,7 +55,7 @@ TEST_P(Recipes, TheLongestEqualsTheReferenceInEveryKindOfTeam) {
 
 TEST_P(Recipes, SizedKernelsEqualTheReference) {
   Random random(test_seed());
-  for (const std::vector<std::string>& stages : every_list_of_stages()) {
+  for (const Stages& stages : lists_of_stages(random)) {
     if (!target().is_gpu() || (is_emulated() && !random.one_in(6))) continue;
     const char* const sizes[] = {" m=3 n=3072", " m=40 n=768", " m=300 n=1536", " m=4200 n=384"};
     const Problem problem =

@@ -225,7 +225,7 @@ TEST_F(RowArguments, OfTheNormAreCheckedBeforeAnythingIsWritten) {
   on_gpu.device = Device::cuda();
   constant.read_only = true;
   EXPECT_TRUE(refused(norm(at(3, bf16, {63}), {}), {"rms_norm: weight has shape [63]", "[64]"}));
-  EXPECT_TRUE(refused(norm(at(3, DType::f16, {64}), {}), {"weight is f16", "bf16, as x is, or f32"}));
+  EXPECT_TRUE(refused(norm(at(3, DType::i16, {64}), {}), {"weight is i16", "f16, bf16, f32"}));
   EXPECT_TRUE(refused(norm(on_gpu, {}), {"weight is on cuda:0, but x is on cpu"}));
   EXPECT_TRUE(refused(norm(weight_, {.residual = at(1, bf16, {3, 64})}), {"residual has shape [3, 64]", "[4, 64]"}));
   EXPECT_TRUE(refused(norm(weight_, {.residual = at(1, DType::f32, {4, 64})}), {"residual is f32", "bf16"}));
@@ -249,9 +249,10 @@ TEST_F(RowArguments, OfTheActivationAreCheckedBeforeAnythingIsWritten) {
   EXPECT_TRUE(refused(gated(on_gpu, {}), {"up is on hip:0"}));
   EXPECT_TRUE(refused(gated({}, {}), {"up is missing"}));
   EXPECT_TRUE(refused(gated(out_, {}), {"out overlaps up"}));
-  EXPECT_TRUE(refused(gated(other_, {.activation = static_cast<rt::Activation>(3)}), {"activation is 3", "gelu_tanh"}));
+  EXPECT_TRUE(refused(gated(other_, {.activation = static_cast<rt::Activation>(7)}), {"activation is 7", "gelu_tanh"}));
   EXPECT_TRUE(refused(gated(other_, {.clamp = -7}), {"clamp is -7"}));
-  EXPECT_TRUE(refused([] { rt::Problem::parse("act_and_mul dtype=f16 activation=gelu"); }, {"gelu", "gelu_tanh"}));
+  EXPECT_TRUE(
+      refused([] { rt::Problem::parse("act_and_mul dtype=f16 activation=gelu_new"); }, {"gelu_new", "gelu_tanh"}));
 }
 
 TEST_F(RowArguments, LeadingAxesMustMergeIntoTwo) {

@@ -41,6 +41,20 @@ rt::TemplateSpec axpy(const std::string& name) {
 
 class Templates : public OnSite {};
 
+TEST_P(Templates, TakeTheirArgumentsByNameAndMayGoWithoutATensor) {
+  rt::TemplateSpec spec = axpy("axpy_by_name_" + GetParam());
+  spec.arguments.emplace_back("unused: in f32[k] optional");
+  const rt::Template scaled(spec);
+  const Array x(executor(), DType::f32, {9}, 1), before(executor(), DType::f32, {9}, 2);
+  Array y(executor(), DType::f32, {9}, 2);
+  scaled.launch({{"times", 2}, {"y", y.tensor}, {"x", x.tensor}, {"alpha", 0.5F}}, y.launch());
+  EXPECT_EQ(y.download()[8], static_cast<float>(before[8] + x[8]));
+  scaled.launch({x.tensor, -0.5F, y.tensor, 0, Tensor{}}, y.launch());
+  EXPECT_TRUE(fails_with([&] { scaled.launch({{"x", x.tensor}, {"beta", 1}}); }, {"'beta' is no argument's name"}));
+  EXPECT_TRUE(fails_with([&] { scaled.launch({{"x", x.tensor}, {"x", x.tensor}}); }, {"'x' is given twice"}));
+  EXPECT_TRUE(fails_with([&] { scaled.launch({{"x", x.tensor}, {"y", y.tensor}}); }, {"alpha is missing"}));
+}
+
 TEST_P(Templates, GetTheCacheTheTunerManifestsBundlesAndFreeze) {
   const TemporaryFolder folder;
   const ScopedSettings settings([&](Settings& edit) { edit.tuning_file = folder / "tuning.json"; });

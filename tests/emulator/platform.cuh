@@ -79,6 +79,9 @@ RT_FN void store_relaxed(Vector* to, const Vector& v) {
 }
 
 RT_FN u32 count_arrival(u32* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL); }
+RT_FN void add_in_shared(u32 offset, u32 value) {
+  *reinterpret_cast<u32*>(hooks->unwatched(-1, offset, sizeof(value))) += value;
+}
 RT_FN void count_on_host(u64* counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
 RT_FN u64 nanoseconds() { return hooks->nanoseconds(); }
 RT_FN void pause(u32 /*polls*/) { hooks->pause(); }

@@ -26,12 +26,12 @@ class FullQueue : public testing::Test, public ScopedBackground {
     std::this_thread::sleep_for(std::chrono::microseconds(40 * round));
   }
 
-  /// A child that hangs is ended by an alarm.
+  /// A child that hangs is ended by an alarm, which is sooner than exit() gives up on a thread that is stuck.
   static int status_of_child(const std::function<void()>& body) {
     std::fflush(nullptr);
     const pid_t child = fork();
     if (child != 0) return status_of(child);
-    alarm(60);
+    alarm(25);
     _exit(error_of(body) == "no error" ? 0 : 1);
   }
 

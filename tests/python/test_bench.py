@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 import rtkernels
+from rtkernels.torch import Recipe
 
 
 @pytest.fixture
@@ -31,6 +32,17 @@ def test_the_library_reads_every_drawn_problem(draw, tmp_path):
     drawn = draw.problems(3, 2000)
     (tmp_path / "manifest").write_text("\n".join(drawn))
     assert len(rtkernels.read_manifest(tmp_path / "manifest")) == len(set(drawn))
+
+
+def test_a_drawn_steps_line_is_that_of_the_call_that_its_tensors_make(bench, cpu):
+    """Otherwise the tuner would be asked about another kernel than the one that was timed."""
+    for step, _ in bench("model_draw").calls(1, 24):
+        rtkernels.warm_up(step.line.format(m=2), cpu)
+        rtkernels.freeze()
+        try:
+            Recipe(step.text)(**step.tensors(2))
+        finally:
+            rtkernels.unfreeze()
 
 
 def results_with_tokens():

@@ -119,6 +119,12 @@ def test_every_format_on_a_tiny_model(where, tiny, run, format, width):
     assert MOST_KL[format] / 8 < kl < MOST_KL[format]
 
 
+@pytest.mark.parametrize("cache", ["--cache=fp8", "--cache=int8 --rotate-cache"])
+def test_a_quantised_cache_adds_a_little_error(where, tiny, run, cache):
+    exact = mean_kl(run(tiny, f"--device={where}"))
+    assert exact < mean_kl(run(tiny, f"--device={where}", *cache.split())) < MOST_KL["fp8"]
+
+
 def test_no_format_is_left_untested(example):
     assert set(example.FORMATS) == set(MOST_KL)
 

@@ -8,11 +8,13 @@
 
 namespace test {
 
-/// The names of the stages of every recipe that there is.
-std::vector<std::vector<std::string>> every_list_of_stages();
+using Stages = std::vector<std::string>;
+
+/// The names of the stages of enough recipes that each stage comes first, and directly after each that it may follow.
+std::vector<Stages> lists_of_stages(rtk::Random& random);
 
 /// Problem text with those stages, options that suit each other, types, and no sizes.
-std::string drawn_recipe(const std::vector<std::string>& stages, rtk::Random& random);
+std::string drawn_recipe(const Stages& stages, rtk::Random& random);
 
 /// RTK_TEST_SEED, or 1.
 rtk::u64 test_seed();

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "api/process.h"
+#include "support/child.h"
 
 namespace test {
 namespace {
@@ -31,6 +32,12 @@ void scatter(Tensor& tensor, const Operand& operand, bool any_strides, Layout la
     tensor.strides[axis] = free && !operand.is_written() && random.one_in(8) ? 0 : step;
     step = round_up(step * tensor.shape[axis], unit) + unit * random.between(0, 3);
   }
+}
+
+bool may_be_in_place(const Placement& placement, const Operand& operand, const Tensor& output) {
+  if (operand.in_place_with < 0 || placement.interleaved) return false;
+  const Tensor& input = placement.call.tensors[operand.in_place_with];
+  return output.dtype == input.dtype && output.shape == input.shape && !has(cat(placement.call.options), "gather");
 }
 
 Variant variant_of(const Placement& placement, const Target& target) {
@@ -82,8 +89,7 @@ Placement random_placement(const Problem& closed, Random& random) {
       const bool aligned = layout == Layout::dense || random.one_in(3);
       placement.offsets[at] =
           aligned ? vector_bytes * random.between(0, 7) : size_of(tensor.dtype) * random.between(0, 40);
-      if (operand.in_place_with >= 0 && tensor.dtype == placement.call.tensors[operand.in_place_with].dtype &&
-          !placement.interleaved && random.one_in(3)) {
+      if (may_be_in_place(placement, operand, tensor) && random.one_in(3)) {
         placement.in_place[at] = true;
         placement.call.tensors[operand.in_place_with] = tensor;
         placement.offsets[operand.in_place_with] = placement.offsets[at];

@@ -99,7 +99,8 @@ const std::map<std::string_view, TypedCalls> typed_calls{
                                             .group = v["group"],
                                             .scale_layout = v["scale_layout"],
                                             .inv_scale = v["inv_scale"],
-                                            .per_matrix = v["per_matrix"]};
+                                            .per_matrix = v["per_matrix"],
+                                            .group_rows = v["group_rows"]};
         return rt_dequantize(v["q"], v["scales"], v["out"], &options, v.c_launch);
       },
       [](NamedValues& v) {
@@ -108,8 +109,18 @@ const std::map<std::string_view, TypedCalls> typed_calls{
                         .group = v["group"],
                         .scale_layout = v["scale_layout"],
                         .inv_scale = v["inv_scale"],
-                        .per_matrix = v["per_matrix"]},
+                        .per_matrix = v["per_matrix"],
+                        .group_rows = v["group_rows"]},
                        v.launch);
+      }}},
+    {"tensor_scale",
+     {[](NamedValues& v) {
+        const rt_tensor_scale_options options{
+            .struct_size = sizeof(options), .q_max = v["q_max"], .amax_floor = v["amax_floor"]};
+        return rt_tensor_scale(v["x"], v["scale"], &options, v.c_launch);
+      },
+      [](NamedValues& v) {
+        rt::tensor_scale(v["x"], v["scale"], {.q_max = v["q_max"], .amax_floor = v["amax_floor"]}, v.launch);
       }}},
     {"rms_norm",
      {[](NamedValues& v) {

@@ -20,7 +20,7 @@ TEST(RecipeText, HasOneSpelling) {
 
 TEST(RecipeText, WithSizesIsProblemTextThatReadsBack) {
   Random random(1);
-  for (const std::vector<std::string>& stages : every_list_of_stages()) {
+  for (const Stages& stages : lists_of_stages(random)) {
     for (const char* sizes : {"", " m=4 n=768 layout=unaligned num_warps=4"}) {
       const Problem problem = parse(drawn_recipe(stages, random) + sizes);
       EXPECT_EQ(parse(cat(problem)), problem) << cat(problem);
@@ -63,11 +63,42 @@ TEST(RecipeText, AMistakeIsNamedWithWhatWouldBeRight) {
   EXPECT_TRUE(refused("rms_norm eps=-1", {"eps is -1"}));
   EXPECT_TRUE(refused("rms_norm weight=f32", {"weight is a tensor"}));
   EXPECT_TRUE(refused("rms_norm n=4", {"n follows from the tensors"}));
-  EXPECT_TRUE(refused("add_residual eps=1", {"add_residual: ", "'eps'", "has none"}));
+  EXPECT_TRUE(refused("modulate eps=1", {"modulate: ", "'eps'", "has none"}));
   EXPECT_TRUE(refused("act_and_mul activation=swiglu_oai", {"needs clamp"}));
   EXPECT_TRUE(refused("quantize like=vllm", {"like", "vllm_per_token"}));
   EXPECT_TRUE(refused("quantize format=mxfp4 group=128", {"group=128 contradicts format=mxfp4"}));
-  EXPECT_TRUE(refused(std::string(2000, 'x'), {"the limit is 1024"}));
+  EXPECT_TRUE(refused(std::string(3000, 'x'), {"the limit is 2048"}));
+}
+
+TEST(RecipeText, SoIsOneInAnExpressionABranchOrARouter) {
+  const auto refused = [](const std::string& text, std::initializer_list<std::string_view> words) {
+    return fails_with([&] { const rt::Recipe recipe(text); }, words);
+  };
+  EXPECT_TRUE(refused("rope", {"rope: style is missing", "neox, interleaved"}));
+  EXPECT_TRUE(refused("gather | combine", {"combine cannot follow gather"}));
+  EXPECT_TRUE(refused("map", {"map: f is missing"}));
+  EXPECT_TRUE(refused("map f=\"v * (a + 2\"", {"'v * (a + 2'", "at its end", "')'"}));
+  EXPECT_TRUE(refused("map f=\"2 * sin(v)\"", {"at 'sin(v)'", "no such function", "tanh"}));
+  EXPECT_TRUE(refused("map f=\"v; } #include <x>\"", {"at '; } #include <x>'", "an operator"}));
+  EXPECT_TRUE(refused("map f=\"min(v)\"", {"min takes 2 arguments"}));
+  EXPECT_TRUE(refused("rms_norm | map f=\"v * weight\"", {"another use for the name 'weight'"}));
+  EXPECT_TRUE(refused("a: store ; b: rope", {"b: rope: style is missing"}));
+  EXPECT_TRUE(refused("a: store ; a: store", {"two branches are named a"}));
+  EXPECT_TRUE(refused("a: store ; b: store ; c: store ; d: store", {"the limit is 3"}));
+  EXPECT_TRUE(refused("route k=8", {"renormalize is missing"}));
+  EXPECT_TRUE(refused("route k=17 renormalize=true", {"k is 17", "16"}));
+  EXPECT_TRUE(refused("route k=2 renormalize=true groups=2 keep_groups=3", {"keep_groups=3 contradicts groups=2"}));
+  EXPECT_TRUE(refused("route k=2 renormalize=true layout=masked align=4", {"align contradicts layout=masked"}));
+  EXPECT_TRUE(refused("route k=2 renormalize=true ; quantize scatter=true", {"scatter=true needs a layout"}));
+}
+
+TEST(RecipeText, WithBranchesOrARouterReadsBackToo) {
+  for (const char* text :
+       {"query: rope style=neox rotary=64 dtype=bf16 heads=4 n=64 ; value: store scatter=true dtype=f16 n=128",
+        "a: map f=\"v * b\" b=f32 dtype=bf16 n=8 m=3 layout=unaligned",
+        "route k=2 renormalize=false dtype=f32 experts=8",
+        "route k=8 renormalize=true layout=packed dtype=bf16 m=4 experts=128 ; quantize scatter=true dtype=bf16 n=64"})
+    EXPECT_EQ(parse(cat(parse(text))), parse(text)) << cat(parse(text));
 }
 
 TEST(RecipeText, EveryServersNameIsARecipeAndIsInTheManual) {

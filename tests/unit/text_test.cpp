@@ -98,7 +98,7 @@ TEST(ManifestText, AnErrorNamesTheFileTheLineAndTheCause) {
   const std::pair<std::string, const char*> cases[] = {
       {"transpose_cpy dtype=u8", "did you mean 'transpose_copy'"},
       {"copy dtpye=u8", "did you mean 'dtype'"},
-      {"act_and_mul dtype=f16 activation=gelu", "did you mean 'gelu_tanh'"},
+      {"act_and_mul dtype=f16 activation=gelu_tan", "did you mean 'gelu_tanh'"},
       {"copy dtype=bfloat", "did you mean 'bfloat16'"},
       {"copy dtype=u8 layout=strides", "did you mean 'strided'"},
       {"copy m=4", "dtype is missing"},
@@ -112,7 +112,7 @@ TEST(ManifestText, AnErrorNamesTheFileTheLineAndTheCause) {
       {"copy dtype=u8 block_m=48", "power of two"},
       {"hadamard dtype=f16 width=64 scale=nan", "a number"},
       {"hadamard dtype=f16 width=64 scale=inf", "finite"},
-      {std::string(2000, 'x'), "the limit is 1024"}};
+      {std::string(3000, 'x'), "the limit is 2048"}};
   for (const auto& bad : cases) {
     EXPECT_TRUE(fails_with([&] { parse_manifest(manifest + bad.first, "k.txt", builtin_ops()); },
                            {"invalid_argument: k.txt:5: ", bad.second}));

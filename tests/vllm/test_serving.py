@@ -76,7 +76,7 @@ def test_smollm2_in_fp8_is_fused_throughout_and_as_accurate_as_stock(cache, tmp_
                 error = error_of(server, prompts, exact)
                 print(f"mean error of a log-probability: {error:.4f}, and stock vLLM's {stock_error:.4f}")
                 assert error < 1.1 * stock_error
-                assert "Paris" in server.complete("The capital of France is", 3)["text"]
+                assert "five" in server.complete("One, two, three, four,", 2)["text"]
 
 
 def test_a_native_qwen3_with_static_scales_keeps_the_users_own_pass(cache, tmp_path):
@@ -93,7 +93,7 @@ def test_a_native_qwen3_with_static_scales_keeps_the_users_own_pass(cache, tmp_p
             "add_residual | rms_norm | quantize": 3,
             "act_and_mul | quantize": 2,
             "quantize": 2,
-            "add_residual | rms_norm": 1,
+            "query: rms_norm | rope ; key: rms_norm | rope | store ; value: store": 2,
         }
         check_a_step(server, RANDOM_PROMPTS[0])
         assert "the user's pre pass ran" in server.log() and "the user's post pass ran" in server.log()

@@ -17,7 +17,7 @@ MEDIAN_TARGET, WORST_TARGET = 0.92, 0.70
 BYTES = {"u8": 1, "e4m3": 1, "f16": 2, "bf16": 2, "f32": 4, "i64": 8}
 FLOATS = ("bf16", "bf16", "f16", "f32")
 MODEL_SIZES = (2048, 2880, 3072, 3584, 4096, 5120, 7168, 8192, 11008, 14336, 18944, 28672)
-ROW_OPS = ("hadamard", "quantize", "dequantize", "rms_norm", "act_and_mul")
+ROW_OPS = ("hadamard", "quantize", "dequantize", "rms_norm", "act_and_mul", "tensor_scale")
 FUSED_QUANTIZERS = ("hadamard_quantize", "rms_norm_quantize", "act_and_mul_quantize")
 MATRIX_OPS = ("transpose_copy", "transpose_add", "transpose_quantize", "grouped_transpose", "copy", "reduce_into")
 
@@ -64,7 +64,7 @@ class Draw(random.Random):
         dtype = self.choice(FLOATS)
         options, multiple = self.choice(list(FORMATS.items())) if op.endswith("quantize") else ("", 1)
         n = self.choice((self.choice(MODEL_SIZES), self.side(64, 32768)))
-        if op not in ("quantize", "dequantize"):
+        if op not in ("quantize", "dequantize", "tensor_scale"):
             width = self.choice((32, 128, 1024, 384) if op.startswith("hadamard") else (1, 1, 128))
             options, multiple = f"{options} width={width}", math.lcm(multiple, width)
         if op.startswith("rms_norm"):

@@ -18,6 +18,10 @@ SECTIONS = (
     "hadamard",
     "rows",
     "tokens",
+    "attention",
+    "experts",
+    "stages",
+    "models",
     "draw",
     "copies",
     "python",
@@ -41,8 +45,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw speeds as fractions of a copy's")
     parser.add_argument("--token-chart", type=Path, metavar="FILE.svg", help="draw the section tokens")
     parser.add_argument("--load", type=Path, metavar="FILE", help="print the tables of saved results; measure nothing")
-    parser.add_argument("--seed", type=int, default=1, help="of the section draw")
-    parser.add_argument("--count", type=int, default=280, help="of the problems that it draws")
+    parser.add_argument("--seed", type=int, default=1, help="of the sections models and draw")
+    parser.add_argument("--count", type=int, default=280, help="of the problems that each draws")
     parser.add_argument("--host-bench", metavar="PATH", default=shutil.which("rtk_host_bench"))
     options = parser.parse_args()
     options.only = options.only and options.only.replace("-", "_").split(",")
@@ -74,6 +78,8 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
 
     import draw
     import kernels
+    import layer_steps
+    import model_draw
     import overheads
     import rows
     import rtkernels
@@ -103,9 +109,8 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         measured = results["sections"][name] = []
         failure = {"case": name}
         with recorded(failure, "section"):
-            measured.extend(
-                (vars(kernels) | vars(rows) | vars(draw) | vars(overheads) | vars(stalls) | vars(sweep))[name](options)
-            )
+            modules = (kernels, rows, layer_steps, model_draw, draw, overheads, stalls, sweep)
+            measured.extend(next(vars(module)[name] for module in modules if callable(vars(module).get(name)))(options))
         if "errors" in failure:
             measured.append(failure)
         results["seconds"][name] = round(time.monotonic() - start, 1)

@@ -1,4 +1,4 @@
-"""The models and engines of the vLLM benchmark. A case is `dense` or `moe`, then any of -block, -bf16 and -kv8."""
+"""The vLLM benchmark's models and engines. A case is `dense`, `moe` or `glm`, then any of -block, -bf16 and -kv8."""
 
 from typing import Any
 
@@ -35,6 +35,22 @@ _QWEN3_30B_A3B = _QWEN3_8B | {
     "moe_intermediate_size": 768,
     "norm_topk_prob": True,
 }
+# It has what the others lack: a partial RoPE, a grouped router with a bias, and a shared expert.
+_GLM = _QWEN3_8B | {
+    "architectures": ["Glm4MoeForCausalLM"],
+    "model_type": "glm4_moe",
+    "hidden_size": 2048,
+    "partial_rotary_factor": 0.5,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 64,
+    "n_shared_experts": 1,
+    "n_group": 8,
+    "topk_group": 4,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768,
+    "routed_scaling_factor": 2.5,
+    "norm_topk_prob": True,
+}
 
 
 def _quantization(flags: list[str]) -> dict[str, Any]:
@@ -59,7 +75,7 @@ def _quantization(flags: list[str]) -> dict[str, Any]:
 
 def model_config(case: str) -> dict[str, Any]:
     model, *flags = case.split("-")
-    config = {"dense": _QWEN3_8B, "moe": _QWEN3_30B_A3B}[model]
+    config = {"dense": _QWEN3_8B, "moe": _QWEN3_30B_A3B, "glm": _GLM}[model]
     return config if "bf16" in flags else config | {"quantization_config": _quantization(flags)}
 
 

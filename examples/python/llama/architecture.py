@@ -1,5 +1,6 @@
 """What a model's config says: whether the example can run it, and which kernels it then needs."""
 
+from attention import CacheFormat
 from recipe import Recipe
 from transformers import PretrainedConfig
 
@@ -18,7 +19,7 @@ def row_lengths(config: PretrainedConfig) -> tuple[int, int, int]:
     return config.hidden_size, config.num_attention_heads * head_size(config), config.intermediate_size
 
 
-def check(config: PretrainedConfig, recipe: Recipe) -> None:
+def check(config: PretrainedConfig, recipe: Recipe, cache: CacheFormat) -> None:
     """Raises ValueError, with the reason, for a model or a width that the example cannot take."""
     if config.model_type not in MODEL_TYPES:
         raise ValueError(f"the model's type is {config.model_type}; it should be one of {', '.join(MODEL_TYPES)}")
@@ -26,6 +27,8 @@ def check(config: PretrainedConfig, recipe: Recipe) -> None:
         raise ValueError(f"the model's activation is {config.hidden_act}; it should be silu")
     if getattr(config, "quantization_config", None):
         raise ValueError("the model is already quantised; name the one that it was made from")
+    if cache.is_rotated and head_size(config).bit_count() != 1:
+        raise ValueError(f"the model's heads have {head_size(config)} columns; --rotate-cache needs a power of two")
     lengths = row_lengths(config)
     listed = "the model's rows have {}, {} and {} columns".format(*lengths)
     if any(n % 32 for n in lengths):
@@ -41,13 +44,10 @@ def check(config: PretrainedConfig, recipe: Recipe) -> None:
             raise ValueError(f"there is no default Hadamard matrix of width {width}; try --width {widest}") from error
 
 
-def manifest(config: PretrainedConfig, recipe: Recipe) -> list[str]:
+def manifest(config: PretrainedConfig, recipe: Recipe, cache: CacheFormat) -> list[str]:
     """A line for each call that the converted model makes."""
-    norm = f"rms_norm dtype=bf16 eps={config.rms_norm_eps} round_before_weight=true"
-    lines = [
+    return [
         *recipe.manifest(*row_lengths(config), config.rms_norm_eps),
-        f"{norm} n={config.hidden_size} residual=true",
+        *cache.manifest(config, head_size(config)),
+        f"rms_norm dtype=bf16 eps={config.rms_norm_eps} round_before_weight=true n={config.hidden_size} residual=true",
     ]
-    if config.model_type == "qwen3":
-        lines.append(f"{norm} n={head_size(config)}")
-    return lines

@@ -1,12 +1,13 @@
 """Rewires a model of Transformers, so that one fused call comes before each of a decoder layer's matrix products.
 
-Attention, with its rotary embedding and its cache, stays Transformers' own. As in a server, a layer does not add its
-last product to the residual: it hands both on, and the next norm adds them in its own kernel.
+As in a server, a layer does not add its last product to the residual: it hands both on, and the next norm adds them in
+its own kernel.
 """
 
 from typing import Any
 
 import torch
+from attention import CacheFormat, PagedAttention, rope_table
 from linear import Quantized, QuantizedLinear, calibrate, input_inv_scale
 from recipe import Recipe
 from torch import Tensor, nn
@@ -15,17 +16,16 @@ from rtkernels.torch import functional
 
 
 class Norm(nn.Module):
-    """A norm whose result stays bf16: the model's last one, and those of Qwen3's queries and keys."""
+    """The model's last norm, whose result stays bf16."""
 
     def __init__(self, norm: nn.Module) -> None:
         super().__init__()
         self.weight, self.eps = norm.weight, norm.variance_epsilon
 
-    def forward(self, hidden: Tensor | tuple[Tensor, Tensor]) -> Tensor:
-        options = {"eps": self.eps, "round_before_weight": True}
-        if isinstance(hidden, Tensor):
-            return functional.rms_norm(hidden, self.weight, **options)
-        return functional.rms_norm(hidden[0], self.weight, residual=hidden[1], **options)[0]
+    def forward(self, hidden: tuple[Tensor, Tensor]) -> Tensor:
+        return functional.rms_norm(hidden[0], self.weight, residual=hidden[1], eps=self.eps, round_before_weight=True)[
+            0
+        ]
 
 
 class QuantizingNorm(nn.Module):
@@ -71,34 +71,35 @@ class Mlp(nn.Module):
 
 
 class Layer(nn.Module):
-    def __init__(self, layer: nn.Module, recipe: Recipe) -> None:
+    def __init__(self, layer: nn.Module, recipe: Recipe, cache: CacheFormat, table: Tensor) -> None:
         super().__init__()
         self.attention_type = getattr(layer, "attention_type", None)  # Transformers 5.0 picks Qwen's mask by it.
         self.attention_norm = QuantizingNorm(layer.input_layernorm, layer.self_attn.q_proj, recipe)
-        self.attention = attention = layer.self_attn
+        attention = layer.self_attn
         for name in ("q_proj", "k_proj", "v_proj"):
             setattr(attention, name, QuantizedLinear(getattr(attention, name), recipe))
         attention.o_proj = OutputProjection(attention.o_proj, recipe)
-        if hasattr(attention, "q_norm"):
-            attention.q_norm, attention.k_norm = Norm(attention.q_norm), Norm(attention.k_norm)
+        self.attention = PagedAttention(attention, cache, table)
         self.mlp_norm = QuantizingNorm(layer.post_attention_layernorm, layer.mlp.gate_proj, recipe)
         self.mlp = Mlp(layer.mlp, recipe)
 
-    def forward(self, hidden: Tensor | tuple[Tensor, Tensor], **attention_arguments: Any) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, hidden: Tensor | tuple[Tensor, Tensor], position_ids: Tensor, **unused: Any
+    ) -> tuple[Tensor, Tensor]:
         """The first layer gets the embeddings, and any other the pair that the one before it returned."""
         x, residual = (hidden, None) if isinstance(hidden, Tensor) else hidden
         x, residual = self.attention_norm(x, residual)
-        x, _ = self.attention(hidden_states=x, **attention_arguments)
+        x = self.attention(x, position_ids[0])
         x, residual = self.mlp_norm(x, residual)
         return self.mlp(x), residual
 
 
 @torch.no_grad()
-def convert(model: nn.Module, recipe: Recipe, sample: Tensor) -> None:
+def convert(model: nn.Module, recipe: Recipe, cache: CacheFormat, sample: Tensor, positions: int) -> None:
     """In place and a layer at a time, so that two copies of the weights are never in memory. `sample` is tokens."""
     if recipe.format == "nvfp4":
         calibrate(model, recipe, sample)
-    layers = model.model.layers
+    layers, table = model.model.layers, rope_table(model.model.rotary_emb, positions)
     for index in range(len(layers)):
-        layers[index] = Layer(layers[index], recipe)
+        layers[index] = Layer(layers[index], recipe, cache, table)
     model.model.norm = Norm(model.model.norm)

@@ -12,6 +12,7 @@ import accuracy
 import architecture
 import decoder
 import torch
+from attention import CACHES, CacheFormat
 from recipe import FORMATS, Recipe, has_product
 from safetensors import SafetensorError
 from transformers import (
@@ -44,6 +45,8 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("model", help="a name on the Hugging Face Hub, or a folder")
     add("--format", choices=FORMATS, default="int8", help="of both weights and activations")
     add("--width", type=width, default=64, help="of the rotation: 1 for none, or 'row' for each row's whole length")
+    add("--cache", choices=CACHES, default="bf16", help="the type of the paged keys and values")
+    add("--rotate-cache", action="store_true", help="rotate each head before it is cached")
     add("--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu", help="to run on")
     add("--prompt", default="Why is the sky blue?", help="what to generate from")
     add("--new-tokens", type=positive, default=48, help="the most tokens to generate")
@@ -70,18 +73,24 @@ def encode_prompt(tokenizer: PreTrainedTokenizerBase, prompt: str) -> torch.Tens
 
 def generate(model: PreTrainedModel, prompt: torch.Tensor, count: int) -> torch.Tensor:
     """Takes the likeliest token at each step, so that two models' texts differ only where the models do."""
-    batch = prompt[None]
-    tokens = model.generate(batch, attention_mask=torch.ones_like(batch), max_new_tokens=count, do_sample=False)
-    return tokens[0, len(prompt) :]
+    ends, kept = torch.tensor(model.generation_config.eos_token_id or []).flatten().tolist(), None
+    tokens, new = prompt, prompt
+    while len(tokens) < len(prompt) + count and (new is prompt or new.item() not in ends):
+        positions = torch.arange(len(tokens) - len(new), len(tokens), device=prompt.device)
+        result = model(new[None], position_ids=positions[None], past_key_values=kept, use_cache=True)
+        new, kept = result.logits[0, -1:].argmax(-1), result.past_key_values
+        tokens = torch.cat([tokens, new])
+    return tokens[len(prompt) :]
 
 
 def run(options: argparse.Namespace) -> None:
     device = torch.device(options.device)
     recipe = Recipe(options.format, options.width, has_product(options.format, device))
+    cache = CacheFormat(options.cache, options.rotate_cache)
 
     # All that can be refused comes before the weights, which may take minutes to download.
     config = read_config(options.model)
-    architecture.check(config, recipe)
+    architecture.check(config, recipe, cache)
     tokenizer = AutoTokenizer.from_pretrained(options.model, trust_remote_code=False)
     text = torch.tensor(tokenizer(options.text.read_text("utf-8")).input_ids[:MOST_TOKENS], device=device)
     prompt = encode_prompt(tokenizer, options.prompt).to(device)
@@ -89,14 +98,14 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"the model's tokenizer finds fewer than two tokens in {options.text}")
     if len(prompt) == 0:
         raise ValueError("the model's tokenizer finds no token in the prompt")
-    warmed = rtkernels.warm_up(architecture.manifest(config, recipe), device)
+    warmed = rtkernels.warm_up(architecture.manifest(config, recipe, cache), device)
     print(f"Warm-up on {device}: {warmed.compiled} kernels compiled, {warmed.cached} cached")
 
     model = AutoModelForCausalLM.from_pretrained(options.model, config=config, dtype=torch.bfloat16).to(device)
     exact = accuracy.predictions(model, text)
     print(f"\nbf16:\n{tokenizer.decode(generate(model, prompt, options.new_tokens), skip_special_tokens=True)}")
 
-    decoder.convert(model, recipe, text)
+    decoder.convert(model, recipe, cache, text, max(len(text), len(prompt) + options.new_tokens))
     rtkernels.freeze()
     before = rtkernels.stats()
     predicted = accuracy.predictions(model, text)

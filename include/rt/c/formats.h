@@ -29,11 +29,22 @@ typedef struct rt_dequantize_options {
   int32_t scale_layout;
   const rt_tensor* inv_scale; /* the one that the quantiser was given */
   int32_t per_matrix;
+  int64_t group_rows; /* the rows that share their scales, such as 128; 0 means 1 */
 } rt_dequantize_options;
 
 /* out = q * scales. `scales` is NULL after a static quantiser. `options` and `launch` may be NULL. */
 RT_API rt_status rt_dequantize(const rt_tensor* q, const rt_tensor* scales, const rt_tensor* out,
                                const rt_dequantize_options* options, const rt_launch* launch);
+
+typedef struct rt_tensor_scale_options {
+  uint32_t struct_size;
+  float q_max; /* the largest code; 0 means e4m3's 448 */
+  float amax_floor;
+} rt_tensor_scale_options;
+
+/* scale = max |x| / q_max, as one f32 for a recipe's static_scale. `options` and `launch` may be NULL. */
+RT_API rt_status rt_tensor_scale(const rt_tensor* x, const rt_tensor* scale, const rt_tensor_scale_options* options,
+                                 const rt_launch* launch);
 
 typedef struct rt_quantized_layout_options {
   uint32_t struct_size;

@@ -59,7 +59,7 @@ RT_API rt_status rt_rms_norm_quantize(const rt_tensor* x, const rt_tensor* weigh
                                       const rt_tensor* scales, const rt_norm_quantize_options* options,
                                       const rt_launch* launch);
 
-enum { RT_SILU = 0, RT_GELU_TANH = 1, RT_SWIGLU_OAI = 2 };
+enum { RT_SILU = 0, RT_GELU_TANH = 1, RT_SWIGLU_OAI = 2, RT_GELU = 3, RT_RELU2 = 4, RT_QUICK_GELU = 5, RT_SIGMOID = 6 };
 
 typedef struct rt_act_and_mul_options {
   uint32_t struct_size;

@@ -8,6 +8,7 @@ from rtkernels.torch import _ops, functional
 from rtkernels.torch._collectives import all_reduce, all_reduce_rmsnorm, communicator
 from rtkernels.torch._ops import *  # noqa: F403
 from rtkernels.torch._recipe import Recipe
+from rtkernels.torch._template import Template
 
-__all__ = ["Recipe", "all_reduce", "all_reduce_rmsnorm", "communicator", "functional"]
+__all__ = ["Recipe", "Template", "all_reduce", "all_reduce_rmsnorm", "communicator", "functional"]
 __all__ += _ops.__all__

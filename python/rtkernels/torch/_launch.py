@@ -16,6 +16,9 @@ class TracedLaunch(TypedDict, total=False):
     pdl: bool
 
 
+LAUNCH_KEYWORDS = tuple(TracedLaunch.__annotations__)
+
+
 def pack(*, config: Config | None = None, max_sms: int = 0, pdl: bool = False, **unknown: object) -> list[int]:
     """Exported programs store this list, so it only ever grows at its end."""
     if unknown:

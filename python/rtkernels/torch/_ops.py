@@ -24,6 +24,7 @@ __all__ = [
     "reduce_into",
     "rms_norm",
     "rms_norm_quantize",
+    "tensor_scale",
     "transpose_add",
     "transpose_copy",
     "transpose_quantize",
@@ -95,6 +96,7 @@ quantize = _over_operator(_ops.quantize)
 reduce_into = _over_operator(_ops.reduce_into)
 rms_norm = _over_operator(_ops.rms_norm)
 rms_norm_quantize = _over_operator(_ops.rms_norm_quantize)
+tensor_scale = _over_operator(_ops.tensor_scale)
 transpose_add = _over_operator(_ops.transpose_add)
 transpose_copy = _over_operator(_ops.transpose_copy)
 transpose_quantize = _over_operator(_ops.transpose_quantize)

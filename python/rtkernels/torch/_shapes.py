@@ -116,3 +116,12 @@ def with_leading_axes(result: Tensor, x: Tensor, own_axes: int = 1) -> Tensor:
 def empty_rows(rows: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """Contiguous. Unless its strides are spelled out, PyTorch 2.8 compiles a copy if n is half of a dynamic size."""
     return rows.new_empty_strided(rows.shape, dense_strides(rows.shape), dtype=dtype)
+
+
+def as_constant(number: Any) -> Any:
+    """A compiled graph is then for this value only."""
+    if not torch.compiler.is_compiling():
+        return number
+    from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+    return guard_scalar(number)

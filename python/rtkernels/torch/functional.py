@@ -19,6 +19,7 @@ from rtkernels.torch._exponents import is_e8m0
 from rtkernels.torch._gradients import is_differentiating, no_gradient
 from rtkernels.torch._launch import TracedLaunch, pack
 from rtkernels.torch._matrices import name_if_given
+from rtkernels.torch._route import route
 from rtkernels.torch._shapes import (
     as_matrices,
     as_quantized_rows,
@@ -43,6 +44,8 @@ __all__ = [
     "quantize",
     "rms_norm",
     "rms_norm_quantize",
+    "route",
+    "tensor_scale",
     "transpose",
     "transpose_quantize",
 ]
@@ -140,6 +143,7 @@ def dequantize(
     scale_layout: ScaleLayout = "strided",
     inv_scale: Tensor | None = None,
     per_matrix: bool = False,
+    group_rows: int = 0,
     **launch: Unpack[TracedLaunch],
 ) -> Tensor:
     """q * scales, in `dtype`. The other options are those that the quantiser was given. See `rtkernels.dequantize`."""
@@ -148,6 +152,8 @@ def dequantize(
     of_rows = _as_bytes(scales, torch.float8_e8m0fnu) if format in ("mxfp8", "mxfp4") else scales
     if of_rows is None or scale_layout == "swizzled":
         (rows,) = as_rows("dequantize", per_matrix, q=codes)
+    elif group_rows > 1:
+        (rows,), (of_rows,) = as_rows("dequantize", True, q=codes), as_strided_rows("dequantize", True, scales=of_rows)
     else:
         rows, of_rows = as_quantized_rows("dequantize", codes, of_rows)
     shape = (*rows.shape[:-1], rows.shape[-1] * facts_of("dequantize", format).per_byte)
@@ -161,11 +167,21 @@ def dequantize(
         scale_layout=scale_layout,
         inv_scale=inv_scale,
         per_matrix=per_matrix,
+        group_rows=group_rows,
         **launch,
     )
     if is_e8m0(scales):
         no_gradient("dequantize", out, scales)
     return with_leading_axes(out, q)
+
+
+@eager_first("scale")
+def tensor_scale(x: Tensor, *, q_max: float = 0.0, amax_floor: float = 0.0, **launch: Unpack[TracedLaunch]) -> Tensor:
+    """max |x| / q_max, as one f32 for a recipe's `static_scale`. See `rtkernels.tensor_scale`."""
+    (rows,) = as_rows("tensor_scale", x=x)
+    scale = rows.new_empty(1, dtype=torch.float32)
+    _ops.tensor_scale(rows, scale, q_max=q_max, amax_floor=amax_floor, **launch)
+    return scale
 
 
 class _NormOptions(TracedLaunch, total=False):

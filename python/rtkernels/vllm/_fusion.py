@@ -9,7 +9,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx import Graph, Node
 
 import rtkernels
-from rtkernels.vllm import _internals
+from rtkernels.vllm import _attention
 from rtkernels.vllm._graph import (
     Step,
     Steps,
@@ -23,6 +23,7 @@ from rtkernels.vllm._graph import (
     same_shape,
     value_of,
 )
+from rtkernels.vllm._internals import engine
 from rtkernels.vllm._report import standing_aside
 
 _KEY = "post_grad_custom_pre_pass"
@@ -52,17 +53,17 @@ def _leave_misfits(steps: Steps) -> None:
             steps.lower(own)
 
 
-def _leave_their_fusions(steps: Steps, fusions: _internals.TheirFusions) -> None:
+def _leave_their_fusions(steps: Steps, fusions: engine.TheirFusions) -> None:
     """vLLM can fuse an all-reduce with the norm and the quantiser after it, and attention with its quantiser."""
     left: set[Node] = set()
     for own in steps:
         names = [operator_name(source) for source in _sources(own)]
         if own.starts_with("quantize"):
             is_theirs = before_reshapes(own.inputs["x"]) in left or (
-                fusions.attention and _internals.is_attention(names[0])
+                fusions.attention and engine.is_attention(names[0])
             )
         else:
-            is_theirs = fusions.all_reduce and any(map(_internals.is_all_reduce, names))
+            is_theirs = fusions.all_reduce and any(map(engine.is_all_reduce, names))
         if is_theirs:
             left.update(before_reshapes(node) for node in own.theirs.values())
             steps.lower(own)
@@ -123,19 +124,37 @@ def _fuse_residuals(steps: Steps) -> None:
         steps.retire(own, fused.outputs)
 
 
+def _fuse_combines(steps: Steps) -> None:
+    for own in steps:
+        source = steps.producer(own.inputs["x"]) if own.starts_with("add_residual") else None
+        if source is None or source.text != "combine" or steps.users(source.outputs["out"]) != [own.node]:
+            continue
+        if same_shape(value_of(source.outputs["out"]), value_of(own.inputs["x"])):
+            fused = steps.add(
+                Step(f"combine | {own.text}", source.inputs | own.inputs | {"x": source.inputs["x"]}, own.scales),
+                before=own.node,
+            )
+            steps.retire(own, fused.outputs)
+            steps.retire(source, {})
+
+
 class Fusion(CustomGraphPass):  # type: ignore[misc]
-    def __init__(self, fusions: _internals.TheirFusions, users_pass: Callable[[Graph], None] | None) -> None:
+    def __init__(self, fusions: engine.TheirFusions, users_pass: Callable[[Graph], None] | None) -> None:
         self._fusions, self._users_pass = fusions, users_pass
 
     def __call__(self, graph: Graph) -> None:
         steps = Steps(graph)
         _leave_misfits(steps)
+        with standing_aside("attention's input"):
+            _attention.fuse(steps)
+        _attention.leave_the_rest(steps)
         with standing_aside("fusing"):
             _leave_their_fusions(steps, self._fusions)
             _fuse_quantizers(steps)
             _drop_unused_stores(steps)
             _leave_to_inductor(steps)
             _fuse_residuals(steps)
+            _fuse_combines(steps)
         steps.finish()
         if self._users_pass is not None:
             self._users_pass(graph)
@@ -143,7 +162,7 @@ class Fusion(CustomGraphPass):  # type: ignore[misc]
     def uuid(self) -> Any:
         """A warm compile cache skips the pass, so its key holds all that the result depends on."""
         digest = hashlib.sha256(f"{rtkernels.__version__} {self._fusions}".encode())
-        for path in sorted(Path(__file__).parent.glob("*.py")):
+        for path in sorted(Path(__file__).parent.rglob("*.py")):
             digest.update(path.read_bytes())
         if self._users_pass is not None:
             digest.update(repr(self._users_pass.uuid()).encode())  # type: ignore[attr-defined]
@@ -151,8 +170,8 @@ class Fusion(CustomGraphPass):  # type: ignore[misc]
 
 
 def install(config: Any) -> None:
-    options = _internals.inductor_options(config)
+    options = engine.inductor_options(config)
     if not isinstance(options.get(_KEY), Fusion):
-        fusion = Fusion(_internals.their_fusions(config), options.get(_KEY))
+        fusion = Fusion(engine.their_fusions(config), options.get(_KEY))
         fusion.uuid()
         options[_KEY] = fusion

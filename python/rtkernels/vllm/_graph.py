@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import Graph, Node
 
 from rtkernels.vllm._steps import choose, output_names, step
@@ -137,14 +138,14 @@ class Steps:
                 found += self.users(user) if user.target in _RESHAPES or user.target in _OTHER_VIEWS else [user]
         return found
 
-    def call(self, before: Node, target: Any, *arguments: Any) -> Node:
+    def call(self, before: Node, target: Any, *arguments: Any, **keywords: Any) -> Node:
         values = torch.fx.map_arg(arguments, value_of)
         with (
             self.graph.inserting_before(before),
             torch._guards.detect_fake_mode(torch.utils._pytree.tree_leaves(values)),
         ):
-            node = self.graph.call_function(target, arguments)
-            node.meta["val"] = target(*values)
+            node = self.graph.call_function(target, arguments, keywords)
+            node.meta["val"] = target(*values, **keywords)
         self._live = None
         return node
 
@@ -189,4 +190,6 @@ class Steps:
         self.retire(own, own.theirs)
 
     def finish(self) -> None:
+        """A view of a result may have been left ahead of the step that now makes it."""
+        stable_topological_sort(self.graph)
         self.graph.eliminate_dead_code()

@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rtkernels.vllm import _internals
-from rtkernels.vllm._internals import Layer, Quantizer
+from rtkernels.vllm._attention import attention_input, attentions_key
+from rtkernels.vllm._internals import attention, engine, layers
+from rtkernels.vllm._internals.layers import Quantizer
+from rtkernels.vllm._internals.lookup import Layer
 from rtkernels.vllm._report import standing_aside
 from rtkernels.vllm._steps import choose, recipe_of, step
 
@@ -59,6 +61,32 @@ def _activation(stage: str, is_interleaved: bool) -> Callable[[Forward], Forward
     return wrap
 
 
+def _rope(layer: Layer, stage: str) -> Callable[[Forward], Forward]:
+    def turned(x: Tensor, positions: Tensor) -> Tensor:
+        heads = x.view(x.shape[0], -1, layer.head_size)
+        return step(stage, "x positions cos_sin", [heads, positions, layer.cos_sin_cache], "")[0]
+
+    def wrap(original: Forward) -> Forward:
+        def forward(positions: Tensor, query: Tensor, key: Tensor | None = None) -> Any:
+            table = layer.cos_sin_cache
+            if (
+                key is None
+                or not _may_mark(query)
+                or positions.dim() != 1
+                or table.dtype not in (query.dtype, torch.float32)
+            ):
+                return original(positions, query, key)
+            if table.device != query.device or query.shape[0] != positions.shape[0]:
+                return original(positions, query, key)
+            ours = turned(query, positions), turned(key, positions)
+            pairs = zip(ours, original(positions, query, key), strict=True)
+            return tuple(choose(own, theirs.reshape(own.shape)).view(theirs.shape) for own, theirs in pairs)
+
+        return forward
+
+    return wrap
+
+
 def _fp8(quantizer: Quantizer) -> Callable[[Forward], Forward]:
     stage, is_static, layout = quantizer.stage, quantizer.is_static, quantizer.scales
 
@@ -93,22 +121,40 @@ def _int8(original: Forward) -> Forward:
 def mark_functions() -> None:
     """Once in a process."""
     with standing_aside("the int8 quantiser"):
-        _internals.wrap_int8_quantizer(_int8)
+        layers.wrap_int8_quantizer(_int8)
     with standing_aside("the activations that it fuses itself"):
-        _internals.unfuse_activations()
+        layers.unfuse_activations()
 
 
 def mark(layer: Layer) -> None:
     """Making each recipe here finds a bad option before the compiler meets it."""
     with standing_aside("norms"):
-        if stage := _internals.norm_stage(layer):
+        if stage := layers.norm_stage(layer):
             recipe_of(stage)
-            _internals.wrap_layer(layer, _norm(layer, stage))
+            layers.wrap_layer(layer, _norm(layer, stage))
     with standing_aside("activations"):
-        if activation := _internals.activation_stage(layer):
+        if activation := layers.activation_stage(layer):
             recipe_of(activation[0])
-            _internals.wrap_layer(layer, _activation(*activation))
+            layers.wrap_layer(layer, _activation(*activation))
     with standing_aside("fp8 quantisers"):
-        if quantizer := _internals.fp8_quantizer(layer):
+        if quantizer := layers.fp8_quantizer(layer):
             recipe_of(quantizer.stage)
-            _internals.wrap_layer(layer, _fp8(quantizer))
+            layers.wrap_layer(layer, _fp8(quantizer))
+
+
+def mark_attention(config: Any, custom_ops: list[Layer]) -> None:
+    """Without a RoPE to join it, the cache's write gains nothing, and stays where it is."""
+    ropes, marked = [], False
+    for layer in custom_ops:
+        with standing_aside("attention's input"):
+            if stage := layers.rope_stage(layer):
+                ropes.append((layer, stage))
+    for layer in engine.named_layers(config) if ropes else ():
+        with standing_aside("attention's input"):
+            if attention.is_attention(layer):
+                attention_input()
+                attention.compile_cache_update_with_its_inputs(config)
+                attention.wrap_key(layer, lambda key: attentions_key(key) if torch.compiler.is_compiling() else key)
+                marked = True
+    for layer, stage in ropes if marked else ():
+        layers.wrap_layer(layer, _rope(layer, stage))

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from rtkernels.torch import Recipe
+from rtkernels.torch._outputs import rows_of
 from rtkernels.torch._shapes import contiguous_rows
-from rtkernels.vllm import _internals
+from rtkernels.vllm._internals import engine
 from rtkernels.vllm._report import summary
 
 _library = torch.library.Library("rtkernels_vllm", "DEF")
@@ -25,8 +26,7 @@ recipe_of = functools.cache(Recipe)
 
 def count_call(text: str) -> None:
     if summary.is_counting:
-        stages = " | ".join(stage.split()[0] for stage in text.split("|"))
-        summary.count(stages, _internals.forward_context())
+        summary.count(" ".join(word for word in text.split() if "=" not in word), engine.forward_context())
 
 
 def empty_scales(x: Tensor, group: int, layout: str) -> Tensor:
@@ -45,8 +45,9 @@ def output_names(text: str, scales: str) -> list[str]:
     return [name for name in recipe_of(text).outputs if name != "scales" or scales]
 
 
-def _allocate(text: str, names: str, inputs: list[Tensor], scales: str) -> list[Tensor]:
-    x, quantizer = inputs[0], recipe_of(text).options.get("quantize", {})
+def allocate(text: str, names: str, inputs: list[Tensor], scales: str) -> list[Tensor]:
+    stages = recipe_of(text).options
+    x, quantizer = rows_of(stages, dict(zip(names.split(), inputs, strict=True))), stages.get("quantize", {})
     q_type = torch.int8 if quantizer.get("to") == "i8" else torch.float8_e4m3fn
     return [
         empty_scales(x, int(quantizer.get("group", 0)), scales)
@@ -56,21 +57,20 @@ def _allocate(text: str, names: str, inputs: list[Tensor], scales: str) -> list[
     ]
 
 
-def _run(text: str, names: str, inputs: list[Tensor], scales: str) -> list[Tensor]:
+def run_step(text: str, names: str, inputs: list[Tensor], scales: str) -> list[Tensor]:
     count_call(text)
-    outputs = _allocate(text, names, inputs, scales)
+    outputs = allocate(text, names, inputs, scales)
     tensors = dict(zip(names.split(), inputs, strict=True))
     if "up" not in tensors:
         tensors = {name: contiguous_rows(tensor) for name, tensor in tensors.items()}
     tensors.update(zip(output_names(text, scales), outputs, strict=True))
-    x = tensors.pop("x")
-    if scales and x.dim() != 2:
-        tensors["scales"] = tensors["scales"].view(*x.shape[:-1], tensors["scales"].shape[1])
-    recipe_of(text)(x, pdl=True, **tensors)
+    if scales and tensors["q"].dim() != 2:
+        tensors["scales"] = tensors["scales"].view(*tensors["q"].shape[:-1], tensors["scales"].shape[1])
+    recipe_of(text)(tensors.pop("x"), pdl=True, **tensors)
     return outputs
 
 
-step = define("step(str text, str names, Tensor[] inputs, str scales) -> Tensor[]", _run, _allocate)
+step = define("step(str text, str names, Tensor[] inputs, str scales) -> Tensor[]", run_step, allocate)
 
 # The pass replaces it by one of its arguments. It runs only in a graph that was compiled without the pass.
 choose = define(

@@ -86,7 +86,7 @@ class CudaExecutor final : public Executor {
     const BlockShape& block = plan.block;
     std::array<CudaLaunchAttribute, 2> attributes;  // NOLINT(*-member-init): only the first `count` are read.
     unsigned count = 0;
-    bool is_dependent = options.pdl && target_.has_pdl;
+    bool is_dependent = plan.is_dependent && target_.has_pdl;
     if (is_dependent) attributes[count++] = {CudaLaunchAttribute::programmatic_serialization, {1}};
     if (block.cluster > 1) {
       attributes[count++] = {CudaLaunchAttribute::cluster_dimension, {static_cast<unsigned>(block.cluster), 1, 1}};

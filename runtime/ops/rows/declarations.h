@@ -1,6 +1,7 @@
 // The fields and operands of a row op. Its stages declare them, and keep the places that they are given.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <string>
 #include <vector>
@@ -50,6 +51,8 @@ struct Spelling {
   std::string_view fields{};  // In the order of problem text. "out=store.to" gives a field another name.
 };
 
+class Expression;
+
 class Declarations {
  public:
   /// What is known of a field beside its Field.
@@ -81,12 +84,22 @@ class Declarations {
   Option option(const Field& field) { return add(field, false); }
   Option inferred(const Field& field) { return add(field, true); }
 
-  /// A tensor of x's shape and type that the kernel reads, and one of x's shape that it writes.
+  /// A tensor of x's shape that the kernel reads, and one that it writes. An input of another type than x's is its
+  /// stage's own to read.
   TensorAt input(Operand operand);
   TensorAt output(Operand operand);
 
   /// Any other, which the stage checks itself.
   TensorAt tensor(Operand operand);
+
+  /// For a name that is no literal. The text lives as long as this object.
+  std::string_view keep(std::string name) { return names_.emplace_back(std::move(name)); }
+  bool has_stage(std::string_view name) const { return std::ranges::count(origins_, name, &Origin::stage) > 0; }
+  bool is_first_stage() const { return stages_ == 1; }
+  bool is_named() const { return !spelling_.call.empty(); }
+
+  /// Declares what belongs to no one stage. It comes after them all.
+  void end_stages();
 
   /// Lets x have any stride along a row. Only the first stage may.
   void take_any_strides() { operands_[x.at].any_strides = true; }
@@ -100,18 +113,26 @@ class Declarations {
   TensorAt x;
   Option dtype, m, heads, n;
 
+  TensorAt slots, expert_slots, counts;
+  Option copies;  // The length of a row of expert_slots, or 0.
+  Option is_counted;
+  std::vector<Option> scatters;  // Each sink's option of that name.
+
+  const Expression* expression = nullptr;  // That of the map stage, whose tensors it names.
+
  private:
   Option add(Field field, bool is_inferred);
-  bool is_named() const { return !spelling_.call.empty(); }
 
   Spelling spelling_;
   std::string_view stage_;
+  int stages_ = 0;
   bool is_optional_ = false;
   Tensors tensors_;
   std::vector<Field> fields_;
   std::vector<Origin> origins_;
   std::vector<Operand> operands_;
   std::string call_;
+  std::deque<std::string> names_;
 };
 
 }  // namespace rtk::rows

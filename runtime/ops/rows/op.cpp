@@ -8,6 +8,8 @@
 #include "ops/rows/matrix/sign_matrix.h"
 #include "ops/rows/recipe.h"
 #include "ops/rows/reference/row.h"
+#include "ops/rows/tensors/counts.h"
+#include "ops/rows/tensors/scatter.h"
 
 namespace rtk::rows {
 namespace {
@@ -20,6 +22,7 @@ int position_of(const Declarations& declared, std::string_view key) {
 }  // namespace
 
 DeclaredStages::DeclaredStages(RowOpDefinition given) : definition(std::move(given)), declared(definition.spelling) {
+  declared.expression = definition.expression;
   for (const StageEntry& entry : stage_table) {
     const StageSet bit = bit_of(entry.make);
     if ((definition.stages & bit) == 0) continue;
@@ -28,6 +31,7 @@ DeclaredStages::DeclaredStages(RowOpDefinition given) : definition(std::move(giv
     const std::size_t traits_bytes = stage->traits_bytes();
     members.push_back({bit, &entry, is_present, traits_bytes, std::move(stage), declared.tensors()});
   }
+  declared.end_stages();
 }
 
 RowOp::RowOp(RowOpDefinition given)
@@ -37,6 +41,8 @@ RowOp::RowOp(RowOpDefinition given)
       matrix_{position_of(declared, "rotate.matrix")} {
   grammar = &recipe_grammar();
 }
+
+Option RowOp::option(std::string_view key) const { return {position_of(declared, key)}; }
 
 void RowOp::defer_to(const RowOp& other) {
   const StageSet extra = other.definition.stages & ~definition.stages;
@@ -75,21 +81,26 @@ void RowOp::append_fields(std::string& out, const Problem& problem) const {
 
 /// A stage that takes a tensor with any strides judges its layout itself.
 Layout RowOp::describe_rows(const Call& call, const Member& member) const {
-  const Tensor& x = call.tensors[0];
   Layout layout = Layout::dense;
   for (const TensorAt at : member.tensors.rows) {
     const Tensor& tensor = at.of(call);
-    if (tensor.shape != x.shape)
-      refuse(name_of(call, at), " has shape ", tensor.shape, "; it should be ", x.shape, ", as ", operands[0].name,
-             " is");
-    if (!operands[at.at].is_written()) check_type_of_x(call, at);
+    if (!tensor.given()) continue;
+    check_shape_of_x(call, at);
     if (!operands[at.at].any_strides) layout = std::max(layout, layout_of(tensor));
   }
   return layout;
 }
 
 Problem RowOp::describe(const Call& call) const {
+  return viewed(call, [&](const Call& view) { return describe_view(view); });
+}
+
+Problem RowOp::describe_view(const Call& call) const {
   Problem problem = call.options;
+  if (!declared.is_named()) {
+    check_slots_are_taken(declared, call);
+    describe_counts(declared, call, problem);
+  }
   const Tensor& x = rows_in(call, declared.x);
   declared.dtype.set(problem, as_field(x.dtype));
   declared.n.set(problem, columns_of(x));
@@ -124,7 +135,12 @@ void RowOp::check(const Problem& problem) const {
   for (const Member& member : members) {
     if (member.is_present.is_set(problem)) member.stage->check(problem);
   }
-  if (!is_pow2(width_.of(problem)) || matrix_.is_set(problem)) check_period(problem);
+  if (!declared.is_named()) {
+    check_copies(declared, problem);
+    check_counts(declared, problem);
+  }
+  constexpr StageSet rope = bit_of(make_rope);
+  if (!is_pow2(width_.of(problem)) || matrix_.is_set(problem) || (definition.stages & rope) != 0) check_period(problem);
   check_config(*this, problem.config, 0);
 }
 
@@ -132,7 +148,10 @@ void RowOp::check(const Problem& problem) const {
 /// with a share of the butterflies' columns. With fewer columns than that, the period has to fit every GPU's at once.
 void RowOp::check_period(const Problem& problem) const {
   const Cost cost = cost_of(problem);
-  const i64 most = cost.butterflies >= 8 ? max_width : 8192;
+  const i64 most = cost.butterflies >= 8 && !cost.turns() ? max_width : 8192;
+  if (cost.turns() && cost.period() > most)
+    refuse("rope's heads line up with the rotation and the groups only every ", cost.period(),
+           " columns, and the limit is ", most);
   if (!cost.mixes() || cost.period() <= most) return;
   const bool in_fours = cost.scale_layout != device::ScaleLayout::strided;
   refuse("group=", cost.group, " contradicts width=", cost.width(), ": ",
@@ -144,8 +163,12 @@ void RowOp::check_spelt_out(const Call& call) const {
   for (const Member& member : members) member.stage->check_spelt_out(call.options, &call);
 }
 
-void RowOp::make_canonical(Problem& problem) const {
+void RowOp::make_options_canonical(Problem& problem) const {
   for (const Member& member : members) member.stage->make_canonical(problem);
+}
+
+void RowOp::make_canonical(Problem& problem) const {
+  make_options_canonical(problem);
   for (const auto& [start, moves, lost] : translations_) {
     if (!std::ranges::all_of(lost, [&](int at) { return problem[at] == fields[at].fallback; })) continue;
     auto values = start.values;
@@ -169,14 +192,18 @@ rt::TensorLayout RowOp::layout_of_output(const Call& call, int operand, DType wa
     const std::vector<TensorAt>& own = member.tensors.all;
     if (std::ranges::count(own, operand, &TensorAt::at) == 0) continue;
     const bool lacks_input = member.is_present.at >= 0 && own.front().at != operand && !own.front().of(call).given();
-    if (!lacks_input) return member.stage->layout_of_output(call, rows_in(call, declared.x), {operand}, wanted);
+    if (lacks_input) continue;
+    return viewed(call, [&](const Call& view) {
+      return member.stage->layout_of_output(view, rows_in(view, declared.x), {operand}, wanted);
+    });
   }
   return {};
 }
 
 Call RowOp::arrange(const Problem& problem) const {
-  Call call{problem};
-  const Tensor& x = arrange_x(declared, call);
+  Call call{problem, Operands(operands.size())};
+  const Tensor x = arrange_x(declared, call);  // A stage that reads by index replaces it.
+  if (declared.is_counted.is_set(problem)) declared.counts.arrange(call, DType::i32, {x.shape[0]});
   for (const Member& member : members) {
     if (!member.is_present.is_set(problem)) continue;
     for (const TensorAt at : member.tensors.rows) at.arrange(call, x.dtype, x.shape);
@@ -197,21 +224,35 @@ i64 RowOp::row_step(const Problem& problem) const {
   return step;
 }
 
+void RowOp::fill_indices(const Call& on_host) const {
+  viewed(on_host, [&](const Call& view) {
+    fill_counts(declared, view);
+    for (const Member& member : members) member.stage->fill_indices(view);
+  });
+}
+
 Problem RowOp::round_up_sizes(const Problem& problem) const {
   Problem valid = problem;
-  declared.n.set(valid, round_up(declared.n.of(problem), row_step(problem)));
+  i64 n = declared.n.of(problem);
+  for (const Member& member : members) n = std::max(n, member.stage->shortest_row(problem));
+  declared.n.set(valid, round_up(n, row_step(problem)));
+  if (declared.is_counted.is_set(problem))
+    declared.heads.set(valid, std::min<i64>(declared.heads.of(problem), device::most_experts));
   return valid;
 }
 
 void RowOp::reference(const Call& call) const {
-  reference_clear_scales({declared, call, 0});
-  for (i64 number = 0; number < count_rows(call.tensors[0]); ++number) {
-    ReferenceRow row(declared, call, number);
-    row.values = row.read(row.x);
-    for (const Member& member : members) {
-      if (member.is_present.at < 0 || member.tensors.all.front().of(call).given()) member.entry->reference(row);
+  viewed(call, [&](const Call& view) {
+    reference_clear_scales({declared, view, 0});
+    for (i64 number = 0; number < count_rows(view.tensors[0]); ++number) {
+      ReferenceRow row(declared, view, number);
+      if (!row.is_live()) continue;
+      if (!reads_by_index()) row.values = row.read(row.x);
+      for (const Member& member : members) {
+        if (member.is_present.at < 0 || member.tensors.all.front().of(view).given()) member.entry->reference(row);
+      }
     }
-  }
+  });
 }
 
 }  // namespace rtk::rows

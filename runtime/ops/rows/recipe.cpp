@@ -4,20 +4,18 @@
 #include <mutex>
 
 #include "base/fork_gate.h"
-#include "ops/rows/op.h"
+#include "ops/route/op.h"
+#include "ops/rows/branches.h"
+#include "ops/rows/expression.h"
 #include "ops/rows/servers.h"
 
 namespace rtk::rows {
 namespace {
 
-using Words = std::vector<std::string>;
-
 struct Step {
   std::string_view stage;
   Words words;  // Each is name=value.
 };
-
-std::string_view name_in(std::string_view word) { return word.substr(0, word.find('=')); }
 
 std::vector<std::string_view> stage_names() {
   std::vector<std::string_view> names;
@@ -44,6 +42,8 @@ void expand_like(Words& words) {
 std::vector<Step> steps_of(const Words& words) {
   const std::vector<std::string_view> names = stage_names();
   if (words.empty()) refuse("the recipe is empty; it should begin with a stage (one of: ", join(names), ')');
+  if (std::ranges::count(words, ";") > 0)
+    refuse("; separates branches, each of which begins with its name, as in 'key: rope'");
   std::vector<Step> steps;
   for (auto word = words.begin();; ++word) {
     if (word == words.end() || *word == "|")
@@ -75,40 +75,40 @@ StageSet stages_of(const std::vector<Step>& steps) {
     }
     stages |= bit_of(next->make);
   }
+  if (steps.front().stage == "gather" && steps[1].stage == "combine")
+    refuse("combine cannot follow gather; it takes rows itself");
   if (steps.back().stage == "store") return (stages & ~bit_of(make_early_store)) | bit_of(make_store);
   if (steps.back().stage != "quantize")
     refuse("the result of ", steps.back().stage, " would go nowhere; end the recipe with store or quantize");
   return stages;
 }
 
-/// The ops that have been made from text. They are never destroyed, since kernels and handles refer to them.
-struct Made {
-  std::recursive_mutex mutex;
-  std::map<StageSet, RowOp> by_stages;
-  std::map<std::string, std::unique_ptr<RowOp>> by_text;
-};
-
-Made& made() {
-  static auto& instance = *new Made;
-  return instance;
+/// A map's expression names its tensors, so it is needed before the op can be made.
+const Expression* expression_in(const std::vector<Step>& steps) {
+  const auto map = std::ranges::find(steps, "map", &Step::stage);
+  if (map == steps.end()) return nullptr;
+  const auto f = std::ranges::find(map->words, "f", name_in);
+  try {
+    if (f == map->words.end()) refuse("f is missing; it is an expression of v, such as f=\"v * 2\"");
+    return &Expression::parse(split_assignment(*f).second);
+  } catch (const Error& error) {
+    refuse("map: ", error.what());
+  }
 }
 
-RowOpDefinition definition_of(StageSet stages) {
+/// The one op for a list of stages.
+const RowOp& op_of(const std::vector<Step>& steps) {
+  RowOpDefinition definition{.name = {}, .stages = stages_of(steps), .expression = expression_in(steps)};
   std::vector<std::string_view> names;
   for (const StageEntry& entry : stage_table) {
-    if ((stages & bit_of(entry.make)) != 0) names.push_back(entry.name);
+    if ((definition.stages & bit_of(entry.make)) != 0) names.push_back(entry.name);
   }
-  return {join(names, " | "), stages};
-}
-
-const RowOp& op_of(StageSet stages) {
-  const NoFork no_fork;
-  const std::scoped_lock lock(made().mutex);
-  const auto [place, is_new] = made().by_stages.try_emplace(stages, definition_of(stages));
-  if (is_new) {
-    for (const RowOp* named : named_row_ops()) place->second.defer_to(*named);
-  }
-  return place->second;
+  definition.name = join(names, " | ");
+  return made_once<RowOp>(cat("stages ", definition.stages, ' ', address_of(definition.expression)), [&] {
+    auto op = std::make_unique<RowOp>(definition);
+    for (const RowOp* named : named_row_ops()) op->defer_to(*named);
+    return op;
+  });
 }
 
 /// The field that a word after `stage` sets. In problem text, what follows from the tensors may come after any stage,
@@ -160,11 +160,16 @@ std::vector<bool> read_steps(const RowOp& op, const std::vector<Step>& steps, bo
       refuse(step.stage, ": ", error.what());
     }
   }
-  if (!is_problem) op.declared.dtype.set(problem, as_field(DType::f32));  // Any will do for checking the options.
   for (int at = 0; at < std::ssize(op.fields); ++at) {
-    if (problem[at] != Field::unset || op.fields[at].kind == Field::Kind::size) continue;
-    const std::string_view stage = op.declared.origins()[at].stage;
-    refuse(stage.empty() ? op.name : stage, ": ", op.fields[at].name, " is missing");
+    const Field& field = op.fields[at];
+    const Declarations::Origin& origin = op.declared.origins()[at];
+    if (problem[at] != Field::unset || field.kind == Field::Kind::size) continue;
+    if (is_problem || !origin.is_inferred) {
+      refuse(origin.stage.empty() ? op.name : origin.stage, ": ", field.name, " is missing",
+             field.choices.empty() ? "" : cat(" (one of: ", join(field.choices), ')'));
+    }
+    // It follows from the tensors, and any value will do for checking the options.
+    problem[at] = field.kind == Field::Kind::dtype ? as_field(DType::f32) : 2;
   }
   read_layout_and_config(others, problem);
   op.check(problem);
@@ -176,31 +181,50 @@ class RecipeGrammar final : public Grammar {
   /// Three stages are named calls too, and the same text means the same in both.
   bool claims(std::span<const std::string> words, bool names_an_op) const override {
     const auto is_only_in_recipes = [](std::string_view word) {
-      return word == "|" || name_in(word) == "to" || name_in(word) == "like" || name_in(word) == "static_scale";
+      constexpr std::string_view names[] = {"to",     "like",         "static_scale", "scatter",
+                                            "counts", "weight_shape", "tensor_scale"};
+      return std::ranges::count(names, name_in(word)) > 0;
     };
     const auto is_stage = [](std::string_view word) {
       return std::ranges::count(stage_table, word, &StageEntry::name) > 0;
     };
-    if (std::ranges::count(words, "|") > 0) return true;
+    if (std::ranges::count(words, "|") > 0 || has_branches(words) || words.front() == "route") return true;
     return is_stage(words.front()) && (!names_an_op || std::ranges::any_of(words, is_only_in_recipes) ||
                                        std::ranges::any_of(words.subspan(1), is_stage));
   }
 
   Problem parse(std::span<const std::string> words) const override {
-    const std::vector<Step> steps = steps_of({words.begin(), words.end()});
-    const RowOp& op = op_of(stages_of(steps));
-    Problem problem{&op};
-    read_steps(op, steps, true, problem);
-    op.make_canonical(problem);
+    if (has_branches(words)) return branches_problem(words);
+    if (words.front() == "route") return route::route_problem(words);
+    Problem problem = row_problem(words);
+    problem.op->make_canonical(problem);
     return problem;
   }
 };
 
 }  // namespace
 
-const Op& recipe_op(std::string_view text) {
-  const std::vector<Step> steps = steps_of(words_of(text));
-  const RowOp& shared = op_of(stages_of(steps));
+const Op& made_once(const std::string& key, const std::function<std::unique_ptr<Op>()>& make) {
+  static auto& mutex = *new std::recursive_mutex;
+  static auto& ops = *new std::map<std::string, std::unique_ptr<Op>>;
+  const NoFork no_fork;
+  const std::scoped_lock lock(mutex);
+  if (const auto found = ops.find(key); found != ops.end()) return *found->second;
+  return *ops.emplace(key, make()).first->second;
+}
+
+Problem row_problem(WordSpan words) {
+  const std::vector<Step> steps = steps_of({words.begin(), words.end()});
+  const RowOp& op = op_of(steps);
+  Problem problem{&op};
+  read_steps(op, steps, true, problem);
+  op.make_options_canonical(problem);
+  return problem;
+}
+
+RowRecipe row_recipe(WordSpan words) {
+  const std::vector<Step> steps = steps_of({words.begin(), words.end()});
+  const RowOp& shared = op_of(steps);
   Problem options{&shared};
   const std::vector<bool> given = read_steps(shared, steps, false, options);
 
@@ -217,14 +241,21 @@ const Op& recipe_op(std::string_view text) {
     }
   }
 
-  const NoFork no_fork;
-  const std::scoped_lock lock(made().mutex);
-  if (const auto found = made().by_text.find(spelt); found != made().by_text.end()) return *found->second;
-  auto op = std::make_unique<RowOp>(shared.definition);
-  op->fix_options(options, spelt, has_layout || !has_block_format);
-  for (const RowOp* named : named_row_ops()) op->defer_to(*named);
-  op->defer_to(shared);
-  return *(made().by_text[spelt] = std::move(op));
+  const auto make = [&] {
+    auto op = std::make_unique<RowOp>(shared.definition);
+    op->fix_options(options, spelt, has_layout || !has_block_format);
+    for (const RowOp* named : named_row_ops()) op->defer_to(*named);
+    op->defer_to(shared);
+    return op;
+  };
+  return {&made_once<RowOp>("text " + spelt, make), &shared};
+}
+
+const Op& recipe_op(std::string_view text) {
+  const Words words = words_of(text);
+  if (has_branches(words)) return branches_recipe(words);
+  if (!words.empty() && words.front() == "route") return route::route_recipe(words);
+  return *row_recipe(words).own;
 }
 
 const Grammar& recipe_grammar() {

@@ -22,9 +22,11 @@ void Rows::refuse_third_axis(const Call& call, const Tensor& x, TensorAt apart) 
 
 const Tensor& arrange_x(const Declarations& declared, Call& call) {
   const i64 m = declared.m.of(call.options), heads = declared.heads.of(call.options), n = declared.n.of(call.options);
-  declared.x.arrange(call, declared.dtype.dtype(call.options), heads != 1 ? Dims{m, heads, n} : Dims{m, n});
+  const bool is_counted = declared.is_counted.is_set(call.options);
+  const Dims shape = is_counted ? Dims{heads, m, n} : heads != 1 ? Dims{m, heads, n} : Dims{m, n};
+  declared.x.arrange(call, declared.dtype.dtype(call.options), shape);
   Tensor& x = call.tensors[declared.x.at];
-  if (heads != 1) x.strides[0] = static_cast<i64>((static_cast<u64>(heads) + 1) * static_cast<u64>(n));
+  if (heads != 1 && !is_counted) x.strides[0] = static_cast<i64>((static_cast<u64>(heads) + 1) * static_cast<u64>(n));
   return x;
 }
 

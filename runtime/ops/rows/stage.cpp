@@ -19,4 +19,12 @@ void check_type_of_x(const Call& call, TensorAt tensor) {
                             name_of(call, {0}), " is");
 }
 
+void check_shape_of_x(const Call& call, TensorAt tensor) {
+  if (const Dims &shape = tensor.of(call).shape, &wanted = call.tensors[0].shape; shape != wanted) {
+    call.options.op->refuse(
+        name_of(call, tensor), " has shape ", shape, "; it should be ", wanted, ", as ",
+        as_made(call).tensors[0].shape == wanted ? cat(name_of(call, {0}), " is") : "the rows that are read are");
+  }
+}
+
 }  // namespace rtk::rows

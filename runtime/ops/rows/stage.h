@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <memory>
+#include <utility>
 
 #include "ops/rows/rows.h"
 #include "ops/rows/schedule/fit.h"
@@ -33,10 +34,10 @@ struct KernelSource {
   std::string name{};  // Added to the entry point's, for what the stages' own names do not show.
 
   /// Puts the class `stage`, from the file of that name under templates/rows/gpu/stages or cpu/stages, next in the
-  /// chain.
-  void chain(std::string_view file, std::string_view stage) {
+  /// chain. `own` names a struct in the Spec, for a stage that a recipe may have twice.
+  void chain(std::string_view file, std::string_view stage, std::string_view own = {}) {
     spec.include(cat("rows/", target.is_gpu() ? "gpu" : "cpu", "/stages/", file, target.is_gpu() ? ".cuh" : ".h"));
-    stages = cat("Then<", stages, ", ", stage, "<Spec>>");
+    stages = cat("Then<", stages, ", ", stage, "<Spec", own.empty() ? "" : ", ", own, ">>");
   }
 
   /// Declares what the stage's `pass` appends, as a member of the kernel's parameters.
@@ -48,6 +49,16 @@ struct KernelSource {
   std::string stages = "Inputs<Spec>";
   std::string parameters{};
   int inputs = 1;
+  bool ends_in_zeros = true;  // An unaligned row is read with zeros beyond its end, and so far they have stayed.
+  bool has_wide_sum = false;  // The last stage has left an unrounded sum for a norm to take.
+  bool is_turned = false;     // There has been a rope stage.
+  bool reads_indices = false;
+
+  /// For a norm.
+  bool take_wide_sum() {
+    if (has_wide_sum) spec.flag("norm_follows_wide_sum", true);
+    return std::exchange(has_wide_sum, false);
+  }
 };
 
 class Stage {
@@ -58,6 +69,9 @@ class Stage {
   virtual ~Stage() = default;
 
   // ---- On every call, as in Op. The tensors that were declared with x's shape have been checked for that already.
+
+  /// Changes the view that all the stages then see, as `as_made` says. Only a call with indices or counts has a view.
+  virtual void adapt(Call& /*view*/) const {}
 
   /// Checks the stage's tensors, sets the fields that follow from them, and returns the worst of their layouts.
   virtual Layout describe(const Call& /*call*/, Problem& /*problem*/) const { return Layout::dense; }
@@ -85,8 +99,12 @@ class Stage {
   /// Makes up its tensors. Those with x's shape have been, in x's type.
   virtual void arrange(Call& /*call*/, const Tensor& /*x*/) const {}
 
-  /// Every row's length is a multiple of this.
+  /// Gives its indices values that make sense, in host memory.
+  virtual void fill_indices(const Call& /*call*/) const {}
+
+  /// Every row's length is a multiple of the first, and at least the second.
   virtual i64 row_step(const Problem& /*problem*/) const { return 1; }
+  virtual i64 shortest_row(const Problem& /*problem*/) const { return 0; }
 
   // ---- What is compiled in. StageOf implements these, each of which moves `bytes` past the stage's own.
 
@@ -120,10 +138,10 @@ class StageOf : public Stage {
   void read_source(const u8*& bytes, KernelSource& source) const final { Self::add_to(source, read(bytes)); }
   std::size_t traits_bytes() const final { return size(); }
 
- private:
-  friend Self;
-  StageOf() = default;
+ protected:
+  StageOf() = default;  // NOLINT(bugprone-crtp-constructor-accessibility): StageWithBroadcasts lies between.
 
+ private:
   static constexpr std::size_t size() {
     using Traits = typename Self::Traits;
     static_assert(std::is_empty_v<Traits> || std::has_unique_object_representations_v<Traits>);
@@ -143,7 +161,8 @@ class StageOf : public Stage {
 void check_finite(const Problem& problem, std::string_view what, float value);
 void check_not_negative(const Problem& problem, std::string_view what, float value);
 
-/// Refuses a tensor whose type is not that of x.
+/// These refuse a tensor whose type or shape is not that of x.
 void check_type_of_x(const Call& call, TensorAt tensor);
+void check_shape_of_x(const Call& call, TensorAt tensor);
 
 }  // namespace rtk::rows

@@ -53,13 +53,13 @@ void fill_rising(const Tensor& tensor, Range range) {
 
 }  // namespace
 
-void fill_indices(const UserSignature& signature, const Call& on_host) {
+void fill_declared_indices(const UserSignature& signature, const Call& on_host) {
   for (const UserArgument& argument : signature.arguments) {
     if (argument.operand < 0 || signature.operands[argument.operand].role == Operand::Role::output) continue;
     const Tensor& tensor = on_host.tensors[argument.operand];
     // Unless they are declared as indices, integers of 8 and 16 bits are quantised data, for which any bits will do.
-    const bool may_be_indices = argument.below || argument.sorted || size_of(tensor.dtype) >= 4;
-    if (!is_integer(tensor.dtype) || !may_be_indices || is_empty(tensor)) continue;
+    const bool may_be_indices = tensor.given() && (argument.below || argument.sorted || size_of(tensor.dtype) >= 4);
+    if (!may_be_indices || !is_integer(tensor.dtype) || is_empty(tensor)) continue;
     const Range range = argument.below ? Range{0, std::max<i64>(argument.below->in(on_host.options), 1)}
                                        : range_for_any_axis(signature, on_host.options);
     (argument.sorted ? fill_rising : fill_scattered)(tensor, within_type(range, tensor.dtype));

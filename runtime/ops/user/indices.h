@@ -7,6 +7,6 @@
 namespace rtk {
 
 /// Overwrites the inputs that may be indices. The call's tensors are contiguous, and in host memory.
-void fill_indices(const UserSignature& signature, const Call& on_host);
+void fill_declared_indices(const UserSignature& signature, const Call& on_host);
 
 }  // namespace rtk

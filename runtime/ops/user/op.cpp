@@ -14,6 +14,7 @@ using Kind = UserArgument::Kind;
 struct Traits {
   std::array<int, max_compiled_fields> values;
   int aligned;
+  u32 flags;  // A bit for each optional tensor that is given.
 };
 
 Dims evaluate(const std::vector<Term>& terms, const Problem& problem) {
@@ -23,7 +24,7 @@ Dims evaluate(const std::vector<Term>& terms, const Problem& problem) {
 }
 
 /// Named values for the geometry function.
-class Choices {
+class Choices {  // NOLINT(*-member-init): only the first `count_` entries are read.
  public:
   /// Every name is the whole of a string or a literal, so it ends with a zero.
   void add(std::string_view name, i64 value) {
@@ -33,8 +34,8 @@ class Choices {
   rt_choice c() const { return {count_, names_.data(), values_.data()}; }
 
  private:
-  std::array<const char*, 32> names_{};
-  std::array<i64, 32> values_{};
+  std::array<const char*, 64> names_;
+  std::array<i64, 64> values_;
   int count_ = 0;
 };
 
@@ -113,6 +114,8 @@ class Registered final : private Parts, public UserOp {
     for (const UserArgument& argument : arguments()) {
       if (argument.operand < 0) continue;
       const Tensor& tensor = call.tensors[argument.operand];
+      infer(argument.is_given, tensor.given() ? 1 : 0);
+      if (!tensor.given()) continue;
       if (tensor.rank() != std::ssize(argument.shape)) {
         refuse(argument.name, " has shape ", tensor.shape, "; it should have ", argument.shape.size(), " axes");
       }
@@ -128,6 +131,9 @@ class Registered final : private Parts, public UserOp {
       }
       problem.layout = std::max(*problem.layout, layout_of(tensor));
     }
+    // What only a tensor that was left out could have told.
+    for (int at = 0; at < std::ssize(fields); ++at)
+      infer({.field = at}, fields[at].kind == Field::Kind::dtype ? as_field(DType::f32) : 1);
     return problem;
   }
 
@@ -138,9 +144,13 @@ class Registered final : private Parts, public UserOp {
   }
 
   Variant classify(const Problem& problem, const Target& /*target*/) const override {
-    Traits traits{{}, problem.layout == Layout::dense ? 1 : 0};
-    for (int at = 0, next = 0; at < std::ssize(fields); ++at) {
-      if (fields[at].kind != Field::Kind::size) traits.values[next++] = static_cast<int>(problem[at]);
+    Traits traits{{}, problem.layout == Layout::dense ? 1 : 0, 0};
+    for (int at = 0, next = 0, flag = 0; at < std::ssize(fields); ++at) {
+      if (fields[at].kind == Field::Kind::flag) {
+        traits.flags |= static_cast<u32>(problem[at]) << flag++;
+      } else if (fields[at].kind != Field::Kind::size) {
+        traits.values[next++] = static_cast<int>(problem[at]);
+      }
     }
     return Variant::of(traits);
   }
@@ -232,9 +242,9 @@ class Registered final : private Parts, public UserOp {
   }
 
   Call arrange(const Problem& problem) const override {
-    Call call{problem};
+    Call call{problem, Operands(operands.size())};
     for (const UserArgument& argument : arguments()) {
-      if (argument.operand >= 0) {
+      if (argument.operand >= 0 && argument.is_given.in(problem) != 0) {
         call.tensors[argument.operand] =
             unplaced(static_cast<DType>(argument.type.in(problem)), evaluate(argument.shape, problem));
       }
@@ -244,7 +254,7 @@ class Registered final : private Parts, public UserOp {
 
   /// Indices are the same wherever the tensors lie, so no operand has to be written again for another place.
   int fix_inputs(const Call& on_host, const Call& /*placed*/) const override {
-    fill_indices(signature, on_host);
+    fill_declared_indices(signature, on_host);
     return -1;
   }
 
@@ -256,7 +266,8 @@ class Registered final : private Parts, public UserOp {
   Spec spec_of(const Traits& traits, const Config& config) const {
     Spec spec;
     std::string members;
-    for (int next = 0; const Field& field : fields) {
+    for (int next = 0, flag = 0; const Field& field : fields) {
+      if (field.kind == Field::Kind::flag) spec.flag(field.name, (traits.flags >> flag++ & 1) != 0);
       if (field.kind == Field::Kind::size) members += cat("    i64 ", field.name, ";\n");
       if (field.kind == Field::Kind::dtype) spec.type(field.name, static_cast<DType>(traits.values[next++]));
       if (field.kind == Field::Kind::integer) spec.constant(field.name, traits.values[next++]);
@@ -282,7 +293,7 @@ class Registered final : private Parts, public UserOp {
   static void append_pointer(const UserArgument& argument, const Tensor& tensor, Plan& plan) {
     plan.append(tensor.data);
     if (argument.strides_name.empty()) return;
-    for (int axis = 0; axis + 1 < tensor.rank(); ++axis) plan.append(tensor.strides[axis]);
+    for (int axis = 0; axis + 1 < std::ssize(argument.shape); ++axis) plan.append(tensor.strides[axis]);
     plan.append(i64{1});  // A last axis of one element may have come with any stride.
   }
 

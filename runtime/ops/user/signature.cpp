@@ -12,15 +12,15 @@ namespace {
 
 using Kind = UserArgument::Kind;
 
-constexpr int max_tensors = 8;  // Each may be a tensor map, and a Plan has room for so many.
+constexpr int max_maps = 8;  // A Plan has room for so many.
 constexpr int max_fields = 12;
 
 // The last four are in the order of TensorMapUse.
 constexpr std::string_view roles[] = {"in", "out", "inout", "load", "multicast_load", "store", "reduce"};
 constexpr int first_map_role = 3;
-constexpr std::string_view options[] = {"strided", "rtol",      "atol",     "below",      "sorted",       "tile",
-                                        "swizzle", "multicast", "fill_nan", "rewritable", "internal_type"};
-constexpr int first_map_option = 5;
+constexpr std::string_view options[] = {"strided", "rtol",    "atol",      "below",    "sorted",     "optional",
+                                        "tile",    "swizzle", "multicast", "fill_nan", "rewritable", "internal_type"};
+constexpr int first_map_option = 6;
 constexpr std::string_view reserved[] = {"layout", "aligned", "threads", "max_sms", "multiprocessors", "wave_size"};
 
 std::optional<double> parse_real(std::string_view text) {
@@ -174,6 +174,11 @@ class Parser {
         parse_tolerance(name, value, signature_.operands.back());
       } else if (name != "below" && word != name) {
         refuse(name, " takes no value");
+      } else if (name == "optional") {
+        if (argument.kind == Kind::map) refuse("a tensor map cannot be optional");
+        signature_.operands.back().optional = true;
+        argument.is_given = field("has_" + argument.name, Field::Kind::flag);
+        signature_.fields[argument.is_given.field].fallback = 0;
       } else if (name == "strided") {
         allow_strides(argument);
       } else {
@@ -245,6 +250,7 @@ std::vector<Parameter> UserSignature::parameters() const {
     list.push_back({.name = argument.name,
                     .kind = kinds[static_cast<int>(argument.kind)],
                     .position = argument.kind == Kind::constant ? argument.type.field : argument.operand,
+                    .optional = argument.is_given.field >= 0,
                     .scalar_type = argument.kind == Kind::scalar ? static_cast<DType>(argument.type.number) : DType{}});
   }
   return list;
@@ -260,12 +266,13 @@ UserSignature::UserSignature(std::string_view text) {
     }
   }
   parser.finish();
-  const auto compiled =
-      std::ranges::count_if(fields, [](const Field& field) { return field.kind != Field::Kind::size; });
-  if (operands.empty() || operands.size() > max_tensors || arguments.size() > RT_MAX_ARGUMENTS ||
-      fields.size() > max_fields || compiled > max_compiled_fields) {
-    refuse("a template has 1 to ", max_tensors, " tensors among at most ", +RT_MAX_ARGUMENTS,
-           " arguments, and at most ", max_fields, " sizes, types and constants, of which at most ",
+  const auto count = [&](Field::Kind kind) { return std::ranges::count(fields, kind, &Field::kind); };
+  const auto compiled = count(Field::Kind::dtype) + count(Field::Kind::integer);
+  if (std::ranges::all_of(operands, &Operand::optional)) refuse("a template needs a tensor that is not optional");
+  if (arguments.size() > RT_MAX_ARGUMENTS || std::ranges::count(arguments, Kind::map, &UserArgument::kind) > max_maps ||
+      compiled + count(Field::Kind::size) > max_fields || compiled > max_compiled_fields) {
+    refuse("a template has at most ", +RT_MAX_ARGUMENTS, " arguments, of which ", max_maps,
+           " are tensor maps, and at most ", max_fields, " sizes, types and constants, of which at most ",
            max_compiled_fields, " are types and constants");
   }
 }

@@ -3,6 +3,7 @@
 //     x: in dtype[m, n]
 //     y: out dtype[m, n] strided rtol=1e-3
 //     rows: in i32[k] below=m
+//     bias: in f32[n] optional
 //     tiles: load bf16[m, n] tile=block_m,64 swizzle=128
 //     alpha: f32
 //     unroll: const
@@ -37,6 +38,7 @@ struct UserArgument {
   Term type;  // A DType; for a constant, its value.
   int operand = -1;
   std::vector<Term> shape;
+  Term is_given{1};    // For an optional tensor, its flag.
   double example = 1;  // What the tuner passes for a scalar.
 
   std::string strides_name;   // Of the member of Params that has its strides. It is empty for a contiguous tensor.

@@ -24,8 +24,7 @@ class CpuDequantize {
       const auto [token, head] = divide(row, params.walk.heads);
       for (i64 column = part.begin; column < part.end; column += group) {
         typename Format::Scale scale{1};
-        if constexpr (Format::has_scales)
-          scale = *scale_at<Spec>(params.scales, params.scales.rows.offset(token, head), column);
+        if constexpr (Format::has_scales) scale = *scale_at<Spec>(params.scales, params.scales_of(token, head), column);
         const Q* const from = params.q.row<const Q>(token, head) + column / codes_in_byte<Q>;
         Out* const to = params.out.row<Out>(token, head) + column;
         const f32 unit = Format::unit(scale, inv_scale);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "rows/cpu/stages/quantize.h"
+#include "rows/cpu/stages/rope.h"
 #include "rows/cpu/stages/rotate.h"
 #include "rows/cpu/stages/store.h"
 
@@ -47,6 +48,8 @@ class CpuRows {
   using Sink =
       Conditional<Spec::quantizes, Conditional<Spec::stores, StoreAndQuantize<Spec>, Quantize<Spec>>, Store<Spec>>;
 
+  static constexpr bool stores_after_rope = Spec::turns && Spec::stores_early;
+
  public:
   using Params = typename Spec::Params;
 
@@ -61,9 +64,12 @@ class CpuRows {
     CpuRows rows(params, buffers);
     for (i64 row = part.first_row; row < part.end_row; ++row) {
       const auto [token, head] = divide(row, params.walk.heads);
+      if constexpr (Spec::counted) {
+        if (static_cast<i64>(token) >= Index(params.counts, head).value) continue;
+      }
       rows.walk({static_cast<i64>(token), static_cast<u32>(head)}, part.begin, part.end);
     }
-    if constexpr (Spec::scale_layout != ScaleLayout::strided) {
+    if constexpr (clears_all_padding<Spec>) {
       const auto clear = [](u8* to, u64 bytes) { __builtin_memset(to, 0, bytes); };
       if (task == 0) for_each_padding<Spec>(params.quantize.scales, params.walk, 0, 1, clear);
     }
@@ -72,10 +78,18 @@ class CpuRows {
 
  private:
   RT_FN CpuRows(const Params& params, Buffers& buffers)
-      : params_(params), packed_(buffers.packed), ahead_(params), stages_(params), sink_(params, buffers.sink) {}
+      : params_(params),
+        packed_(buffers.packed),
+        ahead_(params),
+        stages_(params),
+        rope_(params),
+        store_after_rope_(params),
+        sink_(params, buffers.sink) {}
 
   RT_FN void walk(RowIndex row, i64 begin, i64 end) {
     stages_.start(row);
+    rope_.start(row);
+    store_after_rope_.start(row);
     sink_.start(row);
     for_each_chunk(begin, end, [&](Chunk chunk, bool writes) RT_INLINE {
       ahead_.aim(row, chunk);
@@ -110,6 +124,12 @@ class CpuRows {
     } else {
       run();
     }
+    if constexpr (Spec::turns) rope_.apply(packed_, chunk);
+    if constexpr (stores_after_rope) {
+      in_steps<pair_lanes>(chunk.count, [&](i64 at, int count) RT_INLINE {
+        store_after_rope_.apply(load_packed(packed_ + at, count), stages_.inputs(), {chunk.first + at, count, writes});
+      });
+    }
     return packed_;
   }
 
@@ -130,6 +150,8 @@ class CpuRows {
   In* packed_;
   Lookahead<Spec> ahead_;
   typename Spec::Stages stages_;
+  Conditional<Spec::turns, Rope<Spec>, Stage<Spec>> rope_;
+  Conditional<stores_after_rope, EarlyStore<Spec>, Stage<Spec>> store_after_rope_;
   Sink sink_;
 };
 

@@ -63,6 +63,13 @@ RT_FN Pair load_unpacked(const From* from, int count) {
   return is_same<T, bf16> ? join(pair.even, pair.odd) : pair;
 }
 
+/// From the order in which T unpacks.
+template <typename T>
+RT_FN Pair in_column_order(Pair pair) {
+  if constexpr (!is_same<T, bf16>) return pair;
+  return shuffle<pair_lanes>(pair, pair, [](int lane) { return lane % 2 * float_lanes + lane / 2; });
+}
+
 RT_FN Packed<bf16> blend_halves(Register<u32> low, Register<u32> high) {
   return shuffle<pair_lanes>(bit_cast<Packed<bf16>>(low), bit_cast<Packed<bf16>>(high),
                              [](int lane) { return lane % 2 * pair_lanes + lane; });

@@ -70,7 +70,7 @@ class Lookahead {
 
   /// Asks for what lies ahead of the chunk's column `at`. That may be past a tensor's end, where asking does no harm.
   RT_FN void prefetch(i64 at) const {
-    for (int i = 0; i < Spec::inputs; ++i) __builtin_prefetch(next_[i] + at * stride(i), 0, 2);
+    for (int i = Spec::reads_x ? 0 : 1; i < Spec::inputs; ++i) __builtin_prefetch(next_[i] + at * stride(i), 0, 2);
   }
 
   /// With no stage before the rotation, whatever reads the chunk asks, once for each cache line.

@@ -1,4 +1,4 @@
-// A norm's sum of squares on the CPU. It is a pairwise tree over the columns, as on every backend, so each level
+// A norm's sums on the CPU. It is a pairwise tree over the columns, as on every backend, so each level
 // shuffles neighbours apart and adds them: running sums in each lane would give other bits.
 #pragma once
 
@@ -7,9 +7,9 @@
 namespace rt::builtin {
 
 template <typename T>
-class SumOfSquares {
+class RowSum {
  public:
-  /// `read(column, count)` gives up to a Pair of elements, padded with zeros. It is called once for each.
+  /// `read(column, count)` gives up to a Pair of terms, in the order in which T unpacks. It is called once for each.
   template <typename Read>
   RT_FN static f32 of(i64 n, const Read& read) {
     f32 subtrees[64];  // One for each bit of `done` that is set, as in a binary counter.
@@ -47,10 +47,11 @@ class SumOfSquares {
       return add_quads<lanes / 2>(quads.lo) + add_quads<lanes / 2>(quads.hi);
   }
 
-  /// The first level: lane i is the sum of the squares of columns 2i and 2i + 1.
-  RT_FN static Floats neighbours(Packed<T> packed) {
-    const Pair values = unpack<T>(packed), squares = values * values;
-    return is_same<T, bf16> ? squares.lo + squares.hi : squares.even + squares.odd;
+  /// The first level: lane i is the sum of the terms of columns 2i and 2i + 1. Those from `count` on are left out.
+  RT_FN static Floats neighbours(Pair terms, int count) {
+    for (int column = count; column < pair_lanes; ++column)
+      terms[is_same<T, bf16> ? column % 2 * float_lanes + column / 2 : column] = 0;
+    return is_same<T, bf16> ? terms.lo + terms.hi : terms.even + terms.odd;
   }
 
   template <typename Read>
@@ -59,8 +60,10 @@ class SumOfSquares {
     int quads = 0;
     in_steps<block>(count, [&](i64 at, int size) RT_INLINE {
       Floats level[4] = {};
-      for (int i = 0; i * pair_lanes < size; ++i)
-        level[i] = neighbours(read(first + at + i * pair_lanes, min(size - i * pair_lanes, pair_lanes)));
+      for (int i = 0; i * pair_lanes < size; ++i) {
+        const int in_pair = min(size - i * pair_lanes, pair_lanes);
+        level[i] = neighbours(read(first + at + i * pair_lanes, in_pair), in_pair);
+      }
       sums[quads++] = add_quads(fold(fold(level[0], level[1]), fold(level[2], level[3])));
     });
 #pragma nounroll

@@ -6,31 +6,58 @@
 // stored them. That is why fusing changes no bit.
 #pragma once
 
+#include "rows/gpu/broadcast.cuh"
 #include "rows/gpu/fetch.cuh"
-#include "rows/gpu/prefetch.cuh"
+#include "rows/gpu/indices.cuh"
 #include "rows/gpu/reduce.cuh"
 
 namespace rt::builtin {
 
+/// What goes down the line: a lane's columns of each input. The first becomes the result.
+template <typename Spec>
+struct InputRows {
+  using Row = PackedRow<Spec, typename Spec::In>;
+
+  RT_FN Row& operator[](int input) { return packed[input]; }
+  RT_FN const Row& operator[](int input) const { return packed[input]; }
+
+  /// Vector number v of the result so far, or of the sum that `add_residual` has left unrounded.
+  template <bool takes_wide_sum>
+  RT_FN void widen(int v, f32* values) const {
+    if constexpr (takes_wide_sum) {
+#pragma unroll
+      for (int i = 0; i < Row::length; ++i) values[i] = wide_sum[v * Row::length + i];
+    } else {
+      widen_vector<typename Spec::In>(packed[0].vectors[v], values);
+    }
+  }
+
+  Row packed[Spec::inputs];
+  f32 wide_sum[Spec::has_wide_sum ? Spec::elements : 1];
+};
+
 /// What such a stage has unless it says otherwise. It also needs `apply(params, rows, step)`, which changes `rows[0]`.
-/// The other rows are the later inputs. A stage that `sums` has `terms(row)` too, which adds up its segment's part, and
-/// `apply` then gets the whole row's total as one more argument.
+/// A stage with `sums`, of which it may have two, has `terms(params, rows)`, which adds up its segment's part of the
+/// first, and the same with the first's total for the second. `apply` then gets the totals as more arguments.
 template <typename Spec>
 class Stage {
  public:
   using T = typename Spec::In;
   using Params = typename Spec::Params;
   using Row = PackedRow<Spec, T>;
-  using Rows = Row[Spec::inputs];
+  using Rows = InputRows<Spec>;
 
-  static constexpr bool sums = false;
+  static constexpr int sums = 0;
 
   /// It may touch no memory, since the previous kernel may still be running. `shared` is where the windows lie.
   RT_FN Stage(const Params& /*params*/, const Tile& /*tile*/, Shared /*shared*/) {}
 
   /// Before the previous kernel has ended, and after.
   RT_FN void prefetch() const {}
-  RT_FN void start() {}
+  RT_FN void start(const Params& /*params*/) {}
+
+  /// For each row, once every stage has started. So a load here may depend on one there, and holds up no other.
+  RT_FN void prepare(const Params& /*params*/, Step /*step*/) {}
 };
 
 /// The start of every line.
@@ -47,15 +74,15 @@ class Inputs {
   RT_FN static void prefetch(const Params& params, const Tile& tile) {
     const Columns<Spec, Side::in> columns(tile);
 #pragma unroll
-    for (const RowTensor& input : params.inputs)
-      prefetch_columns(Cursor<const T>(input, tile, tile.column + columns.first).get(), columns);
+    for (int input = Spec::reads_x ? 0 : 1; input < Spec::inputs; ++input)
+      prefetch_columns(Cursor<const T>(params.inputs[input], tile, tile.column + columns.first).get(), columns);
   }
 
   RT_FN void start(const Params& params) { fetch_.start(params); }
 
   template <typename Total>
   RT_FN void run(const Params& params, Step /*step*/, const Total& /*total*/) {
-    fetch_.take(params, rows_);
+    fetch_.take(params, rows_.packed);
   }
 
   RT_FN auto& rows() { return rows_; }
@@ -63,7 +90,7 @@ class Inputs {
 
  private:
   Fetch<Spec, Spec::inputs> fetch_;
-  PackedRow<Spec, T> rows_[Spec::inputs];
+  InputRows<Spec> rows_;
 };
 
 /// In place of Inputs where no stage follows. Its runs may be shorter than a Vector, so it widens them as it reads.
@@ -106,7 +133,7 @@ template <typename Before, typename Last>
 class Then {
  public:
   using Params = typename Before::Params;
-  static constexpr int sums = Before::sums + (Last::sums ? 1 : 0);
+  static constexpr int sums = Before::sums + Last::sums;
 
   RT_FN Then(const Params& params, const Tile& tile, Shared shared)
       : before_(params, tile, shared), last_(params, tile, shared) {}
@@ -117,29 +144,39 @@ class Then {
   }
 
   RT_FN void start(const Params& params) {
-    last_.start();
+    last_.start(params);
     before_.start(params);
   }
 
   /// Takes the next row through the stages. `total(k, terms)` gives its sum number k, and may call `terms()` for that.
   template <typename Total>
   RT_FN void run(const Params& params, Step step, const Total& total) {
+    last_.prepare(params, step);
     before_.run(params, step, total);
-    if constexpr (Last::sums) {
-      last_.apply(params, rows(), step, total(Before::sums, [&] { return last_.terms(rows()[0]); }));
-    } else {
+    if constexpr (Last::sums == 0) {
       last_.apply(params, rows(), step);
+    } else {
+      const f32 first = total(Before::sums, [&] { return last_.terms(params, rows()); });
+      if constexpr (Last::sums == 1) {
+        last_.apply(params, rows(), step, first);
+      } else {
+        last_.apply(params, rows(), step, first, total(sums - 1, [&] { return last_.terms(params, rows(), first); }));
+      }
     }
   }
 
   /// Goes only as far as the terms of sum number k, and writes nothing.
-  template <int k, typename Total>
-  RT_FN f32 terms(const Params& params, const Total& total) {
+  template <int k, typename Totals>
+  RT_FN f32 terms(const Params& params, const Totals& totals) {
     if constexpr (Before::sums > k) {
-      return before_.template terms<k>(params, total);
+      return before_.template terms<k>(params, totals);
     } else {
-      before_.run(params, {0, false}, total);
-      return last_.terms(rows()[0]);
+      before_.run(params, {0, false}, totals);
+      if constexpr (Before::sums == k) {
+        return last_.terms(params, rows());
+      } else {
+        return last_.terms(params, rows(), totals.values[k - 1]);
+      }
     }
   }
 
@@ -164,21 +201,27 @@ class RowWriter {
   RT_FN RowWriter(const RowTensor& tensor, const Tile& tile, Shared windows)
       : tile_(tile), windows_(windows), columns_(tile), to_(tensor, tile, tile.column + columns_.anchor(tile)) {}
 
-  RT_FN void write(const RowTensor& tensor, const PackedRow<Spec, T>& row, Step step) {
+  /// `shift` is the offset of a slot.
+  RT_FN void write(const PackedRow<Spec, T>& row, Step step, i64 shift = 0) const {
     if constexpr (!is_same<Out, T>) {
-      constexpr int piece = Spec::aligned ? min(SegmentOf<Spec>::stretch, vector_length<Out>) : 1;
       f32 values[Spec::elements];
       row.widen_into(values);
-#pragma unroll
-      for (int i = 0; i < Spec::elements; i += piece)
-        store_run<piece>(to_ + columns_.offset(i), values + i, step.writes && columns_.has(i));
+      write(values, step, shift);
     } else if constexpr (Spec::windowed) {
       Window<Spec, T>(tile_, windows_).write(row, to_.get(), step.writes);
     } else {
-      row.write(to_.get(), columns_, step.writes);
+      row.write(to_ + shift, columns_, step.writes);
     }
-    to_.next(tensor);
   }
+
+  RT_FN void write(const f32 (&values)[Spec::elements], Step step, i64 shift = 0) const {
+    constexpr int piece = Spec::aligned ? min(SegmentOf<Spec>::stretch, vector_length<Out>) : 1;
+#pragma unroll
+    for (int i = 0; i < Spec::elements; i += piece)
+      store_run<piece>(to_ + shift + columns_.offset(i), values + i, step.writes && columns_.has(i));
+  }
+
+  RT_FN void end_row(const RowTensor& tensor) { to_.next(tensor); }
 
  private:
   const Tile& tile_;

@@ -34,7 +34,7 @@ class Dequantize {
       const auto [row, span] = is_sized ? Division{team / spans, team % spans} : divide(team, params.walk.spans);
       const auto [token, head] = is_sized ? Division{row, 0} : divide(row, params.walk.heads);
       const Row at{params, params.q.row<const Q>(token, head), params.out.row<Out>(token, head),
-                   params.scales.rows.offset(token, head), inv_scale};
+                   params.scales_of(token, head), inv_scale};
       const u32 lane = thread_index_here() % Spec::lanes;
       if constexpr (Spec::aligned) {
         convert(at, span * span_columns + lane * length, is_sized ? Spec::n : params.walk.n);

@@ -83,13 +83,13 @@ class OneRow {
   RT_FN void start(const typename Spec::Params& params) {
     if constexpr (Spec::interleaved) read_interleaved();
 #pragma unroll
-    for (int input = Spec::interleaved ? 2 : 0; input < inputs; ++input)
+    for (int input = Spec::interleaved ? 2 : Spec::reads_x ? 0 : 1; input < inputs; ++input)
       rows_[input].read(from_[input].get(), columns_, column_stride(params, input));
   }
 
   RT_FN void take(const typename Spec::Params& /*params*/, Row (&rows)[inputs]) const {
 #pragma unroll
-    for (int input = 0; input < inputs; ++input) rows[input] = rows_[input];
+    for (int input = Spec::reads_x ? 0 : 1; input < inputs; ++input) rows[input] = rows_[input];
   }
 
  private:

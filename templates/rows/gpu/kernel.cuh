@@ -4,8 +4,7 @@
 // Teams:    a team keeps its columns and walks down the rows, so its factors are read once and stay in registers.
 // Bytes:    with `rows_ahead`, the next rows are already on their way to shared memory while one is worked on.
 // Barriers: none for a team of lanes. A block needs one a row for each sum, one for a maximum that crosses warps, and
-// two
-//           for butterflies that do, or for mixing.
+//           two for butterflies that do, or for mixing.
 //
 // Shared memory holds the words in which the warps meet, then `scratch` floats for each thread, then the rows ahead.
 // A kernel for unaligned rows may have the warps' windows in place of those two.
@@ -32,20 +31,27 @@ class RowKernel {
   static constexpr bool many_registers = Spec::many_registers;
   static constexpr bool waits_for_inputs = true;  // Its index arithmetic overlaps the previous kernel.
 
-  RT_FN static void run(const Params& params) {
+  RT_FN static void run(const Params& params) { run(params, {block_index(), block_count()}); }
+
+  RT_FN static void run(const Params& params, Blocks blocks) {
+    run(params, blocks, [](u32, u32, Blocks) {});
+  }
+
+  /// While a block's rows are on their way, all its threads call `meanwhile(first token, end token, share)`, where the
+  /// share is those rows' place among all the blocks' turns. That is for rows with no heads, in teams that do not loop.
+  template <typename Meanwhile>
+  RT_FN static void run(const Params& params, Blocks blocks, const Meanwhile& meanwhile) {
     Team team;
     if constexpr (Spec::grid_has_every_team) {
-      work(params, block_index() / Spec::cluster * teams_in_block, team);
+      work(params, blocks.index / Spec::cluster * teams_in_block, team, meanwhile);
     } else {
-      const u64 walkers = Spec::takes_tile_rows ? round_up_to_tiles(params.teams.walkers) : params.teams.walkers;
-      const u64 teams =
-          walkers * (Spec::has_heads ? params.walk.heads.value : 1) * (whole_row ? 1 : Sizes::spans(params.walk));
-      const u64 step = u64{block_count() / Spec::cluster} * teams_in_block;
+      const u64 teams = count_rows(params, blocks) * spans(params);
+      const u64 step = u64{blocks.count / Spec::cluster} * teams_in_block;
 #pragma unroll 1
-      for (u64 first = u64{block_index() / Spec::cluster} * teams_in_block; first < teams; first += step)
-        work(params, first, team);
+      for (u64 first = u64{blocks.index / Spec::cluster} * teams_in_block; first < teams; first += step)
+        work(params, first, team, meanwhile);
     }
-    if constexpr (Spec::scale_layout != ScaleLayout::strided) Quantize<Spec>::clear_padding(params);
+    if constexpr (clears_all_padding<Spec>) Quantize<Spec>::clear_padding(params, blocks);
   }
 
  private:
@@ -56,13 +62,14 @@ class RowKernel {
   using Index = Conditional<Spec::grid_has_every_team, u32, u64>;
 
   static constexpr u32 teams_in_block = Spec::team == TeamKind::lanes ? threads / Spec::lanes : 1;
-  static constexpr bool whole_row = Stages::sums > 0 || (Spec::quantizes && Spec::group == 0);
+  static constexpr bool whole_row = Stages::sums > 0 || Spec::turns || (Spec::quantizes && Spec::group == 0);
 
   static constexpr u32 most_warps = threads / wave_size * Spec::cluster;
   static constexpr u32 group_warps =
       Spec::group != 0 ? min<u32>(max(Spec::group / (wave_size * Spec::elements), 1), most_warps) : most_warps;
   static constexpr bool warps_meet =
-      Spec::team != TeamKind::lanes && (whole_row || Spec::group > wave_size * Spec::elements);
+      Spec::team != TeamKind::lanes &&
+      (Stages::sums > 0 || (Spec::quantizes && (Spec::group == 0 || Spec::group > wave_size * Spec::elements)));
   using Team = Conditional<warps_meet, AcrossWarps<most_warps, group_warps, Spec::cluster, Spec::block_threads>, None>;
 
   RT_FN static Shared scratch() { return {Spec::reduction_bytes}; }
@@ -70,19 +77,41 @@ class RowKernel {
 
   RT_FN static u64 round_up_to_tiles(u64 rows) { return (rows + scale_tile_rows - 1) & -u64{scale_tile_rows}; }
 
-  /// The block's work, from its `first` team on. Teams beyond the last go through the motions, since their lanes take
-  /// part in the warp's shuffles.
-  RT_FN static void work(const Params& params, Index first, Team& team) {
-    if constexpr (Spec::team == TeamKind::lanes) {
-      walk(params, locate(params, first + thread_index() / Spec::lanes, 0), team);
+  RT_FN static u64 spans(const Params& params) { return whole_row ? 1 : Sizes::spans(params.walk); }
+  RT_FN static u32 experts(const Params& params) { return static_cast<u32>(params.walk.heads.value); }
+
+  /// Those that teams start on.
+  RT_FN static u64 count_rows(const Params& params, Blocks blocks) {
+    if constexpr (Spec::counted) {
+      wait_for_inputs<RowKernel>(params.teams.starts_next_early);
+      LiveRows<Spec>::count(params.counts, experts(params), blocks.index == 0);
+      return LiveRows<Spec>::total(experts(params));
     } else {
-      const u32 thread = block_index() % Spec::cluster * Sizes::threads() + thread_in_block<Spec>();
-      const Tile tile = locate(params, first, thread / Spec::lanes * SegmentOf<Spec>::columns);
-      if constexpr (Spec::team == TeamKind::block) {
-        walk(params, tile, team);
-      } else {
-        go_over_in_chunks(params, tile, team);
-      }
+      const u64 walkers = Spec::takes_tile_rows ? round_up_to_tiles(params.teams.walkers) : params.teams.walkers;
+      return walkers * (Spec::has_heads ? params.walk.heads.value : 1);
+    }
+  }
+
+  /// The thread's, in a block that has the teams from `first` on.
+  RT_FN static Tile tile_of(const Params& params, Index first) {
+    if constexpr (Spec::team == TeamKind::lanes) return locate(params, first + thread_index() / Spec::lanes, 0);
+    const u32 thread = block_index() % Spec::cluster * Sizes::threads() + thread_in_block<Spec>();
+    return locate(params, first, thread / Spec::lanes * SegmentOf<Spec>::columns);
+  }
+
+  /// Teams beyond the last go through the motions, since their lanes take part in the warp's shuffles.
+  template <typename Meanwhile>
+  RT_FN static void work(const Params& params, Index first, Team& team, const Meanwhile& meanwhile) {
+    if constexpr (Spec::team == TeamKind::looped) {
+      go_over_in_chunks(params, tile_of(params, first), team);
+    } else {
+      walk(params, tile_of(params, first), team, [&] {
+        const auto token = [&](Index index) { return static_cast<u32>(row_and_span(params, index).quotient); };
+        const auto tokens = static_cast<u32>(params.teams.walkers);
+        const Blocks share{static_cast<u32>(first / teams_in_block),
+                           static_cast<u32>((tokens * spans(params) + teams_in_block - 1) / teams_in_block)};
+        meanwhile(token(first), min(token(first + teams_in_block - 1) + 1, tokens), share);
+      });
     }
   }
 
@@ -101,8 +130,11 @@ class RowKernel {
 
   RT_FN static Tile locate(const Params& params, Index index, u32 segment) {
     const auto [row, span] = row_and_span(params, index);
-    const auto [token, head] = Spec::has_heads ? divide(row, params.walk.heads) : Division{row, 0};
-    const bool exists = Spec::team != TeamKind::lanes || token < params.teams.walkers;
+    const auto [token, head] = Spec::counted     ? LiveRows<Spec>::locate(row, experts(params))
+                               : Spec::has_heads ? divide(row, params.walk.heads)
+                                                 : Division{row, 0};
+    const bool exists = Spec::team != TeamKind::lanes ||
+                        (Spec::counted ? row < LiveRows<Spec>::total(experts(params)) : token < params.teams.walkers);
     const int steps =
         Spec::walks ? static_cast<int>(params.walk.steps) - (token < params.walk.full_walkers ? 0 : 1) : 1;
     const i64 column = static_cast<i64>(span) * Sizes::span(params.walk);
@@ -138,12 +170,14 @@ class RowKernel {
   };
 
   /// The teams of one warp all take as many steps as the first does, so that they stay together for the shuffles.
-  RT_FN static void walk(const Params& params, const Tile& tile, Team& team) {
+  template <typename Meanwhile>
+  RT_FN static void walk(const Params& params, const Tile& tile, Team& team, const Meanwhile& meanwhile) {
     const int steps = Spec::team == TeamKind::lanes ? static_cast<int>(params.walk.steps) : tile.rows;
     Stages stages(params, tile, ring());
     if constexpr (Spec::prefetches) stages.prefetch(params, tile);
     wait_for_inputs<RowKernel>(params.teams.starts_next_early);
     stages.start(params);
+    meanwhile();
     WideStages wide(params, tile);
     int index = 0;
 #pragma unroll 1
@@ -160,9 +194,9 @@ class RowKernel {
   // ---- A span that the team's registers cannot hold. It is computed again for each pass, and only the last one
   // writes.
 
-  /// The sum's tree takes chunks that are a power of two, and a rotation takes whole periods.
+  /// The sum's tree takes chunks that are a power of two, and mixing and rope take whole periods.
   static constexpr i64 chunk = i64{threads} * Spec::elements;
-  static constexpr i64 rotated_chunk = Spec::order != 0 ? chunk / Spec::period * Spec::period : chunk;
+  static constexpr i64 rotated_chunk = Spec::order != 0 || Spec::turns ? chunk / Spec::period * Spec::period : chunk;
 
   /// Calls `visit(tile)` for each chunk of the `count` columns from `first` on, as far as the row goes.
   template <i64 length, typename Visit>

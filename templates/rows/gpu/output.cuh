@@ -21,13 +21,14 @@ class Output {
         columns(tile),
         to(tensor, tile, u64(tile.column + columns.anchor(tile)) / codes_in_byte<Out>) {}
 
-  /// Stores the bytes of the lane's elements from `element` on. Those in a window wait there for `end_row`.
+  /// Stores the bytes of the lane's elements from `element` on. Those in a window wait there for `end_row`. `shift` is
+  /// the offset of a slot.
   template <typename Bytes>
-  RT_FN void put(int element, const Bytes& bytes, Step step) const {
+  RT_FN void put(int element, const Bytes& bytes, Step step, i64 shift) const {
     if constexpr (Spec::windowed) {
       Window<Spec, Out>(tile, scratch).template put<Side::out>(element, bytes);
     } else {
-      store_if(step.writes && columns.has(element), to + Place::offset(element) / codes_in_byte<Out>, bytes);
+      store_if(step.writes && columns.has(element), to + shift + Place::offset(element) / codes_in_byte<Out>, bytes);
     }
   }
 

@@ -7,8 +7,7 @@
 //           what another has yet to read.
 #pragma once
 
-#include "common/gpu.cuh"
-#include "rows/params.h"
+#include "rows/gpu/columns.cuh"
 
 namespace rt::builtin {
 
@@ -29,6 +28,37 @@ RT_FN f32 sum_across_lanes(f32 value) {
 #pragma unroll
   for (int mask = first; mask < end; mask *= 2) value += shuffle_xor(value, mask);
   return value;
+}
+
+/// The sum over a lane's segment, from `of_vector(v)`, the tree over each of the lane's Vectors. It takes a lane's
+/// neighbouring columns first, then the lanes, and last the lane's stretches, because that is the order of their
+/// columns.
+template <typename Spec, typename OfVector>
+RT_FN f32 sum_over_segment(const OfVector& of_vector) {
+  constexpr int length = vector_length<typename Spec::In>, stretch = SegmentOf<Spec>::stretch;
+  f32 sums[Spec::elements / stretch];
+#pragma unroll
+  for (int first = 0; first < Spec::elements; first += stretch) {
+    f32 of_vectors[stretch / length];
+#pragma unroll
+    for (int i = 0; i < stretch / length; ++i) of_vectors[i] = of_vector(first / length + i);
+    sums[first / stretch] = sum_across_lanes<1, Spec::lanes>(pairwise_sum(of_vectors));
+  }
+  return pairwise_sum(sums);
+}
+
+/// The same for `term(value)` of each column up to the row's end.
+template <typename Spec, bool takes_wide_sum, typename Rows, typename Term>
+RT_FN f32 sum_of_terms(const Rows& rows, const Columns<Spec, Side::in>& columns, const Term& term) {
+  constexpr int length = vector_length<typename Spec::In>;
+  return sum_over_segment<Spec>([&](int v) {
+    f32 values[length];
+    rows.template widen<takes_wide_sum>(v, values);
+#pragma unroll
+    for (int i = 0; i < length; ++i) values[i] = Spec::aligned || columns.has(v * length + i) ? term(values[i]) : 0;
+    const f32 sum = pairwise_sum(values);
+    return columns.has(v * length) ? sum : 0;
+  });
 }
 
 /// The tree over sums that arrive one after another, as a row's chunks do. It carries as a binary counter does, and

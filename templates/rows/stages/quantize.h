@@ -23,12 +23,26 @@ struct QuantizeParams {
   f32 q_max;
 };
 
+/// For a static or global scale that differs between rows.
+struct TensorScaleParams {
+  RowTensor rows;  // Its offset is that of a row's scale, or with `ends` the row's number.
+  const void* ends;
+  u32 experts;
+  bool is_wide;
+};
+
 struct DequantizeParams {
   RowTeams teams;
+  u32 token_shift;  // Rows that differ only in so many low bits share their scales.
+  u32 head_shift;
   RowTensor q;
   RowTensor out;
   ScalesParams scales;
   RowWalk walk;
+
+  RT_FN i64 scales_of(u64 token, u32 head) const {
+    return scales.rows.offset(static_cast<i64>(token >> token_shift), head >> head_shift);
+  }
 };
 
 }  // namespace rt::builtin

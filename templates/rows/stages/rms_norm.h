@@ -1,12 +1,13 @@
-// rms_norm: T(v / sqrt(mean(v * v) + eps) * weight). What the host, the GPUs and the CPU share of it.
+// rms_norm: T(v / sqrt(mean(v * v) + eps) * weight). What the GPUs and the CPU share of it.
 #pragma once
 
 #include "rows/params.h"
 
 namespace rt::builtin {
 
+template <typename Weight>
 struct RmsNormParams {
-  const void* weight;
+  typename Weight::Params weight;
   f32 eps;
   f32 weight_offset;
 };

@@ -22,6 +22,11 @@ void refuse_any(const Problem& problem, std::initializer_list<Option> options, c
   }
 }
 
+Dims rows_with_scales(Dims x, i64 group_rows) {
+  if (group_rows > 1 && x.size() > 1) x[x.size() - 2] = ceil_div(x[x.size() - 2], group_rows);
+  return x;
+}
+
 void check_scales_shape(const Op& op, const Storage& storage, const Tensor& scales, const Dims& x) {
   const Dims wanted = storage.scales_shape(x);
   if (storage.layout == ScaleLayout::swizzled) {
@@ -74,8 +79,8 @@ std::string Quantizer::name() const {
 FormatArguments::FormatArguments(Declarations& declare, Operand::Role role)
     : q(declare.tensor({"q", role})),
       scales(declare.tensor({.name = "scales", .role = role, .optional = true, .any_strides = true})),
-      inv_scale(declare.tensor({.name = "inv_scale", .optional = true})),
-      static_scale(declare.tensor({.name = "static_scale", .optional = true})),
+      inv_scale(declare.tensor({.name = "inv_scale", .optional = true, .as_arranged = !declare.is_named()})),
+      static_scale(declare.tensor({.name = "static_scale", .optional = true, .as_arranged = true})),
       to(declare.option({"to", Field::Kind::dtype, 0})),
       group(declare.option({"group", Field::Kind::integer, 0})),
       format(declare.option({"format", Field::Kind::choice, 0, format_names})),
@@ -107,9 +112,10 @@ Quantizer FormatArguments::quantizer(const Problem& problem) const {
           .per_matrix = own.per_matrix && own.layout == ScaleLayout::swizzled};
 }
 
-Layout FormatArguments::describe(const Call& call, TensorAt x_at, Problem& problem) const {
+Layout FormatArguments::describe(const Call& call, const Tensor& x, std::string_view name_of_x, Problem& problem,
+                                 i64 group_rows) const {
   const Op& op = *problem.op;
-  const Tensor &x = x_at.of(call), &codes = q.of(call), &given_scales = scales.of(call);
+  const Tensor &codes = q.of(call), &given_scales = scales.of(call);
   const Storage asked = storage(problem);
   const bool has_asked = to.is_set(problem);
   to.set(problem, as_field(codes.dtype));
@@ -119,26 +125,29 @@ Layout FormatArguments::describe(const Call& call, TensorAt x_at, Problem& probl
   Storage own = storage(problem);
   own.q = codes.dtype;
 
-  const TensorAt for_tensor = static_scale.of(call).given() ? static_scale : inv_scale;
   if (is_static(problem) == given_scales.given()) {
     if (given_scales.given())
-      op.refuse(name_of(call, for_tensor), " contradicts scales: a static quantiser has no scales");
+      op.refuse(name_of(call, tensor_scale(call)), " contradicts scales: a static quantiser has no scales");
     op.refuse("scales is missing; only a static quantiser has none, and that takes inv_scale and no format");
   }
-  if (const Tensor& one = for_tensor.of(call);
-      one.given() && (one.dtype != DType::f32 || is_empty(one) || element_count(one) != 1))
-    op.refuse(name_of(call, for_tensor), " is ", one.dtype, " of shape ", one.shape, "; it should be one f32");
 
   own.check(op.name, columns_of(x));  // The shapes mean nothing until this is known to be sound.
   if (has_asked && own.element() != asked.element())
     op.refuse("q is ", codes.dtype, "; it should be ", asked.element(), ", as quantize's `to` says");
   if (const Dims wanted = own.q_shape(x.shape); codes.shape != wanted) {
     op.refuse("q has shape ", codes.shape, "; it should be ", wanted,
-              own.codes_in_byte() == 1 ? ", as " : ", with a byte for every two columns of ", name_of(call, x_at),
+              own.codes_in_byte() == 1 ? ", as " : ", with a byte for every two columns of ", name_of_x,
               own.codes_in_byte() == 1 ? " is" : "");
   }
-  if (given_scales.given()) check_scales_shape(op, own, given_scales, x.shape);
+  if (given_scales.given()) check_scales_shape(op, own, given_scales, rows_with_scales(x.shape, group_rows));
   return std::max(layout_of(codes), own.layout == ScaleLayout::swizzled ? layout_of(given_scales) : Layout::dense);
+}
+
+void FormatArguments::check_one_tensor_scale(const Call& call) const {
+  if (const Tensor& one = tensor_scale(call).of(call);
+      one.given() && (one.dtype != DType::f32 || is_empty(one) || element_count(one) != 1))
+    call.options.op->refuse(name_of(call, tensor_scale(call)), " is ", one.dtype, " of shape ", one.shape,
+                            "; it should be one f32");
 }
 
 void FormatArguments::check(const Problem& problem) const {
@@ -182,8 +191,8 @@ void FormatArguments::make_canonical(Problem& problem) const {
   if (own.format != Format::none && own.format != Format::int4) group.set(problem, 0);
 }
 
-/// A swizzled scale's place follows from its row's number. These are the strides of that number along the leading axes.
-Dims FormatArguments::row_numbers(const Call& call, const Tensor& x) const {
+Dims FormatArguments::strides_of_scales(const Call& call, const Tensor& x) const {
+  if (!is_swizzled(call.options)) return scales.of(call).strides;
   Dims shape = x.shape;
   shape[shape.size() - 1] = 1;
   if (per_matrix.is_set(call.options) && shape.size() > 2)
@@ -193,34 +202,31 @@ Dims FormatArguments::row_numbers(const Call& call, const Tensor& x) const {
 
 TensorAt FormatArguments::keeps_apart(const Call& call, const Tensor& x, int outer, int inner) const {
   if (!merge_in(q.of(call), outer, inner)) return q;
-  if (!is_swizzled(call.options)) return merge_in(scales.of(call), outer, inner) ? TensorAt{} : scales;
-  const Dims numbers = row_numbers(call, x);
-  return numbers[outer] == numbers[inner] * x.shape[inner] ? TensorAt{} : scales;
+  return merge_in(strides_of_scales(call, x), x, outer, inner) ? TensorAt{} : scales;
 }
 
 device::ScalesParams FormatArguments::pass(const Call& call, const Tensor& x, const Rows& rows) const {
   const Tensor& given = scales.of(call);
-  const Tensor& for_tensor = (static_scale.of(call).given() ? static_scale : inv_scale).of(call);
   const Storage own = storage(call.options);
   device::ScalesParams params{};
-  params.tensor_scale = static_cast<const float*>(for_tensor.data);
+  params.tensor_scale = static_cast<const float*>(tensor_scale(call).of(call).data);
   if (own.layout != ScaleLayout::strided) params.groups = own.groups_in_row(rows.n());
   if (own.layout != ScaleLayout::swizzled) {
     params.rows = rows.of(given);
     if (given.rank() == x.rank()) params.group_stride = column_stride(given);
     return params;
   }
-  params.rows = rows.of(given.data, row_numbers(call, x));
+  params.rows = rows.of(given.data, strides_of_scales(call, x));
   params.group_stride = round_up(params.groups, device::scale_tile_groups) * device::scale_tile_rows;
   params.matrices = params.groups != 0 ? own.matrices(x.shape) : 0;
   params.matrix_rows = own.rows_together(x.shape);
   return params;
 }
 
-void FormatArguments::arrange(Call& call, const Tensor& x) const {
+void FormatArguments::arrange(Call& call, const Tensor& x, i64 group_rows) const {
   const Storage own = storage(call.options);
   q.arrange(call, own.element(), own.q_shape(x.shape));
-  const Dims shape = own.scales_shape(x.shape);
+  const Dims shape = own.scales_shape(rows_with_scales(x.shape, group_rows));
   if (!is_static(call.options))
     scales.arrange(
         call, own.scales_type(),

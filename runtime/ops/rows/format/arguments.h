@@ -47,14 +47,23 @@ class FormatArguments {
   /// With the rule that the format has where no option changes it.
   Quantizer quantizer(const Problem& problem) const;
 
-  // These are as in Stage.
-  Layout describe(const Call& call, TensorAt x, Problem& problem) const;
+  /// inv_scale or static_scale.
+  TensorAt tensor_scale(const Call& call) const { return static_scale.of(call).given() ? static_scale : inv_scale; }
+  void check_one_tensor_scale(const Call& call) const;
+
+  /// The strides of the scales along the leading axes of x. A swizzled scale's place follows from its row's number, so
+  /// there they are that number's.
+  Dims strides_of_scales(const Call& call, const Tensor& x) const;
+
+  // These are as in Stage. x has the rows that q has, and `group_rows` of those share their scales.
+  Layout describe(const Call& call, const Tensor& x, std::string_view name_of_x, Problem& problem,
+                  i64 group_rows = 0) const;
   void check(const Problem& problem) const;
   void check_spelt_out(const Call& call) const;
   void make_canonical(Problem& problem) const;
   TensorAt keeps_apart(const Call& call, const Tensor& x, int outer, int inner) const;
   device::ScalesParams pass(const Call& call, const Tensor& x, const Rows& rows) const;
-  void arrange(Call& call, const Tensor& x) const;
+  void arrange(Call& call, const Tensor& x, i64 group_rows = 0) const;
 
   /// Refuses the first of `options` that is set, for contradicting the static scale or the format.
   void refuse_if_static(const Problem& problem, std::initializer_list<Option> options) const;
@@ -68,8 +77,6 @@ class FormatArguments {
   Option to, group, format, scale_type, scale_layout, has_inv_scale, has_static_scale, per_matrix;
 
  private:
-  Dims row_numbers(const Call& call, const Tensor& x) const;
-
   Option n_;
 };
 

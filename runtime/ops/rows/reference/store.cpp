@@ -3,6 +3,9 @@
 
 namespace rtk::rows {
 
-void reference_store(ReferenceRow& row) { row.write(row.tensor("out"), row.values); }
+void reference_store(ReferenceRow& row) {
+  const Tensor& out = row.tensor("out");
+  for (const ReferenceRow& there : row.destinations("store", out)) there.write(out, row.values);
+}
 
 }  // namespace rtk::rows

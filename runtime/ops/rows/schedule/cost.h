@@ -17,12 +17,23 @@ struct Cost {
   bool has_gaps = false;     // Their columns may have any stride.
   bool interleaved = false;  // The first two are the even and the odd columns of one matrix.
 
+  bool takes_one_row = false;  // A team has indices of its row, or something else that it reads only once.
+  bool varies_by_row = false;  // A tensor that broadcasts does.
+  bool is_counted = false;     // Only the device knows how many rows are live.
+  bool shares_launch = false;  // With other recipes, or with a router. So its blocks have a size that suits them all.
+  int terms = 1;               // The rows of x that are added up for each result,
+  int copies = 0;              // and the slots that it is scattered to.
+  bool reads_ends = false;
+
   // Before the rotation, where a row stays packed in the type of the inputs.
   int packed_stages = 0;
-  int instructions = 0;  // For each element, where there are more than a few.
-  int sums = 0;          // Over the whole row.
-  int weight_bytes = 0;  // For each column, and held in registers.
-  int early_stores = 0;  // Rows that are written on the way.
+  int instructions = 0;       // For each element, where there are more than a few.
+  int sums = 0;               // Over the whole row.
+  int weight_bytes = 0;       // For each column, and held in registers.
+  int early_stores = 0;       // Rows that are written on the way.
+  bool holds_floats = false;  // A stage has an f32 for each element.
+  int turning_period = 0;     // With rope: the columns that hold whole heads.
+  int pairs_within = 0;  // A pair's columns differ in one bit, below this. 0 if they have to meet in shared memory.
 
   // The rotation.
   int butterflies = 1;  // The columns that they span.
@@ -53,22 +64,24 @@ struct Cost {
   /// The columns of one rotation.
   int width() const { return std::max(order, 1) * butterflies; }
   bool mixes() const { return order != 0; }
+  bool turns() const { return turning_period != 0; }
   bool has_factors() const { return has_pre || has_post; }
   bool quantizes_by_row() const { return quantizes && group == 0; }
 
-  /// Rotations and groups end together only every so many columns.
+  /// Heads, rotations and groups end together only every so many columns.
   i64 period() const {
-    if (!mixes()) return std::max(width(), group);
+    if (!mixes() && !turns()) return std::max(width(), group);
     // A span also starts on a Vector, and on a word of scales where four share one.
     const i64 scales_together = scale_layout != rt::device::ScaleLayout::strided ? 4 : 1;
-    return std::lcm<i64>(width(), std::max<i64>(group * scales_together, vector_bytes));
+    return std::lcm<i64>(std::lcm(width(), std::max(turning_period, 1)),
+                         std::max<i64>(group * scales_together, vector_bytes));
   }
 
   /// Its kernel is close to being bound by instruction issue rather than by memory.
   bool has_much_to_compute() const { return codes_in_byte == 2 || (quantizes && width() > 1); }
 
   /// No part of a row can be finished until all of it has been read.
-  bool needs_whole_row() const { return sums > 0 || quantizes_by_row(); }
+  bool needs_whole_row() const { return sums > 0 || turns() || quantizes_by_row(); }
 
   int vector_length() const { return vector_bytes / input_bytes; }
 

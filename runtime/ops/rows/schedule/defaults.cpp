@@ -365,6 +365,26 @@ constexpr Rule elementwise_rules[] = {
      }},
 };
 
+// Aligned rows with indices. A team waits for an index and then for what it names, so these want many teams, each with
+// little to hold. Where none of these applies, the rules above do.
+constexpr Rule indexed_rules[] = {
+    {[](const Case& c) { return c.cost.is_counted && c.team == TeamKind::lanes; },
+     [](const Case&) { return Choices{{.elements = 16, .threads = 256}, {.elements = 8, .threads = 512}}; }},
+
+    // Each of a thread's Vectors stands for several loads.
+    {[](const Case& c) { return c.cost.terms > 2 && c.team != TeamKind::looped; },
+     [](const Case& c) {
+       const bool spreads = c.batch == Batch::few && c.longest > 1024;
+       return spreads ? Choices{spread_out, on_demand(c, 8)} : Choices{on_demand(c, 8), on_demand(c, 16)};
+     }},
+
+    // Eight lanes hold a head of 128, and each has both columns of its pairs.
+    {[](const Case& c) { return c.team == TeamKind::lanes && c.longest != 0; },
+     [](const Case& c) {
+       return Choices{on_demand(c, c.longest <= 64 ? 8 : c.longest <= 512 ? 16 : 32), on_demand(c, 8)};
+     }},
+};
+
 std::span<const Rule> rules_for(const RowKind& kind) {
   const Cost& cost = kind.cost;
   if (cost.mixes()) return mixing_rules;
@@ -381,7 +401,10 @@ std::vector<Config> candidates(const RowKind& kind, const Target& target) {
   // On the CPU, block_n is the elements in a task.
   if (!target.is_gpu()) return {{.block_n = 32768}, {.block_n = 8192}};
   const Case known(kind, target);
-  const Rule& rule = *std::ranges::find_if(rules_for(kind), [&](const Rule& one) { return one.applies(known); });
+  const auto applies = [&](const Rule& one) { return one.applies(known); };
+  const bool is_indexed =
+      kind.cost.takes_one_row && kind.aligned && !kind.cost.mixes() && std::ranges::any_of(indexed_rules, applies);
+  const Rule& rule = *std::ranges::find_if(is_indexed ? indexed_rules : rules_for(kind), applies);
   std::vector<Config> configs;
   for (const RowConfig& asked : rule.choose(known)) configs.push_back(asked.config(target));
   return configs;

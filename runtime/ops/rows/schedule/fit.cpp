@@ -22,17 +22,22 @@ int slices_for(const Cost& cost, int threads) {
   return static_cast<int>(ceil_div(std::max<int>(cost.order, 1), threads <= 512 ? 64 : 28));
 }
 
+/// Counted rows have each expert's end beside the words in which the warps meet.
+int counting_bytes(const Cost& cost) { return cost.is_counted ? rt::device::most_experts * int{sizeof(u32)} : 0; }
+
 /// Mixing takes shared memory in trips, each with a share of the butterflies' columns. With few of those, the block's
-/// elements have to fit at once.
-int most_threads_for(const Cost& cost, int elements, const Target& target) {
-  if (!cost.mixes() || cost.butterflies >= 8) return max_block_threads;
-  const auto fitting = static_cast<u32>((target.shared_bytes - 1024) / (elements * float_bytes));
+/// elements have to fit at once, as they do where rope's pairs meet.
+int most_threads_for(const RowKind& kind, int elements, const Target& target) {
+  const Cost& cost = kind.cost;
+  if ((!cost.mixes() || cost.butterflies >= 8) && !kind.exchanges_pairs()) return max_block_threads;
+  const auto fitting = static_cast<u32>((target.shared_bytes - 1024 - counting_bytes(cost)) / (elements * float_bytes));
   return std::min(static_cast<int>(std::bit_floor(fitting)), max_block_threads);
 }
 
 int reduction_bytes(const Cost& cost, const Team& team, const Target& target) {
   const bool warps_meet = team.kind != TeamKind::lanes && (cost.quantizes || cost.needs_whole_row());
-  return warps_meet ? rt::device::reduction_bytes(team.threads / target.wave_size * team.cluster) : 0;
+  return (warps_meet ? rt::device::reduction_bytes(team.threads / target.wave_size * team.cluster) : 0) +
+         counting_bytes(cost);
 }
 
 /// The lanes that share a window: a warp, or as many as a short row fills.
@@ -81,7 +86,8 @@ int choose_slices(const Cost& cost, const Team& team, const Target& target) {
 Team choose_team(const RowKind& kind, const RowConfig& asked, const Target& target) {
   const int warp = target.wave_size;
   const Cost& cost = kind.cost;
-  const auto rotation = static_cast<int>(cost.mixes() ? std::bit_ceil<u64>(cost.period()) : cost.width());
+  const auto rotation =
+      static_cast<int>(cost.mixes() || cost.turns() ? std::bit_ceil<u64>(cost.period()) : cost.width());
   const i64 span = longest_span(kind);
   const bool clustered = may_share_rows(cost, target) && asked.cluster > 1;
 
@@ -94,9 +100,9 @@ Team choose_team(const RowKind& kind, const RowConfig& asked, const Target& targ
   while (span > elements * most_threads && span <= kind.elements_without_spills() * most_threads) elements *= 2;
 
   // Each slice of a matrix takes a warp, and all those have to fit.
-  while (slices_for(cost, 0) * warp > most_threads_for(cost, elements, target)) elements /= 2;
+  while (slices_for(cost, 0) * warp > most_threads_for(kind, elements, target)) elements /= 2;
 
-  const int most_in_block = most_threads_for(cost, elements, target);
+  const int most_in_block = most_threads_for(kind, elements, target);
   const int threads = std::clamp(asked.threads, warp, most_in_block);
   const auto step_of = [&](int each) { return std::max(cost.butterflies / each, warp); };
   const int step = step_of(elements);
@@ -118,6 +124,8 @@ Team choose_team(const RowKind& kind, const RowConfig& asked, const Target& targ
     team.least_threads = static_cast<int>(team.kind == TeamKind::looped ? std::bit_ceil(least) : least);
     team.threads = std::max(team.threads, team.least_threads);
   }
+  if (cost.shares_launch && team.kind == TeamKind::block)
+    team.least_threads = team.threads = std::max(team.threads, threads);
   return team;
 }
 
@@ -136,8 +144,8 @@ int choose_run(const RowKind& kind, const Team& team, bool windowed) {
   // lanes have neighbouring ones. That is worth less than the shuffles which longer runs save a group's maximum. An
   // unaligned row comes out of its window one Vector at a time.
   const bool has_plain_groups = cost.group > 1 && cost.width() == 1 && kind.batch == Batch::many;
-  const bool one_vector =
-      !kind.aligned || ((cost.sums > 0 || cost.early_stores > 0) && !has_plain_groups && !kind.is_light_norm());
+  const bool one_vector = !kind.aligned || cost.turns() ||
+                          ((cost.sums > 0 || cost.early_stores > 0) && !has_plain_groups && !kind.is_light_norm());
   const int single = std::min(one_vector ? cost.vector_length() : cost.longest_run(), team.elements);
   if (cost.butterflies <= single) return single;
   return one_vector ? least_run : std::min(single, team.elements / 2);
@@ -151,14 +159,14 @@ SharedLayout choose_shared_memory(const RowKind& kind, const RowConfig& asked, c
   const int room = (target.shared_bytes - shared.reduction_bytes) / team.threads;
 
   // Where there is no room for all of a thread's elements, a transform crosses the warps in several trips.
-  if (team.thread_step > target.wave_size || cost.mixes())
+  if (team.thread_step > target.wave_size || cost.mixes() || kind.exchanges_pairs())
     shared.scratch = std::min(team.elements, static_cast<int>(std::bit_floor(static_cast<u32>(room / float_bytes))));
   shared.finishes_in_columns = shared.scratch == team.elements && !cost.quantizes && !cost.needs_whole_row() &&
-                               kind.aligned && warps <= team.elements && !cost.mixes();
+                               kind.aligned && warps <= team.elements && !cost.mixes() && !cost.takes_one_row;
 
   const int row_bytes = team.elements * cost.input_bytes * cost.inputs;
   const bool whole_vectors = kind.aligned && (cost.is_fused() || run >= cost.vector_length());
-  if (team.kind != TeamKind::looped && whole_vectors && !kind.interleaved)
+  if (team.kind != TeamKind::looped && whole_vectors && !kind.interleaved && !cost.takes_one_row)
     shared.rows_ahead = std::min(asked.rows_ahead, (room - shared.scratch * float_bytes) / row_bytes);
 
   shared.keeps_factors =
@@ -189,7 +197,7 @@ int choose_lanes(const RowKind& kind, const Team& team, int run, const SharedLay
   const Cost& cost = kind.cost;
   const bool streams = cost.sums > 0 && kind.batch == Batch::many && !kind.is_light_norm();
   if (streams && (cost.group <= 1 || cost.width() == 1)) return warp;
-  const int together = std::max(cost.butterflies, cost.group);
+  const int together = std::max({cost.butterflies, cost.group, cost.pairs_within});
   return std::clamp(together / team.elements, run >= least_run ? lanes_in_line : warp, warp);
 }
 
@@ -204,7 +212,8 @@ int columns_mixed_together(const Cost& cost, const Team& team, const SharedLayou
 /// Only a kernel with no packed stage can take one row after another with none ahead, and mixing leaves it no registers
 /// to.
 bool may_walk(const Cost& cost, const Team& team, const SharedLayout& shared) {
-  return team.kind != TeamKind::looped && ((!cost.is_fused() && !cost.mixes()) || shared.rows_ahead > 0);
+  return team.kind != TeamKind::looped && !cost.takes_one_row &&
+         ((!cost.is_fused() && !cost.mixes()) || shared.rows_ahead > 0);
 }
 
 }  // namespace

@@ -15,6 +15,9 @@ constexpr int some_rows_of_nibbles = 768;
 constexpr int some_short_rows = 1024;
 constexpr int very_many_rows = 4096;
 
+/// Eight lanes take a head, so a GPU has room for all of so many at once, and only latency counts.
+constexpr int few_heads = 8192;
+
 constexpr int most_columns_in_warp = 32 * usual_elements;
 constexpr int most_columns_in_block = max_block_threads * usual_elements;
 
@@ -80,7 +83,8 @@ RowKind classify(const Cost& cost, const RowSizes& sizes, Layout layout, const T
   const auto [tokens, heads, n] = sizes;
   RowKind kind{cost};
   const bool aligned = layout == Layout::dense && (n & (cost.longest_run() - 1)) == 0;
-  const bool has_heads = tokens > 1 && heads > 1;  // The heads of a single token are plain rows.
+  // The heads of a single token are plain rows.
+  const bool has_heads = (tokens > 1 && heads > 1) || cost.is_counted || cost.shares_launch;
   // Heads are short. Long ones that are also unaligned are too rare to be worth kernels in every warm-up.
   if (!target.is_gpu() || n == 0 || (has_heads && !aligned && n > most_columns_in_warp)) return kind;
   kind.aligned = aligned;
@@ -89,15 +93,18 @@ RowKind classify(const Cost& cost, const RowSizes& sizes, Layout layout, const T
   // Factors would still be read one by one, and then by lanes that are a Vector apart. Heads are too short to gain. A
   // window holds one output, in the inputs' type until the rotation.
   const bool has_gaps = cost.interleaved || (cost.has_gaps && layout == Layout::strided);
-  const bool fits_windows = cost.outputs == 1 && !cost.converts_early;
+  const bool fits_windows = cost.outputs == 1 && !cost.converts_early && !cost.takes_one_row;
   kind.windowed = !aligned && !has_gaps && !has_heads && !cost.has_factors() && !cost.mixes() && fits_windows;
-  // A slice of heads has one kernel for every batch, which keeps warm-up short.
-  const i64 m = has_heads ? INT64_MAX : tokens * heads;
+  // A slice of long heads is rare, and has one kernel for every batch, which keeps warm-up short.
+  const bool is_slice = has_heads && !cost.takes_one_row && !cost.varies_by_row;
+  const i64 m = is_slice || cost.is_counted ? INT64_MAX : tokens * heads;
   if (cost.needs_whole_row()) {
     classify_whole_rows(kind, m, n, target);
   } else {
     classify_spans(kind, m, n);
   }
+  const bool are_heads = n <= most_columns_in_warp && (has_heads || cost.takes_one_row) && !cost.is_counted;
+  if (are_heads && aligned) kind.batch = tokens * heads <= few_heads ? Batch::few : Batch::many;
   return kind;
 }
 
@@ -110,12 +117,13 @@ bool differs_only_in_speed(const RowKind& kernel, const RowKind& call, i64 n) {
   return moves_alike && (kernel.has_heads || !call.has_heads) && (kernel.longest == call.longest || block_holds_row);
 }
 
-std::vector<i64> row_counts_to_try() {
-  return sizes_across({.limits = {1, few_rows, several_rows, some_long_rows, some_rows_of_spans, some_rows_of_nibbles,
-                                  some_short_rows, very_many_rows}});
+std::vector<i64> row_counts_to_try(i64 other) {
+  std::vector<i64> limits{1};
+  for (const i64 rows : {few_rows, several_rows, some_long_rows, some_rows_of_spans, some_rows_of_nibbles,
+                         some_short_rows, very_many_rows, few_heads})
+    limits.push_back(rows / std::max<i64>(other, 1));
+  return sizes_across({limits});
 }
-
-std::vector<i64> head_counts_to_try(i64 tokens) { return tokens == 1 ? row_counts_to_try() : std::vector<i64>{1, 2}; }
 
 std::vector<i64> row_lengths_to_try(const Cost& cost, i64 step) {
   std::vector<i64> limits{very_short_row, most_columns_with_factors};

@@ -41,10 +41,10 @@ struct RowKind {
   /// The most elements that a thread holds of its own accord. Where the stages take a register for each element, or an
   /// address, 32 would not fit the 64 registers that a thread of the largest block has.
   int elements_without_spills() const {
-    const bool holds_much =
-        cost.inputs > 2 || (cost.sums > 0 && cost.instructions > 0) || cost.outputs > 1 || cost.converts_early;
+    const bool holds_much = cost.inputs > 2 || (cost.sums > 0 && cost.instructions > 0) || cost.outputs > 1 ||
+                            cost.converts_early || cost.holds_floats;
     const bool is_heavy =
-        !aligned || cost.input_bytes == 4 || (cost.weight_bytes == 4 && cost.has_factors()) || holds_much;
+        !aligned || cost.input_bytes == 4 || (cost.weight_bytes >= 4 && cost.has_factors()) || holds_much;
     return cost.is_fused() && is_heavy ? usual_elements / 2 : usual_elements;
   }
 
@@ -52,13 +52,17 @@ struct RowKind {
   /// for more than its accesses do.
   bool is_light_norm() const {
     return cost.sums > 0 && cost.input_bytes == 2 && !cost.sums_two_inputs() && cost.early_stores == 0 &&
-           (cost.quantizes || cost.width() > 1) && batch == Batch::many;
+           (cost.quantizes || cost.width() > 1) && batch == Batch::many && !cost.takes_one_row;
   }
+
+  /// Whether rope's pairs meet in shared memory.
+  bool exchanges_pairs() const { return cost.turns() && (!aligned || cost.pairs_within == 0); }
 };
 
-/// Whether a cluster's blocks may each take a part of a row. They could not mix one.
+/// Whether a cluster's blocks may each take a part of a row. They could not mix or turn one.
 inline bool may_share_rows(const Cost& cost, const Target& target) {
-  return target.has_clusters && cost.needs_whole_row() && !cost.mixes();
+  return target.has_clusters && cost.needs_whole_row() && !cost.mixes() && !cost.turns() && !cost.is_counted &&
+         !cost.shares_launch;
 }
 
 struct RowSizes {
@@ -78,9 +82,8 @@ inline bool gains_from_size(const RowKind& kind) {
   return kind.aligned && (kind.longest != 0 || !kind.cost.needs_whole_row());
 }
 
-/// The values of m, of heads and of n that reach every kind.
-std::vector<i64> row_counts_to_try();
-std::vector<i64> head_counts_to_try(i64 tokens);
+/// The values of m or of heads that reach every kind, given the other, which may be unset. And those of n.
+std::vector<i64> row_counts_to_try(i64 other);
 std::vector<i64> row_lengths_to_try(const Cost& cost, i64 step);
 
 }  // namespace rtk::rows

@@ -13,7 +13,7 @@ constexpr i64 streaming_bytes = 8 << 20;
 /// The columns that go through the stages together on the CPU. A mixing rotation's are also whole blocks of its
 /// butterflies, at every width of register.
 i64 cpu_chunk(const Cost& cost) {
-  return round_up(512, cost.mixes() ? std::lcm<i64>(cost.period(), 128) : cost.width());
+  return round_up(512, cost.mixes() || cost.turns() ? std::lcm<i64>(cost.period(), 128) : cost.width());
 }
 
 /// Asking for 1024 threads on an SM holds a thread to 64 registers. A fused or mixing kernel that reads on demand needs
@@ -48,7 +48,7 @@ bool needs_many_registers(const RowKind& kind, const Schedule& schedule) {
 /// copy to 0.94. It needs whole tiles of rows, which would leave most teams of a smaller batch idle.
 bool takes_tile_rows(const RowKind& kind, const Team& team) {
   return kind.cost.scale_layout == device::ScaleLayout::swizzled && team.kind == TeamKind::lanes && kind.aligned &&
-         !kind.has_heads && kind.longest == 0 && kind.batch == Batch::many;
+         !kind.has_heads && kind.longest == 0 && kind.batch == Batch::many && !kind.cost.takes_one_row;
 }
 
 /// A span is as many periods as there is `room` for, and at least one. A row with no columns is one span, since it may
@@ -75,7 +75,8 @@ void add_sizes(Spec& spec, const RowKind& kind, const Schedule& schedule, int n,
   const int threads = n != 0 ? fit_to_row(Grid::on_gpu(kind, schedule, 1), walk) : 0;
   const i64 lanes = team.kind == TeamKind::lanes ? schedule.arrangement.lanes : threads * team.cluster;
   spec.constant("n", n).constant("span", walk.span).constant("spans", static_cast<i64>(walk.spans.value));
-  spec.constant("block_threads", threads).flag("grid_has_every_team", n != 0 && target.max_blocks >= most_sized_teams);
+  spec.constant("block_threads", threads)
+      .flag("grid_has_every_team", n != 0 && target.max_blocks >= most_sized_teams && !kind.cost.is_counted);
   // Without its bounds, the loop of a block that keeps factors is scheduled worse: 0.86 of a copy in place of 0.90.
   const bool keeps_bounds = team.kind == TeamKind::block && kind.cost.has_factors() && schedule.shared.keeps_factors;
   spec.flag("spans_are_full", n != 0 && n % walk.span == 0 && walk.span == lanes * team.elements && !keeps_bounds);
@@ -145,7 +146,8 @@ Grid Grid::on_gpu(const RowKind& kind, const Schedule& schedule, int most_steps)
           .thread_bytes = schedule.shared.thread_bytes,
           .most_steps = schedule.walks ? most_steps : 1,
           .takes_tile_rows = rows::takes_tile_rows(kind, schedule.team),
-          .is_heaviest = kind.cost.width() > 1 && kind.cost.codes_in_byte == 2};
+          .is_heaviest = kind.cost.width() > 1 && kind.cost.codes_in_byte == 2,
+          .is_counted = kind.cost.is_counted};
 }
 
 void Grid::share_among_tasks(bool in_place, RowWalk& walk, Plan& plan) const {
@@ -169,7 +171,8 @@ device::RowTeams Grid::share_among_teams(const Function& function, const Target&
   const i64 together = takes_tile_rows ? device::scale_tile_rows : 1;
   const i64 walkers =
       choose_walkers(std::max<i64>(resident_teams / side_by_side / together, 1) * together, most_steps, walk);
-  const i64 wanted = ceil_div(round_up(walkers, together) * side_by_side, teams_in_block) * team.cluster;
+  const i64 teams = round_up(walkers, together) * side_by_side;
+  const i64 wanted = ceil_div(is_counted ? std::min(teams, resident_teams) : teams, teams_in_block) * team.cluster;
   plan.blocks = std::max<i64>(blocks_for(wanted, target, max_sms) / team.cluster, 1) * team.cluster;
   return {walkers, plan.is_dependent && may_start_next_early(*this, plan.blocks, blocks_on_sm, target)};
 }

@@ -20,6 +20,7 @@ struct Grid {
   int most_steps = 1;
   bool takes_tile_rows = false;
   bool is_heaviest = false;  // It rotates and rounds to 4 bits.
+  bool is_counted = false;   // Its blocks all stay, and share out the live rows.
 
   static Grid on_cpu(const Cost& cost, int task_elements);
   static Grid on_gpu(const RowKind& kind, const Schedule& schedule, int most_steps);

@@ -1,16 +1,11 @@
 // act_and_mul: T(T(act(x)) * up).
 #include <cmath>
 
+#include "ops/rows/stages/activations.h"
 #include "ops/rows/stages/table.h"
-#include "rows/stages/act_and_mul.h"
 
 namespace rtk::rows {
 namespace {
-
-using device::Activation;
-
-/// In the order of Activation.
-constexpr std::string_view activation_names[] = {"silu", "gelu_tanh", "swiglu_oai"};
 
 bool are_interleaved(const Tensor& gate, const Tensor& up) {
   return column_stride(gate) == 2 && up.strides == gate.strides &&
@@ -28,8 +23,7 @@ class ActAndMul final : public StageOf<ActAndMul> {
  public:
   struct Traits {
     Activation activation;
-    bool clamps;
-    bool interleaved;
+    u8 clamps : 4, interleaved : 4;
   };
 
   explicit ActAndMul(Declarations& declare)
@@ -37,18 +31,22 @@ class ActAndMul final : public StageOf<ActAndMul> {
         up_(declare.input({.name = "up", .any_strides = true})),
         activation_(declare.option({"activation", Field::Kind::choice, 0, activation_names})),
         clamp_(declare.option({"clamp", Field::Kind::real, as_field(0.0F)})),
-        interleaved_(declare.inferred({"interleaved", Field::Kind::flag, 0})) {
-    declare.take_any_strides();
+        interleaved_(declare.inferred({"interleaved", Field::Kind::flag, 0})),
+        reads_x_(declare.is_first_stage()) {
+    if (reads_x_) declare.take_any_strides();
   }
 
   Layout describe(const Call& call, Problem& problem) const override {
     const Tensor &gate = x_.of(call), &up = up_.of(call);
-    const bool interleaved = are_interleaved(gate, up);
+    check_type_of_x(call, up_);
+    const bool interleaved = reads_x_ && are_interleaved(gate, up);
     interleaved_.set(problem, interleaved ? 1 : 0);
     return interleaved ? layout_of(with_odd_columns(gate)) : std::max(layout_of(gate), layout_of(up));
   }
 
   void check(const Problem& problem) const override {
+    if (interleaved_.is_set(problem) && !reads_x_)
+      problem.op->refuse("interleaved=true needs act_and_mul to be the first stage");
     if (const float clamp = clamp_.real(problem); std::isnan(clamp) || clamp < 0)
       problem.op->refuse("clamp is ", clamp, "; it should be positive, or infinity for none");
   }
@@ -64,34 +62,27 @@ class ActAndMul final : public StageOf<ActAndMul> {
 
   std::optional<Traits> traits(const Problem& problem) const {
     const float clamp = clamp_.real(problem);
-    return Traits{activation_.choice<Activation>(problem), clamp > 0 && std::isfinite(clamp),
-                  interleaved_.is_set(problem)};
+    return Traits{activation_.choice<Activation>(problem), clamp > 0 && std::isfinite(clamp) ? u8{1} : u8{0},
+                  static_cast<u8>(interleaved_.of(problem))};
   }
 
   static void add_to(Cost& cost, const Traits& traits) {
     ++cost.packed_stages;
     ++cost.inputs;
     cost.has_gaps = true;
-    cost.interleaved = traits.interleaved;
-    cost.instructions +=
-        activation_instructions + (traits.clamps ? 2 : 0) + (traits.activation == Activation::swiglu_oai ? 1 : 0);
+    cost.interleaved = traits.interleaved != 0;
+    cost.instructions += instructions_of(traits.activation) + 2 * traits.clamps;
   }
 
   static void add_to(KernelSource& source, const Traits& traits) {
-    const std::string_view activation = activation_names[static_cast<int>(traits.activation)];
     source.chain("act_and_mul", "ActAndMul");
-    source.parameter("ActAndMulParams", "act_and_mul");
-    source.name += cat('_', activation);
-    source.spec.member("static constexpr auto activation = Activation::", activation);
-    source.spec.flag("clamps", traits.clamps).constant("up_input", source.next_input());
-    // The hardware's approximate logistic may stand in only where a test on that hardware has shown that it gives the
-    // portable one's bits: Activations.EveryInputGivesTheReferenceBits. With swiglu_oai they differ at -11.6875.
-    source.spec.flag("approximates", source.target.arch == "sm_90a" && source.input_type == DType::bf16 &&
-                                         traits.activation != Activation::swiglu_oai);
+    source.parameter("f32", "clamp");
+    add_activation(source, "Gated", traits.activation);
+    source.spec.flag("clamps", traits.clamps != 0).constant("up_input", source.next_input());
   }
 
   void pass(const Call& call, const Rows& /*rows*/, Plan& plan) const override {
-    plan.append(device::ActAndMulParams{clamp_.real(call.options)});
+    plan.append(clamp_.real(call.options));
   }
 
   void arrange(Call& call, const Tensor& /*x*/) const override {
@@ -105,6 +96,7 @@ class ActAndMul final : public StageOf<ActAndMul> {
  private:
   TensorAt x_, up_;
   Option activation_, clamp_, interleaved_;
+  bool reads_x_;
 };
 
 }  // namespace

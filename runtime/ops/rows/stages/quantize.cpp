@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "ops/reference/floats.h"
-#include "ops/rows/format/arguments.h"
+#include "ops/rows/format/tensor_scales.h"
 #include "ops/rows/stages/table.h"
 
 namespace rtk::rows {
@@ -15,24 +15,61 @@ float limit_of(DType element) {
   return element == DType::i8 ? 127 : 7;
 }
 
+/// A cache that keeps each row's scale beside it has rows on words, and no better. They still go a word at a time.
+constexpr i64 least_alignment = 4;
+
+/// In bytes, of every row of q.
+i64 alignment_of(const Tensor& q) {
+  u64 bits = address_of(q.data) | vector_bytes;
+  for (int axis = 0; axis < q.rank() - 1; ++axis) bits |= q.shape[axis] != 1 ? static_cast<u64>(q.strides[axis]) : 0;
+  return i64{1} << std::countr_zero(bits);
+}
+
 class Quantize final : public StageOf<Quantize> {
  public:
-  using Traits = Quantizer;
+  struct Traits {
+    Quantizer quantizer;
+    u8 copies;
+    u8 tensor_scale : 3, alignment : 5;
+  };
 
   explicit Quantize(Declarations& declare)
-      : x_(declare.x),
+      : declared_(declare),
+        x_(declare.x),
         format_(declare, Operand::Role::output),
         amax_floor_(declare.option({"amax_floor", Field::Kind::real, as_field(0.0F)})),
         pow2_(declare.option({"pow2", Field::Kind::flag, 0})),
         scale_rounding_(declare.option({"scale_rounding", Field::Kind::choice, 0, scale_rounding_names})),
         amax_ceiling_(declare.option({"amax_ceiling", Field::Kind::real, as_field(0.0F)})),
         q_max_(declare.option({"q_max", Field::Kind::real, as_field(0.0F)})),
-        formula_(declare.option({"formula", Field::Kind::choice, 0, formula_names})) {}
+        formula_(declare.option({"formula", Field::Kind::choice, 0, formula_names})),
+        scatter_(declare, format_.q),
+        alignment_(declare.inferred({"q_alignment", Field::Kind::integer, vector_bytes})),
+        tensor_scales_(declare, format_, scatter_) {}
 
-  Layout describe(const Call& call, Problem& problem) const override { return format_.describe(call, x_, problem); }
+  void adapt(Call& view) const override {
+    if (declared_.counts.of(view).given()) lay_out_for_each_expert(view.options);
+  }
+
+  Layout describe(const Call& call, Problem& problem) const override {
+    if (!scatter_.is_set(problem)) {
+      tensor_scales_.describe(call, problem);
+      return format_.describe(call, x_.of(call), name_of(call, x_), problem);
+    }
+    const Layout layout = format_.describe(call, scatter_.describe(call, problem), "a row of x", problem);
+    tensor_scales_.describe(call, problem);
+    const i64 alignment = std::min(alignment_of(format_.q.of(call)), alignment_.of(problem));
+    if (layout != Layout::unaligned || alignment < least_alignment || format_.is_swizzled(problem)) return layout;
+    alignment_.set(problem, alignment);
+    return Layout::dense;
+  }
 
   void check(const Problem& problem) const override {
     format_.check(problem);
+    tensor_scales_.check(problem);
+    if (const i64 bytes = alignment_.of(problem);
+        bytes != vector_bytes && (!scatter_.is_set(problem) || (bytes != 4 && bytes != 8)))
+      problem.op->refuse("q_alignment is ", bytes, "; it should be 16, or with scatter=true 4 or 8");
     const Storage storage = format_.storage(problem);
     check_pairs(problem, storage);
     check_bounds(problem, storage);
@@ -43,12 +80,15 @@ class Quantize final : public StageOf<Quantize> {
   }
 
   void make_canonical(Problem& problem) const override {
+    if (declared_.is_counted.is_set(problem)) lay_out_for_each_expert(problem);
     format_.make_canonical(problem);
     if (const auto format = format_.format.choice<Format>(problem); format != Format::none && format != Format::int4)
       pow2_.set(problem, 0);
   }
 
   TensorAt keeps_apart(const Call& call, int outer, int inner) const override {
+    if (const TensorAt apart = tensor_scales_.keeps_apart(call, outer, inner); apart.at >= 0) return apart;
+    if (scatter_.is_set(call.options)) return scatter_.keeps_apart(call, outer, inner);
     return format_.keeps_apart(call, x_.of(call), outer, inner);
   }
 
@@ -64,22 +104,30 @@ class Quantize final : public StageOf<Quantize> {
       own.inverts_scale = false;
     }
     own.capped = amax_ceiling_.real(problem) != 0 || q_max_.real(problem) != 0;
-    return own;
+    return Traits{own, scatter_.copies(problem), static_cast<u8>(tensor_scales_.kind(problem)),
+                  static_cast<u8>(alignment_.of(problem))};
   }
 
   static void add_to(Cost& cost, const Traits& traits) {
+    const Quantizer& own = traits.quantizer;
     cost.add_output(1);
     cost.quantizes = true;
-    cost.group = traits.group();
-    cost.codes_in_byte = traits.codes_in_byte();
-    cost.writes_fnuz = traits.element.dtype() == DType::e4m3fnuz || traits.element.dtype() == DType::e5m2fnuz;
-    cost.scale_layout = traits.layout;
+    cost.group = own.group();
+    cost.codes_in_byte = own.codes_in_byte();
+    cost.writes_fnuz = own.element.dtype() == DType::e4m3fnuz || own.element.dtype() == DType::e5m2fnuz;
+    cost.scale_layout = own.layout;
+    cost.takes_one_row |= traits.tensor_scale != 0;
+    cost.reads_ends = static_cast<TensorScale>(traits.tensor_scale) == TensorScale::by_ends;
+    Scatter::add_to(cost, traits.copies);
   }
 
   static void add_to(KernelSource& source, const Traits& traits) {
     source.parameter("QuantizeParams", "quantize");
-    source.name += cat('_', traits.name());
-    traits.add_to(source.spec.flag("quantizes", true));
+    source.name += cat('_', traits.quantizer.name());
+    traits.quantizer.add_to(source.spec.flag("quantizes", true));
+    if (traits.alignment != vector_bytes) source.spec.constant("q_alignment", traits.alignment);
+    Scatter::add_to(source, "quantize", traits.copies);
+    TensorScales::add_to(source, static_cast<TensorScale>(traits.tensor_scale));
   }
 
   void pass(const Call& call, const Rows& rows, Plan& plan) const override {
@@ -87,25 +135,57 @@ class Quantize final : public StageOf<Quantize> {
     const float ceiling = amax_ceiling_.real(options);
     float q_max = q_max_.real(options);
     if (q_max == 0 && ceiling != 0) q_max = limit_of(given_storage(call, format_.q.of(call).dtype).element());
-    plan.append(device::QuantizeParams{amax_floor_.real(options), pow2_.is_set(options), rows.of(format_.q.of(call)),
-                                       format_.pass(call, x_.of(call), rows),
-                                       ceiling != 0 ? ceiling : std::numeric_limits<float>::infinity(), q_max});
+    const Tensor& q = format_.q.of(call);
+    const bool scatters = scatter_.is_set(options);
+    auto& params = plan.append(device::QuantizeParams{
+        amax_floor_.real(options), pow2_.is_set(options), rows.of(q),
+        scatters ? format_.pass(call, scatter_.rows_of_output(call), rows) : format_.pass(call, x_.of(call), rows),
+        ceiling != 0 ? ceiling : std::numeric_limits<float>::infinity(), q_max});
+    if (scatters) {
+      const Dims of_scales = format_.strides_of_scales(call, scatter_.rows_of_output(call));
+      params.q = rows.of(q.data, scatter_.strides_along_x(call, q.strides));
+      params.scales.rows = rows.of(params.scales.rows.data, scatter_.strides_along_x(call, of_scales));
+      scatter_.pass(call, rows, of_scales, plan);
+    }
+    tensor_scales_.pass(call, rows, plan);
   }
 
   rt::TensorLayout layout_of_output(const Call& call, const Tensor& x, TensorAt output, DType wanted) const override {
     const bool is_q = output.at == format_.q.at;
     const bool has_tensor_scale = format_.inv_scale.of(call).given() || format_.static_scale.of(call).given();
     if (!is_q && has_tensor_scale && !format_.format.is_set(call.options)) return {};
+    scatter_.refuse_to_allocate(call, output);
     Storage storage = given_storage(call, is_q ? wanted : format_.q.of(call).dtype);
     if (!is_q) storage.scales = wanted;
     return is_q ? storage.layout_of_q(call.options.op->name, x.shape)
                 : storage.layout_of_scales(call.options.op->name, x.shape, Columns::adjacent);
   }
 
-  void arrange(Call& call, const Tensor& x) const override { format_.arrange(call, x); }
+  void arrange(Call& call, const Tensor& x) const override {
+    format_.arrange(call, scatter_.is_set(call.options) ? scatter_.arrange(call, x) : x);
+    tensor_scales_.arrange(call, x);
+    if (const i64 bytes = alignment_.of(call.options); bytes != vector_bytes) {
+      Tensor& q = call.tensors[format_.q.at];
+      Dims padded = q.shape;
+      padded[q.rank() - 1] += bytes;
+      q.strides = rt::contiguous_strides(padded);
+    }
+  }
+
+  void fill_indices(const Call& call) const override {
+    scatter_.fill_indices(call);
+    tensor_scales_.fill_indices(call);
+  }
+
   i64 row_step(const Problem& problem) const override { return format_.storage(problem).row_step(); }
 
  private:
+  /// Scales with a layout. Those of a whole row have none.
+  void lay_out_for_each_expert(Problem& options) const {
+    const bool has_layout = format_.scale_layout.is_set(options) || format_.group.is_set(options);
+    if (has_layout && !scatter_.is_set(options)) format_.per_matrix.set(options, 1);
+  }
+
   Storage given_storage(const Call& call, DType q) const {
     Storage storage = format_.storage(call.options);
     if (q != DType{}) storage.q = q;
@@ -140,9 +220,13 @@ class Quantize final : public StageOf<Quantize> {
     }
   }
 
+  const Declarations& declared_;
   TensorAt x_;
   FormatArguments format_;
   Option amax_floor_, pow2_, scale_rounding_, amax_ceiling_, q_max_, formula_;
+  Scatter scatter_;
+  Option alignment_;
+  TensorScales tensor_scales_;
 };
 
 }  // namespace

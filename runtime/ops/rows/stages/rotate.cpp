@@ -79,7 +79,7 @@ class Rotate final : public StageOf<Rotate> {
   explicit Rotate(Declarations& declare)
       : n_(declare.n),
         width_(declare.option({"width", Field::Kind::integer, declare.is_optional() ? 1 : Field::unset})),
-        matrix_(declare.option({"matrix", Field::Kind::matrix, 0, {}, &matrix_names})),
+        matrix_(declare.option({"matrix", Field::Kind::named, 0, {}, &matrix_names})),
         pre_{{declare.tensor({.name = "pre[0]", .optional = true}),
               declare.tensor({.name = "pre[1]", .optional = true})},
              declare.inferred({"pre", Field::Kind::dtypes, 0})},

@@ -12,13 +12,14 @@ class ActAndMul : public Stage<Spec> {
 
  public:
   RT_FN explicit ActAndMul(const typename Spec::Params& params)
-      : Stage<Spec>(params), limit_(narrow<T>(params.act_and_mul.clamp)), at_limit_(activation_.of(&limit_, 1)[0]) {}
+      : Stage<Spec>(params), limit_(narrow<T>(params.clamp)), at_limit_(activation_.of(&limit_, 1)[0]) {}
 
-  /// It is always the first stage, and looks the gates up straight from memory.
-  RT_FN Packed<T> apply(Packed<T> /*values*/, const Inputs<Spec>& inputs, Place place) const {
+  /// As the first stage, it looks the gates up straight from memory.
+  RT_FN Packed<T> apply(Packed<T> values, const Inputs<Spec>& inputs, Place place) const {
     const auto [column, count, writes] = place;
     T gates[pair_lanes], ups[pair_lanes];
-    const Pair product = activated(inputs.address(0, column, count, gates), count) *
+    if constexpr (!Spec::reads_x) store(+gates, values);
+    const Pair product = activated(Spec::reads_x ? inputs.address(0, column, count, gates) : gates, count) *
                          multiplicand(inputs.address(Spec::up_input, column, count, ups), count);
     return may_be_output<Spec> ? pack<T>(product) : pack_any_nan<T>(product);
   }
@@ -37,10 +38,10 @@ class ActAndMul : public Stage<Spec> {
       up = up > limit ? limit : up;
       up = up < -limit ? -limit : up;
     }
-    return Spec::activation == Activation::swiglu_oai ? round_to<T>(up + 1) : up;
+    return Spec::Gated::activation == Activation::swiglu_oai ? round_to<T>(up + 1) : up;
   }
 
-  CpuActivation<Spec::activation, T> activation_;
+  CpuActivation<Spec::Gated::activation, T> activation_;
   T limit_;
   f32 at_limit_;  // What every gate above the limit gives.
 };

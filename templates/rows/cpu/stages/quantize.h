@@ -2,8 +2,8 @@
 // maximum is known. It is a sink, as rows/cpu/kernel.h describes one.
 #pragma once
 
+#include "rows/cpu/destinations.h"
 #include "rows/cpu/formats.h"
-#include "rows/cpu/row.h"
 #include "rows/scales.h"
 
 namespace rt::builtin {
@@ -32,10 +32,11 @@ class Quantize {
         options_(scale_options(params.quantize, tensor_scale_of<Spec>(params.quantize.scales))) {}
 
   RT_FN void start(RowIndex row) {
-    out_ = row.in<Out>(params_.quantize.q);
-    scales_row_ = params_.quantize.scales.rows.offset(row.token, row.head);
+    row_ = row;
+    if constexpr (Spec::quantize_copies != 0) destinations_.read(params_.quantize_slots, row);
+    if constexpr (Spec::quantize_copies == 0) aim_at({});
     if constexpr (Spec::group == 0) {
-      if (params_.walk.n == 0) store_scale(0, {});
+      if (params_.walk.n == 0) for_each_destination([&] { store_scale(0, {}); });
     }
   }
 
@@ -49,21 +50,51 @@ class Quantize {
   template <typename Value>
   RT_FN void write(Chunk chunk, const Value* values, bool writes) {
     if constexpr (!Format::has_scales)
-      store_codes(chunk.first, values, chunk.count, Group(0, options_), false);
+      for_each_destination([&]()
+                               RT_INLINE { store_codes(chunk.first, values, chunk.count, Group(0, options_), false); });
     else if constexpr (groups_fit_chunks)
-      write_groups(chunk, values);
+      for_each_destination([&]() RT_INLINE { write_groups(chunk, values); });
     else
       add_to_group(chunk, values, writes);
   }
 
  private:
+  using Destination = typename Destinations<Spec::quantize_copies>::One;
+
+  RT_FN void aim_at(const Destination& destination) {
+    const QuantizeParams& own = params_.quantize;
+    out_ = row_.in<Out>(own.q) + destination.shift;
+    scales_row_ = own.scales.rows.offset(row_.token, row_.head) + destination.scales_shift;
+    if constexpr (Spec::tensor_scale != TensorScale::one) {
+      const bool goes_by_slot = Spec::tensor_scale == TensorScale::by_ends && Spec::quantize_copies != 0;
+      const i64 row = Spec::tensor_scale == TensorScale::by_page ? destination.slot.page
+                      : goes_by_slot ? destination.slot.number
+                                     : params_.tensor_scale.rows.offset(row_.token, row_.head);
+      options_.inv_scale = tensor_scale_of<Spec>(own.scales, params_.tensor_scale, row);
+    }
+  }
+
+  template <typename Write>
+  RT_FN void for_each_destination(const Write& write) {
+    for (const Destination& destination : destinations_) {
+      if constexpr (Spec::quantize_copies != 0) aim_at(destination);
+      write();
+    }
+  }
+
+  RT_FN void put_scale(u64 column, typename Format::Scale scale) const {
+    auto* const to = scale_at<Spec>(params_.quantize.scales, scales_row_, column);
+    *to = scale;
+    clear_own_padding<Spec>(params_.quantize.scales, to, column);
+  }
+
   RT_FN static f32 largest_of(Range range) {
     return range.finite ? range.largest : Format::larger(range.largest, __builtin_nanf(""));
   }
 
   RT_FN Group store_scale(u64 column, Range range) const {
     const Group group(largest_of(range), options_);
-    *scale_at<Spec>(params_.quantize.scales, scales_row_, column) = group.scale();
+    put_scale(column, group.scale());
     return group;
   }
 
@@ -94,7 +125,7 @@ class Quantize {
       scales[g] = groups[g].scale();
     }
     in_steps<group>(chunk.count, [&](i64 at, int count) RT_INLINE {
-      *scale_at<Spec>(params_.quantize.scales, scales_row_, chunk.first + at) = scales[at / group];
+      put_scale(chunk.first + at, scales[at / group]);
       store_codes(chunk.first + at, values + at, count, groups[at / group], finite);
     });
   }
@@ -113,7 +144,8 @@ class Quantize {
     const i64 end = chunk.first + chunk.count, first = end - waiting_;
     const bool ends_group = end == params_.walk.n || (Spec::group != 0 && end % Spec::group == 0);
     if (!ends_group && !measures_first()) return;
-    store_codes(first, kept, waiting_, store_scale(first, range_), range_.finite);
+    for_each_destination(
+        [&]() RT_INLINE { store_codes(first, kept, waiting_, store_scale(first, range_), range_.finite); });
     waiting_ = 0;
     if (ends_group) range_ = {};
   }
@@ -121,6 +153,8 @@ class Quantize {
   const Params& params_;
   Buffers& buffers_;
   ScaleOptions options_;
+  RowIndex row_{};
+  Destinations<Spec::quantize_copies> destinations_;
   Out* out_ = nullptr;
   i64 scales_row_ = 0;
   Range range_;      // Of the group so far,

@@ -7,36 +7,40 @@
 
 namespace rt::builtin {
 
-template <typename Spec>
+/// A recipe may have two, so each has a Spec of its `Own`.
+template <typename Spec, typename Own>
 class RmsNorm : public Stage<Spec> {
   using T = typename Spec::In;
-  using W = typename Spec::Weight;
+  using Weight = typename Own::Weight;
 
  public:
   static constexpr bool sums = true;
 
   using Stage<Spec>::Stage;
 
-  template <typename Read>
-  RT_FN void measure(const Read& read) {
+  RT_FN void start(RowIndex row) { weight_.start(Own::of(this->params_).weight, row); }
+
+  template <typename Read, typename ReadAgain>
+  RT_FN void measure(const Read& read, const ReadAgain& /*read_again*/) {
     const i64 n = this->params_.walk.n;
-    const f32 squares = SumOfSquares<T>::of(n, [&](i64 column, int count) RT_INLINE {
-      const Packed<T> values = read(column, count);
-      return count == pair_lanes ? values : load_packed(reinterpret_cast<const T*>(&values), count);
+    const f32 squares = RowSum<T>::of(n, [&](i64 column, int count) RT_INLINE {
+      const Pair values = as_pair<T>(read(column, count));
+      return values * values;
     });
-    r_ = 1 / square_root(squares / static_cast<f32>(n) + this->params_.rms_norm.eps);
+    r_ = 1 / square_root(squares / static_cast<f32>(n) + Own::of(this->params_).eps);
   }
 
-  RT_FN Packed<T> apply(Packed<T> values, const Inputs<Spec>& /*inputs*/, Place place) const {
-    const RmsNormParams& own = this->params_.rms_norm;
-    Pair unit = unpack<T>(values) * r_;
-    if constexpr (Spec::round_before_weight) unit = round_to<T>(unit);
-    const Pair weights = load_unpacked<T>(static_cast<const W*>(own.weight) + place.column, place.count);
-    const Pair weighted = unit * (weights + own.weight_offset);
-    return !may_be_output<Spec> && is_same<W, T> ? pack_any_nan<T>(weighted) : pack<T>(weighted);
+  template <typename Values>
+  RT_FN Packed<T> apply(Values values, const Inputs<Spec>& /*inputs*/, Place place) const {
+    Pair unit = as_pair<T>(values) * r_;
+    if constexpr (Own::round_before_weight) unit = is_same<Values, Pair> ? unpack<T>(pack<T>(unit)) : round_to<T>(unit);
+    if constexpr (Weight::exists) unit *= weight_.at(place.column, place.count) + Own::of(this->params_).weight_offset;
+    constexpr bool has_only_own_nans = is_same<typename Weight::Type, T> && !is_same<Values, Pair>;
+    return !may_be_output<Spec> && has_only_own_nans ? pack_any_nan<T>(unit) : pack<T>(unit);
   }
 
  private:
+  Broadcast<Spec, Weight> weight_;
   f32 r_ = 0;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rows/cpu/chain.h"
+#include "rows/cpu/destinations.h"
 
 namespace rt::builtin {
 
@@ -14,20 +15,27 @@ class EarlyStore : public Stage<Spec> {
  public:
   using Stage<Spec>::Stage;
 
-  RT_FN void start(RowIndex row) { out_ = row.in<Out>(this->params_.store); }
+  RT_FN void start(RowIndex row) {
+    out_ = row.in<Out>(this->params_.store);
+    if constexpr (Spec::store_copies != 0) destinations_.read(this->params_.store_slots, row);
+  }
 
   RT_FN Packed<T> apply(Packed<T> values, const Inputs<Spec>& /*inputs*/, Place place) const {
     if (!place.writes) return values;
-    if constexpr (is_same<Out, T>) {
-      store_first(out_ + place.column, values, place.count);
-    } else {
-      store_first(out_ + place.column, narrow_pair<Out>(widen_lanes<T>(values)), place.count);
+    for (const auto& destination : destinations_) {
+      Out* const to = out_ + destination.shift + place.column;
+      if constexpr (is_same<Out, T>) {
+        store_first(to, values, place.count);
+      } else {
+        store_first(to, narrow_pair<Out>(widen_lanes<T>(values)), place.count);
+      }
     }
     return values;
   }
 
  private:
   Out* out_ = nullptr;
+  Destinations<Spec::store_copies> destinations_;
 };
 
 /// After the rotation, or last. It is a sink, as rows/cpu/kernel.h describes one.
@@ -48,7 +56,8 @@ class Store {
 
   RT_FN void start(RowIndex row) {
     out_ = row.in<Out>(params_.store);
-    streaming_ = params_.walk.streaming && can_stream(out_);
+    streaming_ = Spec::store_copies == 0 && params_.walk.streaming && can_stream(out_);
+    if constexpr (Spec::store_copies != 0) destinations_.read(params_.store_slots, row);
   }
 
   RT_FN i64 stretch() const { return params_.walk.n; }
@@ -80,14 +89,17 @@ class Store {
   static constexpr bool stores_afterwards = Spec::width >= 4096;
 
   RT_FN void put(i64 column, Packed<Out> packed, int count) const {
-    count == pair_lanes ? store_or_stream(out_ + column, packed, streaming_)
-                        : store_first(out_ + column, packed, count);
+    for (const auto& destination : destinations_) {
+      Out* const to = out_ + destination.shift + column;
+      count == pair_lanes ? store_or_stream(to, packed, streaming_) : store_first(to, packed, count);
+    }
   }
 
   const Params& params_;
   Buffers& buffers_;
   Out* out_ = nullptr;
   bool streaming_ = false;
+  Destinations<Spec::store_copies> destinations_;
 };
 
 }  // namespace rt::builtin

@@ -1,8 +1,7 @@
 // act_and_mul on a GPU: T(T(act(x)) * up).
 #pragma once
 
-#include "rows/activation.h"
-#include "rows/gpu/chain.cuh"
+#include "rows/gpu/stages/act.cuh"
 
 namespace rt::builtin {
 
@@ -21,22 +20,13 @@ class ActAndMul : public Stage<Spec> {
       Vector& gate = rows[0].vectors[v];
       Vector up = rows[Spec::up_input].vectors[v];
       if constexpr (Spec::clamps) {
-        const Vector limit = packed::splat<T>(params.act_and_mul.clamp);
+        const Vector limit = packed::splat<T>(params.clamp);
         gate = packed::at_most<T>(gate, limit);
-        up = packed::at_least<T>(packed::at_most<T>(up, limit), packed::splat<T>(-params.act_and_mul.clamp));
+        up = packed::at_least<T>(packed::at_most<T>(up, limit), packed::splat<T>(-params.clamp));
       }
-      if constexpr (Spec::activation == Activation::swiglu_oai) up = packed::add<T>(up, packed::splat<T>(1));
-      gate = packed::multiply<T>(activated(gate), up);
+      if constexpr (Spec::Gated::activation == Activation::swiglu_oai) up = packed::add<T>(up, packed::splat<T>(1));
+      gate = packed::multiply<T>(activated<typename Spec::Gated, T>(gate), up);
     }
-  }
-
- private:
-  RT_FN static Vector activated(const Vector& gate) {
-    f32 values[Row::length];
-    widen_vector<T>(gate, values);
-#pragma unroll
-    for (f32& value : values) value = activate<Spec::activation, T, Spec::approximates>(value);
-    return narrow_to_vector<T>(values);
   }
 };
 

@@ -2,6 +2,7 @@
 // quantiser's is 1.
 #pragma once
 
+#include "rows/gpu/indices.cuh"
 #include "rows/gpu/output.cuh"
 #include "rows/scales.h"
 
@@ -33,12 +34,14 @@ class Quantize {
       : q_(params.quantize.q, tile, scratch),
         starts_group_((Spec::group == 0 ? first_column() : first_column() % max(Spec::group, 1)) == 0),
         scales_(scale_at<Spec>(params.quantize.scales, 0, first_column())),
-        inv_scale_(tensor_scale_of<Spec>(params.quantize.scales)) {}
+        inv_scale_(first_tensor_scale(params, tile)) {
+    destinations_.read(quantize_slots<Spec>(params), tile);
+  }
 
   template <typename Team>
   RT_FN void write(const Params& params, const Values& values, Step step, Team& team) {
     if constexpr (!Format::has_scales) {
-      store_codes(Group(0, scale_options(params.quantize, inv_scale_)), values, step, {});
+      write_group(params, values, step, 0);
     } else if constexpr (group_spans_warps) {
       write_group(params, values, step, team.maximum(lane_maximum(values)));
     } else {
@@ -61,14 +64,18 @@ class Quantize {
   /// A row with no columns has no lane with a first column, and still has a scale.
   RT_FN static void write_scale_of_nothing(const Params& params, const Tile& tile) {
     const ScalesParams& scales = params.quantize.scales;
-    store_if(thread_index() == 0, scale_at<Spec>(scales, row_offset(scales.rows, tile, 0), 0),
-             Group(0, scale_options(params.quantize, 1)).scale());
+    Destinations<Spec, Spec::quantize_copies> destinations;
+    destinations.read(quantize_slots<Spec>(params), tile);
+    destinations.for_each(quantize_slots<Spec>(params), {0, thread_index() == 0}, [&](Step own, Slot, i64, i64 shift) {
+      store_if(own.writes, scale_at<Spec>(scales, row_offset(scales.rows, tile, 0) + shift, 0),
+               Group(0, scale_options(params.quantize, 1)).scale());
+    });
   }
 
   /// Every thread of the grid calls it once.
-  RT_FN static void clear_padding(const Params& params) {
-    const u64 thread = u64{block_index()} * block_threads() + thread_index();
-    for_each_padding<Spec>(params.quantize.scales, params.walk, thread, u64{block_count()} * block_threads(),
+  RT_FN static void clear_padding(const Params& params, Blocks blocks) {
+    const u64 thread = u64{blocks.index} * block_threads() + thread_index();
+    for_each_padding<Spec>(params.quantize.scales, params.walk, thread, u64{blocks.count} * block_threads(),
                            [](u8* to, u32 bytes) {
                              if (Spec::aligned && bytes == sizeof(u32)) return store(to, u32{0});
 #pragma unroll
@@ -84,18 +91,13 @@ class Quantize {
     return maximum_of<Place::piece>(values, runs, [&](int element) { return q_.columns.has(element); });
   }
 
-  /// The lane with a group's first column stores its scale.
   RT_FN void write_group(const Params& params, const Values& values, Step step, f32 largest, Runs runs = {}) const {
-    const Group group(largest, scale_options(params.quantize, inv_scale_));
-    store_codes(group, values, step, runs);
-
-    // A lane's first column and the offset of one of its runs have no bit in common, so their scales' offsets add up.
-    const ScalesParams& scales = params.quantize.scales;
-    const int element = runs.first * Spec::run;
-    if (step.writes && q_.columns.has(element) && starts_group_) {
-      const u64 row = scale_offset_of<Spec>(scales, row_offset(scales.rows, q_.tile, step.index), 0);
-      store(scales_ + row + scale_offset_of<Spec>(scales, 0, Place::offset(element)), group.scale());
-    }
+    destinations_.for_each(quantize_slots<Spec>(params), step, [&](Step own, Slot slot, i64 shift, i64 scales_shift) {
+      const Group group(largest, scale_options(params.quantize, tensor_scale(params, slot, own)));
+      store_codes(group, values, own, runs, shift);
+      if constexpr (Format::has_scales) store_scale(params.quantize.scales, group, own, runs, scales_shift);
+    });
+    if (runs.first == 0) destinations_.count_bad(quantize_slots<Spec>(params), q_.tile, step);
   }
 
  private:
@@ -117,8 +119,42 @@ class Quantize {
 
   RT_FN u64 first_column() const { return q_.tile.column + q_.columns.first; }
 
-  RT_FN void store_codes(const Group& group, const Values& values, Step step, Runs runs) const {
-    constexpr int piece = Output<Spec, Q>::piece, in_word = min(piece, codes_in_word<Q>);
+  /// A team whose scale depends on its row takes only one row.
+  RT_FN static f32 first_tensor_scale(const Params& params, const Tile& tile) {
+    if constexpr (Spec::tensor_scale == TensorScale::one) {
+      return tensor_scale_of<Spec>(params.quantize.scales);
+    } else {
+      return tensor_scale_of<Spec>(params.quantize.scales, params.tensor_scale,
+                                   row_offset(params.tensor_scale.rows, tile, 0));
+    }
+  }
+
+  /// Each copy of a scattered row belongs to the expert that its slot is in.
+  RT_FN f32 tensor_scale(const Params& params, Slot slot, Step step) const {
+    if constexpr (Spec::tensor_scale == TensorScale::by_ends && Spec::quantize_copies != 0) {
+      return tensor_scale_of<Spec>(params.quantize.scales, params.tensor_scale, slot.number);
+    } else if constexpr (Spec::tensor_scale == TensorScale::by_page) {
+      return tensor_scale_of<Spec>(params.quantize.scales, step.writes ? slot.page : 0);
+    } else {
+      return inv_scale_;
+    }
+  }
+
+  /// The lane with a group's first column stores it. That column and the offset of one of the lane's runs have no bit
+  /// in common, so their scales' offsets add up.
+  RT_FN void store_scale(const ScalesParams& scales, const Group& group, Step step, Runs runs, i64 shift) const {
+    const int element = runs.first * Spec::run;
+    if (step.writes && q_.columns.has(element) && starts_group_) {
+      const u64 row = scale_offset_of<Spec>(scales, row_offset(scales.rows, q_.tile, step.index) + shift, 0);
+      auto* const to = scales_ + row + scale_offset_of<Spec>(scales, 0, Place::offset(element));
+      store(to, group.scale());
+      clear_own_padding<Spec>(scales, to, first_column() + Place::offset(element));
+    }
+  }
+
+  RT_FN void store_codes(const Group& group, const Values& values, Step step, Runs runs, i64 shift) const {
+    constexpr int piece = min(Output<Spec, Q>::piece, Spec::q_alignment * codes_in_byte<Q>),
+                  in_word = min(piece, codes_in_word<Q>);
 #pragma unroll
     for (int i = 0; i < Spec::elements; i += piece) {
       if (!runs.include(i)) continue;
@@ -127,9 +163,9 @@ class Quantize {
       for (int k = 0; k < piece / in_word; ++k)
         words.word[k] = group.template encode<in_word>(values + i + k * in_word);
       if constexpr (in_word == codes_in_word<Q>) {
-        q_.put(i, words, step);
+        q_.put(i, words, step, shift);
       } else {
-        q_.put(i, static_cast<Bits<in_word / codes_in_byte<Q>>>(words.word[0]), step);
+        q_.put(i, static_cast<Bits<in_word / codes_in_byte<Q>>>(words.word[0]), step, shift);
       }
     }
   }
@@ -138,6 +174,7 @@ class Quantize {
   bool starts_group_;
   typename Format::Scale* scales_;  // Where the lane's first scale would be in row 0.
   f32 inv_scale_;
+  Destinations<Spec, Spec::quantize_copies> destinations_;
 };
 
 }  // namespace rt::builtin

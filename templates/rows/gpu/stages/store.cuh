@@ -16,14 +16,21 @@ class EarlyStore : public Stage<Spec> {
 
  public:
   RT_FN EarlyStore(const Params& params, const Tile& tile, Shared shared)
-      : Base(params, tile, shared), out_(params.store, tile, shared) {}
+      : Base(params, tile, shared), tile_(tile), out_(params.store, tile, shared) {}
+
+  RT_FN void prepare(const Params& params, Step /*step*/) { destinations_.read(store_slots<Spec>(params), tile_); }
 
   RT_FN void apply(const Params& params, typename Base::Rows& rows, Step step) {
-    out_.write(params.store, rows[0], step);
+    destinations_.for_each(store_slots<Spec>(params), step,
+                           [&](Step own, Slot, i64 shift, i64) { out_.write(rows[0], own, shift); });
+    destinations_.count_bad(store_slots<Spec>(params), tile_, step);
+    out_.end_row(params.store);
   }
 
  private:
+  const Tile& tile_;
   RowWriter<Spec, typename Spec::Out> out_;
+  Destinations<Spec, Spec::store_copies> destinations_;
 };
 
 /// After the rotation, or last.
@@ -36,15 +43,20 @@ class Store {
   using Post1 = typename Spec::Post1;
 
  public:
-  RT_FN Store(const Params& params, const Tile& tile, Shared scratch) : out_(params.store, tile, scratch) {}
+  RT_FN Store(const Params& params, const Tile& tile, Shared scratch) : out_(params.store, tile, scratch) {
+    destinations_.read(store_slots<Spec>(params), tile);
+  }
 
   RT_FN void write(const Params& params, Values& values, Step step) {
     if constexpr (Spec::finishes_in_columns) {
       finish_in_columns(params, values);
     } else {
       constexpr int piece = min(Output<Spec, Out>::piece, vector_length<Out>);
+      destinations_.for_each(store_slots<Spec>(params), step, [&](Step own, Slot, i64 shift, i64) {
 #pragma unroll
-      for (int i = 0; i < Spec::elements; i += piece) out_.put(i, narrow_run<piece, Out>(values + i), step);
+        for (int i = 0; i < Spec::elements; i += piece) out_.put(i, narrow_run<piece, Out>(values + i), own, shift);
+      });
+      destinations_.count_bad(store_slots<Spec>(params), out_.tile, step);
     }
     out_.end_row(params.store, step);
   }
@@ -72,6 +84,7 @@ class Store {
   }
 
   Output<Spec, Out> out_;
+  Destinations<Spec, Spec::store_copies> destinations_;
 };
 
 }  // namespace rt::builtin

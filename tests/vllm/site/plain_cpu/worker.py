@@ -7,15 +7,22 @@ import torch
 from vllm import _cpu_ops, _custom_ops
 from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
 from vllm.model_executor.custom_op import CustomOp
+from vllm.v1.attention.backends import cpu_attn
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackendImpl
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 
-def scatter(keys, values, key_cache, value_cache, slots, *options, **more):
+def scatter(keys, values, key_cache, value_cache, slots, dtype, key_scale, value_scale):
     tokens = torch.arange(len(slots))[slots >= 0]
-    pages, places = slots[tokens] // key_cache.shape[2], slots[tokens] % key_cache.shape[2]
-    key_cache[pages, :, places] = keys[tokens]
-    value_cache[pages, :, places] = values[tokens]
+    pages, places = slots[tokens] // key_cache.shape[1], slots[tokens] % key_cache.shape[1]
+    key_cache[pages, places] = keys[tokens]
+    value_cache[pages, places] = values[tokens]
+
+
+def update_cache(self, layer, key, value, cache, slots):
+    """As FlashAttention's back end does it, so that the plug-in can take it over."""
+    halves = cache.view(*cache.shape[:2], 2 * cache.shape[2], -1).transpose(1, 2).chunk(2, dim=1)
+    cpu_attn.scatter(key, value, *halves, slots, self.kv_cache_dtype, layer._k_scale, layer._v_scale)
 
 
 def attention(query, key_cache, value_cache, output, query_start_loc, seq_lens, scale, block_table, **options):
@@ -45,13 +52,17 @@ def choose_native(self, compile_native):
 
 attend, CPUAttentionBackendImpl.forward = CPUAttentionBackendImpl.forward, attend_or_clear
 dispatch_forward, CustomOp.dispatch_forward = CustomOp.dispatch_forward, choose_native
-_cpu_ops.cpu_attn_reshape_and_cache = scatter
+cpu_attn.scatter, CPUAttentionBackendImpl.do_kv_cache_update = scatter, update_cache
 _cpu_ops.cpu_attention_with_kv_cache = attention
 _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **options: None
 _custom_ops.scaled_fp8_quant = lambda weight, scale: ((weight / scale).clamp(-448, 448).to(torch.float8_e4m3fn), scale)
 torch.ops._C.init_cpu_memory_env = lambda nodes: None
 FixFunctionalizationPass.__call__ = lambda self, graph: None  # It rewrites only calls of that C++.
 
+if os.environ.get("RTK_VLLM"):
+    from rtkernels.vllm._internals.attention import BACKENDS
+
+    BACKENDS["CPUAttentionBackendImpl"] = "scatter"
 if script := os.environ.get("WORKER_SCRIPT"):
     runpy.run_path(script)
 

@@ -1,0 +1,181 @@
+// A block works out the rows of some tokens' choices. Within an expert, tokens keep their order.
+//
+// Memory: none but the block's own. It counts every token's choices itself, which takes less time than a launch would,
+//         and needs no workspace, no clearing and no word from another block.
+// Order:  each expert has a word with a bit for each of the block's 32 tokens. A choice's place is the expert's count
+//         of earlier tokens, plus the bits below its own. Atomic adds commute, so a run repeats exactly.
+#pragma once
+
+#include "common/gpu.cuh"
+#include "route/scores.h"
+
+namespace rt::builtin {
+
+/// Every thread of the block makes each call but `note`. `share` is the block's part of the work that any could do.
+template <typename Spec>
+class Orderer {
+  static constexpr u32 k = Spec::k;
+  static constexpr u32 threads = Spec::threads;
+
+ public:
+  RT_FN Orderer(const RouteParams& params, Blocks share) : params_(params), share_(share) {}
+
+  RT_FN static void clear() {
+#pragma unroll
+    for (u32 word = 0; word < 3 * Spec::experts; word += threads) {
+      if (word + thread_index() < 3 * Spec::experts) at(word + thread_index()).store(0U);
+    }
+    block_barrier();
+  }
+
+  /// Of all the tokens, with those before `first` apart.
+  RT_FN void count_all(u32 first) const {
+    const u32 choices = params_.tokens * k, vectors = misalignment<sizeof(Vector)>(params_.ids) == 0 ? choices / 4 : 0;
+    const auto count = [&](u32 choice, u32 id) {
+      const u32 expert = Scores<Spec>::local(params_, static_cast<i32>(id));
+      if (expert < params_.local_experts) (choice < first * k ? earlier(expert) : later(expert)).add(1);
+    };
+    constexpr u32 together = Spec::has_many_tokens ? 8 : 2;
+#pragma unroll 1
+    for (u32 next = thread_index(); next < vectors; next += together * threads) {
+      Vector ids[together];
+#pragma unroll
+      for (u32 v = 0; v < together; ++v)
+        ids[v] = load_if<Vector>(next + v * threads < vectors, params_.ids + 4 * (next + v * threads));
+#pragma unroll
+      for (u32 i = 0; i < 4 * together; ++i) {
+        if (next + i / 4 * threads < vectors) count(4 * (next + i / 4 * threads) + i % 4, ids[i / 4].word[i % 4]);
+      }
+    }
+#pragma unroll 1
+    for (u32 choice = 4 * vectors + thread_index(); choice < choices; choice += threads)
+      count(choice, load<u32>(params_.ids + choice));
+  }
+
+  /// One choice of the tokens from `first` on.
+  RT_FN void note(u32 first, u32 choice, i32 id) const {
+    const u32 expert = Scores<Spec>::local(params_, id);
+    slot(choice).store(expert);
+    if (expert < params_.local_experts) chosen_by(expert).add(1U << (choice / k - first));
+  }
+
+  RT_FN void note_all(u32 first, u32 end) const {
+#pragma unroll 1
+    for (u32 choice = first * k + thread_index(); choice < end * k; choice += threads)
+      note(first, choice, load<i32>(params_.ids + choice));
+  }
+
+  /// Once every choice has been counted or noted. One warp is as quick at it as many that have to meet.
+  RT_FN void find_starts() const {
+    block_barrier();
+    if (thread_index() < wave_size) {
+      constexpr u32 each = (Spec::experts + wave_size - 1) / wave_size;
+      const u32 first = thread_index() * each;
+      u32 sizes[each], sum = 0;
+#pragma unroll
+      for (u32 i = 0; i < each; ++i) {
+        const u32 count = first + i < Spec::experts ? count_of(first + i) : 0;
+        sum += sizes[i] = is_masked || !Spec::pads ? count : padded(count, params_);
+      }
+      const RunningTotal total = is_masked ? RunningTotal{} : add_up_lanes(sum);
+      if (!is_masked && thread_index() == 0) start(Spec::experts).store(total.all);
+      u32 row = total.before;
+#pragma unroll
+      for (u32 i = 0; i < each; ++i) {
+        if (!is_masked && first + i < Spec::experts) start(first + i).store(row);
+        row = is_masked ? sizes[i] : row + sizes[i];
+        if (share_.index == 0 && first + i < params_.local_experts) report_size(first + i, row, sizes[i]);
+      }
+    }
+    if constexpr (!is_masked) block_barrier();
+  }
+
+  /// Turns the noted choices' experts into their rows, which stay in shared memory too.
+  RT_FN void place(u32 first, u32 end, bool writes) const {
+#pragma unroll 1
+    for (u32 choice = first * k + thread_index(); choice < end * k; choice += threads) {
+      const u32 expert = word(slot(choice));
+      i32 row = -1;
+      if (expert < params_.local_experts) {
+        const u32 in_expert =
+            word(earlier(expert)) + count_bits(word(chosen_by(expert)) & ((1U << (choice / k - first)) - 1));
+        const u32 bounded = is_masked ? in_expert : word(start(expert)) + in_expert;
+        if (bounded < params_.capacity)
+          row = static_cast<i32>(is_masked ? expert * params_.capacity + bounded : bounded);
+      }
+      slot(choice).store(row);
+      if (writes) store(params_.rows + choice, row);
+      if (is_sorted && writes && row >= 0) store(params_.sorted_ids + row, choice);
+    }
+  }
+
+  /// Makes way for the next tokens.
+  RT_FN void move_on() const {
+    block_barrier();
+#pragma unroll 1
+    for (u32 expert = thread_index(); expert < Spec::experts; expert += threads) {
+      const u32 count = count_bits(word(chosen_by(expert)));
+      earlier(expert).store(word(earlier(expert)) + count);
+      later(expert).store(word(later(expert)) - count);
+      chosen_by(expert).store(0U);
+    }
+    block_barrier();
+  }
+
+  /// Fills the rest of the sorted list. A warp takes an expert, and the rows beyond the last are shared out evenly.
+  RT_FN void pad() const {
+    if constexpr (is_sorted) {
+      constexpr u32 warps = threads / wave_size;
+      const u32 lane = thread_index() % wave_size;
+#pragma unroll 2
+      for (u32 expert = share_.index * warps + thread_index() / wave_size; expert < Spec::experts;
+           expert += share_.count * warps) {
+        const u32 first = word(start(expert));
+        fill(first, first + count_of(expert), word(start(expert + 1)), static_cast<i32>(expert), {lane, wave_size});
+      }
+      const u32 total = word(start(Spec::experts));
+      fill(total, total, params_.capacity, -1, {share_.index * threads + thread_index(), share_.count * threads});
+      if (share_.index == 0 && thread_index() == 0) store(params_.padded_total, min(total, params_.capacity));
+    }
+  }
+
+ private:
+  static constexpr bool is_masked = Spec::layout == ExpertLayout::masked;
+  static constexpr bool is_sorted = Spec::layout == ExpertLayout::sorted;
+
+  RT_FN static Shared at(u32 word) { return {Spec::router_memory + word * u32{sizeof(u32)}}; }
+  RT_FN static u32 word(Shared place) { return place.load<u32>(); }
+
+  RT_FN static Shared chosen_by(u32 expert) { return at(expert); }
+  RT_FN static Shared earlier(u32 expert) { return at(Spec::experts + expert); }
+  RT_FN static Shared later(u32 expert) { return at(2 * Spec::experts + expert); }
+  RT_FN static Shared start(u32 expert) { return at(3 * Spec::experts + expert); }
+  RT_FN static Shared slot(u32 choice) { return at(words_before_slots(Spec::experts) + choice % (tokens_at_once * k)); }
+
+  /// Few tokens are all noted, and not counted.
+  RT_FN static u32 count_of(u32 expert) {
+    return Spec::has_few_tokens ? count_bits(word(chosen_by(expert))) : word(earlier(expert)) + word(later(expert));
+  }
+
+  RT_FN void report_size(u32 expert, u32 end, u32 size) const {
+    if constexpr (!is_sorted) store_size(params_, expert, min(end, params_.capacity));
+    if (end > params_.capacity && size > 0) platform::count_on_host(params_.bad);
+  }
+
+  /// The rows from `first` to `end` are an expert's, and hold no choice from `unused` on.
+  RT_FN void fill(u32 first, u32 unused, u32 end, i32 expert, Blocks worker) const {
+    const auto blocks = [&](u32 rows) { return static_cast<u32>(divide(rows, params_.align).quotient); };
+    end = min(end, params_.capacity);
+#pragma unroll 1
+    for (u32 row = unused + worker.index; row < end; row += worker.count)
+      store(params_.sorted_ids + row, params_.tokens * k);
+#pragma unroll 1
+    for (u32 block = blocks(first) + worker.index; block < blocks(end); block += worker.count)
+      store(params_.block_experts + block, expert);
+  }
+
+  const RouteParams& params_;
+  Blocks share_;
+};
+
+}  // namespace rt::builtin
