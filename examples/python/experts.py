@@ -1,4 +1,4 @@
-"""A whole mixture-of-experts block in fp8: three calls around PyTorch's two grouped products. See docs/experts.md."""
+"""A whole mixture-of-experts block in fp8: three calls around PyTorch's two grouped products. See docs/recipes.md."""
 
 import torch
 from torch import Tensor, nn

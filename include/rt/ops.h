@@ -1,5 +1,5 @@
 // The ops. Inputs come first, then outputs, then the op's options, then how to launch.
-// docs/ops.md and docs/rows.md define each result.
+// docs/ops.md and docs/recipes.md define each result.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Recipes: any combination of the row kernels' stages, from one line of text, in one launch. See docs/rows.md.
+// Recipes: any combination of the row kernels' stages, from one line of text, in one launch. See docs/recipes.md.
 #pragma once
 
 #include <array>

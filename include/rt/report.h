@@ -1,4 +1,4 @@
-// What `rtk` prints, as JSON text. docs/rtk.md lists the fields.
+// What `rtk` prints, as JSON text. docs/runtime.md lists the fields.
 #pragma once
 
 #include <optional>

@@ -1,5 +1,5 @@
 // The fused row ops: a norm or a gated activation, a rotation and a quantiser in one launch. They give the bytes of
-// separate calls. docs/rows.md defines each result; the options from `width` on are those of hadamard_quantize.
+// separate calls. docs/recipes.md defines each result; the options from `width` on are those of hadamard_quantize.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The process-wide runtime: its options, log and counters. docs/configuration.md describes each option.
+// The process-wide runtime: its options, log and counters. docs/runtime.md describes each option.
 #pragma once
 
 #include <cstdint>

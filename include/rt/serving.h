@@ -1,4 +1,4 @@
-// A server's life cycle: warm up, tune, freeze. docs/serving.md and docs/tuning.md describe it.
+// A server's life cycle: warm up, tune, freeze. docs/serving.md and docs/serving.md describe it.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// A tensor, cut into tiles for Hopper's tensor copy engine. docs/tma.md describes it.
+// A tensor, cut into tiles for Hopper's tensor copy engine. docs/custom-kernels.md describes it.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// A folder of binaries for machines that have no compiler. docs/formats.md describes it.
+// A folder of binaries for machines that have no compiler. docs/runtime.md describes it.
 #pragma once
 
 #include <map>

@@ -1,4 +1,4 @@
-// A binary as the cache and bundles store it. docs/formats.md gives the layout.
+// A binary as the cache and bundles store it. docs/runtime.md gives the layout.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-// The tuner's results on disk. docs/formats.md describes the file.
+// The tuner's results on disk. docs/runtime.md describes the file.
 #pragma once
 
 #include <string>

@@ -115,6 +115,13 @@ RT_FN Division divide(u64 dividend, const Divisor& divisor) {
   return {quotient, dividend - quotient * divisor.value};
 }
 
+/// The same where both are under 2^31, in a quarter of the instructions. A larger dividend's quotient may be too large.
+RT_FN Division divide_short(u32 dividend, const Divisor& divisor) {
+  const u32 multiplier = static_cast<u32>(divisor.multiplier >> 32) + 1;
+  const auto quotient = static_cast<u32>(u64{dividend} * multiplier >> (31 + divisor.shift));
+  return {quotient, dividend - quotient * static_cast<u32>(divisor.value)};
+}
+
 }  // namespace rt::builtin
 
 // Users' templates are written in rt::device. They see every name of the library there, and a name that they declare

@@ -13,10 +13,10 @@ namespace rt::builtin {
 
 constexpr int wave_size = 32;
 
-/// On sm_89, and from sm_100 on, the assembler spills a few registers if that fits one more block on a multiprocessor.
+/// Except on Hopper, the assembler spills a few registers if that fits one more block on a multiprocessor.
 /// A kernel that declares `many_registers` asks for one block, which stops that. One that declares `least_blocks` asks
 /// for so many, which caps its registers. 0 asks for nothing.
-constexpr bool spills_for_blocks = __CUDA_ARCH__ == 890 || __CUDA_ARCH__ >= 1000;
+constexpr bool spills_for_blocks = __CUDA_ARCH__ != 900;
 template <typename Kernel>
 constexpr int least_blocks = spills_for_blocks && requires { requires Kernel::many_registers; } ? 1 : 0;
 template <typename Kernel>
@@ -37,6 +37,11 @@ RT_FN void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); 
 
 RT_FN u32 shuffle_xor(u32 value, int lane_mask) {
   asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(lane_mask));
+  return value;
+}
+
+RT_FN u32 shuffle_from(u32 value, int lane, int width) {
+  asm volatile("shfl.sync.idx.b32 %0, %0, %1, %2, -1;" : "+r"(value) : "r"(lane), "r"((32 - width) << 8 | 31));
   return value;
 }
 
@@ -182,8 +187,10 @@ RT_FN u32 count_arrival(u32* counter) {
   return before;
 }
 
-/// `counter` is in host memory.
-RT_FN void count_on_host(u64* counter) { asm volatile("red.relaxed.sys.add.u64 [%0], 1;" ::"l"(counter) : "memory"); }
+/// `counter` is in host memory, and only this GPU writes it. PCIe has no atomics of a wider scope.
+RT_FN void count_on_host(u64* counter, u64 count = 1) {
+  asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(counter), "l"(count) : "memory");
+}
 
 RT_FN u64 nanoseconds() {
   u64 now = 0;

@@ -7,6 +7,7 @@
 
 #include "common/codes.h"
 #include "common/format_names.h"
+#include "common/in_range.h"
 
 namespace rt::builtin {
 
@@ -30,12 +31,18 @@ struct GroupScale {
     amax = amax == 0 ? 1 : max(amax, 0x1p-100F);
   }
 
-  /// What is stored, and what a value is multiplied by.
+  /// What is stored, and what a value is multiplied by. `is_in_range` says that `amax` is at most 2^126.
+  template <bool is_in_range = false>
   RT_FN f32 scale() const {
-    const f32 exact = amax / limit;
+    const f32 exact = is_in_range ? in_range::quotient(amax, limit, 1 / limit) : amax / limit;
     return pow2 ? bit_cast<f32>((bit_cast<u32>(exact) + 0x7fffff) & f32_infinity) : exact;
   }
-  RT_FN f32 multiplier() const { return pow2 ? 1 / scale() : limit / amax; }
+
+  template <bool is_in_range = false>
+  RT_FN f32 multiplier() const {
+    const f32 above = pow2 ? 1 : limit, below = pow2 ? scale<is_in_range>() : amax;
+    return is_in_range ? in_range::quotient(above, below, in_range::reciprocal(below)) : above / below;
+  }
 
   f32 amax;
   bool pow2;
@@ -59,24 +66,39 @@ RT_FN u32 codes_after(const f32* values, const Step& step) {
   return to_codes<Q, count>(results);
 }
 
+/// The codes of `finish(value / divisor)`, which saturates. Where the divisor is ordinary, a value that is too small
+/// for `in_range::quotient` has a code of zero anyway, and one that is too large can be lowered first, if there
+/// `are_any`.
+template <typename Q, int count, bool are_any, typename Finish>
+RT_FN u32 codes_of_quotients(const f32* values, f32 divisor, const Finish& finish) {
+  const f32 inverse = in_range::reciprocal(divisor);
+  if (in_range::is_faster && divisor >= 0x1p-60F && divisor <= 0x1p40F) [[likely]] {
+    return codes_after<Q, count>(values, [&](f32 value) {
+      return finish(in_range::quotient(are_any ? clamp_magnitude(value, 0x1p60F) : value, divisor, inverse));
+    });
+  }
+  return codes_after<Q, count>(values, [&](f32 value) { return finish(value / divisor); });
+}
+
 /// The scale is a / limit, perhaps rounded up to a power of two.
 template <typename Q, ScaleRule rule, typename Scale, bool capped>
 class ScaledToLimit {
  public:
   ScaledToLimit() = default;
   RT_FN ScaledToLimit(f32 largest, const ScaleOptions& options)
-      : group_(capped ? min(largest, options.amax_ceiling) : largest, options.amax_floor, options.pow2,
-               capped ? options.q_max : limit_of<Q>),
-        is_number_(IsFp8<Q> || is_finite(largest)),
-        factor_(rule == ScaleRule::ratio        ? group_.multiplier()
-                : rule == ScaleRule::reciprocal ? 1 / group_.scale()
-                                                : group_.scale()) {}
+      : limit_(capped ? options.q_max : limit_of<Q>), is_number_(IsFp8<Q> || is_finite(largest)) {
+    const GroupScale<Q> group(capped ? min(largest, options.amax_ceiling) : largest, options.amax_floor, options.pow2,
+                              limit_);
+    take<true>(group);
+    if (in_range::is_faster && !(group.amax <= 0x1p126F)) [[unlikely]]
+      take<false>(group);
+  }
 
   RT_FN Scale scale() const {
     if constexpr (is_same<Scale, e8m0>) {
-      return {static_cast<u8>(bit_cast<u32>(group_.scale()) >> 23)};
+      return {static_cast<u8>(bit_cast<u32>(scale_) >> 23)};
     } else {
-      return is_number_ ? group_.scale() : bit_cast<f32>(u32{f32_magnitude});
+      return is_number_ ? scale_ : bit_cast<f32>(u32{f32_magnitude});
     }
   }
 
@@ -84,15 +106,24 @@ class ScaledToLimit {
 
   template <int count>
   RT_FN u32 encode(const f32* values) const {
-    return (is_number_ ? ~0U : 0) & codes_after<Q, count>(values, [&](f32 value) {
-             const f32 scaled = rule == ScaleRule::divide ? value / factor_ : value * factor_;
-             return capped ? clamp_magnitude(scaled, group_.limit) : scaled;
-           });
+    const auto finish = [&](f32 scaled) { return capped ? clamp_magnitude(scaled, limit_) : scaled; };
+    const u32 mask = is_number_ ? ~0U : 0;
+    if constexpr (rule == ScaleRule::divide) return mask & codes_of_quotients<Q, count, capped>(values, scale_, finish);
+    return mask & codes_after<Q, count>(values, [&](f32 value) { return finish(value * factor_); });
   }
 
  private:
-  GroupScale<Q> group_;
+  template <bool is_in_range>
+  RT_FN void take(const GroupScale<Q>& group) {
+    scale_ = group.template scale<is_in_range>();
+    factor_ = rule == ScaleRule::ratio ? group.template multiplier<is_in_range>()
+              : is_in_range            ? in_range::reciprocal(scale_)
+                                       : 1 / scale_;
+  }
+
+  f32 limit_;
   bool is_number_;
+  f32 scale_;
   f32 factor_;
 };
 
@@ -142,7 +173,13 @@ class ScaledTwice {
     const f32 exact = within_bounds<capped>(largest, options) * (1.0F / 6) * finite_factor(options.inv_scale);
     const f32 values[4] = {is_finite(largest) ? exact : bit_cast<f32>(u32{f32_magnitude})};
     word_ = narrow_to_word<e4m3>(values);
-    multiplier_ = options.inv_scale / widen_from_word<e4m3>(word_, 0);
+    // A scale of 0 has no finite quotient in either way.
+    const f32 scale = widen_from_word<e4m3>(word_, 0);
+    if (in_range::is_faster && options.inv_scale >= 0x1p-100F && options.inv_scale <= 0x1p100F) [[likely]] {
+      multiplier_ = in_range::quotient(options.inv_scale, scale, in_range::reciprocal(scale));
+    } else {
+      multiplier_ = options.inv_scale / scale;
+    }
   }
 
   RT_FN e4m3 scale() const { return {static_cast<u8>(word_)}; }
@@ -169,11 +206,12 @@ class ScaledAsGiven {
 
   template <int count>
   RT_FN u32 encode(const f32* values) const {
-    return codes_after<Q, count>(values, [&](f32 value) {
-      const f32 exact = divides ? value / factor_ : value * factor_;
+    const auto finish = [&](f32 exact) {
       const f32 scaled = capped || !IsFp8<Q> ? clamp_magnitude(exact, limit_) : exact;
       return IsFp8<Q> ? scaled : larger(scaled, -128);
-    });
+    };
+    if constexpr (divides) return codes_of_quotients<Q, count, true>(values, factor_, finish);
+    return codes_after<Q, count>(values, [&](f32 value) { return finish(value * factor_); });
   }
 
  private:

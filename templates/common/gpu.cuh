@@ -4,8 +4,9 @@
 //   thread_index() block_threads()     grids and blocks have one dimension
 //   block_index() block_count()
 //   block_barrier()                    every thread of the block must call it
-//   wave_barrier()                     every lane of the warp must call these three
+//   wave_barrier()                     every lane of the warp must call these four
 //   shuffle_xor(value, lane_mask)
+//   shuffle_from(value, lane, width)   from that lane of each `width` neighbours, which is a power of two
 //   warp_max(value)
 //   permute_bytes(low, high, selector) byte i of the result is byte (nibble i of selector) of high:low
 //   atomic_max(address, value)         of signed integers, in global memory

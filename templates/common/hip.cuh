@@ -47,6 +47,10 @@ RT_FN u32 shuffle_xor(u32 value, int lane_mask) {
   return __builtin_amdgcn_ds_bpermute((thread_index() % wave_size ^ lane_mask) * 4, value);
 }
 
+RT_FN u32 shuffle_from(u32 value, int lane, int width) {
+  return __builtin_amdgcn_ds_bpermute((thread_index() % wave_size / width * width + lane) * 4, value);
+}
+
 RT_FN u32 warp_max(u32 value) {
 #pragma unroll
   for (int mask = 1; mask < wave_size; mask *= 2) value = max(value, shuffle_xor(value, mask));
@@ -109,7 +113,7 @@ RT_FN void add_in_shared(u32 offset, u32 value) {
   __atomic_fetch_add(reinterpret_cast<u32*>(shared_address(offset, sizeof(value), true)), value, __ATOMIC_RELAXED);
 }
 
-RT_FN void count_on_host(u64* counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
+RT_FN void count_on_host(u64* counter, u64 count = 1) { __atomic_fetch_add(counter, count, __ATOMIC_RELAXED); }
 
 /// The constant clock runs at 25 MHz up to gfx90a, and at 100 MHz from gfx942 and gfx10 on.
 RT_FN u64 nanoseconds() {

@@ -1,9 +1,9 @@
 // exp, log, logistic, tanh and erf that give the same bits on every backend, because they are made only of operations
-// that IEEE 754 defines: multiply-adds and a reciprocal. docs/rows.md writes the steps down, since they are part of an
-// op's result.
+// that IEEE 754 defines: multiply-adds and a reciprocal. docs/recipes.md writes the steps down, since they are part of
+// an op's result.
 #pragma once
 
-#include "common/convert.h"
+#include "common/in_range.h"
 
 namespace rt::builtin {
 
@@ -37,25 +37,13 @@ struct Reduced {
   }
 };
 
-/// 1 / value, correctly rounded, for a value from 1 to 2^126.
-RT_FN f32 reciprocal_in_range(f32 value) {
-#if defined(__CUDA_ARCH__)
-  // NVIDIA's own division takes these steps, behind a check of the range that would double their cost.
-  f32 guess = 0;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(guess) : "f"(value));
-  return multiply_add(guess, multiply_add(-value, guess, 1), guess);
-#else
-  return 1 / value;
-#endif
-}
-
 /// 1 / (1 + e^(y + tail)).
 template <typename Tail>
 RT_FN f32 logistic_of_minus(f32 y, Tail tail) {
   constexpr f32 least = -32;         // From here down, the sum rounds to 1 anyway.
   constexpr f32 largest = 87.3365F;  // 126 ln 2: beyond it the result would be subnormal.
   const Reduced e(y < least ? least : y, tail);
-  const f32 result = reciprocal_in_range(multiply_add(e.fraction, bit_cast<f32>(e.biased_k << 23), 1));
+  const f32 result = in_range::reciprocal(multiply_add(e.fraction, bit_cast<f32>(e.biased_k << 23), 1));
   return y > largest ? 0 : result;
 }
 
@@ -91,7 +79,7 @@ constexpr bool has_approximations = false;
 template <bool has_tail, bool approximate>
 RT_FN f32 upper_tail(f32 a) {
   constexpr f32 largest = 13;  // Beyond it the result is under 2^-126.
-  const f32 t = reciprocal_in_range(multiply_add(a, 0.3125F, 1));
+  const f32 t = in_range::reciprocal(multiply_add(a, 0.3125F, 1));
   const f32 smooth = t * polynomial(t, 3.5124633e-2F, -1.3491604e-1F, 1.3875431e-1F, -2.9688955e-3F, 1.0453326e-1F,
                                     1.09951235e-1F, 1.2485597e-1F, 1.2466562e-1F);
   const f32 half = a * -0.5F, exponent = half * a;
@@ -159,12 +147,20 @@ RT_FN f32 log(f32 x) {
   return x == 0 ? -infinity : x > 0 && x < infinity ? result : x > 0 ? x : bit_cast<f32>(u32{f32_magnitude});
 }
 
+/// 2^y may be computed as 2^(y + shift) * factor, where factor is 2^-shift. That changes only which way its errors
+/// fall.
+struct Dither {
+  f32 shift = 0;
+  f32 factor = 1;
+};
+
 /// By the hardware's approximations where there are any, in a third of the instructions. Its last bits depend on the
 /// GPU, so it is for results that are rounded further, and only where a test of every input shows that none changes.
-RT_FN f32 approximate_logistic(f32 x) {
+RT_FN f32 approximate_logistic(f32 x, [[maybe_unused]] Dither dither) {
 #if defined(__CUDA_ARCH__)
+  const f32 power = math_detail::approximate_power(multiply_add(x, -math_detail::log2_e, dither.shift));
   f32 result = 0;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1 + math_detail::approximate_power(x * -math_detail::log2_e)));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(multiply_add(power, dither.factor, 1)));
   return result;
 #else
   return logistic(x);

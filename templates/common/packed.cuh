@@ -63,6 +63,29 @@ RT_FN Vector at_least(const Vector& a, const Vector& b) {
 
 #undef RT_PACKED
 
+/// Whether there is an instruction for the next function.
+template <typename T>
+#if defined(__CUDA_ARCH__)
+constexpr bool has_magnitudes = sizeof(T) == 2 && __CUDA_ARCH__ >= 860;
+#else
+constexpr bool has_magnitudes = false;
+#endif
+
+/// Each half of the result has the largest magnitude in that half of `pair` and of the Vector's words, and any sign.
+template <typename T, bool keeps_nan>
+RT_FN u32 larger_magnitudes(u32 pair, const Vector& vector) {
+  const auto larger = [](u32 a, [[maybe_unused]] u32 b) {
+#if defined(__CUDA_ARCH__)
+    if constexpr (is_same<T, f16> && keeps_nan) asm("max.NaN.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    if constexpr (is_same<T, f16> && !keeps_nan) asm("max.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    if constexpr (is_same<T, bf16> && keeps_nan) asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    if constexpr (is_same<T, bf16> && !keeps_nan) asm("max.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+#endif
+    return a;
+  };
+  return larger(pair, larger(larger(vector.word[0], vector.word[1]), larger(vector.word[2], vector.word[3])));
+}
+
 /// Every element is `value`, rounded.
 template <typename T>
 RT_FN Vector splat(f32 value) {

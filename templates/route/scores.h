@@ -1,4 +1,4 @@
-// The router's arithmetic on one expert, for GPUs and the CPU alike. docs/experts.md defines it.
+// The router's arithmetic on one expert, for GPUs and the CPU alike. docs/recipes.md defines it.
 #pragma once
 
 #include "common/math.h"
@@ -78,7 +78,8 @@ struct Scores {
 };
 
 RT_FN u32 padded(u32 rows, const RouteParams& params) {
-  return static_cast<u32>(divide(rows + params.align.value - 1, params.align).quotient * params.align.value);
+  const auto align = static_cast<u32>(params.align.value);
+  return static_cast<u32>(divide_short(rows + align - 1, params.align).quotient) * align;
 }
 
 RT_FN void store_size(const RouteParams& params, u32 expert, u32 rows) {

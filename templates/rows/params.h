@@ -51,9 +51,9 @@ struct Given {
 /// A tensor of i32 or i64 that broadcasts against the rows.
 struct Indices {
   RowTensor tensor;
-  i64 limit;  // An index is bad from here on.
-  u64* bad;   // Where a GPU counts those. It may be null.
-  bool is_wide;
+  u32 limit;  // An index is bad from here on. It is at most 2^31.
+  u32 bytes;  // Of an index.
+  u64* bad;   // Where a GPU counts the bad ones. It may be null.
 };
 
 /// What a GPU's thread needs before it can ask for its first row. With the first input, it fills the first line.

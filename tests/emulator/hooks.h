@@ -16,6 +16,7 @@ struct Hooks {
   const Place* (*place)();
   void (*barrier)(Scope scope);
   unsigned (*shuffle_xor)(unsigned value, int lane_mask);
+  unsigned (*shuffle_from)(unsigned value, int lane, int width);
   unsigned (*warp_max)(unsigned value);
   void (*pause)();
   unsigned long (*nanoseconds)();

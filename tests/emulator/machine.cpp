@@ -124,6 +124,9 @@ class Machine {
         [] { return static_cast<const Place*>(&machine->self().place); },
         [](Scope scope) { machine->barrier(scope); },
         [](u32 value, int mask) { return machine->offer(value, 1 + mask)(machine->id_ % machine->wave_size_ ^ mask); },
+        [](u32 value, int lane, int width) {
+          return machine->offer(value, -2 - lane)(machine->id_ % machine->wave_size_ / width * width + lane);
+        },
         [](u32 value) { return machine->warp_max(value); },
         [] { machine->pause(); },
         []() -> u64 { return std::chrono::steady_clock::now().time_since_epoch().count(); },

@@ -32,6 +32,7 @@ RT_FN void cluster_arrive() {}
 RT_FN void cluster_wait() { hooks->barrier(emulator::Scope::cluster); }
 
 RT_FN u32 shuffle_xor(u32 value, int lane_mask) { return hooks->shuffle_xor(value, lane_mask); }
+RT_FN u32 shuffle_from(u32 value, int lane, int width) { return hooks->shuffle_from(value, lane, width); }
 RT_FN u32 warp_max(u32 value) { return hooks->warp_max(value); }
 
 RT_FN u32 permute_bytes(u32 low, u32 high, u32 selector) {
@@ -82,7 +83,7 @@ RT_FN u32 count_arrival(u32* counter) { return __atomic_fetch_add(counter, 1, __
 RT_FN void add_in_shared(u32 offset, u32 value) {
   *reinterpret_cast<u32*>(hooks->unwatched(-1, offset, sizeof(value))) += value;
 }
-RT_FN void count_on_host(u64* counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
+RT_FN void count_on_host(u64* counter, u64 count = 1) { __atomic_fetch_add(counter, count, __ATOMIC_RELAXED); }
 RT_FN u64 nanoseconds() { return hooks->nanoseconds(); }
 RT_FN void pause(u32 /*polls*/) { hooks->pause(); }
 

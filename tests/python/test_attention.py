@@ -222,6 +222,7 @@ def test_an_exported_call_does_too(device):
     assert_as_its_steps(torch.export.export(Attention(), tuple(attention_inputs(5))).module(), attention_inputs(5))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="Inductor cannot write to such a view, even with copy_")
 def test_a_cache_that_is_viewed_as_another_type_while_compiling_keeps_its_other_bytes(device):
     step = Recipe("quantize scatter=true")
     x, slots, memories = random(3, 2, 64), torch.tensor([5, 0, 2]), [noise(5, PAGE, 2, 68)]

@@ -68,7 +68,7 @@ def test_a_function_passes_each_argument_in_its_place(op, monkeypatch):
 @each_op
 def test_the_manual_lists_an_ops_parameters(op):
     quantiser = re.search(r"QUANTISER stands for ([^.]*)", MANUAL.read_text())[1].replace("\n", " ")
-    manual = MANUAL.read_text().replace("QUANTISER", quantiser)
+    manual = MANUAL.read_text().split("\n## Ops\n")[1].replace("QUANTISER", quantiser)
     row = re.search(rf"^\|.*`{op.name}\((.*?)\)`.*\|(.*)\|$", manual, re.MULTILINE)
     assert row[1].split(", ") == [parameter.name for parameter in op.parameters if not parameter.keyword]
     options = [parameter.name for parameter in op.parameters if parameter.keyword]

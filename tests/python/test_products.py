@@ -67,10 +67,10 @@ def test_scaled_mm_with_groups_at_any_count_of_rows(takes_groups, rows):
     assert not product[rows:].any()
 
 
-@pytest.mark.parametrize("page", ["python.md", "pytorch.md"])
-def test_the_manuals_recipe_for_groups(takes_groups, page):
-    blocks = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-    (recipe,) = [block for block in blocks if "group=128" in block and "_scaled_mm" in block]
+@pytest.mark.parametrize("quantizer", ["rtkernels.quantize", "functional.quantize"])
+def test_the_manuals_recipe_for_groups(takes_groups, quantizer):
+    blocks = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)
+    (recipe,) = [block for block in blocks if all(word in block for word in (quantizer, "group=128", "_scaled_mm"))]
     x, weight = operands(5)
     names = {"torch": torch, "rtkernels": rtkernels, "functional": functional, "x": x}
     names["weight"], names["weight_scales"] = functional.quantize(weight, group=128)

@@ -61,7 +61,7 @@ def main() -> None:
         folder.mkdir()
         surfaces = {
             "c_abi": c_abi.describe(include, LIBRARY),
-            "command": command.documented(command.describe(PACKAGE / "rtk"), (tree / "docs/rtk.md").read_text()),
+            "command": command.documented(command.describe(PACKAGE / "rtk"), (tree / "docs/runtime.md").read_text()),
             "package": package.describe(),
             "operators": operators.describe(),
         }

@@ -1,6 +1,6 @@
 """Runs a Llama-style model with quantised weights and activations, and prints its error against bf16.
 
-docs/model.md describes the options, and has the figures for every format.
+docs/layers.md describes the options, and has the figures for every format.
 """
 
 import argparse

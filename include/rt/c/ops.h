@@ -1,4 +1,4 @@
-/* The ops. `launch` may be NULL. docs/ops.md and docs/rows.md define each result. */
+/* The ops. `launch` may be NULL. docs/ops.md and docs/recipes.md define each result. */
 #ifndef RT_C_OPS_H
 #define RT_C_OPS_H
 

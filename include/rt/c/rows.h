@@ -1,6 +1,6 @@
-/* The fused row ops: a norm or a gated activation, a rotation and a quantiser in one launch. docs/rows.md defines each
- * result. `options` and `launch` may be NULL. The fields that they share with rt_hadamard_quantize mean the same, but
- * a `width` of 0 is 1: no rotation. */
+/* The fused row ops: a norm or a gated activation, a rotation and a quantiser in one launch. docs/recipes.md defines
+ * each result. `options` and `launch` may be NULL. The fields that they share with rt_hadamard_quantize mean the same,
+ * but a `width` of 0 is 1: no rotation. */
 #ifndef RT_C_ROWS_H
 #define RT_C_ROWS_H
 

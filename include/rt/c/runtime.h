@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* ---- Options, logging and counters. docs/configuration.md describes each option. */
+/* ---- Options, logging and counters. docs/runtime.md describes each option. */
 
 enum { RT_LOG_DEBUG = 1, RT_LOG_INFO = 2, RT_LOG_WARN = 3, RT_LOG_ERROR = 4, RT_LOG_OFF = 5 };
 
@@ -78,7 +78,7 @@ typedef struct rt_manifest_options {
 /* Reads a manifest, and gives its problems in canonical spelling, each followed by a newline. `options` may be NULL. */
 RT_API rt_status rt_read_manifest(const char* path, const rt_manifest_options* options, char** problems);
 
-/* ---- A server's life cycle. docs/serving.md and docs/tuning.md describe it. `problems` is a manifest's text. */
+/* ---- A server's life cycle. docs/serving.md and docs/serving.md describe it. `problems` is a manifest's text. */
 
 typedef struct rt_progress {
   uint32_t struct_size;
@@ -154,7 +154,7 @@ RT_API rt_status rt_used_problems(char** problems);
 /* Checks a manifest's text, and replaces the file at `path` with it, whole or not at all. */
 RT_API rt_status rt_write_manifest(const char* path, const char* problems);
 
-/* ---- Reports, as JSON. They are what `rtk` prints; docs/rtk.md lists their fields. */
+/* ---- Reports, as JSON. They are what `rtk` prints; docs/runtime.md lists their fields. */
 
 /* Backends, devices, ops and the cache folder. */
 RT_API rt_status rt_report_info(char** json);

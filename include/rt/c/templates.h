@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* ---- Tensor maps. docs/tma.md describes them. */
+/* ---- Tensor maps. docs/custom-kernels.md describes them. */
 
 enum { RT_MAP_LOAD = 0, RT_MAP_MULTICAST_LOAD = 1, RT_MAP_STORE = 2, RT_MAP_REDUCE = 3 };
 

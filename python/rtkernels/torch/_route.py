@@ -1,4 +1,4 @@
-"""The router of a mixture of experts, as a function. docs/experts.md describes it."""
+"""The router of a mixture of experts, as a function. docs/recipes.md describes it."""
 
 import functools
 import types

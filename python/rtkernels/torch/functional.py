@@ -1,6 +1,6 @@
 """The ops as functions that allocate and return their results, and write to no argument.
 
-A tensor may have any leading axes and any strides, and may be empty. docs/pytorch.md has the layout of the scales.
+A tensor may have any leading axes and any strides, and may be empty. docs/python.md has the layout of the scales.
 """
 
 from collections.abc import Sequence

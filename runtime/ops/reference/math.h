@@ -1,4 +1,4 @@
-// The arithmetic of docs/rows.md on rows of floats, step by step, for the ops' references.
+// The arithmetic of docs/recipes.md on rows of floats, step by step, for the ops' references.
 #pragma once
 
 #include <span>
@@ -14,7 +14,7 @@ float load_float(const Tensor& tensor, i64 offset);
 float reference_sum(std::span<const float> values);
 float reference_sum_of_squares(std::span<const float> values);
 
-/// 1 / (1 + e^-(x + tail)), by the steps of docs/rows.md.
+/// 1 / (1 + e^-(x + tail)), by the steps of docs/recipes.md.
 float reference_logistic(float x, float tail);
 
 /// The other portable functions, likewise. The square of a 16-bit number is exact, and that of any other `has_tail`.

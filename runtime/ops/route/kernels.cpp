@@ -78,8 +78,10 @@ bool may_route_within(const Traits& traits, const rows::RowKernel& recipe) {
 Variant RouteOp::classify(const Problem& problem, const Target& target) const {
   const i64 tokens = m.of(problem);
   if (!target.is_gpu() || tokens == 0) return general(problem, target);
-  Traits traits =
-      traits_of(*this, problem, static_cast<u8>(std::ranges::lower_bound(batch_bounds, tokens) - batch_bounds.begin()));
+  auto batch = static_cast<u8>(std::ranges::lower_bound(batch_bounds, tokens) - batch_bounds.begin());
+  // One SM takes longer to choose among so many experts for so many tokens than a second launch does.
+  if (batch == last_few && experts.of(problem) > 256) ++batch;
+  Traits traits = traits_of(*this, problem, batch);
   if (recipe) {
     const Problem own = recipe->problem(problem, tokens);
     if (own.is_empty()) return general(problem, target);
@@ -111,7 +113,7 @@ std::vector<i64> RouteOp::sizes_to_try(const Problem& /*problem*/, int /*field*/
   return sizes;
 }
 
-/// The more elements a thread has, the fewer blocks count the choices.
+/// Where block_n is 0, the recipe takes the elements that its own rules give it.
 std::vector<Config> RouteOp::candidates(const Variant& variant, const Target& target) const {
   if (!target.is_gpu()) return {{.block_n = 32768}};
   const auto traits = variant.as<Traits>();
@@ -119,8 +121,7 @@ std::vector<Config> RouteOp::candidates(const Variant& variant, const Target& ta
   const int warps =
       traits.has_few_tokens() ? fit_warps(static_cast<int>(batch_bounds[traits.batch]), target) : 256 / warp;
   if (!recipe) return {{.num_warps = warps}};
-  const int elements = traits.has_few_tokens() ? 8 : 16;
-  return {{.block_n = elements * warp, .num_warps = warps}, {.block_n = 2 * elements * warp, .num_warps = warps}};
+  return {{.num_warps = warps}, {.block_n = 16 * warp, .num_warps = fit_warps(2 * warps, target)}};
 }
 
 Instance RouteOp::instantiate(const Variant& variant, const Config& config, const Target& target) const {
@@ -242,7 +243,7 @@ void RouteOp::plan(const Call& call, const Kernel& kernel, const Target& target,
                        : target.is_gpu() ? ceil_div(params.tokens, kernel.block.threads / target.wave_size)
                                          : turns;
   const i64 orderers = target.is_gpu() ? std::clamp<i64>(turns, 1, std::max(target.multiprocessors, 1)) : 1;
-  const bool routes = step != RouteStep::rows && !(notes.routes_within && has_rows);
+  const bool routes = step != RouteStep::rows && (is_few || !(notes.routes_within && has_rows));
   params.router_blocks = static_cast<u32>(!routes ? 0 : step == RouteStep::choose ? choosers : orderers);
   blocks = params.router_blocks + static_cast<u32>(has_rows ? plan.blocks : 0);
   plan.block = kernel.block;

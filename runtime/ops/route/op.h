@@ -1,5 +1,5 @@
 // The router of a mixture of experts, and perhaps the recipe that prepares its tokens for the experts:
-// "route k=8 renormalize=true layout=packed ; quantize group=128 scatter=true". docs/experts.md describes it.
+// "route k=8 renormalize=true layout=packed ; quantize group=128 scatter=true". docs/recipes.md describes it.
 #pragma once
 
 #include "ops/rows/part.h"

@@ -1,4 +1,4 @@
-// The router's reference, which follows docs/experts.md step by step, and the tensors that it is measured on.
+// The router's reference, which follows docs/recipes.md step by step, and the tensors that it is measured on.
 #include <cmath>
 #include <numeric>
 

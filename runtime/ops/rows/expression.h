@@ -1,4 +1,4 @@
-// The expression of a map stage, parsed. docs/rows.md has the grammar.
+// The expression of a map stage, parsed. docs/recipes.md has the grammar.
 #pragma once
 
 #include <array>

@@ -46,6 +46,7 @@ struct RowOp::Packed {
             .takes_one_row = is_counted != 0 || own != Role::alone,
             .is_counted = is_counted != 0,
             .shares_launch = own != Role::alone,
+            .is_routed = own == Role::routed,
             .packed_stages = own == Role::routed ? 1 : 0,
             .least_bytes = input.bytes()};
   }

@@ -110,25 +110,33 @@ class Chooser {
 
   /// The result has the lane's expert in its spare bits, as a key with an id does.
   RT_FN u32 take_best(u32 (&keys)[each]) const {
-    u32 mine = 0;
+    u32 mine = 0, best = 0;
 #pragma unroll
     for (int round = 0; round < Spec::k; ++round) {
-      const u32 own = largest(keys);
-      u32 best = warp_max(own), place = 0;
-      if constexpr (!key_has_id) {
-#pragma unroll
-        for (int i = each - 1; i >= 0; --i) place = keys[i] == own ? most_experts + Key::spare - (first_ + i) : place;
-        best = warp_max(own == best ? place : 0);
-      }
-#pragma unroll
-      for (int i = 0; i < each; ++i) {
-        const bool is_taken =
-            key_has_id ? keys[i] == best : place == best && most_experts + Key::spare - (first_ + i) == best;
-        keys[i] = is_taken ? 0 : keys[i];
-      }
+      best = key_has_id ? largest_below(keys, best) : take_largest(keys);
       mine = lane_ == round ? best : mine;
     }
     return mine;
+  }
+
+  /// The keys are distinct, and a `bound` of 0 stands for 2^32. Subtracting it wraps the smaller ones round to the top.
+  RT_FN static u32 largest_below(const u32 (&keys)[each], u32 bound) {
+    u32 wrapped[each];
+#pragma unroll
+    for (int i = 0; i < each; ++i) wrapped[i] = keys[i] - bound;
+    return warp_max(largest(wrapped)) + bound;
+  }
+
+  RT_FN u32 take_largest(u32 (&keys)[each]) const {
+    const auto place_of = [&](int i) { return most_experts + Key::spare - (first_ + i); };
+    const u32 own = largest(keys), best = warp_max(own);
+    u32 place = 0;
+#pragma unroll
+    for (int i = each - 1; i >= 0; --i) place = keys[i] == own ? place_of(i) : place;
+    const u32 winner = warp_max(own == best ? place : 0);
+#pragma unroll
+    for (int i = 0; i < each; ++i) keys[i] = place == winner && place_of(i) == winner ? 0 : keys[i];
+    return winner;
   }
 
   const RouteParams& params_;

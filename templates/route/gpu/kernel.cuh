@@ -1,6 +1,7 @@
 // The router on a GPU, with the recipe that prepares its tokens. It has three steps: choose, order, and the rows.
 //
 // Launches: up to 32 tokens take one, in which every block chooses for them all. That is quicker than a second launch.
+//           The first block writes the router's results, so that the rows need not wait for the weights.
 //           More take one to choose, and one in which each block orders the tokens whose rows it then writes. Since
 //           each block counts all the choices, thousands of tokens are ordered by few blocks, in a launch of its own.
 //           A recipe that does not scatter waits for nothing, and has blocks of its own in the first launch.
@@ -35,11 +36,11 @@ class Router {
 
   RT_FN static void work(const Params& params, u32 block) {
     const RouteParams& own = params.route;
-    if (!(Spec::has_few_tokens && Spec::routes_within) && block < own.router_blocks) {
+    if (block < own.router_blocks) {
       wait_for_inputs<Router>(params.starts_next_early);
       const Blocks share{block, own.router_blocks};
       if (!Spec::has_few_tokens && own.step == RouteStep::choose) return choose_share(own, share);
-      if constexpr (!Spec::routes_within) order_share(own, share);
+      if constexpr (Spec::has_few_tokens || !Spec::routes_within) order_share(own, share);
     } else if constexpr (Spec::has_recipe) {
       const Blocks blocks{block - own.router_blocks, params.blocks - own.router_blocks};
       RowKernel<typename Spec::Recipe>::run(params.recipe, blocks, [&](u32 first, u32 end, Blocks share) {
@@ -65,19 +66,21 @@ class Router {
       choose(own, token, true);
   }
 
-  RT_FN static void route_few(const RouteParams& own, Blocks share) {
-    const Orderer<Spec> orderer(own, share);
+  /// A block that `writes` gives all of the router's results. Any other only finds the rows of some tokens.
+  template <bool writes>
+  RT_FN static void route_few(const RouteParams& own, u32 first, u32 end) {
+    const Orderer<Spec> orderer(own, {0, 1});
     if constexpr (orders) orderer.clear();
 #pragma unroll 1
     for (u32 token = thread_index() / wave_size; token < own.tokens; token += warps) {
-      const Chosen choice = choose(own, token, share.index == 0);
+      const Chosen choice = choose(own, token, writes);
       if (const u32 lane = thread_index() % wave_size; orders && lane < Spec::k)
         orderer.note(0, token * Spec::k + lane, choice.id);
     }
     if constexpr (orders) {
       orderer.find_starts();
-      orderer.place(0, own.tokens, share.index == 0);
-      orderer.pad();
+      orderer.place(0, first, end, writes);
+      if constexpr (writes) orderer.report();
     }
   }
 
@@ -88,10 +91,10 @@ class Router {
     orderer.note_all(first, min(first + tokens_at_once, end));
     orderer.count_all(first);
     orderer.find_starts();
-    orderer.pad();
+    orderer.report();
 #pragma unroll 1
     while (true) {
-      orderer.place(first, min(first + tokens_at_once, end), true);
+      orderer.place(first, first, min(first + tokens_at_once, end), true);
       if (Spec::routes_within || (first += tokens_at_once) >= end) return;
       orderer.move_on();
       orderer.note_all(first, min(first + tokens_at_once, end));
@@ -101,7 +104,7 @@ class Router {
 
   RT_FN static void order_share(const RouteParams& own, Blocks share) {
     if constexpr (Spec::has_few_tokens) {
-      route_few(own, share);
+      route_few<true>(own, 0, own.tokens);
     } else if constexpr (orders) {
       const u32 each = (own.tokens + share.count - 1) / share.count, first = min(share.index * each, own.tokens);
       order(own, first, min(first + each, own.tokens), share);
@@ -112,7 +115,7 @@ class Router {
   RT_FN static void route_within(const RouteParams& own, u32 first, u32 end, Blocks share) {
     if constexpr (!Spec::Recipe::grid_has_every_team) block_barrier();  // The last rows' slots have been read.
     if constexpr (Spec::has_few_tokens) {
-      route_few(own, share);
+      route_few<false>(own, first, end);
     } else {
       order(own, first, end, share);
     }

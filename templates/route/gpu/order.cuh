@@ -68,6 +68,7 @@ class Orderer {
   /// Once every choice has been counted or noted. One warp is as quick at it as many that have to meet.
   RT_FN void find_starts() const {
     block_barrier();
+    if constexpr (is_masked) return;
     if (thread_index() < wave_size) {
       constexpr u32 each = (Spec::experts + wave_size - 1) / wave_size;
       const u32 first = thread_index() * each;
@@ -75,30 +76,30 @@ class Orderer {
 #pragma unroll
       for (u32 i = 0; i < each; ++i) {
         const u32 count = first + i < Spec::experts ? count_of(first + i) : 0;
-        sum += sizes[i] = is_masked || !Spec::pads ? count : padded(count, params_);
+        sum += sizes[i] = Spec::pads ? padded(count, params_) : count;
       }
-      const RunningTotal total = is_masked ? RunningTotal{} : add_up_lanes(sum);
-      if (!is_masked && thread_index() == 0) start(Spec::experts).store(total.all);
+      const RunningTotal total = add_up_lanes(sum);
+      if (thread_index() == 0) start(Spec::experts).store(total.all);
       u32 row = total.before;
 #pragma unroll
       for (u32 i = 0; i < each; ++i) {
-        if (!is_masked && first + i < Spec::experts) start(first + i).store(row);
-        row = is_masked ? sizes[i] : row + sizes[i];
-        if (share_.index == 0 && first + i < params_.local_experts) report_size(first + i, row, sizes[i]);
+        if (first + i < Spec::experts) start(first + i).store(row);
+        row += sizes[i];
       }
     }
-    if constexpr (!is_masked) block_barrier();
+    block_barrier();
   }
 
-  /// Turns the noted choices' experts into their rows, which stay in shared memory too.
-  RT_FN void place(u32 first, u32 end, bool writes) const {
+  /// Turns the noted choices' experts into their rows, which stay in shared memory too. `noted` is the first token that
+  /// has been noted.
+  RT_FN void place(u32 noted, u32 first, u32 end, bool writes) const {
 #pragma unroll 1
     for (u32 choice = first * k + thread_index(); choice < end * k; choice += threads) {
       const u32 expert = word(slot(choice));
       i32 row = -1;
       if (expert < params_.local_experts) {
         const u32 in_expert =
-            word(earlier(expert)) + count_bits(word(chosen_by(expert)) & ((1U << (choice / k - first)) - 1));
+            word(earlier(expert)) + count_bits(word(chosen_by(expert)) & ((1U << (choice / k - noted)) - 1));
         const u32 bounded = is_masked ? in_expert : word(start(expert)) + in_expert;
         if (bounded < params_.capacity)
           row = static_cast<i32>(is_masked ? expert * params_.capacity + bounded : bounded);
@@ -122,17 +123,20 @@ class Orderer {
     block_barrier();
   }
 
-  /// Fills the rest of the sorted list. A warp takes an expert, and the rows beyond the last are shared out evenly.
-  RT_FN void pad() const {
-    if constexpr (is_sorted) {
-      constexpr u32 warps = threads / wave_size;
-      const u32 lane = thread_index() % wave_size;
-#pragma unroll 2
-      for (u32 expert = share_.index * warps + thread_index() / wave_size; expert < Spec::experts;
-           expert += share_.count * warps) {
+  /// Writes what is known of each expert: its end or its count, or its part of the sorted list but for its choices. The
+  /// list's rows beyond the last expert's are shared out evenly.
+  RT_FN void report() const {
+#pragma unroll 1
+    for (u32 expert = thread_index(); expert < params_.local_experts; expert += threads) {
+      const u32 count = count_of(expert), end = is_masked ? count : word(start(expert + 1));
+      if constexpr (is_sorted) {
         const u32 first = word(start(expert));
-        fill(first, first + count_of(expert), word(start(expert + 1)), static_cast<i32>(expert), {lane, wave_size});
+        fill(first, first + count, end, static_cast<i32>(expert), share_);
       }
+      if (!is_sorted && share_.index == 0) store_size(params_, expert, min(end, params_.capacity));
+      if (end > params_.capacity && count > 0 && share_.index == 0) platform::count_on_host(params_.bad);
+    }
+    if constexpr (is_sorted) {
       const u32 total = word(start(Spec::experts));
       fill(total, total, params_.capacity, -1, {share_.index * threads + thread_index(), share_.count * threads});
       if (share_.index == 0 && thread_index() == 0) store(params_.padded_total, min(total, params_.capacity));
@@ -157,14 +161,9 @@ class Orderer {
     return Spec::has_few_tokens ? count_bits(word(chosen_by(expert))) : word(earlier(expert)) + word(later(expert));
   }
 
-  RT_FN void report_size(u32 expert, u32 end, u32 size) const {
-    if constexpr (!is_sorted) store_size(params_, expert, min(end, params_.capacity));
-    if (end > params_.capacity && size > 0) platform::count_on_host(params_.bad);
-  }
-
   /// The rows from `first` to `end` are an expert's, and hold no choice from `unused` on.
   RT_FN void fill(u32 first, u32 unused, u32 end, i32 expert, Blocks worker) const {
-    const auto blocks = [&](u32 rows) { return static_cast<u32>(divide(rows, params_.align).quotient); };
+    const auto blocks = [&](u32 rows) { return static_cast<u32>(divide_short(rows, params_.align).quotient); };
     end = min(end, params_.capacity);
 #pragma unroll 1
     for (u32 row = unused + worker.index; row < end; row += worker.count)

@@ -17,12 +17,12 @@ class Destinations {
   };
 
   RT_FN void read(const ScatterParams& params, RowIndex row) {
-    Targets<copies> targets;
-    targets.read(params, row.token, row.head);
     count_ = 0;
-    targets.for_each(params, [&](bool exists, Slot slot) RT_INLINE {
-      if (exists) all_[count_++] = {slot, params.rows.offset(slot), params.scales.offset(slot)};
-    });
+    for (int copy = 0; copy < copies; ++copy) {
+      const Index index = read_slot(params, row.token, row.head, copy);
+      const Slot slot = slot_of(params, index);
+      if (index.has_row(params.slots)) all_[count_++] = {slot, params.rows.offset(slot), params.scales.offset(slot)};
+    }
   }
 
   RT_FN const One* begin() const { return all_; }

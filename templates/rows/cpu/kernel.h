@@ -65,7 +65,7 @@ class CpuRows {
     for (i64 row = part.first_row; row < part.end_row; ++row) {
       const auto [token, head] = divide(row, params.walk.heads);
       if constexpr (Spec::counted) {
-        if (static_cast<i64>(token) >= Index(params.counts, head).value) continue;
+        if (token >= Index(params.counts, head).nearest_row(params.counts)) continue;
       }
       rows.walk({static_cast<i64>(token), static_cast<u32>(head)}, part.begin, part.end);
     }

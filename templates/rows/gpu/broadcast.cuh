@@ -15,6 +15,10 @@ class Broadcast {
   using Params = typename Given::Params;
   static constexpr int length = vector_length<typename Spec::In>;
 
+  /// A few tokens have thousands of heads, whose requests for one weight would queue at the second-level cache for 1
+  /// us.
+  static constexpr bool is_shared_widely = Spec::team == TeamKind::lanes;
+
   /// A lane's runs may be too short to be Vectors of a narrower type.
   using Held = Conditional<(vector_length<W> > length), f32, W>;
 
@@ -24,7 +28,9 @@ class Broadcast {
   }
 
   RT_FN void prefetch() const {
-    if constexpr (Given::shape == Shape::vector) prefetch_columns(from_, columns_);
+    if constexpr (Given::shape == Shape::vector) {
+      if (!is_shared_widely || (tile_.token == 0 && tile_.head == 0)) prefetch_columns(from_, columns_);
+    }
   }
 
   RT_FN void start() {
@@ -55,7 +61,7 @@ class Broadcast {
     if constexpr (Given::shape == Shape::scalar) {
       scalar_ = widen(load<W>(from_));
     } else if constexpr (is_same<Held, W>) {
-      row_.read(from_, columns_);
+      row_.template read<is_shared_widely>(from_, columns_);
     } else {
       constexpr int piece = Spec::aligned ? length : 1;
       f32 values[Spec::elements];

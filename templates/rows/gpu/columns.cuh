@@ -9,10 +9,17 @@ namespace rt::builtin {
 template <typename Spec>
 using SegmentOf = Segment<Spec::butterflies, Spec::elements, Spec::run, Spec::lanes>;
 
-/// A team that takes one row has no loop to gain from working things out ahead, which would only take registers.
+/// A team that takes one row has no loop to gain from working things out ahead, which would only take registers. A
+/// sized kernel has no loop over its teams either, so there is nothing to move out of one.
 template <typename Spec>
 RT_FN u32 thread_in_block() {
-  return Spec::walks ? thread_index() : thread_index_here();
+  return Spec::walks || Spec::grid_has_every_team ? thread_index() : thread_index_here();
+}
+
+/// Where there is no loop at all, the compiler gains by seeing through a value.
+template <typename Spec, typename T>
+RT_FN T kept_for_loops(T value) {
+  return Spec::walks || !Spec::grid_has_every_team ? kept(value) : value;
 }
 
 /// What a team works on. Columns within it are counted from its first, so that a lane's arithmetic has 32 bits.
@@ -28,7 +35,7 @@ struct Tile {
   /// enough takes every test of a bound out of the kernel.
   template <typename Spec>
   RT_FN int room_from(u32 first) const {
-    return Spec::spans_are_full ? Spec::span : kept(columns - static_cast<int>(first));
+    return Spec::spans_are_full ? Spec::span : kept_for_loops<Spec>(columns - static_cast<int>(first));
   }
 };
 
@@ -46,7 +53,7 @@ struct Columns {
   RT_FN explicit Columns(const Tile& tile)
       : first(tile.segment + Segment::template lane_column<side>(thread_in_block<Spec>() % Spec::lanes)),
         room(tile.room_from<Spec>(first)) {
-    first = kept(room > 0 ? first : 0);
+    first = kept_for_loops<Spec>(room > 0 ? first : 0);
   }
 
   /// The column whose address a lane keeps: its own first, or its segment's if the row goes through a window.
@@ -71,13 +78,14 @@ struct PackedRow {
   Vector vectors[count];
 
   /// `from` is at the lane's first column. What lies beyond the end is zero in an unaligned row, and anything
-  /// otherwise.
+  /// otherwise. Loads that keep their order go past the first-level cache, which a row that many teams read needs.
+  template <bool is_shared_widely = false>
   RT_FN void read(const T* from, const Place& columns, i64 column_stride = 1) {
 #pragma unroll
     for (int v = 0; v < count; ++v) {
       if constexpr (Spec::aligned) {
         const T* const at = from + columns.readable(v * length);
-        vectors[v] = Spec::few_rows ? load_in_order(at) : load<Vector>(at);
+        vectors[v] = Spec::few_rows && !is_shared_widely ? load_in_order(at) : load<Vector>(at);
       } else if (Spec::windowed && misalignment<sizeof(Vector)>(from) == 0 && columns.has((v + 1) * length - 1)) {
         vectors[v] = load<Vector>(from + columns.offset(v * length));  // A norm's weight is seldom unaligned itself.
       } else {
@@ -89,7 +97,8 @@ struct PackedRow {
     }
   }
 
-  RT_FN void write(T* to, const Place& columns, bool wanted) const {
+  template <Side side>
+  RT_FN void write(T* to, const Columns<Spec, side>& columns, bool wanted) const {
 #pragma unroll
     for (int i = 0; i < Spec::elements; i += Spec::aligned ? length : 1) {
       if constexpr (Spec::aligned) {

@@ -7,54 +7,114 @@
 
 namespace rt::builtin {
 
-/// All the lanes of all the rows that share an index call it, and one of them counts.
-template <typename Spec>
-RT_FN void count_if_bad(const Index& index, const Indices& indices, const Tile& tile, Step step) {
-  if (!index.is_bad(indices)) [[likely]]
-    return;
+/// Rows may share an index, and the first segment of the first of them reports it.
+RT_FN void report_bad(u32 bad, const Indices& indices, const Tile& tile, Step step) {
   const bool is_first_row =
       (indices.tensor.token_stride != 0 || tile.token == 0) && (indices.tensor.head_stride != 0 || tile.head == 0);
-  const bool is_first_lane = tile.column == 0 && tile.segment == 0 && thread_index() % Spec::lanes == 0;
-  if (is_first_row && is_first_lane && step.writes && indices.bad != nullptr) platform::count_on_host(indices.bad);
+  if (is_first_row && tile.column == 0 && tile.segment == 0 && step.writes && indices.bad != nullptr)
+    platform::count_on_host(indices.bad, bad);
 }
+
+/// A row's `count` indices, which every lane of its team needs. Neighbouring lanes each read one and work out what
+/// follows from it, and shuffles pass that round: a third of the instructions that each would take by itself.
+template <typename Spec, int count>
+class SharedIndices {
+  static constexpr int holders = min(Spec::lanes, 1 << log2(count));
+
+ public:
+  /// That a lane holds.
+  static constexpr int each = (count + holders - 1) / holders;
+
+  /// Which of the row's is the lane's number `i`. A lane that has no such index takes the last again.
+  RT_FN static u32 number(int i) { return min<u32>(i * holders + thread_index() % holders, count - 1); }
+
+  /// What the lane with the row's index number `j` has in `held`. Every lane of the warp must call it.
+  template <typename T>
+  RT_FN static T from_holder(int j, const T (&held)[each]) {
+    auto words = bit_cast<Words<sizeof(T) / 4>>(held[j / holders]);
+#pragma unroll
+    for (u32& word : words.word) word = holders == 1 ? word : shuffle_from(word, j % holders, holders);
+    return bit_cast<T>(words);
+  }
+
+  /// Every lane calls it, and the first holders count.
+  RT_FN void count_bad(const Indices& indices, const Tile& tile, Step step) const {
+    u32 bad = 0;
+#pragma unroll
+    for (int i = 0; i < each; ++i) bad += own[i].is_bad(indices) && i * holders + thread_index() % holders < count;
+    if (bad != 0 && thread_index() % Spec::lanes < holders) [[unlikely]]
+      report_bad(bad, indices, tile, step);
+  }
+
+  Index own[each];
+};
+
+/// An offset of a row that does not exist.
+constexpr i64 nowhere = i64{1} << 62;
+
+RT_FN bool is_somewhere(i64 offset) { return offset >> 32 != nowhere >> 32; }
+
+/// A slot, with the offsets of its row and of its scales.
+struct Destination {
+  Slot slot;
+  i64 row;
+  i64 scales;
+};
 
 /// Where a sink writes a row: to its own place, or if it has `copies`, to that many slots. `params` are ScatterParams
 /// only then.
 template <typename Spec, int copies>
 class Destinations {
+  using Slots = SharedIndices<Spec, max(copies, 1)>;
+
  public:
   template <typename Params>
   RT_FN void read(const Params& params, const Tile& tile) {
-    if constexpr (copies != 0 && Spec::routed_slots >= 0) {
-      const Shared own{Spec::routed_slots + static_cast<u32>(tile.token) % tokens_at_once * copies * u32{sizeof(i32)}};
-      targets_.take([&](int copy) { return own.load<i32>(copy * sizeof(i32)); });
-    } else if constexpr (copies != 0) {
-      targets_.read(params, tile.token, tile.head);
+#pragma unroll
+    for (int i = 0; i < Slots::each; ++i) {
+      if constexpr (copies != 0 && Spec::routed_slots >= 0) {
+        const u32 choice = static_cast<u32>(tile.token) % tokens_at_once * copies + Slots::number(i);
+        slots_.own[i] = Index(Shared{Spec::routed_slots + choice * u32{sizeof(i32)}}.load<i32>());
+      } else if constexpr (copies != 0) {
+        slots_.own[i] = read_slot(params, tile.token, tile.head, Slots::number(i));
+      }
     }
   }
 
-  /// Calls `write(step, slot, offset of the row, offset of its scales)`.
-  template <typename Params, typename Write>
-  RT_FN void for_each(const Params& params, Step step, const Write& write) const {
+  /// Calls `write(step, offset_of(destination))` for each. Every lane of the warp must call it.
+  template <typename Params, typename OffsetOf, typename Write>
+  RT_FN void for_each(const Params& params, Step step, const OffsetOf& offset_of, const Write& write) const {
     if constexpr (copies == 0) {
-      write(step, Slot{}, 0, 0);
+      write(step, offset_of(Destination{}));
     } else {
-      targets_.for_each(params, [&](bool exists, Slot slot) {
-        write(Step{step.index, step.writes && exists}, slot, params.rows.offset(slot), params.scales.offset(slot));
-      });
+      i64 held[Slots::each];
+#pragma unroll
+      for (int i = 0; i < Slots::each; ++i) {
+        const Slot slot = slot_of(params, slots_.own[i]);
+        const i64 offset = offset_of(Destination{slot, params.rows.offset(slot), params.scales.offset(slot)});
+        held[i] = copies == 1 || slots_.own[i].has_row(params.slots) ? offset : nowhere;
+      }
+#pragma unroll
+      for (int copy = 0; copy < copies; ++copy) {
+        const i64 offset = Slots::from_holder(copy, held);
+        const bool exists = copies == 1 ? slots_.own[0].has_row(params.slots) : is_somewhere(offset);
+        write(Step{step.index, step.writes && exists}, offset);
+      }
     }
+  }
+
+  template <typename Params, typename Write>
+  RT_FN void for_each_row(const Params& params, Step step, const Write& write) const {
+    for_each(params, step, [](const Destination& to) { return to.row; }, write);
   }
 
   template <typename Params>
   RT_FN void count_bad(const Params& params, const Tile& tile, Step step) const {
-    if constexpr (copies != 0) {
-#pragma unroll
-      for (const Index& slot : targets_.slots()) count_if_bad<Spec>(slot, params.slots, tile, step);
-    }
+    if constexpr (copies != 0) slots_.count_bad(params.slots, tile, step);
   }
 
  private:
-  Conditional<copies != 0, Targets<copies>, None> targets_;
+  Slots slots_;
 };
 
 /// A sink's ScatterParams, if it has any.
@@ -85,13 +145,14 @@ class LiveRows {
   RT_FN static void count(const Indices& counts, u32 experts, bool reports) {
     if (thread_index() < wave_size) {
       const u32 each = (experts + wave_size - 1) / wave_size, first = thread_index() * each;
-      u32 sum = 0;
-#pragma unroll 8
+      u32 sum = 0, bad = 0;
+#pragma unroll 4
       for (u32 expert = first; expert < min(first + each, experts); ++expert) {
         const Index count(counts, expert);
-        if (reports && count.is_bad(counts)) platform::count_on_host(counts.bad);
-        end_of(expert).store(sum += static_cast<u32>(min(max(count.value, i64{0}), counts.limit - 1)));
+        bad += count.is_bad(counts) ? 1 : 0;
+        end_of(expert).store(sum += count.nearest_row(counts));
       }
+      if (reports && bad != 0) platform::count_on_host(counts.bad, bad);
       const u32 before = add_up_lanes(sum).before;
       for (u32 expert = first; expert < min(first + each, experts); ++expert)
         end_of(expert).store(before + end_of(expert).template load<u32>());

@@ -57,8 +57,14 @@ class RowKernel {
  private:
   using Sizes = RowSizes<Spec>;
   using Values = f32[Spec::elements];
-  using Stages =
-      Conditional<(Spec::is_fused || Spec::rows_ahead > 0 || Spec::windowed), typename Spec::Stages, WideInput<Spec>>;
+
+  /// A row that needs no stage is read as the others are if it has to wait for something, such as its slots.
+  static constexpr bool is_packed = Spec::is_fused || Spec::rows_ahead > 0 || Spec::windowed || Spec::reads_early;
+
+  /// Then the sinks take it as it is, which saves a store all its arithmetic, and a quantiser half of its maximum's.
+  static constexpr bool stays_packed = is_packed && Spec::aligned && !Spec::rotates && sizeof(typename Spec::In) == 2;
+
+  using Stages = Conditional<is_packed, typename Spec::Stages, WideInput<Spec>>;
   using Index = Conditional<Spec::grid_has_every_team, u32, u64>;
 
   static constexpr u32 teams_in_block = Spec::team == TeamKind::lanes ? threads / Spec::lanes : 1;
@@ -130,16 +136,20 @@ class RowKernel {
 
   RT_FN static Tile locate(const Params& params, Index index, u32 segment) {
     const auto [row, span] = row_and_span(params, index);
-    const auto [token, head] = Spec::counted     ? LiveRows<Spec>::locate(row, experts(params))
-                               : Spec::has_heads ? divide(row, params.walk.heads)
-                                                 : Division{row, 0};
+    const auto [token, head] = Spec::counted               ? LiveRows<Spec>::locate(row, experts(params))
+                               : !Spec::has_heads          ? Division{row, 0}
+                               : Spec::grid_has_every_team ? divide_short(static_cast<u32>(row), params.walk.heads)
+                                                           : divide(row, params.walk.heads);
     const bool exists = Spec::team != TeamKind::lanes ||
                         (Spec::counted ? row < LiveRows<Spec>::total(experts(params)) : token < params.teams.walkers);
     const int steps =
         Spec::walks ? static_cast<int>(params.walk.steps) - (token < params.walk.full_walkers ? 0 : 1) : 1;
     const i64 column = static_cast<i64>(span) * Sizes::span(params.walk);
-    return {.token = exists ? static_cast<i64>(token) : 0,
-            .head = static_cast<u32>(head),
+    // Left to itself, the compiler divides again for each tensor.
+    constexpr bool keeps_row = Spec::has_heads && Spec::grid_has_every_team;
+    const u64 own_token = exists ? token : 0;
+    return {.token = static_cast<i64>(keeps_row ? kept(static_cast<u32>(own_token)) : own_token),
+            .head = keeps_row ? kept(static_cast<u32>(head)) : static_cast<u32>(head),
             .column = column,
             .rows = kept(exists ? steps : 0),
             .columns = whole_row ? static_cast<int>(Sizes::n(params.walk)) : Sizes::columns_from(params.walk, column),
@@ -186,8 +196,13 @@ class RowKernel {
       stages.run(params, step, [&](int /*k*/, const auto& terms) { return sum_over_team(terms(), team); });
       Values values;
       stages.widen_into(values);
-      wide.rotate_and_store(params, values, step);
-      if constexpr (Spec::quantizes) wide.quantize.write(params, values, step, team);
+      if constexpr (stays_packed) {
+        if constexpr (Spec::stores) wide.store.write_packed(params, stages.rows()[0], step);
+        if constexpr (Spec::quantizes) wide.quantize.write(params, values, stages.rows()[0], step, team);
+      } else {
+        wide.rotate_and_store(params, values, step);
+        if constexpr (Spec::quantizes) wide.quantize.write(params, values, values, step, team);
+      }
     } while (Spec::walks && ++index < steps);
   }
 
@@ -263,7 +278,7 @@ class RowKernel {
               wide.quantize.write_group(params, values, step, largest);
             }
           } else if constexpr (Spec::quantizes) {
-            wide.quantize.write(params, values, step, team);
+            wide.quantize.write(params, values, values, step, team);
           }
         });
         if constexpr (group_spans_chunks) {

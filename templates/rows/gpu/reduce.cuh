@@ -7,6 +7,7 @@
 //           what another has yet to read.
 #pragma once
 
+#include "common/in_range.h"
 #include "rows/gpu/columns.cuh"
 
 namespace rt::builtin {
@@ -59,6 +60,17 @@ RT_FN f32 sum_of_terms(const Rows& rows, const Columns<Spec, Side::in>& columns,
     const f32 sum = pairwise_sum(values);
     return columns.has(v * length) ? sum : 0;
   });
+}
+
+/// 1 / sqrt(squares / n + eps), as a norm defines it.
+template <typename Spec>
+RT_FN f32 inverse_root_of_mean(f32 squares, const RowWalk& walk, f32 eps) {
+  const auto n = static_cast<f32>(RowSizes<Spec>::n(walk));
+  const f32 mean = in_range::quotient(squares, n, Spec::n != 0 ? 1 / n : in_range::reciprocal(n)) + eps;
+  const f32 result = in_range::reciprocal(in_range::root(mean));
+  if (!in_range::is_faster || (squares >= 0x1p-60F && mean <= 0x1p126F)) [[likely]]
+    return result;
+  return 1 / square_root(squares / n + eps);
 }
 
 /// The tree over sums that arrive one after another, as a row's chunks do. It carries as a binary counter does, and

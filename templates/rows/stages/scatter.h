@@ -8,14 +8,13 @@ namespace rt::builtin {
 struct Slot {
   u32 number;
   u32 page;
-  u32 place;  // In the page.
 };
 
 struct SlotStrides {
-  i64 page;
-  i64 place;
+  i64 slot;
+  i64 page;  // What is added for each page, beyond the strides of its slots.
 
-  RT_FN i64 offset(Slot slot) const { return slot.page * page + slot.place * place; }
+  RT_FN i64 offset(Slot at) const { return at.number * slot + at.page * page; }
 };
 
 /// The sink's own RowTensors have strides only for the heads.

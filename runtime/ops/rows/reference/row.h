@@ -1,5 +1,5 @@
 // One row on its way through the references of the stages. Each stage has a function in this folder, which follows
-// docs/rows.md step by step and shares no code with the kernels.
+// docs/recipes.md step by step and shares no code with the kernels.
 #pragma once
 
 #include <vector>

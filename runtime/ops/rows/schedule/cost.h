@@ -21,6 +21,7 @@ struct Cost {
   bool varies_by_row = false;  // A tensor that broadcasts does.
   bool is_counted = false;     // Only the device knows how many rows are live.
   bool shares_launch = false;  // With other recipes, or with a router. So its blocks have a size that suits them all.
+  bool is_routed = false;      // With the latter.
   int terms = 1;               // The rows of x that are added up for each result,
   int copies = 0;              // and the slots that it is scattered to.
   bool reads_ends = false;

@@ -30,11 +30,10 @@ struct Case : RowKind {
         team(fit(kind, {.elements = elements, .cluster = most_cluster}, target).team.kind),
         cluster(may_share_rows(cost, target) ? std::max(longest / most_columns_with_factors, 1) : 1) {}
 
-  /// One of many unrotated 16-bit rows, whose known length fills at most a warp and a half with the usual elements.
-  bool is_barely_a_block() const {
-    return team == TeamKind::block && n != 0 && 2 * n <= 3 * warp * usual_elements && batch == Batch::many &&
-           cost.input_bytes == 2 && width == 1 && on_hopper;
-  }
+  bool is_very_short() const { return (n != 0 ? n : longest) <= very_short_row; }
+
+  /// Whether 16 elements a thread leave fewer lanes of the last warp idle than the usual ones.
+  bool is_better_halved() const { return n != 0 && is_very_short() && (n - 1) % (warp * usual_elements) < warp * 16; }
 };
 
 using Choices = std::vector<RowConfig>;
@@ -100,6 +99,10 @@ constexpr Rule span_rules[] = {
        return Choices{{.elements = 8, .threads = c.cost.codes_in_byte == 2 ? 128 : 256}, on_demand(c, 16)};
      }},
 
+    // Half the elements make twice the threads, which some hundreds of rows need to fill the GPU.
+    {[](const Case& c) { return c.batch == Batch::some && c.width <= 128; },
+     [](const Case& c) { return Choices{on_demand(c, 16), on_demand(c, 8)}; }},
+
     // Factors are as many bytes as a row, or more, so they are read once for several rows: 0.97 of a copy.
     {[](const Case& c) { return c.cost.has_factors(); },
      [](const Case& c) {
@@ -109,9 +112,8 @@ constexpr Rule span_rules[] = {
            on_demand(c, c.elements)};
      }},
 
-    // Half the elements make twice the threads, which some hundreds of rows need to fill the GPU.
     {[](const Case& c) { return c.batch == Batch::some; },
-     [](const Case& c) { return Choices{on_demand(c, c.width > 128 ? c.elements : 16), on_demand(c, c.elements)}; }},
+     [](const Case& c) { return Choices{on_demand(c, c.elements), on_demand(c, 16)}; }},
 
     // Rounding to 4 bits, or rotating before a quantiser, takes long enough to be worth overlapping with the next load:
     // 0.98 of a copy in place of 0.93 to 0.96. With 2048 rows, the last few walks would leave the GPU idle for longer.
@@ -168,6 +170,18 @@ constexpr Rule row_rules[] = {
        const RowConfig row{.elements = c.elements, .cluster = c.cluster},
            walk{.most_steps = 4, .elements = c.elements, .rows_ahead = 1, .cluster = c.cluster};
        return c.cluster > 1 ? Choices{walk, row} : Choices{row, walk};
+     }},
+
+    // A long row's factors leave an SM room for only one block, which needs more bytes on their way: as two blocks of
+    // half the threads where those fit, or as a second row ahead. That reaches 0.94 to 0.97 of a copy, from 0.80 to
+    // 0.91.
+    {[](const Case& c) {
+       return c.cost.has_factors() && c.n > short_row && c.cluster == 1 && c.width <= 128 && c.cost.input_bytes == 2 &&
+              c.on_hopper;
+     },
+     [](const Case& c) {
+       const RowConfig deeper{.most_steps = persistent, .elements = usual_elements, .rows_ahead = 2};
+       return Choices{c.n <= 12288 ? one_row_ahead(c, most_elements) : deeper, walking_block(c)};
      }},
 
     // The next row arrives while this one is rotated: 0.93 to 0.97 of a copy at width 128.
@@ -249,11 +263,11 @@ constexpr Rule summing_rules[] = {
     {[](const Case& c) { return c.team == TeamKind::looped; },
      [](const Case& c) { return Choices{{.elements = c.elements_without_spills(), .threads = 512}}; }},
 
-    // Up to 4096 columns, a cluster's barrier costs more than its SMs save.
+    // Up to 4096 columns, a cluster's barrier costs more than its SMs save, unless they have a tile's padding to clear.
     {[](const Case& c) { return c.batch == Batch::few; },
      [](const Case& c) {
-       return c.longest > very_short_row ? Choices{spread_out, on_demand(c, 16)}
-                                         : Choices{on_demand(c, 16), spread_out};
+       const bool spreads = c.longest > very_short_row || c.cost.scale_layout == rt::device::ScaleLayout::swizzled;
+       return spreads ? Choices{spread_out, on_demand(c, 16)} : Choices{on_demand(c, 16), spread_out};
      }},
 
     // With no residual, the one or two long rows that an SM holds are too few bytes: 0.83 of a copy, and so 0.96.
@@ -269,15 +283,23 @@ constexpr Rule summing_rules[] = {
            on_demand(c, elements)};
      }},
 
-    // A light norm computes for as long as it loads, so it does both at once. That gains about 0.05 of a copy, but
-    // nothing with groups of 128 or with 4-bit codes.
+    // Up to a thousand rows that a warp could hold are too few to fill the GPU in that way. Four warps gain 10 to 20%.
+    {[](const Case& c) { return c.batch == Batch::some && c.team == TeamKind::lanes; },
+     [](const Case& c) { return Choices{on_demand(c, 8), on_demand(c, 16)}; }},
+
+    // A light norm computes for as long as it loads, so it does both at once. That gains 0.05 to 0.14 of a copy, but
+    // nothing with 4-bit codes.
     {[](const Case& c) {
        const Cost& r = c.cost;
-       return c.is_light_norm() && c.longest <= short_row && r.quantizes && r.codes_in_byte == 1 && r.group < 128 &&
-              c.on_hopper && !r.has_factors();
+       return c.is_light_norm() && c.longest <= short_row && (r.quantizes || r.has_factors()) && r.codes_in_byte == 1 &&
+              c.on_hopper && (!r.has_factors() || (c.n != 0 && c.width <= 128 && r.weight_bytes <= 2));
      },
      [](const Case& c) {
-       return Choices{one_row_ahead(c, c.is_barely_a_block() ? 16 : usual_elements, 4), on_demand(c, usual_elements)};
+       const bool has_groups = c.cost.group > 1, is_warp = c.team == TeamKind::lanes;
+       const bool halves = has_groups ? (is_warp ? c.longest > 512 : c.is_better_halved())
+                                      : c.is_better_halved() && c.n < 2048 && !is_warp;
+       return Choices{one_row_ahead(c, halves ? 16 : usual_elements, halves != is_warp ? 4 : persistent),
+                      on_demand(c, usual_elements)};
      }},
 
     // With f32 rows, a row ahead gains up to 0.16 of a copy, in any format. Only a sized kernel has the registers.
@@ -290,16 +312,36 @@ constexpr Rule summing_rules[] = {
      [](const Case& c) { return Choices{one_row_ahead(c, 16, 4), on_demand(c, 16)}; }},
 
     // Each block has an SM to itself, so it takes all the threads that it can.
-    {[](const Case& c) { return c.batch == Batch::several; }, [](const Case& c) { return Choices{on_demand(c, 16)}; }},
+    {[](const Case& c) { return c.batch == Batch::several; },
+     [](const Case& c) { return Choices{on_demand(c, c.is_very_short() ? 8 : 16), on_demand(c, 16)}; }},
 
-    // Blocks that come and go reach 0.94 to 0.98 of a copy, and rows ahead cost them 1%. With groups or a rotation,
-    // half the elements gain 2%, but some hundreds of such blocks would not all be resident at once. In a row that is
-    // barely a block, half the elements leave fewer lanes idle, and gain up to 0.17 of a copy.
+    // Some hundreds of long rows have to be resident all at once. Any others gain more by twice the threads.
+    {[](const Case& c) { return c.batch == Batch::some && c.longest <= short_row; },
+     [](const Case& c) {
+       const bool halves = c.cost.sums > 1 || c.cost.has_factors() || (c.n != 0 && c.n < very_short_row);
+       return Choices{on_demand(c, halves ? 16 : c.elements_without_spills()), one_row_ahead(c, 16, 4)};
+     }},
+
+    // A few thousand rows come to only a few rounds of blocks, of which the last would leave the GPU half idle. Blocks
+    // that stay gain 5 to 10% there. With two sums and factors too, they gain at any count.
+    {[](const Case& c) {
+       const Cost& r = c.cost;
+       const bool gains =
+           c.very_many ? r.sums > 1 && r.has_factors() : r.sums > 1 || (c.n != 0 && c.n < very_short_row);
+       return gains && r.sums_two_inputs() && r.input_bytes == 2 && !r.takes_one_row && c.team == TeamKind::block &&
+              c.longest <= short_row && c.on_hopper;
+     },
+     [](const Case& c) { return Choices{one_row_ahead(c, 16, c.cost.sums > 1 ? persistent : 4), on_demand(c, 16)}; }},
+
+    // Blocks that come and go reach 0.94 to 0.98 of a copy, and rows ahead cost them 1%. With groups, a rotation or a
+    // second sum, half the elements gain 2%. Where they leave fewer lanes idle in a short row, they gain up to 0.17.
     {[](const Case&) { return true; },
      [](const Case& c) {
-       const bool halves = c.cost.sums_two_inputs() && c.team == TeamKind::block && c.longest <= short_row &&
-                           c.batch == Batch::many && (c.cost.group > 1 || c.width > 1);
-       return Choices{on_demand(c, halves || c.is_barely_a_block() ? 16 : c.elements_without_spills())};
+       const Cost& r = c.cost;
+       const bool is_busy = r.sums_two_inputs() && ((r.group > 1 && r.codes_in_byte == 1) || c.width > 1 || r.sums > 1);
+       const bool is_short = c.n != 0 && c.n > 512 && c.n <= 1536 && r.input_bytes == 2 && c.width == 1 && c.on_hopper;
+       const bool halves = (is_busy && c.longest > 512 && c.longest <= short_row) || is_short;
+       return Choices{on_demand(c, halves ? 16 : c.elements_without_spills())};
      }},
 };
 
@@ -318,6 +360,19 @@ constexpr Rule elementwise_rules[] = {
        return Choices{walk, on_demand(c, 16)};
      }},
 
+    // A short row with one scale does best on a block: silu on 4096 x 768 reaches 0.97 of a copy, and 0.84 on a warp.
+    {[](const Case& c) { return c.team == TeamKind::lanes && c.cost.needs_whole_row() && c.longest > 512; },
+     [](const Case& c) {
+       return Choices{on_demand(c, c.cost.inputs > 1 || c.batch != Batch::many ? 8 : 16), on_demand(c, 16)};
+     }},
+
+    // An erf takes so long that the least index arithmetic wins: 0.88 of a copy in place of 0.83.
+    {[](const Case& c) {
+       return c.team == TeamKind::lanes && c.batch == Batch::many && c.cost.inputs == 1 && c.width == 1 &&
+              c.cost.instructions > activation_instructions;
+     },
+     [](const Case& c) { return Choices{on_demand(c, c.elements_without_spills()), one_row_ahead(c, 16, 4)}; }},
+
     // The fewer the rows, and the less there is to compute, the thinner they are spread: 1.01 to 1.03 of a copy.
     {[](const Case& c) { return c.team == TeamKind::lanes; },
      [](const Case& c) {
@@ -334,7 +389,8 @@ constexpr Rule elementwise_rules[] = {
     // rotated.
     {[](const Case& c) { return c.longest <= short_row; },
      [](const Case& c) {
-       return Choices{on_demand(c, c.width > 1 && c.batch == Batch::many ? 16 : 8), one_row_ahead(c, 16)};
+       const bool has_few_bytes = c.width > 1 || c.cost.inputs == 1;
+       return Choices{on_demand(c, has_few_bytes && c.batch == Batch::many ? 16 : 8), one_row_ahead(c, 16)};
      }},
 
     // Up to 16384 columns, that still gives 1.03 without a rotation. With few rows, half of one evens out the SMs.
@@ -344,8 +400,8 @@ constexpr Rule elementwise_rules[] = {
      }},
 
     // The largest block has 64 registers a thread. Those hold 32 elements and the addresses of a row ahead only on
-    // Hopper, and only without factors.
-    {[](const Case& c) { return c.longest > 2 * short_row && (!c.on_hopper || c.cost.has_factors()); },
+    // Hopper, and with factors only if the row's length is known.
+    {[](const Case& c) { return c.longest > 2 * short_row && (!c.on_hopper || (c.cost.has_factors() && c.n == 0)); },
      [](const Case& c) { return Choices{on_demand(c, c.elements_without_spills())}; }},
 
     {[](const Case& c) { return c.batch == Batch::some; },
@@ -369,19 +425,36 @@ constexpr Rule elementwise_rules[] = {
 // little to hold. Where none of these applies, the rules above do.
 constexpr Rule indexed_rules[] = {
     {[](const Case& c) { return c.cost.is_counted && c.team == TeamKind::lanes; },
-     [](const Case&) { return Choices{{.elements = 16, .threads = 256}, {.elements = 8, .threads = 512}}; }},
+     [](const Case&) { return Choices{{.elements = 16}, {.elements = 8, .threads = 256}}; }},
 
-    // Each of a thread's Vectors stands for several loads.
-    {[](const Case& c) { return c.cost.terms > 2 && c.team != TeamKind::looped; },
+    // The more elements a thread has, the fewer blocks count a router's choices. But one that writes several copies has
+    // bytes enough with 16, and a block of a whole row should have work for all its threads.
+    {[](const Case& c) { return c.cost.is_routed && c.team != TeamKind::looped; },
      [](const Case& c) {
-       const bool spreads = c.batch == Batch::few && c.longest > 1024;
-       return spreads ? Choices{spread_out, on_demand(c, 8)} : Choices{on_demand(c, 8), on_demand(c, 16)};
+       const bool is_thin = c.batch == Batch::few || (c.cost.needs_whole_row() && c.n != 0 && c.n <= 2048);
+       const bool is_thick = c.cost.copies == 0 && c.batch == Batch::many && !c.cost.needs_whole_row();
+       return Choices{on_demand(c, is_thin ? 8 : is_thick ? usual_elements : 16)};
      }},
 
-    // Eight lanes hold a head of 128, and each has both columns of its pairs.
+    // Each of a thread's Vectors stands for several loads, so few rows take one each. Many reach a copy's speed with
+    // two.
+    {[](const Case& c) { return c.cost.terms > 2 && c.team != TeamKind::looped; },
+     [](const Case& c) {
+       if (c.batch == Batch::few && c.longest > very_short_row) return Choices{spread_out, on_demand(c, 8)};
+       const bool is_thin = c.batch == Batch::few || c.batch == Batch::several;
+       return Choices{on_demand(c, is_thin ? 8 : 16), on_demand(c, is_thin ? 16 : 8)};
+     }},
+
+    // Few heads take eight lanes or more. Many are bound by instructions, so a lane takes more of each. A plain head of
+    // 128 is the exception: a launch has the registers of its largest branch, and loses 5% by them.
     {[](const Case& c) { return c.team == TeamKind::lanes && c.longest != 0; },
      [](const Case& c) {
-       return Choices{on_demand(c, c.longest <= 64 ? 8 : c.longest <= 512 ? 16 : 32), on_demand(c, 8)};
+       const int for_latency = c.longest <= 64 ? 8 : c.longest <= 512 ? 16 : 32;
+       const bool is_heavy = c.longest > 128 || (c.longest > 64 && c.width > 1);
+       return Choices{on_demand(c, c.batch == Batch::few ? for_latency
+                                   : is_heavy            ? usual_elements
+                                                         : 16),
+                      on_demand(c, 8)};
      }},
 };
 

@@ -13,6 +13,8 @@ constexpr int least_run = 4;  // One word of fp8.
 i64 longest_span(const RowKind& kind) {
   const Cost& cost = kind.cost;
   if (!cost.needs_whole_row()) return cost.period();
+  // A block of a shared launch has all the threads that it was fitted with, whatever the row needs.
+  if (cost.shares_launch && kind.n != 0) return std::max<i64>(cost.period(), kind.n);
   return std::max<i64>(cost.period(), kind.longest != 0 ? kind.longest : INT32_MAX);
 }
 
@@ -134,12 +136,13 @@ int choose_run(const RowKind& kind, const Team& team, bool windowed) {
   const Cost& cost = kind.cost;
   if (windowed) return cost.butterflies <= cost.vector_length() ? cost.vector_length() : least_run;
   const int in_byte = cost.codes_in_byte;
-  if (!cost.is_fused() && !kind.aligned) return in_byte;
-  if (!cost.is_fused() && in_byte == 1) return std::min(cost.longest_run(), team.elements / 2);
+  const bool is_packed = cost.is_fused() || kind.reads_early();
+  if (!is_packed && !kind.aligned) return in_byte;
+  if (!is_packed && in_byte == 1) return std::min(cost.longest_run(), team.elements / 2);
   // A lane with a whole rotation and its group of 4-bit codes needs no shuffles. That takes 8192 rows from 0.80 of a
   // copy to 0.84, but 512 rows from 5.9 us to 7.9.
   const bool fits_lane = cost.width() == 32 && cost.group == 32 && team.elements >= 32;
-  if (!cost.is_fused() && fits_lane && kind.batch == Batch::many) return 32;
+  if (!is_packed && fits_lane && kind.batch == Batch::many) return 32;
   // The packed stages work on whole Vectors. A norm stores some too, which fills whole sectors only if neighbouring
   // lanes have neighbouring ones. That is worth less than the shuffles which longer runs save a group's maximum. An
   // unaligned row comes out of its window one Vector at a time.

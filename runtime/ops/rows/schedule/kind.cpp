@@ -47,10 +47,13 @@ void classify_whole_rows(RowKind& kind, i64 m, i64 n, const Target& target) {
   const bool may_cluster = kind.aligned && may_share_rows(kind.cost, target);
   if (n <= most_columns_in_warp) {
     kind.longest = bucket(n, kind.aligned ? warp_bounds : kind.windowed ? window_bounds : Bounds{most_columns_in_warp});
+    const bool could_fill_block = kind.cost.is_fused() && kind.aligned && kind.longest == most_columns_in_warp;
+    if (could_fill_block && m <= some_short_rows) kind.batch = Batch::some;
   } else if (kind.cost.is_fused()) {
     if (kind.aligned && n <= most_columns_in_block) kind.batch = batch_of(m, n);
     const bool is_short_norm = kind.cost.sums > 0 && n <= short_row && !kind.cost.mixes();
     if (kind.batch == Batch::some && is_short_norm && m <= several_rows) kind.batch = Batch::several;
+    kind.very_many = is_short_norm && kind.aligned && m > very_many_rows && !kind.has_heads;
     kind.longest = kind.batch == Batch::few && n <= very_short_row ? very_short_row : bucket(n, block_bounds);
     if (kind.longest == 0 && may_cluster) kind.longest = bucket(n, fused_cluster_bounds);
   } else if (n <= most_columns_with_factors) {
@@ -72,7 +75,10 @@ void classify_spans(RowKind& kind, i64 m, i64 n) {
   if (!kind.aligned || kind.longest != 0) return;
   const Cost& cost = kind.cost;
   const bool only_rounds = cost.codes_in_byte == 2 && cost.width() == 1;
-  kind.batch = batch_of(m, n, only_rounds ? some_rows_of_nibbles : some_rows_of_spans);
+  kind.batch = batch_of(m, n,
+                        cost.has_factors() ? some_short_rows
+                        : only_rounds      ? some_rows_of_nibbles
+                                           : some_rows_of_spans);
   // The one kernel of a slice of heads has to suit few rows too.
   kind.very_many = m > very_many_rows && !kind.has_heads && cost.has_much_to_compute() && !cost.mixes();
 }

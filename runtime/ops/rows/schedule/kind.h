@@ -34,7 +34,7 @@ struct RowKind {
   bool has_heads = true;     // There may be two leading axes. They take some 35 instructions before the first load.
   Batch batch = Batch::many;
   bool windowed = false;   // Rows are not aligned, but may go as Vectors through rows/gpu/window.cuh.
-  bool very_many = false;  // There are so many rows that teams may take several each, and still end together.
+  bool very_many = false;  // There are so many rows that it matters little how the last of them are shared out.
   int longest = 0;         // No row is longer. 0 if any may be.
   int n = 0;               // In a sized kind, the length of every row.
 
@@ -54,6 +54,9 @@ struct RowKind {
     return cost.sums > 0 && cost.input_bytes == 2 && !cost.sums_two_inputs() && cost.early_stores == 0 &&
            (cost.quantizes || cost.width() > 1) && batch == Batch::many && !cost.takes_one_row;
   }
+
+  /// A row that is scattered is asked for before its slots are known, and waits in its packed form.
+  bool reads_early() const { return aligned && cost.copies != 0; }
 
   /// Whether rope's pairs meet in shared memory.
   bool exchanges_pairs() const { return cost.turns() && (!aligned || cost.pairs_within == 0); }

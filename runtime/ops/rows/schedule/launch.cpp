@@ -26,6 +26,12 @@ int least_blocks(const RowKind& kind, const Schedule& schedule, const Target& ta
   if (cost.writes_fnuz && target.kind == DeviceKind::cuda) return 1;
   if (is_heavy && !kind.aligned && cost.has_factors()) return 1;
   if (cost.mixes() && cost.quantizes_by_row() && schedule.team.kind == TeamKind::lanes && schedule.walks) return 1;
+  // A gate of 16-bit rows fits 32 registers, and so two of the largest blocks. With f16, it would otherwise take 38.
+  const bool is_plain_gate = cost.packed_stages == 1 && cost.inputs == 2 && cost.sums == 0 && cost.input_bytes == 2 &&
+                             cost.instructions == activation_instructions && cost.width() == 1 && !cost.takes_one_row;
+  if (is_plain_gate && !cost.has_factors() && kind.n != 0 && schedule.team.elements == 16 && !schedule.walks &&
+      schedule.team.threads == max_block_threads && cost.outputs == 1 && target.arch == "sm_90a")
+    return 2;
   const bool mixing_fits = cost.order * schedule.mixed_together <= 28 && schedule.team.kind == TeamKind::block;
   const bool fits = is_heavy && (!cost.mixes() || mixing_fits) && kind.elements_without_spills() == usual_elements &&
                     schedule.team.elements == usual_elements && schedule.team.kind != TeamKind::looped &&
@@ -111,7 +117,7 @@ void add_cpu_schedule(Spec& spec, const Cost& cost) { spec.constant("chunk", cpu
 void add_gpu_schedule(Spec& spec, const RowKind& kind, const Schedule& schedule, int n, const Target& target) {
   const Cost& cost = kind.cost;
   const auto& [team, arrangement, shared, mixed_together, walks] = schedule;
-  spec.flag("has_heads", kind.has_heads);
+  spec.flag("has_heads", kind.has_heads).flag("reads_early", kind.reads_early());
   spec.flag("aligned", kind.aligned).flag("interleaved", kind.interleaved).flag("few_rows", kind.batch == Batch::few);
   spec.member("static constexpr auto team = TeamKind::", name_of(team.kind));
   spec.constant("elements", team.elements).constant("most_threads", team.threads).constant("cluster", team.cluster);

@@ -16,8 +16,6 @@ inline int instructions_of(Activation activation) {
   switch (activation) {
     case Activation::relu2: return 3;
     case Activation::gelu: return 2 * activation_instructions;
-    case Activation::swiglu_oai:
-    case Activation::quick_gelu: return activation_instructions + 1;
     default: return activation_instructions;
   }
 }
@@ -26,9 +24,10 @@ inline int instructions_of(Activation activation) {
 inline void add_activation(KernelSource& source, std::string_view own, Activation activation) {
   const std::string_view name = activation_names[static_cast<int>(activation)];
   // The hardware's approximations may stand in only where a test on that hardware has shown that they give the portable
-  // functions' bits: Activations.EveryInputGivesTheReferenceBits. With a slope of 1.702 they differ at -11.6875.
-  const bool approximates = source.target.arch == "sm_90a" && source.input_type == DType::bf16 &&
-                            activation != Activation::swiglu_oai && activation != Activation::quick_gelu;
+  // functions' bits: Activations.EveryInputGivesTheReferenceBits. For the sigmoid of f16, no dither does.
+  const bool is_exact_enough =
+      source.input_type == DType::bf16 || (source.input_type == DType::f16 && activation != Activation::sigmoid);
+  const bool approximates = source.target.arch == "sm_90a" && is_exact_enough;
   source.spec.nest(
       own, Spec().member("static constexpr auto activation = Activation::", name).flag("approximates", approximates));
   source.name += cat('_', name);

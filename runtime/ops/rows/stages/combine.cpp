@@ -100,7 +100,7 @@ class Combine final : public StageOf<Combine> {
   void pass(const Call& call, const Rows& rows, Plan& plan) const override {
     const Tensor &parts = as_made(call).tensors[0], &indices = rows_.of(call);
     const int last = parts.rank() - 2;
-    device::GatherParams gather{{{}, parts.shape[last], nullptr, false}, parts.strides[last]};
+    device::GatherParams gather{{{}, static_cast<u32>(parts.shape[last]), 0, nullptr}, parts.strides[last]};
     if (indices.given()) {
       gather.rows = pass_indices(call, rows_, indices.strides, rows, count_rows(parts), "the rows of x");
       if (parts.shape[last] == 1) gather.row_stride = parts.strides[0];

@@ -40,7 +40,10 @@ device::Indices pass_indices(const Call& call, TensorAt indices, const Dims& str
                              std::string_view what) {
   if (rows.are_on_cpu) check_indices(call, indices, limit, what);
   const Tensor& own = indices.of(call);
-  return {rows.of(own.data, strides), limit, rows.bad_indices, own.dtype == DType::i64};
+  if (limit > INT32_MAX)
+    call.options.op->refuse(name_of(call, indices), " could reach ", limit - 1, ", by ", what, "; the most is ",
+                            INT32_MAX - 1);
+  return {rows.of(own.data, strides), static_cast<u32>(limit), static_cast<u32>(size_of(own.dtype)), rows.bad_indices};
 }
 
 Dims arranged_tokens(const Declarations& declared, const Problem& problem, const Tensor& x) {

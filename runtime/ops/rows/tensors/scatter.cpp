@@ -109,12 +109,15 @@ TensorAt Scatter::keeps_apart(const Call& call, int outer, int inner) const {
 void Scatter::pass(const Call& call, const Rows& rows, const Dims& strides_of_scales, Plan& plan) const {
   const Tensor &output = output_.of(call), &slots = declared_.slots.of(call);
   const int axes = slot_axes(call);
-  const auto by_slot = [&](const Dims& strides) { return device::SlotStrides{strides[0], axes == 2 ? strides[1] : 0}; };
+  const i64 page = axes == 2 && !is_empty(output) ? output.shape[1] : 1;
+  const auto by_slot = [&](const Dims& strides) {
+    const i64 stride = page > 1 ? strides[1] : 0;
+    return device::SlotStrides{stride, strides[0] - page * stride};
+  };
   plan.append(device::ScatterParams{pass_indices(call, indices(call), strides_of_indices(call), rows,
                                                  count_along(output.shape, 0, axes), "the output's slots"),
-                                    slots.rank() == 1 ? slots.shape[0] : INT64_MAX,
-                                    divisor(axes == 2 ? std::max<i64>(output.shape[1], 1) : 1), by_slot(output.strides),
-                                    by_slot(strides_of_scales)});
+                                    slots.rank() == 1 ? slots.shape[0] : INT64_MAX, divisor(page),
+                                    by_slot(output.strides), by_slot(strides_of_scales)});
 }
 
 void Scatter::refuse_to_allocate(const Call& call, TensorAt output) const {

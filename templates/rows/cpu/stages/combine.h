@@ -20,10 +20,10 @@ class Combine : public Stage<Spec> {
     const Indices& rows = own.gather.rows;
     present_ = 0;
     for (int j = 0; j < Spec::terms; ++j) {
-      const i64 index = Spec::combines_by_index ? Index(rows, rows.tensor.offset(row.token, row.head) + j).value : j;
-      if (index < 0 || index >= rows.limit) continue;
+      const Index index = Spec::combines_by_index ? Index(rows, rows.tensor.offset(row.token, row.head) + j) : Index(j);
+      if (!index.has_row(rows)) continue;
       if constexpr (!is_same<W, None>) weights_[present_] = widen(row.in<const W>(own.weights)[j]);
-      from_[present_++] = row.in<const T>(this->params_.inputs[0]) + index * own.gather.row_stride;
+      from_[present_++] = row.in<const T>(this->params_.inputs[0]) + index.row() * own.gather.row_stride;
     }
   }
 

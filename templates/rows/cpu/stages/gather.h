@@ -17,7 +17,7 @@ class Gather : public Stage<Spec> {
   RT_FN void start(RowIndex row) {
     const GatherParams& own = this->params_.gather;
     const Index index(own.rows, own.rows.tensor.offset(row.token, row.head));
-    from_ = index.has_row(own.rows) ? row.in<const T>(this->params_.inputs[0]) + index.value * own.row_stride : nullptr;
+    from_ = index.has_row(own.rows) ? row.in<const T>(this->params_.inputs[0]) + index.row() * own.row_stride : nullptr;
   }
 
   RT_FN Packed<T> apply(Packed<T> zeros, const Inputs<Spec>& /*inputs*/, Place place) const {

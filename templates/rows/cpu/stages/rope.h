@@ -28,7 +28,7 @@ class Rope {
       const Index position(own_.positions, at + axis * own_.axis_stride);
       const bool exists = position.has_row(own_.positions);
       const Table* const from =
-          static_cast<const Table*>(own_.table) + (exists ? position.value : 0) * own_.table_stride;
+          static_cast<const Table*>(own_.table) + (exists ? position.row() : 0) * own_.table_stride;
       for (int j = 0; j < half; ++j) {
         if (axis != 0 && load_index(own_.axes, own_.axes_are_wide, j) != axis) continue;
         cosines_[j] = exists ? widen(from[j]) : 0;

@@ -12,10 +12,12 @@ class Combine : public Stage<Spec> {
   using typename Base::Row;
   using typename Base::T;
   using W = typename Spec::ExpertWeight;
+  using Terms = SharedIndices<Spec, Spec::terms>;
   static constexpr int terms = Spec::terms;
+  static constexpr bool is_weighted = !is_same<W, None>;
 
-  /// The rows that are on their way at once. They take 32 registers.
-  static constexpr int together = max(8 / Row::count, 1);
+  /// The rows that are on their way at once. They take 32 registers, or for a few tokens up to twice that.
+  static constexpr int together = max((Spec::few_rows ? 16 : 8) / Row::count, 1);
 
  public:
   RT_FN Combine(const Params& params, const Tile& tile, Shared shared)
@@ -23,51 +25,62 @@ class Combine : public Stage<Spec> {
 
   RT_FN void start(const Params& params) {
     const CombineParams& own = params.combine;
+    const Indices& rows = own.gather.rows;
 #pragma unroll
-    for (int j = 0; j < terms; ++j) {
-      indices_[j].value = j;
-      if constexpr (Spec::combines_by_index)
-        indices_[j] = Index(own.gather.rows, row_offset(own.gather.rows.tensor, tile_, 0) + j);
-      if constexpr (!is_same<W, None>) weights_[j] = widen(load<W>(own.weights.row<W>(tile_.token, tile_.head) + j));
+    for (int i = 0; i < Terms::each; ++i) {
+      const u32 j = Terms::number(i);
+      if constexpr (Spec::combines_by_index) terms_.own[i] = Index(rows, row_offset(rows.tensor, tile_, 0) + j);
+      if constexpr (is_weighted) weights_[i] = widen(load<W>(own.weights.row<W>(tile_.token, tile_.head) + j));
     }
   }
 
   RT_FN void apply(const Params& params, typename Base::Rows& rows, Step step) const {
     const CombineParams& own = params.combine;
-    f32 sums[Spec::elements] = {};
+    i32 held[Terms::each], numbers[terms], least = 0;
 #pragma unroll
-    for (int first = 0; first < terms; first += together) {
-      Row parts[together];
+    for (int i = 0; i < Terms::each; ++i) held[i] = terms_.own[i].row_or_none(own.gather.rows);
 #pragma unroll
-      for (int j = first; j < min(first + together, terms); ++j) x_.read(own.gather, indices_[j], parts[j - first]);
-#pragma unroll
-      for (int j = first; j < min(first + together, terms); ++j) add(own, j, parts[j - first], sums);
+    for (int j = 0; j < terms; ++j) {
+      numbers[j] = Spec::combines_by_index ? Terms::from_holder(j, held) : j;
+      least = min(least, numbers[j]);
     }
+    f32 sums[Spec::elements] = {};
+    if (own.gather.rows.limit > 0) add_terms(own, numbers, sums);
+    const f32 factor = least < -1 ? bit_cast<f32>(u32{f32_magnitude}) : own.factor;  // A bad index gives NaN.
 #pragma unroll
-    for (f32& sum : sums) sum *= own.factor;
+    for (f32& sum : sums) sum *= factor;
 #pragma unroll
     for (int v = 0; v < Row::count; ++v) {
       Vector& result = rows[0].vectors[v] = narrow_to_vector<T>(sums + v * Row::length);
       if constexpr (Spec::shared_input != 0) result = packed::add<T>(result, rows[Spec::shared_input].vectors[v]);
     }
-#pragma unroll
-    for (int j = 0; j < terms && Spec::combines_by_index; ++j)
-      count_if_bad<Spec>(indices_[j], own.gather.rows, tile_, step);
+    if constexpr (Spec::combines_by_index) terms_.count_bad(own.gather.rows, tile_, step);
   }
 
  private:
   /// A term with no row adds nothing, whatever its weight.
-  RT_FN void add(const CombineParams& own, int j, Row& part, f32 (&sums)[Spec::elements]) const {
-    if constexpr (Spec::combines_by_index) x_.mend(own.gather, indices_[j], part);
-    const f32 weight = indices_[j].value < 0 ? 0 : weights_[j];
+  RT_FN void add_terms(const CombineParams& own, const i32 (&numbers)[terms], f32 (&sums)[Spec::elements]) const {
 #pragma unroll
-    for (int i = 0; i < Spec::elements; ++i) sums[i] += is_same<W, None> ? part[i] : part[i] * weight;
+    for (int first = 0; first < terms; first += together) {
+      Row parts[together];
+#pragma unroll
+      for (int j = first; j < min(first + together, terms); ++j) x_.read(own.gather, numbers[j], parts[j - first]);
+#pragma unroll
+      for (int j = first; j < min(first + together, terms); ++j) {
+        const f32 weight = is_weighted ? Terms::from_holder(j, weights_) : 1;
+#pragma unroll
+        for (int i = 0; i < Spec::elements; ++i) {
+          const f32 sum = sums[i] + parts[j - first][i] * weight;
+          sums[i] = numbers[j] >= 0 ? sum : sums[i];
+        }
+      }
+    }
   }
 
   const Tile& tile_;
   IndexedRow<Spec> x_;
-  Index indices_[terms];
-  f32 weights_[terms] = {};
+  Terms terms_;
+  f32 weights_[Terms::each] = {};
 };
 
 }  // namespace rt::builtin

@@ -6,7 +6,7 @@
 
 namespace rt::builtin {
 
-/// A lane's columns of row `index` of x. A missing row is read as the first, so that no load needs a branch.
+/// A lane's columns of a row of x that an index names.
 template <typename Spec>
 class IndexedRow {
   using T = typename Spec::In;
@@ -15,18 +15,9 @@ class IndexedRow {
   RT_FN IndexedRow(const RowTensor& x, const Tile& tile)
       : columns_(tile), first_(x, tile, tile.column + columns_.first) {}
 
-  RT_FN void read(const GatherParams& params, const Index& index, PackedRow<Spec, T>& row) const {
-    const bool exists = index.has_row(params.rows);
-    if (params.rows.limit > 0) row.read(first_ + (exists ? index.value : 0) * params.row_stride, columns_);
-  }
-
-  /// To be called when the row is needed, since it waits for the loads.
-  RT_FN static void mend(const GatherParams& params, const Index& index, PackedRow<Spec, T>& row) {
-#pragma unroll
-    for (Vector& vector : row.vectors) {
-#pragma unroll
-      for (u32& word : vector.word) word = index.has_row(params.rows) ? word : index.missing_bits();
-    }
+  /// A missing row is read as the first, so that no load needs a branch. So x has to have one.
+  RT_FN void read(const GatherParams& params, i32 number, PackedRow<Spec, T>& row) const {
+    row.read(first_ + static_cast<u32>(max(number, 0)) * params.row_stride, columns_);
   }
 
  private:
@@ -44,19 +35,25 @@ class Gather : public Stage<Spec> {
       : Base(params, tile, shared), tile_(tile), x_(params.inputs[0], tile) {}
 
   RT_FN void start(const Params& params) {
-    index_ = Index(params.gather.rows, row_offset(params.gather.rows.tensor, tile_, 0));
+    index_.own[0] = Index(params.gather.rows, row_offset(params.gather.rows.tensor, tile_, 0));
   }
 
   RT_FN void apply(const Params& params, typename Base::Rows& rows, Step step) const {
-    x_.read(params.gather, index_, rows[0]);
-    x_.mend(params.gather, index_, rows[0]);
-    count_if_bad<Spec>(index_, params.gather.rows, tile_, step);
+    const Indices& indices = params.gather.rows;
+    const Index& index = index_.own[0];
+    if (indices.limit > 0) x_.read(params.gather, index.row_or_none(indices), rows[0]);
+#pragma unroll
+    for (Vector& vector : rows[0].vectors) {
+#pragma unroll
+      for (u32& word : vector.word) word = index.has_row(indices) ? word : index.missing_bits();
+    }
+    index_.count_bad(indices, tile_, step);
   }
 
  private:
   const Tile& tile_;
   IndexedRow<Spec> x_;
-  Index index_;
+  SharedIndices<Spec, 1> index_;
 };
 
 }  // namespace rt::builtin

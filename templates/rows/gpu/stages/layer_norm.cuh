@@ -43,7 +43,8 @@ class LayerNorm : public Stage<Spec> {
     bias_.need();
     hide(rows);
     // Adding 0 gives a sum of zeros one sign, however many lanes had no column.
-    const f32 mean = mean_of(params, sum + 0), r = 1 / square_root(mean_of(params, squares) + params.layer_norm_eps);
+    const f32 mean = mean_of(params, sum + 0),
+              r = inverse_root_of_mean<Spec>(squares, params.walk, params.layer_norm_eps);
 #pragma unroll
     for (int v = 0; v < Row::count; ++v) {
       f32 values[Row::length];

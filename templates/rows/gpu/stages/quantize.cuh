@@ -2,6 +2,7 @@
 // quantiser's is 1.
 #pragma once
 
+#include "common/packed.cuh"
 #include "rows/gpu/indices.cuh"
 #include "rows/gpu/output.cuh"
 #include "rows/scales.h"
@@ -33,24 +34,26 @@ class Quantize {
   RT_FN Quantize(const Params& params, const Tile& tile, Shared scratch)
       : q_(params.quantize.q, tile, scratch),
         starts_group_((Spec::group == 0 ? first_column() : first_column() % max(Spec::group, 1)) == 0),
-        scales_(scale_at<Spec>(params.quantize.scales, 0, first_column())),
-        inv_scale_(first_tensor_scale(params, tile)) {
+        scales_(scale_at<Spec>(params.quantize.scales, 0, first_column())) {
+    // The slots come first, since inverting a scale waits for it.
     destinations_.read(quantize_slots<Spec>(params), tile);
+    inv_scale_ = first_tensor_scale(params, tile);
   }
 
-  template <typename Team>
-  RT_FN void write(const Params& params, const Values& values, Step step, Team& team) {
+  /// `row` is those values again, or their packed form.
+  template <typename Row, typename Team>
+  RT_FN void write(const Params& params, const Values& values, const Row& row, Step step, Team& team) {
     if constexpr (!Format::has_scales) {
       write_group(params, values, step, 0);
     } else if constexpr (group_spans_warps) {
-      write_group(params, values, step, team.maximum(lane_maximum(values)));
+      write_group(params, values, step, team.maximum(lane_maximum(row)));
     } else {
       constexpr auto spread = Segment::spread_of(Spec::group == 0 ? Segment::columns : Spec::group);
 #pragma unroll
       for (u32 first = 0; first < Segment::runs; ++first) {
         if ((first & spread.run_bits) != 0) continue;
         const Runs runs{first, spread.run_bits};
-        f32 largest = lane_maximum(values, runs);
+        f32 largest = lane_maximum(row, runs);
 #pragma unroll
         for (int mask = 1; mask < Spec::lanes; mask *= 2) {
           if ((mask & spread.lane_bits) != 0) largest = Format::larger(largest, shuffle_xor(largest, mask));
@@ -66,10 +69,12 @@ class Quantize {
     const ScalesParams& scales = params.quantize.scales;
     Destinations<Spec, Spec::quantize_copies> destinations;
     destinations.read(quantize_slots<Spec>(params), tile);
-    destinations.for_each(quantize_slots<Spec>(params), {0, thread_index() == 0}, [&](Step own, Slot, i64, i64 shift) {
-      store_if(own.writes, scale_at<Spec>(scales, row_offset(scales.rows, tile, 0) + shift, 0),
-               Group(0, scale_options(params.quantize, 1)).scale());
-    });
+    destinations.for_each(
+        quantize_slots<Spec>(params), {0, thread_index() == 0},
+        [&](const Destination& to) { return row_offset(scales.rows, tile, 0) + to.scales; },
+        [&](Step own, i64 row) {
+          store_if(own.writes, scale_at<Spec>(scales, row, 0), Group(0, scale_options(params.quantize, 1)).scale());
+        });
   }
 
   /// Every thread of the grid calls it once.
@@ -91,26 +96,78 @@ class Quantize {
     return maximum_of<Place::piece>(values, runs, [&](int element) { return q_.columns.has(element); });
   }
 
+  template <typename T>
+  RT_FN f32 lane_maximum(const PackedRow<Spec, T>& row, Runs runs = {}) const {
+    if constexpr (packed::has_magnitudes<T>) {
+      constexpr bool keeps_nan = !IsFp8<Q>;
+      u32 pair = 0;
+#pragma unroll
+      for (int v = 0; v < row.count; ++v) {
+        const u32 with_vector = packed::larger_magnitudes<T, keeps_nan>(pair, row.vectors[v]);
+        if (runs.include(v * row.length)) pair = q_.columns.has(v * row.length) ? with_vector : pair;
+      }
+      return Format::larger(bit_cast<f32>(bit_cast<u32>(widen_from_word<T>(pair, 0)) & f32_magnitude),
+                            widen_from_word<T>(pair, 1));
+    } else {
+      Values values;
+      row.widen_into(values);
+      return lane_maximum(values, runs);
+    }
+  }
+
+  /// A row's copies share its codes, unless each has its expert's scale.
   RT_FN void write_group(const Params& params, const Values& values, Step step, f32 largest, Runs runs = {}) const {
-    destinations_.for_each(quantize_slots<Spec>(params), step, [&](Step own, Slot slot, i64 shift, i64 scales_shift) {
-      const Group group(largest, scale_options(params.quantize, tensor_scale(params, slot, own)));
-      store_codes(group, values, own, runs, shift);
-      if constexpr (Format::has_scales) store_scale(params.quantize.scales, group, own, runs, scales_shift);
-    });
-    if (runs.first == 0) destinations_.count_bad(quantize_slots<Spec>(params), q_.tile, step);
+    const auto& slots = quantize_slots<Spec>(params);
+    const ScalesParams& scales = params.quantize.scales;
+    const auto scales_of = [&](i64 shift) {
+      return static_cast<i64>(scale_offset_of<Spec>(scales, row_offset(scales.rows, q_.tile, step.index) + shift, 0));
+    };
+    if constexpr (scales_by_slot) {
+      const auto number_of = [](const Destination& to) { return i64{to.slot.number}; };
+      destinations_.for_each(slots, step, number_of, [&](Step own, i64 number) {
+        const Slot slot = slot_of(slots, Index(static_cast<i32>(number)));
+        const Group group(largest, scale_options(params.quantize, scale_of_slot(params, slot, own)));
+        store_codes([&](int i) { return encode(group, values, i); }, own, runs, slots.rows.offset(slot));
+        if constexpr (Format::has_scales) store_scale(scales, group, own, runs, scales_of(slots.scales.offset(slot)));
+      });
+    } else {
+      const Group group(largest, scale_options(params.quantize, inv_scale_));
+      constexpr bool has_copies = Spec::quantize_copies > 1;
+      Codes shared[Spec::elements / piece];
+#pragma unroll
+      for (int i = 0; i < Spec::elements && has_copies; i += piece) {
+        if (runs.include(i)) shared[i / piece] = encode(group, values, i);
+      }
+      const auto codes_at = [&](int i) { return has_copies ? shared[i / piece] : encode(group, values, i); };
+      destinations_.for_each_row(slots, step, [&](Step own, i64 shift) { store_codes(codes_at, own, runs, shift); });
+      if constexpr (Format::has_scales) {
+        destinations_.for_each(
+            slots, step, [&](const Destination& to) { return scales_of(to.scales); },
+            [&](Step own, i64 row) { store_scale(scales, group, own, runs, row); });
+      }
+    }
+    if (runs.first == 0) destinations_.count_bad(slots, q_.tile, step);
   }
 
  private:
+  static constexpr bool scales_by_slot = Spec::tensor_scale == TensorScale::by_page ||
+                                         (Spec::tensor_scale == TensorScale::by_ends && Spec::quantize_copies != 0);
+
+  /// The codes that are stored at once, and those of them in a word.
+  static constexpr int piece = min(Output<Spec, Q>::piece, Spec::q_alignment* codes_in_byte<Q>);
+  static constexpr int in_word = min(piece, codes_in_word<Q>);
+  using Codes = Words<piece / in_word>;
+
   /// Over the pieces of those runs for whose first element `counts` holds.
-  template <int piece, typename Counts>
+  template <int length, typename Counts>
   RT_FN static f32 maximum_of(const Values& values, Runs runs, const Counts& counts) {
     f32 chains[2] = {};  // Two, to halve the length of the dependency.
 #pragma unroll
-    for (int first = 0; first < Spec::elements; first += piece) {
+    for (int first = 0; first < Spec::elements; first += length) {
       if (!runs.include(first)) continue;
       f32 with_piece[2] = {chains[0], chains[1]};
 #pragma unroll
-      for (int i = first; i < first + piece; ++i) with_piece[i % 2] = Format::larger(with_piece[i % 2], values[i]);
+      for (int i = first; i < first + length; ++i) with_piece[i % 2] = Format::larger(with_piece[i % 2], values[i]);
 #pragma unroll
       for (int chain = 0; chain < 2; ++chain) chains[chain] = counts(first) ? with_piece[chain] : chains[chain];
     }
@@ -130,42 +187,43 @@ class Quantize {
   }
 
   /// Each copy of a scattered row belongs to the expert that its slot is in.
-  RT_FN f32 tensor_scale(const Params& params, Slot slot, Step step) const {
-    if constexpr (Spec::tensor_scale == TensorScale::by_ends && Spec::quantize_copies != 0) {
+  RT_FN static f32 scale_of_slot(const Params& params, Slot slot, Step step) {
+    if constexpr (Spec::tensor_scale == TensorScale::by_ends) {
       return tensor_scale_of<Spec>(params.quantize.scales, params.tensor_scale, slot.number);
-    } else if constexpr (Spec::tensor_scale == TensorScale::by_page) {
-      return tensor_scale_of<Spec>(params.quantize.scales, step.writes ? slot.page : 0);
     } else {
-      return inv_scale_;
+      return tensor_scale_of<Spec>(params.quantize.scales, step.writes ? slot.page : 0);
     }
   }
 
   /// The lane with a group's first column stores it. That column and the offset of one of the lane's runs have no bit
   /// in common, so their scales' offsets add up.
-  RT_FN void store_scale(const ScalesParams& scales, const Group& group, Step step, Runs runs, i64 shift) const {
+  RT_FN void store_scale(const ScalesParams& scales, const Group& group, Step step, Runs runs, i64 row) const {
     const int element = runs.first * Spec::run;
     if (step.writes && q_.columns.has(element) && starts_group_) {
-      const u64 row = scale_offset_of<Spec>(scales, row_offset(scales.rows, q_.tile, step.index) + shift, 0);
       auto* const to = scales_ + row + scale_offset_of<Spec>(scales, 0, Place::offset(element));
       store(to, group.scale());
       clear_own_padding<Spec>(scales, to, first_column() + Place::offset(element));
     }
   }
 
-  RT_FN void store_codes(const Group& group, const Values& values, Step step, Runs runs, i64 shift) const {
-    constexpr int piece = min(Output<Spec, Q>::piece, Spec::q_alignment * codes_in_byte<Q>),
-                  in_word = min(piece, codes_in_word<Q>);
+  /// The piece that begins at `element`.
+  RT_FN static Codes encode(const Group& group, const Values& values, int element) {
+    Codes codes;
+#pragma unroll
+    for (int k = 0; k < piece / in_word; ++k)
+      codes.word[k] = group.template encode<in_word>(values + element + k * in_word);
+    return codes;
+  }
+
+  template <typename CodesAt>
+  RT_FN void store_codes(const CodesAt& codes_at, Step step, Runs runs, i64 shift) const {
 #pragma unroll
     for (int i = 0; i < Spec::elements; i += piece) {
       if (!runs.include(i)) continue;
-      Words<piece / in_word> words;
-#pragma unroll
-      for (int k = 0; k < piece / in_word; ++k)
-        words.word[k] = group.template encode<in_word>(values + i + k * in_word);
       if constexpr (in_word == codes_in_word<Q>) {
-        q_.put(i, words, step, shift);
+        q_.put(i, codes_at(i), step, shift);
       } else {
-        q_.put(i, static_cast<Bits<in_word / codes_in_byte<Q>>>(words.word[0]), step, shift);
+        q_.put(i, static_cast<Bits<in_word / codes_in_byte<Q>>>(codes_at(i).word[0]), step, shift);
       }
     }
   }

@@ -26,7 +26,7 @@ class RmsNorm : public Stage<Spec> {
   RT_FN void prepare(const Params& params, Step step) { weight_.prepare(Own::of(params).weight, step); }
 
   RT_FN f32 terms(const Params& /*params*/, const Rows& rows) const {
-    if constexpr (Own::takes_wide_sum || (!Spec::aligned && !Own::ends_in_zeros)) {
+    if constexpr (keeps_widened || Own::takes_wide_sum || (!Spec::aligned && !Own::ends_in_zeros)) {
       return sum_of_terms<Spec, Own::takes_wide_sum>(rows, columns_, [](f32 value) { return value * value; });
     } else {
       return sum_over_segment<Spec>([&](int v) { return vector_squares(rows[0], v); });
@@ -36,7 +36,7 @@ class RmsNorm : public Stage<Spec> {
   RT_FN void apply(const Params& params, Rows& rows, Step /*step*/, f32 row_squares) {
     const auto& own = Own::of(params);
     weight_.need();
-    const f32 r = 1 / square_root(row_squares / static_cast<f32>(RowSizes<Spec>::n(params.walk)) + own.eps);
+    const f32 r = inverse_root_of_mean<Spec>(row_squares, params.walk, own.eps);
 #pragma unroll
     for (int v = 0; v < Row::count; ++v) {
       f32 values[Row::length];
@@ -52,6 +52,9 @@ class RmsNorm : public Stage<Spec> {
   }
 
  private:
+  /// A few elements are widened once, for both the sum and the result.
+  static constexpr bool keeps_widened = Spec::aligned && Spec::elements <= 16;
+
   /// A Vector beyond the end is cleared. So are the signs, which makes these other values than `apply` widens: the
   /// compiler would keep those in twice the registers meanwhile. It would see through a constant mask.
   RT_FN f32 vector_squares(const Row& row, int v) const {

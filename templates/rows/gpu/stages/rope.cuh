@@ -36,7 +36,8 @@ class Rope : public Stage<Spec> {
     const RopeParams& own = params.rope;
 #pragma unroll
     for (int axis = 0; axis < axes; ++axis)
-      positions_[axis] = Index(own.positions, row_offset(own.positions.tensor, tile_, 0) + axis * own.axis_stride);
+      positions_[axis].own[0] =
+          Index(own.positions, row_offset(own.positions.tensor, tile_, 0) + axis * own.axis_stride);
   }
 
   /// A few rows wait for the table while a norm adds them up. Many would lose more by the registers that this takes.
@@ -58,7 +59,7 @@ class Rope : public Stage<Spec> {
       rows[0].vectors[v] = narrow_to_vector<T>(values);
     }
 #pragma unroll
-    for (const Index& position : positions_) count_if_bad<Spec>(position, params.rope.positions, tile_, step);
+    for (const auto& position : positions_) position.count_bad(params.rope.positions, tile_, step);
   }
 
  private:
@@ -72,21 +73,20 @@ class Rope : public Stage<Spec> {
     const u32 frequency = column_of(i).frequency;
 #pragma unroll
     for (int axis = 0; axis < axes; ++axis) {
-      const bool exists = positions_[axis].has_row(own.positions);
+      const Index& position = positions_[axis].own[0];
+      const bool exists = position.has_row(own.positions);
       const Table* const from =
-          static_cast<const Table*>(own.table) + (exists ? positions_[axis].value : 0) * own.table_stride + frequency;
+          static_cast<const Table*>(own.table) + (exists ? position.row() : 0) * own.table_stride + frequency;
       f32 cosines[frequencies], sines[frequencies];
       load_run<frequencies>(from, cosines);
       load_run<frequencies>(from + Column::half, sines);
-      if (!exists) [[unlikely]] {
-#pragma unroll
-        for (int k = 0; k < frequencies; ++k) cosines[k] = sines[k] = bit_cast<f32>(positions_[axis].missing_bits());
-      }
+      const u32 keep = kept(exists ? ~0U : 0), fill = kept(exists ? 0 : position.missing_bits());
+      const auto mended = [&](f32 value) { return bit_cast<f32>((bit_cast<u32>(value) & keep) | fill); };
 #pragma unroll
       for (int k = 0; k < frequencies; ++k) {
         if (axis != 0 && load_index(own.axes, own.axes_are_wide, frequency + k) != axis) continue;
-        cosines_[i + k] = cosines[k];
-        sines_[i + k] = sines[k];
+        cosines_[i + k] = mended(cosines[k]);
+        sines_[i + k] = mended(sines[k]);
       }
     }
   }
@@ -158,7 +158,7 @@ class Rope : public Stage<Spec> {
 
   const Tile& tile_;
   Place columns_;
-  Index positions_[axes];
+  SharedIndices<Spec, 1> positions_[axes];
   f32 cosines_[Spec::elements];
   f32 sines_[Spec::elements];
 };

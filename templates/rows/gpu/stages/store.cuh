@@ -21,8 +21,8 @@ class EarlyStore : public Stage<Spec> {
   RT_FN void prepare(const Params& params, Step /*step*/) { destinations_.read(store_slots<Spec>(params), tile_); }
 
   RT_FN void apply(const Params& params, typename Base::Rows& rows, Step step) {
-    destinations_.for_each(store_slots<Spec>(params), step,
-                           [&](Step own, Slot, i64 shift, i64) { out_.write(rows[0], own, shift); });
+    destinations_.for_each_row(store_slots<Spec>(params), step,
+                               [&](Step own, i64 shift) { out_.write(rows[0], own, shift); });
     destinations_.count_bad(store_slots<Spec>(params), tile_, step);
     out_.end_row(params.store);
   }
@@ -52,13 +52,27 @@ class Store {
       finish_in_columns(params, values);
     } else {
       constexpr int piece = min(Output<Spec, Out>::piece, vector_length<Out>);
-      destinations_.for_each(store_slots<Spec>(params), step, [&](Step own, Slot, i64 shift, i64) {
+      destinations_.for_each_row(store_slots<Spec>(params), step, [&](Step own, i64 shift) {
 #pragma unroll
         for (int i = 0; i < Spec::elements; i += piece) out_.put(i, narrow_run<piece, Out>(values + i), own, shift);
       });
       destinations_.count_bad(store_slots<Spec>(params), out_.tile, step);
     }
     out_.end_row(params.store, step);
+  }
+
+  /// For aligned rows that are not rotated.
+  RT_FN void write_packed(const Params& params, const PackedRow<Spec, typename Spec::In>& row, Step step) {
+    if constexpr (is_same<Out, typename Spec::In>) {
+      destinations_.for_each_row(store_slots<Spec>(params), step,
+                                 [&](Step own, i64 shift) { row.write(out_.to + shift, out_.columns, own.writes); });
+      destinations_.count_bad(store_slots<Spec>(params), out_.tile, step);
+      out_.end_row(params.store, step);
+    } else {
+      Values values;
+      row.widen_into(values);
+      write(params, values, step);
+    }
   }
 
  private:
