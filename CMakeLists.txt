@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(rtkernels VERSION 1.1.0 LANGUAGES C CXX
+project(rtkernels VERSION 1.2.0 LANGUAGES C CXX
         DESCRIPTION "Memory-bound GPU and CPU kernels, compiled on demand, cached and tuned")
 
 include(GNUInstallDirs)

@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-constexpr const char* releases[] = {"1.0", "1.1"};
+constexpr const char* releases[] = {"1.0", "1.1", "1.2"};
 
 std::string stored(const std::string& name, const char* release = releases[0]) {
   return source_path(cat("tests/release/", release, "/stored/", name));
@@ -80,7 +80,8 @@ TEST(Stored, TheManifestsOpenWholeAndKeepTheirSpelling) {
 
 TEST(Stored, EveryTuningRecordIsReadAndSurvivesARewrite) {
   register_scale();
-  for (const std::string& original : {stored("tuning.json"), stored("tuning.json", "1.1"), measured_on_a_gpu()}) {
+  for (const std::string& original :
+       {stored("tuning.json"), stored("tuning.json", "1.1"), stored("tuning.json", "1.2"), measured_on_a_gpu()}) {
     const TemporaryFolder scratch;
     fs::copy(original, scratch / "tuning.json");
     const std::vector<TuningRecord> records = read_tuning(scratch / "tuning.json", engine().ops());
@@ -124,6 +125,7 @@ std::set<std::string> expect_all_apply(const std::string& path) {
 TEST(Stored, EveryTuningRecordApplies) {
   EXPECT_EQ(expect_all_apply(stored("tuning.json")), released_ops);
   EXPECT_EQ(expect_all_apply(stored("tuning.json", "1.1")).size(), 3);
+  EXPECT_EQ(expect_all_apply(stored("tuning.json", "1.2")).size(), 3);
   EXPECT_EQ(expect_all_apply(measured_on_a_gpu()).size(), 14);
 }
 
@@ -136,7 +138,7 @@ TEST(Stored, ARecordAppliesToTheCallThatSpellsOutWhatItLeftToADefault) {
   }
 }
 
-TEST(Stored, TheLastBundleOpensWholeAndIsUpgradedWithNothingLost) {
+TEST(Stored, AnOlderBundleOpensWholeAndIsUpgradedWithNothingLost) {
   NEED("nvrtc", engine().backends()[static_cast<int>(DeviceKind::cuda)]->compiler().version());
   const TemporaryFolder scratch;
   const std::string original = stored("bundle", "1.1"), bundle = scratch / "bundle";
@@ -149,6 +151,11 @@ TEST(Stored, TheLastBundleOpensWholeAndIsUpgradedWithNothingLost) {
   EXPECT_EQ(kernels.size(), 2 * old_kernels.size());
   EXPECT_EQ(contents(bundle + "/manifest.txt"), contents(original + "/manifest.txt"));
   EXPECT_EQ(records_of(bundle + "/tuning.json"), records_of(original + "/tuning.json"));
+}
+
+TEST(Stored, TheBundleOfRecipesOpensWhole) {
+  Bundle::check_intact(stored("bundle", "1.2"));
+  EXPECT_EQ(rt::read_manifest(stored("bundle/manifest.txt", "1.2")).size(), 2);
 }
 
 /// A copy of the bundle: as it is, or as it looks once every template has changed, when no key of it is asked for.

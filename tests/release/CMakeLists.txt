@@ -33,7 +33,7 @@ foreach(program IN LISTS programs)
   add_program(${program} todays)
 endforeach()
 
-add_executable(rtk_digests digests/case.cpp digests/main.cpp digests/ops.cpp digests/rows.cpp)
+add_executable(rtk_digests digests/case.cpp digests/main.cpp digests/ops.cpp digests/recipes.cpp digests/rows.cpp)
 add_dependencies(rtk_release_tests rtk_digests)
 target_compile_options(rtk_digests PRIVATE -O0)  # Its time goes on compiling kernels.
 target_link_libraries(rtk_digests PRIVATE rtkernels rtk_host)

@@ -11,6 +11,9 @@ import rtkernels.torch as rt
 DIGESTS = "output_digests.txt"
 MATRIX = rtkernels.HadamardMatrix([[1, 1, 1, 1], [1, -1, 1, -1], [1, -1, -1, 1], [1, 1, -1, -1]])
 
+NORM = rt.Recipe("add_residual | layer_norm | quantize group=32")
+HEADS = rt.Recipe(query="rms_norm | rope style=neox", key="rope style=interleaved | store scatter=true")
+
 
 class Program(torch.nn.Module):
     """Every operator but the collectives, whose communicator means nothing in another process."""
@@ -38,7 +41,17 @@ class Program(torch.nn.Module):
         restored = rt.functional.dequantize(codes, code_scales, dtype=x.dtype, format="int4")
         int8, _ = rt.functional.rms_norm_quantize(gated, factors, dtype=torch.int8, width=16)
         fused = normed, gated, residual, restored, int8, rt.functional.transpose(rt.functional.hadamard(x, width=16))
-        return rotated, copied, turned, *q, scales, row_scales, amax, *fused
+        return rotated, copied, turned, *q, scales, row_scales, amax, *fused, *self.recipes(x, factors)
+
+    def recipes(self, x, factors):
+        normed = NORM(x, residual=x * x, weight=factors)
+        routed = rt.functional.route(x, 2, renormalize=True, layout="packed", x=x, recipe="store scatter=true")
+        heads, cache, order = x.view(-1, 2, 32), torch.zeros_like(x).view(-1, 2, 32), routed.rows[:, 0] % 4
+        slots = torch.arange(len(x), device=x.device).flip(0)
+        turned = HEADS(
+            cos_sin=x[:, :32], positions=order, slots=slots, query={"x": heads}, key={"x": heads, "out": cache}
+        )
+        return normed.q, routed.weights, routed.out, turned.query.out, cache, rt.functional.tensor_scale(x)
 
 
 def digests(outputs: tuple[torch.Tensor, ...]) -> list[str]:

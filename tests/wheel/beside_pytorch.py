@@ -33,8 +33,8 @@ def check_readme_call(device):
     weight = torch.randn(1024, dtype=torch.bfloat16, device=device)
     total = x + residual
 
-    functional = importlib.import_module("rtkernels.torch.functional")
-    q, scales, residual = functional.rms_norm_quantize(x, weight, residual=residual, width=128)
+    step = importlib.import_module("rtkernels.torch").Recipe("add_residual | rms_norm | rotate width=128 | quantize")
+    residual, q, scales = step(x, residual=residual, weight=weight)
 
     rotation = torch.ones(1, 1)
     while len(rotation) < 128:

@@ -168,6 +168,60 @@ def fused() -> Iterator[str]:
     yield "act_and_mul dtype=f16 out=f16 m=9 n=2880 activation=swiglu_oai clamp=7 layout=strided"
 
 
+def recipe(text: str, tensors: str) -> str:
+    """A tensor is `name:type:shape`, and then `:limit` if it holds indices."""
+    fields = []
+    for name, dtype, shape, *limit in (tensor.split(":") for tensor in tensors.split()):
+        fields += [f"{name}={dtype}", f"{name}.shape={shape}", *(f"{name}.below={one}" for one in limit)]
+    return " ".join(["recipe", f"text={text.replace(' ', '~')}", *fields])
+
+
+def stages() -> Iterator[str]:
+    for dtype, activation in product(WIDE, ["gelu", "relu2", "quick_gelu", "sigmoid"]):
+        yield from with_fills(recipe(f"act activation={activation}", f"x:{dtype}:64,1024 out:{dtype}:64,1024"))
+    rows, vector = "bf16:9,1152", "bf16:1152"
+    added = f"x:{rows} residual:{rows} residual_out:{rows}"
+    for text, tensors in [
+        ("layer_norm", "x:f16:9,1076 weight:f32:1076 bias:f16:1076 out:f16:9,1076"),
+        (
+            "sandwich_norm weight_offset=1 | add_residual wide=true | rms_norm",
+            f"{added} sandwich_weight:{vector} out:{rows}",
+        ),
+        (
+            "add_residual | layer_norm | modulate | quantize",
+            f"{added} residual_gate:{vector} mod_scale:{rows} mod_shift:{vector} q:e4m3:9,1152 scales:f32:9,1",
+        ),
+        (
+            'map f="where(v < 0, tanh(v * a), erf(v) + log(abs(v) + 1)) / max(sqrt(exp(a)), 1)"',
+            "x:f32:9,512 a:f32:512 out:f32:9,512",
+        ),
+        ("quantize formula=divide", f"x:{rows} static_scale:f32:1 q:e4m3:9,1152"),
+        ("gather", f"x:{rows} rows:i32:5:9 out:bf16:5,1152"),
+        ("combine factor=2.5", f"x:bf16:40,1152 rows:i32:9,4:40 expert_weights:f32:9,4 shared:{rows} out:{rows}"),
+        ("quantize group=128 scatter=true", f"x:{rows} expert_slots:i32:9,4:40 q:e4m3:40,1152 scales:f32:40,9"),
+        ("act_and_mul", "x:f16:3,9,64 up:f16:3,9,64 counts:i32:3:10 out:f16:3,9,64"),
+        ("rope style=interleaved offset=32", "x:f16:9,3,96 cos_sin:f32:50,64 positions:i32:9:50 out:f16:9,3,96"),
+        (
+            "query: rms_norm | rope style=neox ; key: rope style=neox | rotate width=64 | quantize to=i8 scatter=true",
+            "query.x:bf16:9,4,64 query.weight:bf16:4,64 query.out:bf16:9,4,64 key.x:bf16:9,2,64 key.q:i8:3,4,2,64 "
+            "key.scales:f32:3,4,2 cos_sin:bf16:50,64 positions:i32:9:50 slots:i32:9:12",
+        ),
+    ]:
+        yield from with_fills(recipe(text, tensors))
+    chosen = "weights:f32:40,4 ids:i32:40,4 rows:i32:40,4"
+    for text, tensors in [
+        ("renormalize=true layout=packed align=4", "logits:bf16:40,64 ends:i32:64"),
+        ("renormalize=false layout=masked", "logits:f16:40,24 counts:i32:24"),
+        (
+            "renormalize=true scoring=sigmoid factor=2.5 groups=8 keep_groups=3 layout=sorted align=8",
+            "logits:f32:40,32 bias:f32:32 sorted_ids:i32:384 block_experts:i32:48 padded_total:i32:1",
+        ),
+    ]:
+        yield from with_fills(recipe(f"route k=4 {text}", f"{tensors} {chosen}"))
+    yield from with_fills("tensor_scale dtype=bf16 m=300 n=1024")
+    yield "tensor_scale dtype=f32 m=7 n=33 q_max=127 amax_floor=9"
+
+
 def collectives() -> Iterator[str]:
     ranks = ["world=1", "world=2", "world=3 algorithm=one_shot", "world=4 algorithm=two_shot", "world=8 in_place=1"]
     for dtype in WIDE:
@@ -181,5 +235,5 @@ def collectives() -> Iterator[str]:
 
 
 def cases() -> list[str]:
-    groups = [moves, updates, transpose_quantize, hadamard, quantize, collectives, formats, matrices, fused]
+    groups = [moves, updates, transpose_quantize, hadamard, quantize, collectives, formats, matrices, fused, stages]
     return [" ".join(case.split()) for group in groups for case in group()]

@@ -134,6 +134,8 @@ const std::map<std::string, Op> ops{{"transpose_copy", {transpose<rt::transpose_
                                     {"rms_norm_quantize", {rms_norm_quantize}},
                                     {"act_and_mul", {act_and_mul}},
                                     {"act_and_mul_quantize", {act_and_mul_quantize}},
+                                    {"tensor_scale", {tensor_scale}},
+                                    {"recipe", {recipe}},
                                     {"copy", {copy, true}},
                                     {"reduce_into", {reduce_into}},
                                     {"grouped_transpose", {grouped_transpose, true}},

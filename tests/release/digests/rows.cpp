@@ -154,4 +154,9 @@ void act_and_mul_quantize(Case& call) {
   rt::act_and_mul_quantize(gate, up, q, scales, options);
 }
 
+void tensor_scale(Case& call) {
+  const Tensor x = plain(call, "dtype"), scale = call.factors(DType::f32, {1});
+  rt::tensor_scale(x, scale, {.q_max = call.real("q_max"), .amax_floor = call.real("amax_floor")});
+}
+
 }  // namespace digests

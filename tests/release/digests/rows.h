@@ -13,5 +13,7 @@ void rms_norm(Case& call);
 void rms_norm_quantize(Case& call);
 void act_and_mul(Case& call);
 void act_and_mul_quantize(Case& call);
+void tensor_scale(Case& call);
+void recipe(Case& call);
 
 }  // namespace digests

@@ -38,6 +38,9 @@ COMMAND_LINES = [
     f"rtk run {PROBLEM} --device cuda:0",
     "rtk run rms_norm_quantize dtype=bf16 m=2 n=384 width=384 residual=true format=mxfp4 --json",
     "RTK_CACHE_DIR=manifest.txt/cache rtk warm manifest.txt --json",
+    "rtk bundle list bundle --json",
+    "rtk bundle verify bundle manifest.txt --target sm_90a --json",
+    "rtk explain 'layer_norm | quantize dtype=bf16 m=2 n=384' --target sm_90a --brief --json",
 ]
 
 # The fields depend on what a machine has. With these missing, every machine has the CPU and NVRTC and no more.
