@@ -64,13 +64,13 @@ TEST_P(Indexed, BranchesEqualTheirRecipes) {
   expect_match_with_strides({
       attention + " m=1",
       attention + many(),
-      "latent: rms_norm | quantize group=128 scatter=true dtype=bf16 n=512 ; "
-      "rotary: rope style=interleaved rotary=64 | store scatter=true dtype=bf16 n=64 m=7",
-      "key: rope style=neox rotary=64 | rotate width=64 | quantize to=i8 scatter=true q_alignment=4 dtype=f16 heads=2 "
-      "n=64 ; "
-      "value: rotate width=64 | quantize to=i8 scatter=true q_alignment=4 dtype=f16 heads=2 n=64 m=9",
-      "long: add_residual | rms_norm | quantize dtype=bf16 n=7168 ; odd: act activation=gelu dtype=f32 heads=3 n=33 "
-      "m=4",
+      cat("latent: rms_norm | quantize group=128 scatter=true dtype=bf16 n=512 ; ",
+          "rotary: rope style=interleaved rotary=64 | store scatter=true dtype=bf16 n=64 m=7"),
+      cat("key: rope style=neox rotary=64 | rotate width=64 | quantize to=i8 scatter=true q_alignment=4 ",
+          "dtype=f16 heads=2 n=64 ; ",
+          "value: rotate width=64 | quantize to=i8 scatter=true q_alignment=4 dtype=f16 heads=2 n=64 m=9"),
+      cat("long: add_residual | rms_norm | quantize dtype=bf16 n=7168 ; ",
+          "odd: act activation=gelu dtype=f32 heads=3 n=33 m=4"),
   });
 }
 
@@ -78,8 +78,9 @@ TEST_P(Indexed, ExpertsRowsAreScatteredCountedAndCombined) {
   expect_match_with_strides({
       "quantize group=128 scatter=true expert_slots=8 dtype=bf16 n=2048 m=5",
       "quantize scatter=true expert_slots=2 static_scale=true tensor_scale=by_page dtype=bf16 n=256 m=40",
-      "quantize format=nvfp4 scale_layout=swizzled inv_scale=true tensor_scale=by_ends scatter=true expert_slots=4 "
-      "dtype=bf16 n=160 m=40",
+      cat("quantize format=nvfp4 scale_layout=swizzled inv_scale=true tensor_scale=by_ends scatter=true "
+          "expert_slots=4 ",
+          "dtype=bf16 n=160 m=40"),
       "act_and_mul | quantize group=128 counts=true dtype=bf16 heads=40 n=768 m=9",
       "act_and_mul | quantize counts=true dtype=f16 heads=3 n=2048 m=9",
       "quantize format=mxfp4 scale_layout=swizzled counts=true dtype=bf16 heads=3 n=96 m=130",

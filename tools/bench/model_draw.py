@@ -23,7 +23,7 @@ INTERFACES = ("C++", "Python", "C++", "PyTorch", "C++", "Python", "C++", "PyTorc
 
 BOUND_BY_MEMORY = 16 << 20  # A call that moves fewer bytes spends over a quarter of its time starting and ending.
 MEDIAN_TARGET, WORST_TARGET, NEAR_TUNED, NEAR_TUNED_TARGET = 0.93, 0.70, 1.05, 0.9
-TUNING_SECONDS = 0.25
+TUNING_SECONDS = 3  # A round of compiles takes up to one.
 WORST = 10
 
 
@@ -107,12 +107,14 @@ def models(options: Namespace) -> Iterator[Row]:
     rows = [_measure(step, m, INTERFACES[at % len(INTERFACES)], options.device) for at, (step, m) in enumerate(drawn)]
     yield from (row for row in rows if "errors" in row)
     timed = [row for row in rows if "errors" not in row]
-    for row, tuned in zip(
-        timed,
-        rtkernels.autotune([row["problem"] for row in timed], options.device, seconds=TUNING_SECONDS),
-        strict=True,
-    ):
-        row |= {"default_over_tuned": tuned.default_us / tuned.best_us, "tuned": str(tuned.config)}
+    compared = timed[: options.tuned]
+    results = rtkernels.autotune([row["problem"] for row in compared], options.device, seconds=TUNING_SECONDS)
+    for row, tuned in zip(compared, results, strict=True):
+        row |= {
+            "default_over_tuned": tuned.default_us / tuned.best_us,
+            "tried": tuned.tried,
+            "tuned": str(tuned.config),
+        }
 
     large = [row for row in timed if row["MB"] * 1e6 >= BOUND_BY_MEMORY]
     groups = {f"all {len(timed)}, with seed {options.seed}": timed, f"the {len(large)} of 16 MiB or more": large}
@@ -124,9 +126,13 @@ def models(options: Namespace) -> Iterator[Row]:
         if some:
             median = statistics.median(row["fraction_of_copy"] for row in some)
             yield _verdict(f"the median of {name}", "fraction_of_copy", median, MEDIAN_TARGET)
-    near = statistics.fmean(row["default_over_tuned"] <= NEAR_TUNED for row in timed)
-    yield _verdict("the defaults within 5% of their tuned configs", "share", near, NEAR_TUNED_TARGET)
+    near = statistics.fmean(row["default_over_tuned"] <= NEAR_TUNED for row in compared)
+    yield _verdict(
+        f"of {len(compared)} defaults, those within 5% of their tuned configs", "share", near, NEAR_TUNED_TARGET
+    )
+    share = statistics.fmean(row["fraction_of_copy"] >= WORST_TARGET for row in timed)
+    yield _verdict("the calls that reach 0.70 of a copy", "share", share, 1)
     for some in (large, [row for row in timed if row not in large]):
         for row in sorted(some, key=lambda row: row["fraction_of_copy"])[:WORST]:
             yield row | {"target": WORST_TARGET, "met": row["fraction_of_copy"] >= WORST_TARGET}
-    yield from sorted(timed, key=lambda row: -row["default_over_tuned"])[:WORST]
+    yield from sorted(compared, key=lambda row: -row["default_over_tuned"])[:WORST]

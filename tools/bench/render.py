@@ -10,7 +10,7 @@ def _cell(value: object) -> str:
         return "yes" if value else "MISS"
     if isinstance(value, float):
         return f"{value:.{3 if abs(value) < 2 else 2 if abs(value) < 20 else 1}f}"
-    return "" if value is None else str(value)
+    return "" if value is None else str(value).replace("|", "\\|")
 
 
 def _flat(row: Row) -> Row:

@@ -47,13 +47,15 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--load", type=Path, metavar="FILE", help="print the tables of saved results; measure nothing")
     parser.add_argument("--seed", type=int, default=1, help="of the sections models and draw")
     parser.add_argument("--count", type=int, default=280, help="of the problems that each draws")
+    parser.add_argument("--tuned", type=int, default=60, help="how many of the section models are also tuned")
     parser.add_argument("--host-bench", metavar="PATH", default=shutil.which("rtk_host_bench"))
     options = parser.parse_args()
     options.only = options.only and options.only.replace("-", "_").split(",")
     if unknown := set(options.only or ()) - set(SECTIONS):
         parser.error(f"there is no section {', '.join(sorted(unknown))}; there are {', '.join(SECTIONS)}")
-    if options.count < 1:
-        parser.error(f"--count is {options.count}; it should be at least 1")
+    for name in ("count", "tuned"):
+        if vars(options)[name] < 1:
+            parser.error(f"--{name} is {vars(options)[name]}; it should be at least 1")
     if "host" in (options.only or ()) and not options.host_bench:
         parser.error("the section host needs --host-bench")
     return options

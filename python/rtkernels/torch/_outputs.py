@@ -63,7 +63,7 @@ def row_outputs(op: str, stages: Options, given: Tensors, experts_rows: Tensor |
     if not missing:
         return made
     like = rows_for("quantize", missing[0])
-    has_experts = "counts" in given or (like is experts_rows and like.dim() == 3)
+    has_experts = "counts" in given or (like.dim() == 3 and like is experts_rows)
     has_layout = own.get("scale_layout", "strided") != "strided" or own.get("group", "0") != "0"
     options: dict[str, Any] = {name: own[name] for name in ("format", "scale_layout") if name in own}
     if "scales" in given:

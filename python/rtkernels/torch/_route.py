@@ -36,7 +36,7 @@ def _router(recipe: str | None, *values: Any) -> Recipe:
     return Recipe(" ".join(["route", *words, *([";", recipe] if recipe is not None else [])]))
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@torch.compiler.assume_constant_result
 def _name_of_router(recipe: str | None, *values: Any) -> str:
     router = _router(recipe, *values)
     setattr(_routers, f"at_{id(router)}", router)

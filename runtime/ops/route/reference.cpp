@@ -15,8 +15,10 @@ using Values = std::vector<float>;
 std::vector<i64> ranking(const Values& values) {
   std::vector<i64> order(values.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(
-      order, [&](i64 a, i64 b) { return values[a] > values[b] || (!std::isnan(values[a]) && std::isnan(values[b])); });
+  const auto beats = [&](i64 a, i64 b) {
+    return values[a] > values[b] || (!std::isnan(values[a]) && std::isnan(values[b]));
+  };
+  std::ranges::sort(order, [&](i64 a, i64 b) { return beats(a, b) || (!beats(b, a) && a < b); });
   return order;
 }
 

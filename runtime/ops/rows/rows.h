@@ -25,7 +25,7 @@ inline bool merge_in(const Dims& strides, const Tensor& x, int outer, int inner)
 /// A call as its caller made it. Where rows are read by index, stages see a view of it, whose x has the shape of those
 /// rows, and strides only along the axes that are not indexed.
 inline const Call& as_made(const Call& view) {
-  return view.extra != nullptr ? *static_cast<const Call*>(view.extra) : view;
+  return *(view.extra != nullptr ? static_cast<const Call*>(view.extra) : &view);
 }
 
 /// The product of the axes from `first` up to `end`. It wraps for an absurd shape, which is refused elsewhere.

@@ -55,7 +55,7 @@ constexpr i64 nowhere = i64{1} << 62;
 RT_FN bool is_somewhere(i64 offset) { return offset >> 32 != nowhere >> 32; }
 
 /// A slot, with the offsets of its row and of its scales.
-struct Destination {
+struct SlotOffsets {
   Slot slot;
   i64 row;
   i64 scales;
@@ -85,13 +85,13 @@ class Destinations {
   template <typename Params, typename OffsetOf, typename Write>
   RT_FN void for_each(const Params& params, Step step, const OffsetOf& offset_of, const Write& write) const {
     if constexpr (copies == 0) {
-      write(step, offset_of(Destination{}));
+      write(step, offset_of(SlotOffsets{}));
     } else {
       i64 held[Slots::each];
 #pragma unroll
       for (int i = 0; i < Slots::each; ++i) {
         const Slot slot = slot_of(params, slots_.own[i]);
-        const i64 offset = offset_of(Destination{slot, params.rows.offset(slot), params.scales.offset(slot)});
+        const i64 offset = offset_of(SlotOffsets{slot, params.rows.offset(slot), params.scales.offset(slot)});
         held[i] = copies == 1 || slots_.own[i].has_row(params.slots) ? offset : nowhere;
       }
 #pragma unroll
@@ -105,7 +105,7 @@ class Destinations {
 
   template <typename Params, typename Write>
   RT_FN void for_each_row(const Params& params, Step step, const Write& write) const {
-    for_each(params, step, [](const Destination& to) { return to.row; }, write);
+    for_each(params, step, [](const SlotOffsets& to) { return to.row; }, write);
   }
 
   template <typename Params>

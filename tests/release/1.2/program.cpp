@@ -4,6 +4,7 @@
 #include <rt/rtkernels.h>
 
 #include <cassert>
+#include <cstdio>
 
 namespace {
 
@@ -76,9 +77,12 @@ void serving() {
 
 }  // namespace
 
-int main() {
+int main() try {
   recipes();
   scales();
   templates();
   serving();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }

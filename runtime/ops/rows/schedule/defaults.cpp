@@ -339,7 +339,7 @@ constexpr Rule summing_rules[] = {
      [](const Case& c) {
        const Cost& r = c.cost;
        const bool is_busy = r.sums_two_inputs() && ((r.group > 1 && r.codes_in_byte == 1) || c.width > 1 || r.sums > 1);
-       const bool is_short = c.n != 0 && c.n > 512 && c.n <= 1536 && r.input_bytes == 2 && c.width == 1 && c.on_hopper;
+       const bool is_short = c.n > 512 && c.n <= 1536 && r.input_bytes == 2 && c.width == 1 && c.on_hopper;
        const bool halves = (is_busy && c.longest > 512 && c.longest <= short_row) || is_short;
        return Choices{on_demand(c, halves ? 16 : c.elements_without_spills())};
      }},

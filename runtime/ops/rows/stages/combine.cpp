@@ -87,7 +87,7 @@ class Combine final : public StageOf<Combine> {
   }
 
   static void add_to(KernelSource& source, const Traits& traits) {
-    source.chain("combine", "Combine");
+    source.chain("combine", "CombineTerms");
     source.parameter("CombineParams", "combine");
     source.name += cat("_of", int{traits.terms});
     source.spec.flag("reads_x", false).constant("terms", traits.terms).flag("combines_by_index", traits.by_index != 0);

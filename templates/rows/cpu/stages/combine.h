@@ -8,7 +8,7 @@
 namespace rt::builtin {
 
 template <typename Spec>
-class Combine : public Stage<Spec> {
+class CombineTerms : public Stage<Spec> {
   using T = typename Spec::In;
   using W = typename Spec::ExpertWeight;
 

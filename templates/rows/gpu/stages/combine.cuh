@@ -6,7 +6,7 @@
 namespace rt::builtin {
 
 template <typename Spec>
-class Combine : public Stage<Spec> {
+class CombineTerms : public Stage<Spec> {
   using Base = Stage<Spec>;
   using typename Base::Params;
   using typename Base::Row;
@@ -20,7 +20,7 @@ class Combine : public Stage<Spec> {
   static constexpr int together = max((Spec::few_rows ? 16 : 8) / Row::count, 1);
 
  public:
-  RT_FN Combine(const Params& params, const Tile& tile, Shared shared)
+  RT_FN CombineTerms(const Params& params, const Tile& tile, Shared shared)
       : Base(params, tile, shared), tile_(tile), x_(params.inputs[0], tile) {}
 
   RT_FN void start(const Params& params) {

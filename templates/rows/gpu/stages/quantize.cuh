@@ -71,7 +71,7 @@ class Quantize {
     destinations.read(quantize_slots<Spec>(params), tile);
     destinations.for_each(
         quantize_slots<Spec>(params), {0, thread_index() == 0},
-        [&](const Destination& to) { return row_offset(scales.rows, tile, 0) + to.scales; },
+        [&](const SlotOffsets& to) { return row_offset(scales.rows, tile, 0) + to.scales; },
         [&](Step own, i64 row) {
           store_if(own.writes, scale_at<Spec>(scales, row, 0), Group(0, scale_options(params.quantize, 1)).scale());
         });
@@ -123,7 +123,7 @@ class Quantize {
       return static_cast<i64>(scale_offset_of<Spec>(scales, row_offset(scales.rows, q_.tile, step.index) + shift, 0));
     };
     if constexpr (scales_by_slot) {
-      const auto number_of = [](const Destination& to) { return i64{to.slot.number}; };
+      const auto number_of = [](const SlotOffsets& to) { return i64{to.slot.number}; };
       destinations_.for_each(slots, step, number_of, [&](Step own, i64 number) {
         const Slot slot = slot_of(slots, Index(static_cast<i32>(number)));
         const Group group(largest, scale_options(params.quantize, scale_of_slot(params, slot, own)));
@@ -142,7 +142,7 @@ class Quantize {
       destinations_.for_each_row(slots, step, [&](Step own, i64 shift) { store_codes(codes_at, own, runs, shift); });
       if constexpr (Format::has_scales) {
         destinations_.for_each(
-            slots, step, [&](const Destination& to) { return scales_of(to.scales); },
+            slots, step, [&](const SlotOffsets& to) { return scales_of(to.scales); },
             [&](Step own, i64 row) { store_scale(scales, group, own, runs, row); });
       }
     }
