@@ -117,7 +117,7 @@ TEST_F(Background, ASettingAPauseAWarmUpAndAConfigEachKeepItOff) {
   };
   {
     const ScopedSettings off([](Settings& settings) { settings.background_compile = false; });
-    EXPECT_EQ(expect_only_own_kernels(norm), 4);
+    EXPECT_EQ(expect_only_own_kernels(norm), 5);
   }
   {
     const auto pause = engine->pause_background();

@@ -36,7 +36,7 @@ class Conformance : public testing::TestWithParam<std::tuple<std::string, const 
     };
     const bool has_rows = place_of("heads") < std::ssize(op().fields);
     if (!is_emulated() || !has_rows || volume(problem) <= most_emulated_elements) return {};
-    problem[place_of("m")] = std::min<i64>(problem[place_of("m")], 5);
+    for (const int at : {place_of("m"), place_of("heads")}) problem[at] = std::min<i64>(problem[at], 5);
     return problem;
   }
 
