@@ -115,7 +115,7 @@ def test_mistaken_calls_are_told_what_would_be_right(cpu):
     with pytest.raises(TypeError, match="takes no scales"):
         functional.quantize(torch.ones(4), scales=torch.ones(1))
     with pytest.raises(TypeError, match="problem is a list; it takes one line"):
-        rtkernels.autotune(["copy dtype=u8 n=16"])
+        rtkernels.report.bench(["copy dtype=u8 n=16"])
 
 
 def test_a_fallback_is_one_warning_with_its_manifest_line(cuda, caplog):

@@ -93,7 +93,7 @@ def test_a_tensor_for_a_map_reaches_the_library(cpu):
     ],
 )
 def test_a_bad_definition_is_refused_and_leaves_the_name_with_the_earlier_one(fields, error, words):
-    define("kept", arguments="x: inout f32[earlier]\nfactor: f32")
+    define("kept", arguments="x: inout f32[earlier]\nfactor: f32", geometry=lambda choice: Geometry(1))
     with pytest.raises(error, match=words):
         define("kept", **fields)
     assert [field.name for field in rtkernels._native.find("user.kept").parameters] == ["x", "factor"]

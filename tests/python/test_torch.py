@@ -22,7 +22,7 @@ from rtkernels.torch import _library
 EXAMPLES = Path(__file__).parents[2] / "examples/python"
 LAUNCH = [0] * 8
 MATRIX = rtkernels.HadamardMatrix.for_width(12)
-WRAPPED = set(rt.__all__) - {"Recipe", "communicator", "functional"}
+WRAPPED = set(rt.__all__) - {"Recipe", "Template", "communicator", "functional"}
 
 
 def samples(key):
@@ -36,6 +36,7 @@ def samples(key):
         "hadamard_quantize": (x, q, scales, 128, [vector], 0.0, 0, 0.0, False),
         "quantize": (x, q, scales, 0, 0.0, False),
         "dequantize": (q, scales + 1, out),
+        "tensor_scale": (x, torch.zeros(1)),
         "rms_norm": (x, vector, out),
         "rms_norm_quantize": (x, vector, q, scales),
         "act_and_mul": (x, random(8, 128), out),

@@ -11,10 +11,9 @@ from rtkernels import _native
 from rtkernels.torch._gradients import is_differentiating
 from rtkernels.torch._library import operators
 from rtkernels.torch._matrices import name_of_transpose
+from rtkernels.torch._namespace import define
 from rtkernels.torch._schema import arguments_of, schema
 from rtkernels.torch._shapes import as_matrices, as_rows, contiguous_rows, empty_rows, with_leading_axes
-
-_library = torch.library.Library("rtkernels", "FRAGMENT")
 
 
 def _traced_as_operator(op: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
@@ -24,11 +23,8 @@ def _traced_as_operator(op: str) -> Callable[[Callable[..., Tensor]], Callable[.
     """
 
     def register(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        name = f"functional_{op}"
         inputs = [argument for argument in arguments_of(_native.find(op)) if not argument.written]
-        _library.define(schema(name, inputs, "Tensor"), tags=(torch.Tag.pt2_compliant_tag,))
-        _library.impl(name, function, "CompositeImplicitAutograd")
-        operator = getattr(torch.ops.rtkernels, name).default
+        operator = define(schema(f"functional_{op}", inputs, "Tensor"), function, fake=None)
 
         def call(*values: Any) -> Tensor:
             return operator(*values) if torch.compiler.is_compiling() else function(*values)

@@ -10,8 +10,7 @@ from torch.autograd import forward_ad
 
 from rtkernels._frameworks import histories_of_codes
 from rtkernels._types import Error, ErrorKind
-
-_library = torch.library.Library("rtkernels", "FRAGMENT")
+from rtkernels.torch._namespace import define
 
 
 def _refuse_gradient(gradient: Tensor, shape: Sequence[int], op: str) -> Tensor:
@@ -23,14 +22,10 @@ def _refuse_gradient(gradient: Tensor, shape: Sequence[int], op: str) -> Tensor:
 
 
 # It is an operator so that a compiler, which traces backward ahead of time, leaves the error to the run.
-_library.define(
-    "refuse_gradient(Tensor gradient, SymInt[] shape, str op) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,)
-)
-_library.impl("refuse_gradient", _refuse_gradient, "CompositeExplicitAutograd")
-torch.library.register_fake(
-    "rtkernels::refuse_gradient",
+define(
+    "refuse_gradient(Tensor gradient, SymInt[] shape, str op) -> Tensor",
+    _refuse_gradient,
     lambda gradient, shape, op: gradient.new_empty(shape, dtype=torch.float32),
-    lib=_library,
 )
 
 
@@ -117,8 +112,11 @@ def is_differentiating(*inputs: Tensor) -> bool:
 
 
 # A view as another type has no history. This gives one to `result`, and an exported program keeps the call.
-_library.define("no_gradient(Tensor(a!) result, Tensor[] inputs, str op) -> ()", tags=(torch.Tag.pt2_compliant_tag,))
-_library.impl("no_gradient", lambda result, inputs, op: record_write(op, [result], inputs), "CompositeImplicitAutograd")
+define(
+    "no_gradient(Tensor(a!) result, Tensor[] inputs, str op) -> ()",
+    lambda result, inputs, op: record_write(op, [result], inputs),
+    fake=None,
+)
 
 
 def no_gradient(op: str, result: Tensor, *inputs: Tensor) -> None:

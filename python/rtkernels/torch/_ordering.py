@@ -4,19 +4,19 @@ PyTorch never drops or reorders operators that have an effect, but those may not
 stands between two that do nothing else, and is tied to them by a token that it is said to write.
 """
 
-import torch
+from collections.abc import Callable
+from typing import Any
+
 from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 
-_library = torch.library.Library("rtkernels", "FRAGMENT")
+from rtkernels.torch._namespace import define
 
-for _schema, _kernel in [
-    ("begin_collective(Tensor beside) -> Tensor", lambda beside: beside.new_empty(1)),
-    ("end_collective(Tensor token) -> ()", lambda token: None),
-]:
-    _name = _library.define(_schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _library.impl(_name, _kernel, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"rtkernels::{_name}", _kernel, lib=_library)
-    _register_effectful_op(getattr(torch.ops.rtkernels, _name).default, _EffectType.ORDERED)
 
-begin_collective = torch.ops.rtkernels.begin_collective.default
-end_collective = torch.ops.rtkernels.end_collective.default
+def _with_effect(schema: str, kernel: Callable[..., Any]) -> Any:
+    operator = define(schema, kernel, kernel)
+    _register_effectful_op(operator, _EffectType.ORDERED)
+    return operator
+
+
+begin_collective = _with_effect("begin_collective(Tensor beside) -> Tensor", lambda beside: beside.new_empty(1))
+end_collective = _with_effect("end_collective(Tensor token) -> ()", lambda token: None)

@@ -14,12 +14,11 @@ from rtkernels._types import Error, ErrorKind
 from rtkernels.torch._exponents import is_e8m0
 from rtkernels.torch._gradients import no_gradient
 from rtkernels.torch._launch import TracedLaunch
+from rtkernels.torch._namespace import define
 from rtkernels.torch._shapes import is_known, refuse_outputs, require_tensor, with_leading_axes
 
 # It is None only after a static quantiser. With Any in place of None, a type checker lets other callers use it freely.
 Scales: TypeAlias = Tensor | Any
-
-_library = torch.library.Library("rtkernels", "FRAGMENT")
 
 # Working a layout out takes about a quarter of a small eager call. Symbolic sizes cannot be keys.
 _remembered_layout = functools.lru_cache(maxsize=1024, typed=True)(layout_for)
@@ -182,9 +181,9 @@ def _zero_from(tensor: Tensor, start: int) -> None:
 
 
 # As an operator, it hides the types from a compiler, and also the slice, whose length of 0 or 1 would need a new graph.
-_library.define(
+define(
     "zero_from(Tensor(a!) tensor, SymInt start) -> ()",
-    tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag),
+    _zero_from,
+    lambda tensor, start: None,
+    torch.Tag.needs_exact_strides,
 )
-_library.impl("zero_from", _zero_from, "CompositeExplicitAutograd")
-torch.library.register_fake("rtkernels::zero_from", lambda tensor, start: None, lib=_library)

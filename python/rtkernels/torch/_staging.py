@@ -18,14 +18,15 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
 from rtkernels.torch._exponents import is_e8m0, noted
+from rtkernels.torch._namespace import define
 from rtkernels.torch._schema import LAUNCH, Argument
 
-_library = torch.library.Library("rtkernels", "FRAGMENT")
-
 # Inductor cannot see that this is a copy, so its result is always a buffer of its own.
-_library.define("clone(Tensor x) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
-_library.impl("clone", lambda x: x.clone(memory_format=torch.contiguous_format), "CompositeExplicitAutograd")
-torch.library.register_fake("rtkernels::clone", lambda x: x.new_empty(x.shape), lib=_library)
+define(
+    "clone(Tensor x) -> Tensor",
+    lambda x: x.clone(memory_format=torch.contiguous_format),
+    lambda x: x.new_empty(x.shape),
+)
 
 _ALLOCATIONS = {
     getattr(torch.ops.aten, name)

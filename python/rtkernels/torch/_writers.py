@@ -16,11 +16,7 @@ from torch.utils.checkpoint import _CachedTorchDispatchMode, _CachingTorchDispat
 
 from rtkernels._types import Error, ErrorKind
 from rtkernels.torch._gradients import record_write, refuse_tangents
-
-_library = torch.library.Library("rtkernels", "FRAGMENT")
-
-# Layouts are part of the caller's contract with the next kernel, so the compiler may not change them.
-_TAGS = (torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag)
+from rtkernels.torch._namespace import define, library
 
 # The keys that a call has left to dispatch on if its tensors are ordinary, and nothing traces or intercepts it.
 _ORDINARY_CALL_KEYS = {
@@ -95,13 +91,11 @@ def define_writer(
         torch.autograd.graph.increment_version(outputs)
         record_write(op, outputs, _tensors_in(read(values)))
 
-    _library.define(schema, tags=_TAGS)
-    overload = getattr(torch.ops.rtkernels, name).default
-    _library.impl(name, run, "CompositeExplicitAutograd")
-    _library.impl(name, autograd_kernel, "Autograd", with_keyset=True)
-    torch.library.register_fake(overload, fake_kernel, lib=_library)
+    # Layouts are part of the caller's contract with the next kernel, so the compiler may not change them.
+    overload = define(schema, run, fake_kernel, torch.Tag.needs_exact_strides)
+    library.impl(name, autograd_kernel, "Autograd", with_keyset=True)
     for mode in (_CachingTorchDispatchMode, _CachedTorchDispatchMode):
-        torch.library.register_torch_dispatch(overload, mode, _run_again, lib=_library)
+        torch.library.register_torch_dispatch(overload, mode, _run_again, lib=library)
     if functionalise is not None:
-        torch.library.register_torch_dispatch(overload, FunctionalTensorMode, functionalise, lib=_library)
+        torch.library.register_torch_dispatch(overload, FunctionalTensorMode, functionalise, lib=library)
     return overload

@@ -5,22 +5,13 @@ import functools
 import torch
 from torch import Tensor
 
-from rtkernels.torch import Recipe
+from rtkernels.torch import Recipe, _namespace
 from rtkernels.torch._outputs import rows_of
 from rtkernels.torch._shapes import contiguous_rows
 from rtkernels.vllm._internals import engine
 from rtkernels.vllm._report import summary
 
-_library = torch.library.Library("rtkernels_vllm", "DEF")
-
-
-def define(schema: str, run: object, fake: object) -> torch._ops.OpOverload:
-    name = _library.define(schema)
-    _library.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"rtkernels_vllm::{name}", fake, lib=_library)
-    return getattr(torch.ops.rtkernels_vllm, name).default
-
-
+define = functools.partial(_namespace.define, within=torch.library.Library("rtkernels_vllm", "DEF"))
 recipe_of = functools.cache(Recipe)
 
 
