@@ -17,6 +17,7 @@ import torch
 
 ENVIRONMENT = {
     "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent / "site"), *filter(None, [os.environ.get("PYTHONPATH")])]),
+    "PYTHONDONTWRITEBYTECODE": "",  # uv installs none, and each of vLLM's processes imports thousands of files.
     # The runner's bookkeeping is in Triton, which vLLM would turn off if it looked for a GPU.
     "TRITON_INTERPRET": "1",
     "CUDA_VISIBLE_DEVICES": "",

@@ -63,7 +63,7 @@ def test_smollm2_in_fp8_is_fused_throughout_and_as_accurate_as_stock(cache, tmp_
         stock_error = error_of(stock, prompts, exact)
     for compile_cache in ("cold", "warm"):
         with serve(tmp_path, cache, RTK_VLLM="1") as server:
-            assert ("Directly load" in server.log()) == (compile_cache == "warm")
+            assert ("the plug-in's pass ran" in server.log()) == (compile_cache == "cold")
             # No quantiser follows the model's last norm, and Inductor joins it to the scaling of the product before it.
             assert server.summary() == {
                 "rms_norm | quantize": 1,
@@ -91,6 +91,7 @@ def test_a_native_qwen3_with_static_scales_keeps_the_users_own_pass(cache, tmp_p
         assert server.summary() == {
             "rms_norm | quantize": 1,
             "add_residual | rms_norm | quantize": 3,
+            "add_residual | rms_norm": 1,
             "act_and_mul | quantize": 2,
             "quantize": 2,
             "query: rms_norm | rope ; key: rms_norm | rope | store ; value: store": 2,
@@ -109,6 +110,7 @@ def test_a_gemma_on_a_release_whose_activation_no_longer_fits(cache, tmp_path):
         assert server.summary()["act_and_mul | quantize"] == 2
         assert sum(count for call, count in server.summary().items() if "rms_norm | quantize" in call) == 4
         assert "leaves" not in server.log()
+        check_a_step(server, RANDOM_PROMPTS[0])
         assert error_of(server, RANDOM_PROMPTS, exact) < 0.15
 
     script = tmp_path / "later_release.py"

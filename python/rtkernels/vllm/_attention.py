@@ -11,6 +11,7 @@ from torch.fx import Node
 from rtkernels.vllm._graph import Step, Steps, before_reshapes, same_rows, value_of
 from rtkernels.vllm._internals import attention as theirs
 from rtkernels.vllm._internals.lookup import type_of_layer_names
+from rtkernels.vllm._report import summary
 from rtkernels.vllm._steps import allocate, count_call, define, recipe_of, run_step
 
 # What comes after it is attention's own, which reads the key only to cache it. The pass always takes it out.
@@ -32,6 +33,7 @@ def _run(
     texts: list[str], names: list[str], queries: list[Tensor], keys: list[Tensor], value: Tensor, layer: Any
 ) -> list[Tensor]:
     found = theirs.cache_and_slots(layer, keys[0], value)
+    summary.lacked_cache = found is None
     if found is None:
         (query,), (key,) = run_step(texts[0], names[0], queries, ""), run_step(texts[1], names[1], keys, "")
         theirs.cache_update()(key, value, layer)

@@ -20,6 +20,7 @@ class Summary:
         self.left: collections.Counter[str] = collections.Counter()
         self.calls: collections.Counter[str] = collections.Counter()
         self.is_counting = True
+        self.lacked_cache = False  # If the latest forward pass did, its calls are not those of a real step.
         self._forward: object = None
 
     def count(self, call: str, forward: object) -> None:

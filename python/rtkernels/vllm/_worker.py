@@ -32,12 +32,12 @@ def _mark_functions() -> None:
     _markers.mark_functions()
 
 
-def _load_model(config: Any, load: Callable[[], Any]) -> Any:
+def _load_model(worker: engine.Worker, load: Callable[[], Any]) -> Any:
     # These import much of PyTorch and vLLM, which only a worker needs.
     from rtkernels.vllm import _experts, _fusion, _markers
     from rtkernels.vllm._internals import experts, layers
 
-    can_run, noting_load = False, None
+    config, can_run, noting_load = worker.config, False, None
     with standing_aside("everything"):
         _check_backend()
         can_run = True
@@ -59,10 +59,13 @@ def _load_model(config: Any, load: Callable[[], Any]) -> Any:
     return result
 
 
-def _warm_up(config: Any, warm_up: Callable[[], Any]) -> Any:
+def _warm_up(worker: engine.Worker, warm_up: Callable[[], Any]) -> Any:
     """vLLM has run the model once, to measure its memory, so most lines are known before it captures any graph."""
     _warm_kernels()
     result = warm_up()
+    with standing_aside("warming up"):
+        if summary.lacked_cache:
+            worker.run_dummy_step()
     summary.log(_warm_kernels())
     return result
 

@@ -12,15 +12,24 @@ from rtkernels.vllm._report import LeftAlone
 # ---- The worker.
 
 
-def around_worker(method: str, hook: Callable[[Any, Callable[[], Any]], Any]) -> None:
-    """Has every kind of worker call `hook(config, original)` in place of that method."""
+class Worker:
+    def __init__(self, theirs: Any) -> None:
+        self._theirs, self.config = theirs, theirs.vllm_config
+
+    def run_dummy_step(self) -> None:
+        """It has the caches, and writes nothing to them."""
+        self._theirs.execute_dummy_batch()
+
+
+def around_worker(method: str, hook: Callable[[Worker, Callable[[], Any]], Any]) -> None:
+    """Has every kind of worker call `hook(worker, original)` in place of that method."""
     wrapper = find("v1.worker.worker_base:WorkerWrapperBase")
     getattr(find("v1.worker.worker_base:WorkerBase"), method)
     own = vars(wrapper).get(method)
 
     def hooked(self: Any, *arguments: Any, **keywords: Any) -> Any:
         original = getattr(self.worker, method) if own is None else functools.partial(own, self)
-        return hook(self.worker.vllm_config, functools.partial(original, *arguments, **keywords))
+        return hook(Worker(self.worker), functools.partial(original, *arguments, **keywords))
 
     setattr(wrapper, method, hooked)
 

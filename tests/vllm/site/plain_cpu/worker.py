@@ -10,6 +10,7 @@ from vllm.model_executor.custom_op import CustomOp
 from vllm.v1.attention.backends import cpu_attn
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackendImpl
 from vllm.v1.worker.cpu_worker import CPUWorker
+from vllm.v1.worker.gpu.sample import logprob
 
 
 def scatter(keys, values, key_cache, value_cache, slots, dtype, key_scale, value_scale):
@@ -56,12 +57,17 @@ cpu_attn.scatter, CPUAttentionBackendImpl.do_kv_cache_update = scatter, update_c
 _cpu_ops.cpu_attention_with_kv_cache = attention
 _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **options: None
 _custom_ops.scaled_fp8_quant = lambda weight, scale: ((weight / scale).clamp(-448, 448).to(torch.float8_e4m3fn), scale)
+# Triton's interpreter would take a seventh of a second for each token of a real vocabulary.
+logprob.compute_token_logprobs = lambda logits, tokens: logits.float().log_softmax(-1).gather(-1, tokens.long())
 torch.ops._C.init_cpu_memory_env = lambda nodes: None
 FixFunctionalizationPass.__call__ = lambda self, graph: None  # It rewrites only calls of that C++.
 
 if os.environ.get("RTK_VLLM"):
+    from rtkernels.vllm._fusion import Fusion
     from rtkernels.vllm._internals.attention import BACKENDS
 
+    fuse = Fusion.__call__
+    Fusion.__call__ = lambda self, graph: print("the plug-in's pass ran", flush=True) or fuse(self, graph)
     BACKENDS["CPUAttentionBackendImpl"] = "scatter"
 if script := os.environ.get("WORKER_SCRIPT"):
     runpy.run_path(script)
