@@ -81,6 +81,13 @@ def test_multimodal_rope_is_qwen_vls(device):
     assert_within_rounding(got, wanted[0], x)
 
 
+def test_a_batchs_positions_may_be_any_view(device):
+    x, table, step = random(2, 5, 3, 64), random(32, 64), Recipe("rope style=neox")
+    for positions in (torch.arange(5).expand(2, 5), torch.arange(18).view(2, 9)[:, :5]):
+        wanted = step(x.flatten(0, 1), cos_sin=table, positions=positions.flatten()).out
+        assert_same_bytes(step(x, cos_sin=table, positions=positions).out.flatten(0, 1), wanted)
+
+
 def noise(*shape):
     return torch.randint(100, shape, dtype=torch.uint8)
 
@@ -268,6 +275,8 @@ def test_gather_reads_rows_and_zeros_for_a_negative_index(device):
         ({"slots": None}, "scatter=true needs slots"),
         ({"out": None}, "a scattered output must be given"),
         ({"out": torch.ones(5, 4, 3, 64)}, r"it should be \[slots, 2, 64\] or \[pages, page, 2, 64\]"),
+        ({"positions": torch.zeros(3, 3).long(), "axes": torch.full((32,), -1)}, "axes holds -1"),
+        ({"positions": torch.zeros(3, 3).long(), "axes": torch.full((32,), 3)}, "axes holds 3"),
         ({"out": torch.ones(20, 2, 64, dtype=torch.int8)}, "out is i8"),
     ],
 )

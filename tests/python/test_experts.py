@@ -145,6 +145,13 @@ def test_an_option_is_one_word(cpu):
         functional.route(random(2, 4), 1, renormalize=True, scoring="softmx")
 
 
+def test_ends_that_fall_and_tokens_with_no_recipe_are_refused(cpu):
+    with pytest.raises(rtkernels.Error, match="ends falls from 4 to 2"):
+        Recipe("quantize")(torch.ones(5, 64), static_scale=torch.ones(3), ends=torch.tensor([4, 2, 5]))
+    with pytest.raises(TypeError, match="no recipe"):
+        functional.route(torch.ones(5, 8), 2, renormalize=True, x=torch.ones(5, 64))
+
+
 @pytest.mark.parametrize("where", ["cpu", "cuda"])
 def test_the_example_matches_transformers_block_within_the_error_of_fp8(where):
     """Four operands are rounded to 3 bits, each with an error of about 2.7%."""

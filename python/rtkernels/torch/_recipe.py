@@ -108,7 +108,8 @@ class Recipe(RecipeText):
         }
 
     def _inputs(self, given: dict[str, Any]) -> tuple[list[str], list[Tensor]]:
-        """An input is copied if the kernel could not follow its strides along a row."""
+        """An input is copied if the kernel could not follow its strides along a row, or along several token axes."""
+        is_multimodal = any(name.rpartition(".")[2] == "axes" for name in given)
         names, inputs = [], []
         for name in self.inputs:
             prefix, _, own = name.rpartition(".")
@@ -117,6 +118,8 @@ class Recipe(RecipeText):
             value = given.get(name, ())
             for item in value if isinstance(value, tuple | list) else [value]:
                 tensor = require_tensor(self._name, name, item)
+                if own in ("positions", "slots") and tensor.dim() > 1 + (is_multimodal and own == "positions"):
+                    tensor = tensor.contiguous()
                 names.append(name)
                 inputs.append(tensor if has_any_strides else contiguous_rows(tensor))
         return names, inputs

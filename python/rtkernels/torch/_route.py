@@ -64,6 +64,8 @@ def route(
 
     The other keywords are `bias`, `expert_map`, the tensors of `recipe` from `x` on, `config`, `max_sms` and `pdl`.
     """
+    if recipe is None and "x" in tensors:
+        raise TypeError('route: x is given, but no recipe for it, such as recipe="quantize scatter=true"')
     text = recipe.text if isinstance(recipe, Recipe) else recipe
     values = (k, renormalize, scoring, factor, groups, keep_groups, layout or "none", align, capacity, local_experts)
     if torch.compiler.is_compiling():

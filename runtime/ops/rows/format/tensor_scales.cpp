@@ -92,6 +92,10 @@ TensorAt TensorScales::keeps_apart(const Call& call, int outer, int inner) const
 void TensorScales::pass(const Call& call, const Rows& rows, Plan& plan) const {
   if (kind_of(call) == TensorScale::one) return;
   const Tensor& ends = ends_.of(call);
+  for (i64 at = 1; rows.are_on_cpu && ends.given() && at < ends.shape[0]; ++at) {
+    if (const i64 before = load_index(ends, at - 1), end = load_index(ends, at); end < before)
+      call.options.op->refuse("ends falls from ", before, " to ", end, "; it should be a running total of the rows");
+  }
   plan.append(device::TensorScaleParams{rows.of(nullptr, strides(call)), ends.data, static_cast<u32>(ends.shape[0]),
                                         ends.dtype == DType::i64});
 }

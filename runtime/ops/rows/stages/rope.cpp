@@ -132,7 +132,10 @@ class Rope final : public StageOf<Rope> {
 
   void pass(const Call& call, const Rows& rows, Plan& plan) const override {
     const Tensor &table = table_.of(call), &axes = axes_.of(call);
-    if (rows.are_on_cpu) check_indices(call, axes_, position_axes, "the axes of positions");
+    for (i64 at = 0; rows.are_on_cpu && axes.given() && at < axes.shape[0]; ++at) {
+      if (const i64 axis = load_index(axes, at); axis < 0 || axis >= position_axes)
+        call.options.op->refuse("axes holds ", axis, "; it should name row 0, 1 or 2 of positions");
+    }
     plan.append(device::RopeParams{
         pass_indices(call, positions_, strides_of_positions(call), rows, table.shape[0], "the rows of cos_sin"),
         table.data, table.strides[0], axes.data, axes.given() ? positions_.of(call).strides[0] : 0,
