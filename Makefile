@@ -10,9 +10,11 @@ CTEST := ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 # The sanitizers watch host code. These tests spend their time in kernels, compilers and references instead.
 NOT_SANITIZED := emulated|Offsets|CpuKernels|Architecture|Numbers|Shapes|Nvrtc|Hiprtc|example|Coverage|PutsEvery|^Options
 NOT_SANITIZED := $(NOT_SANITIZED)|Reference/(transpose_copy|transpose_add|copy|reduce_into)|LeavesNoShape.*_quantize
+NOT_SANITIZED := $(NOT_SANITIZED)|EverySliceOfAMatrix|ExpertsRowsAreScattered|EveryStageEquals
 # These use threads only as the remaining tests do: to compile ahead, and to run a kernel on the CPU.
 NOT_THREADED := ^(Conformance|Cli|TwoLlvms|Tuner|OddSides|Quantized|Rows|Mixing|Activations|EveryOp|Geometry)\.
 NOT_THREADED := $(NOT_THREADED)|LeavesNoShape|EntryPoints|BadGenericArguments|TenThousandRecords|PastItsLimit|ManifestIsFull
+NOT_THREADED := $(NOT_THREADED)|^(Indexed|Routing|Recipes|Stored|KernelNames)\.
 # Compiling a kernel is much slower under a sanitizer, so these builds share the kernel cache of test-native.
 SANITIZED := -DCMAKE_CXX_COMPILER=clang++$$LLVM_SUFFIX -DCMAKE_C_COMPILER=clang$$LLVM_SUFFIX -DCMAKE_BUILD_TYPE=Sanitized \
              -DCMAKE_CXX_FLAGS=-gline-tables-only -DRTK_TEST_CACHE=../build/test-cache
@@ -56,7 +58,7 @@ test-python: package
 test-vllm: package
 	tools/setup.sh vllm
 	.deps/python/bin/uv pip install -q -p .deps/vllm --reinstall --no-deps .deps/wheel/*.whl
-	$(ENV) .deps/vllm/bin/python -m pytest -q -n 2 tests/vllm
+	$(ENV) .deps/vllm/bin/python -m pytest -q -n 2 --dist worksteal tests/vllm
 
 test-from-git:
 	tools/setup.sh python

@@ -126,9 +126,12 @@ class Options : public testing::TestWithParam<std::tuple<std::string, const Op*>
 };
 
 TEST_P(Options, EveryPairEqualsTheReference) {
-  Random random(target().wave_size);
-  const std::vector<Problem> problems = covering(valid_draws(random));
+  Random random(is_emulated() ? 0 : target().wave_size);
+  std::vector<Problem> problems = covering(valid_draws(random));
   ASSERT_GE(problems.size(), 9) << "three lengths and three layouts alone make nine";
+  // The two emulators run the same source, so they take the problems in turn.
+  if (int turn = target().wave_size / 32; is_emulated())
+    std::erase_if(problems, [&](const Problem&) { return turn++ % 2 == 0; });
   run_ahead(
       problems.size(),
       [&](std::size_t at) {

@@ -23,6 +23,8 @@ class FullQueue : public testing::Test, public ScopedBackground {
     paper.gpu->holds_spare_threads = true;
     for (int number = 0; number < 3; ++number) paper.call(problem(round, number));
     paper.gpu->holds_spare_threads = false;
+    // So that even a slow build is caught while it writes to the cache.
+    while (round % 2 == 1 && paper.engine->stats().compiles < 4) std::this_thread::yield();
     std::this_thread::sleep_for(std::chrono::microseconds(40 * round));
   }
 
