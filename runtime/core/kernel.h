@@ -116,6 +116,11 @@ class Plan {
   int phase = 0;
   bool is_last = true;
 
+  /// A call's own launches always overlap, since each waits for the one before. Its neighbours in the stream overlap it
+  /// only if the caller has asked.
+  bool starts_early() const { return is_dependent || phase > 0; }
+  bool starts_next_early() const { return is_dependent || !is_last; }
+
   // NOLINTNEXTLINE(*-member-init): the arrays are large, and only what has been appended is read.
   explicit Plan(const BlockShape& shape) : block(shape) {}
   Plan(const Plan&) = delete;

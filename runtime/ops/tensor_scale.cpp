@@ -69,18 +69,21 @@ class FindTensorScale final : Declared, public Op {
     const i64 shares =
         ceil_div(pieces, target.is_gpu() ? plan.block.threads * device::pieces_in_flight : kernel.config.block_n);
     const Step step = shares <= 1 ? Step::whole : plan.phase == 0 ? Step::start : Step::fold;
+    plan.is_last = step != Step::start;
     plan.append(device::TensorScaleOpParams{rows.of(x), static_cast<u64>(pieces),
                                             divisor(pieces == 0        ? 1
                                                     : is_contiguous(x) ? pieces
                                                                        : in_row),
                                             walk.heads, static_cast<float*>(scale.of(call).data),
                                             std::max(amax_floor.real(call.options), least_amax), limit_of(call.options),
-                                            step});
-    plan.is_last = step != Step::start;
-    plan.is_dependent |= step == Step::fold && target.has_pdl;
-    const i64 resident =
-        target.is_gpu() ? resident_blocks(kernel.function.blocks_per_multiprocessor, target, max_sms) : shares;
-    plan.blocks = step == Step::fold ? std::min(shares, resident) : 1;
+                                            step, plan.starts_next_early()});
+    plan.blocks = step == Step::fold ? shares : 1;
+    if (step == Step::fold && target.is_gpu()) {
+      // Once it takes two launches anyway, a small tensor is spread over all the multiprocessors.
+      const i64 spread = std::min<i64>(ceil_div(pieces, plan.block.threads), target.multiprocessors);
+      plan.blocks = std::min(std::max(shares, spread),
+                             resident_blocks(kernel.function.blocks_per_multiprocessor, target, max_sms));
+    }
   }
 
   rt::TensorLayout layout_of_output(const Call& /*call*/, int /*operand*/, DType /*wanted*/) const override {

@@ -5,8 +5,8 @@
 
 #define RT_KERNEL(name, ...)                                                                                   \
   extern "C" __global__ void __launch_bounds__(__VA_ARGS__::threads, ::rt::builtin::least_blocks<__VA_ARGS__>) \
-      name(const __grid_constant__ __VA_ARGS__::Params params, const bool is_dependent) {                      \
-    ::rt::builtin::run_kernel<__VA_ARGS__>(params, is_dependent);                                              \
+      name(const __grid_constant__ __VA_ARGS__::Params params, const bool starts_next_early) {                 \
+    ::rt::builtin::run_kernel<__VA_ARGS__>(params, starts_next_early);                                         \
   }
 
 namespace rt::builtin {

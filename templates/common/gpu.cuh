@@ -229,10 +229,10 @@ RT_FN Vector load_in_order(const void* from) {
 }
 
 /// Under a programmatic dependent launch a kernel starts before the previous one has finished. So every kernel waits
-/// for it before touching memory. One that was launched in that way then lets the next one start early too. Any other
-/// does not, because another library's dependent launch may read its weights before it waits, and those may be this
-/// kernel's output. Nor does one that polls: the next one's blocks could take the room that a peer on the same GPU
-/// needs.
+/// for it before touching memory. It then lets the next one start early, if that is the same call's or the caller has
+/// asked. Otherwise it does not, because another library's dependent launch may read its weights before it waits, and
+/// those may be this kernel's output. Nor does one that polls: the next one's blocks could take the room that a peer on
+/// the same GPU needs.
 ///
 /// A kernel that declares `waits_for_inputs` makes this call itself, in every thread, so that what it works out before
 /// then overlaps the previous kernel. Without `starts_next_early`, the next one starts as this one's blocks end.
@@ -243,6 +243,7 @@ RT_FN void wait_for_inputs(bool starts_next_early) {
 }
 
 /// Asks the second-level cache for the sector at `address`. That cache is coherent, so this may come before the wait.
+/// Warps that ask for the same sector take turns, at 2 ns each.
 RT_FN void prefetch_sector([[maybe_unused]] const void* address) {
 #if defined(__CUDA_ARCH__)
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
@@ -250,8 +251,8 @@ RT_FN void prefetch_sector([[maybe_unused]] const void* address) {
 }
 
 template <typename Kernel>
-RT_FN void run_kernel(const typename Kernel::Params& params, bool is_dependent = false) {
-  if constexpr (!requires { requires Kernel::waits_for_inputs; }) wait_for_inputs<Kernel>(is_dependent);
+RT_FN void run_kernel(const typename Kernel::Params& params, bool starts_next_early = false) {
+  if constexpr (!requires { requires Kernel::waits_for_inputs; }) wait_for_inputs<Kernel>(starts_next_early);
   Kernel::run(params);
 }
 

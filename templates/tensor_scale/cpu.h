@@ -19,7 +19,7 @@ class FindTensorScale {
     const u64 end = params.step == Step::start ? 0 : min<u64>((task + 1) * Spec::block_n, params.pieces);
     Magnitude largest = 0;
     for (u64 first = task * Spec::block_n; first < end;) {
-      const T* const from = params.address<T, 1>(first);
+      const T* const from = params.address<T, 1>(first, params.is_flat());
       const u64 count = min(params.in_row.value - divide(first, params.in_row).remainder, end - first);
       for (u64 at = 0; at < count; ++at)
         largest = max<Magnitude>(largest, bit_cast<Magnitude>(from[at]) & Magnitude(~0U) >> 1);

@@ -18,10 +18,14 @@ struct TensorScaleOpParams {
   f32 least_amax;
   f32 q_max;
   Step step;
+  bool starts_next_early;
+
+  /// Whether the pieces lie end to end.
+  RT_FN bool is_flat() const { return in_row.value == pieces; }
 
   template <typename T, int piece>
-  RT_FN const T* address(u64 number) const {
-    if (in_row.value == pieces) return static_cast<const T*>(x.data) + number * piece;
+  RT_FN const T* address(u64 number, bool flat) const {
+    if (flat) return static_cast<const T*>(x.data) + number * piece;
     const auto [row, place] = divide(number, in_row);
     const auto [token, head] = divide(row, heads);
     return x.row<const T>(static_cast<i64>(token), static_cast<u32>(head)) + place * piece;

@@ -148,6 +148,24 @@ TEST_F(StandIn, ARowKernelReleasesTheNextOneEarlyOnlyUnderDependentLaunch) {
   }
 }
 
+TEST_F(StandIn, ACallsOwnLaunchesOverlapAndItsNeighboursDoOnlyUnderDependentLaunch) {
+  NEED("nvrtc", compiler(DeviceKind::cuda));
+  const auto launches_of = [&](const char* line, bool pdl) {
+    state->launches.clear();
+    engine->run(unbacked_call(parse(line).closed(), Device::cuda()), {.pdl = pdl});
+    return state->launches;
+  };
+  for (const char* line :
+       {"tensor_scale dtype=bf16 m=512 n=4096", "route k=2 renormalize=true layout=packed dtype=bf16 experts=8 m=64"}) {
+    for (const bool pdl : {false, true}) {
+      const auto launches = launches_of(line, pdl);
+      ASSERT_EQ(launches.size(), 2) << line;
+      EXPECT_TRUE(launches[0].is_dependent == pdl && launches[0].starts_next_early) << line;
+      EXPECT_TRUE(launches[1].is_dependent && launches[1].starts_next_early == pdl) << line;
+    }
+  }
+}
+
 TEST_F(StandIn, TimingTakesFewerBuffersWhereMemoryIsShort) {
   NEED("hiprtc", compiler(DeviceKind::hip));
   Executor& executor = engine->executor(Device::hip());
@@ -171,7 +189,7 @@ TEST_F(StandIn, NvidiaGetsTheGeometryStreamAndDependenceOfACall) {
     int stream = 0;
     transpose(Device::cuda(), {.stream = &stream, .max_sms = 3, .pdl = pdl});
     const stand_in::Launch& launch = state->launches.back();
-    EXPECT_TRUE(launch.stream == &stream && launch.is_dependent == pdl && launch.is_told_dependent == pdl);
+    EXPECT_TRUE(launch.stream == &stream && launch.is_dependent == pdl && launch.starts_next_early == pdl);
     EXPECT_EQ(launch.grid, (std::array<unsigned, 3>{3, 1, 1}));
     EXPECT_EQ(launch.block[0], kernel.block.threads);
     EXPECT_EQ(launch.shared_bytes, kernel.block.shared_bytes);

@@ -204,8 +204,9 @@ int hipGraphRetainUserObject(State* graph, UserObject* object, unsigned referenc
   graph->held_by_graph.emplace_back(object);
   return references == 1 && flags == 1 ? 0 : invalid_value;
 }
-int hipHostRegister(void* /*memory*/, std::size_t /*bytes*/, unsigned flags) { return flags == 2 ? 0 : invalid_value; }
-int hipHostGetDevicePointer(void** on_device, void* memory, unsigned /*flags*/) { return give(on_device, memory); }
+BOTH(cuMemHostRegister_v2, hipHostRegister, (void*, std::size_t, unsigned flags), flags == 2 ? 0 : invalid_value)
+BOTH(cuMemHostGetDevicePointer_v2, hipHostGetDevicePointer, (void** on_device, void* memory, unsigned),
+     give(on_device, memory))
 int hipGraphInstantiateWithFlags(Object** instance, const Object* graph, unsigned long long /*flags*/) {
   return open(instance, graph->microseconds);
 }
@@ -285,7 +286,7 @@ struct Config {
 int cuLaunchKernelEx(const Config* config, const Module* function, void** arguments) {
   Launch launch{cuda_place(), function, config->grid, config->block, config->shared_bytes, config->stream};
   launch.arguments.assign(static_cast<const char*>(arguments[0]), 16);
-  launch.is_told_dependent = *static_cast<const bool*>(arguments[1]);
+  launch.starts_next_early = *static_cast<const bool*>(arguments[1]);
   for (unsigned at = 0; at < config->attribute_count; ++at) {
     launch.is_dependent |= config->attributes[at][0] == 6 && config->attributes[at][2] == 1;
     if (config->attributes[at][0] == 4) launch.cluster = config->attributes[at][2];
@@ -351,8 +352,6 @@ UNUSED(cuStreamEndCapture)
 UNUSED(cuStreamGetCaptureInfo_v2)
 UNUSED(cuUserObjectCreate)
 UNUSED(cuGraphRetainUserObject)
-UNUSED(cuMemHostRegister_v2)
-UNUSED(cuMemHostGetDevicePointer_v2)
 UNUSED(cuStreamSynchronize)
 UNUSED(cuStreamGetId)
 UNUSED(cuStreamWaitEvent)

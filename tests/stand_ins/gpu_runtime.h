@@ -26,7 +26,7 @@ struct Launch {
   void* stream = nullptr;
   std::string arguments{};
   bool is_dependent = false;
-  bool is_told_dependent = false;  // By its second argument.
+  bool starts_next_early = false;  // By its second argument.
   unsigned cluster = 1;
 };
 

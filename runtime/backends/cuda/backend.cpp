@@ -86,8 +86,8 @@ class CudaExecutor final : public Executor {
     const BlockShape& block = plan.block;
     std::array<CudaLaunchAttribute, 2> attributes;  // NOLINT(*-member-init): only the first `count` are read.
     unsigned count = 0;
-    bool is_dependent = plan.is_dependent && target_.has_pdl;
-    if (is_dependent) attributes[count++] = {CudaLaunchAttribute::programmatic_serialization, {1}};
+    if (plan.starts_early() && target_.has_pdl)
+      attributes[count++] = {CudaLaunchAttribute::programmatic_serialization, {1}};
     if (block.cluster > 1) {
       attributes[count++] = {CudaLaunchAttribute::cluster_dimension, {static_cast<unsigned>(block.cluster), 1, 1}};
     }
@@ -97,7 +97,8 @@ class CudaExecutor final : public Executor {
                                   options.stream,
                                   attributes.data(),
                                   count};
-    std::array<void*, 2> arguments{const_cast<void*>(plan.params()), &is_dependent};
+    bool starts_next_early = plan.starts_next_early() && target_.has_pdl;
+    std::array<void*, 2> arguments{const_cast<void*>(plan.params()), &starts_next_early};
     driver_.launch(&config, function.handle, arguments.data(), nullptr);
   }
 

@@ -9,7 +9,7 @@ namespace {
 using device::RouteStep;
 using device::tokens_at_once;
 
-/// The most tokens of each class of batch but the last. Few have a warp each. Up to the last bound, the blocks that
+/// The most tokens of each class of batch but the last. Few take one launch. Up to the last bound, the blocks that
 /// write the rows can each afford to count all the choices.
 constexpr std::array<i64, 5> batch_bounds{8, 16, tokens_at_once, 128, 512};
 constexpr u8 last_few = 2, many = batch_bounds.size();
@@ -118,8 +118,9 @@ std::vector<Config> RouteOp::candidates(const Variant& variant, const Target& ta
   if (!target.is_gpu()) return {{.block_n = 32768}};
   const auto traits = variant.as<Traits>();
   const int warp = target.wave_size;
+  // Each of a few tokens has a warp, up to 16. Twice as many lose more at their barriers than they gain.
   const int warps =
-      traits.has_few_tokens() ? fit_warps(static_cast<int>(batch_bounds[traits.batch]), target) : 256 / warp;
+      traits.has_few_tokens() ? fit_warps(std::min<int>(batch_bounds[traits.batch], 16), target) : 256 / warp;
   if (!recipe) return {{.num_warps = warps}};
   return {{.num_warps = warps}, {.block_n = 16 * warp, .num_warps = fit_warps(2 * warps, target)}};
 }
@@ -214,19 +215,18 @@ void RouteOp::plan(const Call& call, const Kernel& kernel, const Target& target,
   const bool is_few = kernel.variant.as<Traits>().has_few_tokens(),
              orders = layout_of(call.options) != ExpertLayout::none;
 
-  // The steps that have a launch of their own, and the one that the recipe's blocks are in.
+  // The steps that have a launch of their own. The recipe's blocks are in the last.
   const bool orders_apart = orders && !is_few;
   const bool rows_apart = recipe && (!target.is_gpu() || (notes.scatters && !notes.routes_within));
   const int last = (orders_apart ? 1 : 0) + (rows_apart ? 1 : 0);
   const RouteStep step = plan.phase == 0                   ? RouteStep::choose
                          : plan.phase == 1 && orders_apart ? RouteStep::order
                                                            : RouteStep::rows;
-  const bool has_rows = recipe && plan.phase == (rows_apart || notes.scatters ? last : 0);
   plan.is_last = plan.phase == last;
-  plan.is_dependent |= plan.phase > 0 && target.has_pdl;
+  const bool has_rows = recipe && plan.is_last;
 
   auto& blocks = plan.append(u32{});
-  plan.append(plan.is_dependent);
+  plan.append(plan.starts_next_early());
   auto& params = plan.append(pass(call, kernel.bad_indices));
   params.step = step;
   if (!target.is_gpu() && step == RouteStep::choose) {
