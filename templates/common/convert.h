@@ -81,12 +81,21 @@ RT_FN f32 square_root(f32 value) {
 #endif
 }
 
+/// It takes no instruction on a GPU, where the arithmetic that follows does it. A NaN may change its bits.
+RT_FN f32 absolute(f32 value) {
+#if defined(__CUDACC_RTC__)
+  return fabsf(value);
+#else
+  return __builtin_fabsf(value);
+#endif
+}
+
 /// max(top, |value|), ignoring a value that is NaN.
 RT_FN f32 max_magnitude(f32 top, f32 value) {
 #if defined(__CUDACC_RTC__)
   return fmaxf(top, fabsf(value));
 #else
-  return __builtin_fabsf(value) > top ? __builtin_fabsf(value) : top;
+  return absolute(value) > top ? absolute(value) : top;
 #endif
 }
 

@@ -82,11 +82,15 @@ RT_FN f32 upper_tail(f32 a) {
   const f32 t = in_range::reciprocal(multiply_add(a, 0.3125F, 1));
   const f32 smooth = t * polynomial(t, 3.5124633e-2F, -1.3491604e-1F, 1.3875431e-1F, -2.9688955e-3F, 1.0453326e-1F,
                                     1.09951235e-1F, 1.2485597e-1F, 1.2466562e-1F);
-  const f32 half = a * -0.5F, exponent = half * a;
-  if constexpr (approximate && has_approximations)
-    return a > largest ? 0 : smooth * approximate_power(exponent * log2_e);
-  const Reduced e = has_tail ? Reduced(exponent, multiply_add(half, a, -exponent)) : Reduced(exponent, None{});
-  return a > largest ? 0 : smooth * e.fraction * bit_cast<f32>(e.biased_k << 23);
+  f32 tail = 0;  // Within the choice below, it would take a branch for each element.
+  if constexpr (approximate && has_approximations) {
+    tail = smooth * approximate_power(a * a * (-0.5F * log2_e));
+  } else {
+    const f32 half = a * -0.5F, exponent = half * a;
+    const Reduced e = has_tail ? Reduced(exponent, multiply_add(half, a, -exponent)) : Reduced(exponent, None{});
+    tail = smooth * e.fraction * bit_cast<f32>(e.biased_k << 23);
+  }
+  return a > largest ? 0 : tail;
 }
 
 }  // namespace math_detail
@@ -112,7 +116,7 @@ RT_FN f32 logistic(f64 x) {
 /// The standard normal distribution function, within 10 units in the last place. It is 0 below -13.
 template <bool takes_any_f32 = true, bool approximate = false>
 RT_FN f32 normal_cdf(f32 x) {
-  const f32 tail = math_detail::upper_tail<takes_any_f32, approximate>(math_detail::magnitude(x));
+  const f32 tail = math_detail::upper_tail<takes_any_f32, approximate>(absolute(x));
   return x < 0 ? tail : 1 - tail;
 }
 
@@ -129,7 +133,8 @@ RT_FN f32 tanh(f32 x) {
   const f32 a = math_detail::magnitude(x), square = a * a;
   const f32 series =
       math_detail::polynomial(square, -6.096937e-3F, 2.0997355e-2F, -5.3850953e-2F, 1.3332771e-1F, -3.3333328e-1F);
-  return math_detail::with_sign_of(x, a < 0.625F ? multiply_add(a * square, series, a) : 1 - 2 * logistic(-2 * a));
+  const f32 near = multiply_add(a * square, series, a), far = 1 - 2 * logistic(-2 * a);
+  return math_detail::with_sign_of(x, a < 0.625F ? near : far);
 }
 
 /// The natural logarithm. x is 2^k (1 + f), with 1 + f from 0.707 to 1.415.
