@@ -92,13 +92,13 @@ class ThinTranspose {
 
     /// The element that comes `step` after `first`, with which it shares a `span`. Each step along the run goes down a
     /// row; but from a column's end to the top of the next, and from a matrix's end to the next matrix.
-    template <RunSpan span = RunSpan::line>
+    template <RunSpan span = RunSpan::line, bool is_swizzled = true>
     RT_FN T read(const Params& params, u32 first, u32 step = 0) const {
       const u32 columns = params.rows.quotient(span != RunSpan::line ? first + step : first);
       const u32 matrices = params.matrix_elements.quotient(span == RunSpan::tile ? first + step : first);
       const u32 at = place + matrices * (params.matrix_pitch - params.cols * size) +
                      columns * (size - params.rows.value * params.row_pitch) + (first + step) * params.row_pitch;
-      return swizzled(params, at).template load<T>();
+      return (is_swizzled ? swizzled(params, at) : Shared{at}).template load<T>();
     }
   };
 
@@ -137,16 +137,21 @@ class ThinTranspose {
   }
 
   RT_FN static void write(const Params& params, const Tile& tile, u32 origin) {
-    switch (params.vector_span) {
-      case RunSpan::line: write_vectors<RunSpan::line>(params, tile, origin); break;
-      case RunSpan::matrix: write_vectors<RunSpan::matrix>(params, tile, origin); break;
-      default: write_vectors<RunSpan::tile>(params, tile, origin);
+    // An odd pitch needs no swizzle, which is half of the instructions that a byte takes.
+    if (size == 1 && params.vector_span == RunSpan::line && params.swizzle_mask == 0) {
+      write_vectors<RunSpan::line, false>(params, tile, origin);
+    } else if (params.vector_span == RunSpan::line) {
+      write_vectors<RunSpan::line>(params, tile, origin);
+    } else if (params.vector_span == RunSpan::matrix) {
+      write_vectors<RunSpan::matrix>(params, tile, origin);
+    } else {
+      write_vectors<RunSpan::tile>(params, tile, origin);
     }
     write_edges(params, tile, origin);
   }
 
   /// Lanes are counted from a sector's start, so that no two stores share a sector.
-  template <RunSpan span>
+  template <RunSpan span, bool is_swizzled = true>
   RT_FN static void write_vectors(const Params& params, const Tile& tile, u32 origin) {
     const ThinRuns& runs = params.dst_runs;
     const u32 elements = runs.length(tile.matrices, tile.cols, tile.rows);
@@ -166,17 +171,17 @@ class ThinTranspose {
         write_results<Spec, Vector, batch>(destination, [&](Vector* results) {
 #pragma unroll
           for (int k = 0; k < batch; ++k)
-            results[k] = destination(k).inside ? gather<span>(params, column, first + k * step) : Vector{};
+            results[k] = destination(k).inside ? gather<span, is_swizzled>(params, column, first + k * step) : Vector{};
         });
       }
     });
   }
 
-  template <RunSpan span>
+  template <RunSpan span, bool is_swizzled>
   RT_FN static Vector gather(const Params& params, const Column& column, u32 first) {
     Vector vector{};
 #pragma unroll
-    for (u32 e = 0; e < length; ++e) set_element(vector, e, column.template read<span>(params, first, e));
+    for (u32 e = 0; e < length; ++e) set_element(vector, e, column.template read<span, is_swizzled>(params, first, e));
     return vector;
   }
 
