@@ -49,8 +49,8 @@ struct RouteParams {
   u64* bad;  // Where a GPU counts experts that overflow, and numbers in the map that are too large.
 };
 
-/// A block's shared memory, in words: four for each expert, and then one for each choice of its tokens.
-RT_FN constexpr int words_before_slots(int experts) { return 4 * experts + 1; }
+/// A block's shared memory, in words: four for each expert, three more, and then one for each choice of its tokens.
+RT_FN constexpr int words_before_slots(int experts) { return 4 * experts + 3; }
 RT_FN constexpr int router_words(int experts, int k) { return words_before_slots(experts) + tokens_at_once * k; }
 
 }  // namespace rt::builtin

@@ -71,6 +71,13 @@ TEST_P(Routing, PreparesTheTokensForTheExperts) {
   }
 }
 
+TEST_P(Routing, TakesCountsOfChoicesThatAreNoPowerOfTwoAndAShortLastGroup) {
+  for (const int k : {3, 10}) {
+    expect_all_match(at_each_batch(cat("route k=", k, " renormalize=true dtype=bf16 experts=20 layout=packed # ; ",
+                                       "quantize group=128 scatter=true dtype=bf16 n=144")));
+  }
+}
+
 TEST_P(Routing, TiesNansAndLopsidedExpertsAreOrdinary) {
   const Trial::Edit edits[] = {logits_of([](i64, i64) { return 1; }), logits_of([](i64, i64) { return NAN; }),
                                logits_of([](i64, i64) { return -INFINITY; }), logits_of([](i64 token, i64 expert) {

@@ -80,6 +80,7 @@ JOBS = {
     ],
     "experts": [
         *(Job(steps.route(*size, skew=skew)) for size in ((128, 2048), (256, 7168)) for skew in (0, 3)),
+        *(Job(steps.route(*size, row_major=True)) for size in ((128, 2048), (256, 7168))),
         Job(steps.route(256, 7168, grouped=True)),
         Job(steps.route(128, 2048, layout="sorted")),
         Job(steps.counted(128, 512, 768), tokens=(128,)),

@@ -142,17 +142,21 @@ def route(
     layout: str = "packed",
     skew: float = 0,
     grouped: bool = False,
+    row_major: bool = False,
 ) -> Step:
-    """With a `skew`, each expert's logits have a lead of that deviation, so that a few get most of the tokens."""
+    """With a `skew`, each expert's logits have a lead of that deviation, so that a few get most of the tokens.
+    `row_major` gives the call scales in that order, where it would allocate column-major ones."""
     router = f"route k={k} renormalize=true layout={layout}" + " align=16" * (layout == "sorted")
     router += " scoring=sigmoid groups=8 keep_groups=4" * grouped
     recipe = "quantize group=128" + " scatter=true" * (layout != "sorted")
 
     def tensors(m: int) -> Tensors:
         logits = _random(dtype, m, experts) + skew * _random(dtype, experts)
-        return {"logits": logits, "x": _random(dtype, m, n)} | ({"bias": torch.randn(experts) / 10} if grouped else {})
+        made = {"logits": logits, "x": _random(dtype, m, n)} | ({"bias": torch.randn(experts) / 10} if grouped else {})
+        return made | ({"scales": torch.empty(m * k, n // 128)} if row_major else {})
 
     name = f"top {k} of {experts}, {layout}, {dtype} {n}" + ", skewed" * bool(skew) + ", grouped" * grouped
+    name += ", row-major scales" * row_major
     line = f"{router} dtype={dtype} experts={experts}{' bias=f32' * grouped} m={{m}} ; {recipe} dtype={dtype} n={n}"
     return Step(name, f"{router} ; {recipe}", line, tensors)
 

@@ -4,7 +4,7 @@
 //           The first block writes the router's results, so that the rows need not wait for the weights.
 //           More take one to choose, and one in which each block orders the tokens whose rows it then writes. Since
 //           each block counts all the choices, thousands of tokens are ordered by few blocks, in a launch of its own.
-//           A recipe that does not scatter waits for nothing, and has blocks of its own in the first launch.
+//           A recipe that does not scatter has blocks of its own, which run beside those that order.
 #pragma once
 
 #include "route/gpu/choose.cuh"
@@ -88,8 +88,8 @@ class Router {
   RT_FN static void order(const RouteParams& own, u32 first, u32 end, Blocks share) {
     const Orderer<Spec> orderer(own, share);
     orderer.clear();
-    orderer.note_all(first, min(first + tokens_at_once, end));
     orderer.count_all(first);
+    orderer.note_all(first, min(first + tokens_at_once, end));  // Counting has brought these into the cache.
     orderer.find_starts();
     orderer.report();
 #pragma unroll 1

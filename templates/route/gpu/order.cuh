@@ -16,25 +16,24 @@ template <typename Spec>
 class Orderer {
   static constexpr u32 k = Spec::k;
   static constexpr u32 threads = Spec::threads;
+  static constexpr u32 counting_words = 3 * Spec::experts + 2;
 
  public:
   RT_FN Orderer(const RouteParams& params, Blocks share) : params_(params), share_(share) {}
 
   RT_FN static void clear() {
 #pragma unroll
-    for (u32 word = 0; word < 3 * Spec::experts; word += threads) {
-      if (word + thread_index() < 3 * Spec::experts) at(word + thread_index()).store(0U);
+    for (u32 word = 0; word < counting_words; word += threads) {
+      if (word + thread_index() < counting_words) at(word + thread_index()).store(0U);
     }
     block_barrier();
   }
 
-  /// Of all the tokens, with those before `first` apart.
+  /// Of all the tokens, with those before `first` apart. Thousands of tokens make this loop most of the router's time.
+  /// So it works out one place for a whole Vector of choices, and leaves those that `first` divides to a second loop.
   RT_FN void count_all(u32 first) const {
     const u32 choices = params_.tokens * k, vectors = misalignment<sizeof(Vector)>(params_.ids) == 0 ? choices / 4 : 0;
-    const auto count = [&](u32 choice, u32 id) {
-      const u32 expert = Scores<Spec>::local(params_, static_cast<i32>(id));
-      if (expert < params_.local_experts) (choice < first * k ? earlier(expert) : later(expert)).add(1);
-    };
+    const u32 divided = first * k / 4;
     constexpr u32 together = Spec::has_many_tokens ? 8 : 2;
 #pragma unroll 1
     for (u32 next = thread_index(); next < vectors; next += together * threads) {
@@ -43,13 +42,19 @@ class Orderer {
       for (u32 v = 0; v < together; ++v)
         ids[v] = load_if<Vector>(next + v * threads < vectors, params_.ids + 4 * (next + v * threads));
 #pragma unroll
-      for (u32 i = 0; i < 4 * together; ++i) {
-        if (next + i / 4 * threads < vectors) count(4 * (next + i / 4 * threads) + i % 4, ids[i / 4].word[i % 4]);
+      for (u32 v = 0, at = next; v < together; ++v, at += threads) {
+        if (at >= vectors || (k % 4 != 0 && at == divided)) continue;
+#pragma unroll
+        for (const u32 id : ids[v].word) count(at < divided, id);
       }
     }
+    const auto count_singly = [&](u32 begin, u32 end) {
 #pragma unroll 1
-    for (u32 choice = 4 * vectors + thread_index(); choice < choices; choice += threads)
-      count(choice, load<u32>(params_.ids + choice));
+      for (u32 choice = begin + thread_index(); choice < end; choice += threads)
+        count(choice < first * k, load<u32>(params_.ids + choice));
+    };
+    if (k % 4 != 0 && divided < vectors) count_singly(4 * divided, 4 * divided + 4);
+    count_singly(4 * vectors, choices);
   }
 
   /// One choice of the tokens from `first` on.
@@ -152,9 +157,17 @@ class Orderer {
 
   RT_FN static Shared chosen_by(u32 expert) { return at(expert); }
   RT_FN static Shared earlier(u32 expert) { return at(Spec::experts + expert); }
-  RT_FN static Shared later(u32 expert) { return at(2 * Spec::experts + expert); }
-  RT_FN static Shared start(u32 expert) { return at(3 * Spec::experts + expert); }
+  RT_FN static Shared later(u32 expert) { return at(2 * Spec::experts + 1 + expert); }
+  RT_FN static Shared start(u32 expert) { return at(counting_words + expert); }
   RT_FN static Shared slot(u32 choice) { return at(words_before_slots(Spec::experts) + choice % (tokens_at_once * k)); }
+
+  /// An expert that is not here is counted in a spare word, which is quicker than a branch.
+  RT_FN void count(bool is_earlier, u32 id) const {
+    const u32 expert = Scores<Spec>::local(params_, static_cast<i32>(id));
+    const u32 place =
+        Spec::has_map && expert >= params_.local_experts ? Spec::experts : min<u32>(expert, Spec::experts);
+    ((is_earlier ? earlier(0) : later(0)) + place * u32{sizeof(u32)}).add(1);
+  }
 
   /// Few tokens are all noted, and not counted.
   RT_FN static u32 count_of(u32 expert) {

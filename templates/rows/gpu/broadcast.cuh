@@ -29,7 +29,8 @@ class Broadcast {
 
   RT_FN void prefetch() const {
     if constexpr (Given::shape == Shape::vector) {
-      if (!is_shared_widely || (tile_.token == 0 && tile_.head == 0)) prefetch_columns(from_, columns_);
+      if ((Spec::few_rows && !is_shared_widely) || (tile_.token == 0 && tile_.head == 0))
+        prefetch_columns(from_, columns_);
     }
   }
 

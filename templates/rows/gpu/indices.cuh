@@ -19,14 +19,17 @@ RT_FN void report_bad(u32 bad, const Indices& indices, const Tile& tile, Step st
 /// follows from it, and shuffles pass that round: a third of the instructions that each would take by itself.
 template <typename Spec, int count>
 class SharedIndices {
+ public:
   static constexpr int holders = min(Spec::lanes, 1 << log2(count));
 
- public:
   /// That a lane holds.
   static constexpr int each = (count + holders - 1) / holders;
 
   /// Which of the row's is the lane's number `i`. A lane that has no such index takes the last again.
   RT_FN static u32 number(int i) { return min<u32>(i * holders + thread_index() % holders, count - 1); }
+
+  /// Whether it has one, and is not just taking the last again.
+  RT_FN static bool holds(int i) { return i * holders + thread_index() % holders < count; }
 
   /// What the lane with the row's index number `j` has in `held`. Every lane of the warp must call it.
   template <typename T>
@@ -41,7 +44,7 @@ class SharedIndices {
   RT_FN void count_bad(const Indices& indices, const Tile& tile, Step step) const {
     u32 bad = 0;
 #pragma unroll
-    for (int i = 0; i < each; ++i) bad += own[i].is_bad(indices) && i * holders + thread_index() % holders < count;
+    for (int i = 0; i < each; ++i) bad += own[i].is_bad(indices) && holds(i);
     if (bad != 0 && thread_index() % Spec::lanes < holders) [[unlikely]]
       report_bad(bad, indices, tile, step);
   }
@@ -65,9 +68,9 @@ struct SlotOffsets {
 /// only then.
 template <typename Spec, int copies>
 class Destinations {
+ public:
   using Slots = SharedIndices<Spec, max(copies, 1)>;
 
- public:
   template <typename Params>
   RT_FN void read(const Params& params, const Tile& tile) {
 #pragma unroll
@@ -90,8 +93,7 @@ class Destinations {
       i64 held[Slots::each];
 #pragma unroll
       for (int i = 0; i < Slots::each; ++i) {
-        const Slot slot = slot_of(params, slots_.own[i]);
-        const i64 offset = offset_of(SlotOffsets{slot, params.rows.offset(slot), params.scales.offset(slot)});
+        const i64 offset = offset_of(offsets(params, i));
         held[i] = copies == 1 || slots_.own[i].has_row(params.slots) ? offset : nowhere;
       }
 #pragma unroll
@@ -100,6 +102,15 @@ class Destinations {
         const bool exists = copies == 1 ? slots_.own[0].has_row(params.slots) : is_somewhere(offset);
         write(Step{step.index, step.writes && exists}, offset);
       }
+    }
+  }
+
+  /// Calls `write(offsets)` for only those slots that this lane holds, and that exist.
+  template <typename Write>
+  RT_FN void for_each_held(const ScatterParams& params, const Write& write) const {
+#pragma unroll
+    for (int i = 0; i < Slots::each; ++i) {
+      if (Slots::holds(i) && slots_.own[i].has_row(params.slots)) write(offsets(params, i));
     }
   }
 
@@ -114,6 +125,11 @@ class Destinations {
   }
 
  private:
+  RT_FN SlotOffsets offsets(const ScatterParams& params, int i) const {
+    const Slot slot = slot_of(params, slots_.own[i]);
+    return {slot, params.rows.offset(slot), params.scales.offset(slot)};
+  }
+
   Slots slots_;
 };
 

@@ -1,8 +1,9 @@
-// Sending for a few rows before the kernel may read them.
+// Sending for rows before the kernel may read them.
 //
 // Under dependent launch a kernel starts while the previous one still runs. What that one does not write, such as a
 // weight or a residual, has by then mostly left the cache, and can make its trip from memory meanwhile: 0.3 us of the 2
-// that a call takes. What it does write is fetched in vain, which for a few rows costs nothing.
+// that a call takes. What it does write is fetched in vain, which for a few rows costs nothing. A router's tokens are
+// sent for in the same way, however many they are, while its earlier launches run.
 #pragma once
 
 #include "rows/gpu/columns.cuh"

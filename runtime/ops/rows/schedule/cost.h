@@ -79,7 +79,9 @@ struct Cost {
   }
 
   /// Its kernel is close to being bound by instruction issue rather than by memory.
-  bool has_much_to_compute() const { return codes_in_byte == 2 || (quantizes && width() > 1); }
+  bool has_much_to_compute() const {
+    return codes_in_byte == 2 || (quantizes && width() > 1) || (inputs == 1 && instructions > activation_instructions);
+  }
 
   /// No part of a row can be finished until all of it has been read.
   bool needs_whole_row() const { return sums > 0 || turns() || quantizes_by_row(); }

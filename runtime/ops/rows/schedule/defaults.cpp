@@ -366,19 +366,26 @@ constexpr Rule elementwise_rules[] = {
        return Choices{on_demand(c, c.cost.inputs > 1 || c.batch != Batch::many ? 8 : 16), on_demand(c, 16)};
      }},
 
-    // An erf takes so long that the least index arithmetic wins: 0.88 of a copy in place of 0.83.
+    // An erf takes so long that the least index arithmetic wins: 0.90 of a copy in place of 0.83. Thousands of rows
+    // gain 0.03 more if the next one loads meanwhile.
     {[](const Case& c) {
        return c.team == TeamKind::lanes && c.batch == Batch::many && c.cost.inputs == 1 && c.width == 1 &&
               c.cost.instructions > activation_instructions;
      },
-     [](const Case& c) { return Choices{on_demand(c, c.elements_without_spills()), one_row_ahead(c, 16, 4)}; }},
+     [](const Case& c) {
+       const RowConfig span = on_demand(c, c.elements_without_spills()), walk = one_row_ahead(c, span.elements, 2);
+       return c.very_many ? Choices{walk, span} : Choices{span, walk};
+     }},
 
     // The fewer the rows, and the less there is to compute, the thinner they are spread: 1.01 to 1.03 of a copy.
     {[](const Case& c) { return c.team == TeamKind::lanes; },
      [](const Case& c) {
        const Cost& r = c.cost;
        const bool is_light = c.width == 1 && !r.quantizes && r.instructions <= activation_instructions;
-       return Choices{on_demand(c, c.batch != Batch::many || (is_light && c.n != 0) ? 8 : 16)};
+       const int elements = c.batch != Batch::many || (is_light && c.n != 0) ? 8 : 16;
+       // Under dependent launch, blocks of 2 KB end faster than the GPU starts new ones, which costs 20%.
+       const bool is_tiny = c.batch == Batch::many && 128 * elements * r.inputs * r.input_bytes <= 2048;
+       return Choices{{.elements = elements, .threads = is_tiny ? 256 : 128}};
      }},
 
     // silu on 16 x 14336 takes 1.9 us on clusters, and 2.5 on a block for each row.
@@ -427,20 +434,20 @@ constexpr Rule indexed_rules[] = {
     {[](const Case& c) { return c.cost.is_counted && c.team == TeamKind::lanes; },
      [](const Case&) { return Choices{{.elements = 16}, {.elements = 8, .threads = 256}}; }},
 
-    // The more elements a thread has, the fewer blocks count a router's choices. But one that writes several copies has
-    // bytes enough with 16, and a block of a whole row should have work for all its threads.
+    // The more elements a thread has, the fewer blocks count a router's choices. But 16 are bytes enough, and a block
+    // of a whole row should have work for all its threads.
     {[](const Case& c) { return c.cost.is_routed && c.team != TeamKind::looped; },
      [](const Case& c) {
        const bool is_thin = c.batch == Batch::few || (c.cost.needs_whole_row() && c.n != 0 && c.n <= 2048);
-       const bool is_thick = c.cost.copies == 0 && c.batch == Batch::many && !c.cost.needs_whole_row();
-       return Choices{on_demand(c, is_thin ? 8 : is_thick ? usual_elements : 16)};
+       return Choices{on_demand(c, is_thin ? 8 : 16)};
      }},
 
     // Each of a thread's Vectors stands for several loads, so few rows take one each. Many reach a copy's speed with
     // two.
     {[](const Case& c) { return c.cost.terms > 2 && c.team != TeamKind::looped; },
      [](const Case& c) {
-       if (c.batch == Batch::few && c.longest > very_short_row) return Choices{spread_out, on_demand(c, 8)};
+       if (c.batch == Batch::few && (c.n > 2048 || c.longest > very_short_row))
+         return Choices{spread_out, on_demand(c, 8)};
        const bool is_thin = c.batch == Batch::few || c.batch == Batch::several;
        return Choices{on_demand(c, is_thin ? 8 : 16), on_demand(c, is_thin ? 16 : 8)};
      }},

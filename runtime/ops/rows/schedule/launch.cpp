@@ -16,12 +16,18 @@ i64 cpu_chunk(const Cost& cost) {
   return round_up(512, cost.mixes() || cost.turns() ? std::lcm<i64>(cost.period(), 128) : cost.width());
 }
 
+/// Such a kernel asks for all that it will need at once, whatever that takes in registers. That saves a sum of eight
+/// rows 0.6 us for as long as each block has an SM to itself.
+bool is_bound_by_latency(const RowKind& kind) {
+  return kind.batch == Batch::few || (kind.batch == Batch::several && kind.cost.terms > 2);
+}
+
 /// Asking for 1024 threads on an SM holds a thread to 64 registers. A fused or mixing kernel that reads on demand needs
 /// that many threads to keep memory busy, and would otherwise take up to 80.
 int least_blocks(const RowKind& kind, const Schedule& schedule, const Target& target) {
   const Cost& cost = kind.cost;
   const bool is_heavy = cost.is_fused() || cost.mixes();
-  if (is_heavy && kind.batch == Batch::few) return 1;
+  if (is_heavy && is_bound_by_latency(kind)) return 1;
   // Left to itself, the assembler spills in these three to fit in more blocks.
   if (cost.writes_fnuz && target.kind == DeviceKind::cuda) return 1;
   if (is_heavy && !kind.aligned && cost.has_factors()) return 1;
@@ -42,6 +48,11 @@ int least_blocks(const RowKind& kind, const Schedule& schedule, const Target& ta
 /// A window fills the columns beyond a row's end with zeros, which stay if no stage computes with them.
 bool ends_in_zeros(const Cost& cost, const Schedule& schedule) {
   return schedule.shared.window_bytes != 0 && !cost.is_fused() && cost.width() == 1 && !cost.has_factors();
+}
+
+/// A router's rows would otherwise leave memory idle while the experts are chosen and put in order.
+bool prefetches(const RowKind& kind) {
+  return (kind.batch == Batch::few || (kind.cost.is_routed && kind.aligned)) && !kind.interleaved;
 }
 
 /// An unaligned element has an address and a bound of its own. 32 values and their kept factors fill 64 registers.
@@ -118,11 +129,12 @@ void add_gpu_schedule(Spec& spec, const RowKind& kind, const Schedule& schedule,
   const Cost& cost = kind.cost;
   const auto& [team, arrangement, shared, mixed_together, walks] = schedule;
   spec.flag("has_heads", kind.has_heads).flag("reads_early", kind.reads_early());
-  spec.flag("aligned", kind.aligned).flag("interleaved", kind.interleaved).flag("few_rows", kind.batch == Batch::few);
+  spec.flag("aligned", kind.aligned).flag("interleaved", kind.interleaved);
+  spec.flag("few_rows", is_bound_by_latency(kind));
   spec.member("static constexpr auto team = TeamKind::", name_of(team.kind));
   spec.constant("elements", team.elements).constant("most_threads", team.threads).constant("cluster", team.cluster);
   spec.constant("least_blocks", least_blocks(kind, schedule, target)).flag("walks", walks);
-  spec.flag("prefetches", kind.batch == Batch::few && !kind.interleaved && target.has_pdl);
+  spec.flag("prefetches", prefetches(kind) && target.has_pdl);
   spec.flag("ends_in_zeros", ends_in_zeros(kind.cost, schedule));
   spec.flag("takes_tile_rows", takes_tile_rows(kind, team));
   spec.flag("many_registers", needs_many_registers(kind, schedule));

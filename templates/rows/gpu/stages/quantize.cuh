@@ -140,7 +140,9 @@ class Quantize {
       }
       const auto codes_at = [&](int i) { return has_copies ? shared[i / piece] : encode(group, values, i); };
       destinations_.for_each_row(slots, step, [&](Step own, i64 shift) { store_codes(codes_at, own, runs, shift); });
-      if constexpr (Format::has_scales) {
+      if constexpr (holders_share_group) {
+        store_copies_of_scale(params, group, step, runs);
+      } else if constexpr (Format::has_scales) {
         destinations_.for_each(
             slots, step, [&](const SlotOffsets& to) { return scales_of(to.scales); },
             [&](Step own, i64 row) { store_scale(scales, group, own, runs, row); });
@@ -152,6 +154,11 @@ class Quantize {
  private:
   static constexpr bool scales_by_slot = Spec::tensor_scale == TensorScale::by_page ||
                                          (Spec::tensor_scale == TensorScale::by_ends && Spec::quantize_copies != 0);
+
+  /// Whether the lanes that hold a row's slots between them all have the same scale, and the first has its column.
+  static constexpr int holders = Destinations<Spec, Spec::quantize_copies>::Slots::holders;
+  static constexpr bool holders_share_group =
+      Format::has_scales && holders > 1 && !Segment::paired && (Spec::group == 0 || Spec::group >= holders * Spec::run);
 
   /// The codes that are stored at once, and those of them in a word.
   static constexpr int piece = min(Output<Spec, Q>::piece, Spec::q_alignment* codes_in_byte<Q>);
@@ -204,6 +211,22 @@ class Quantize {
       store(to, group.scale());
       clear_own_padding<Spec>(scales, to, first_column() + Place::offset(element));
     }
+  }
+
+  /// Each holder stores it for its own slot, which makes one store of what would be one for each copy.
+  RT_FN void store_copies_of_scale(const Params& params, const Group& group, Step step, Runs runs) const {
+    constexpr u32 none = ~0U;
+    const int element = runs.first * Spec::run;
+    const bool starts = step.writes && q_.columns.has(element) && starts_group_;
+    const u32 in_tile = shuffle_from(starts ? q_.columns.first + Place::offset(element) : none, 0, holders);
+    if (in_tile == none) return;
+    const ScalesParams& scales = params.quantize.scales;
+    const u64 column = q_.tile.column + in_tile;
+    destinations_.for_each_held(params.quantize_slots, [&](const SlotOffsets& slot) {
+      auto* const to = scale_at<Spec>(scales, row_offset(scales.rows, q_.tile, step.index) + slot.scales, column);
+      store(to, group.scale());
+      clear_own_padding<Spec>(scales, to, column);
+    });
   }
 
   /// The piece that begins at `element`.
