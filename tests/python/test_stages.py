@@ -129,3 +129,12 @@ def test_a_checkpoints_blocks_are_dequantised(device, shape):
     q, scales = random(*shape).to(FP8), torch.rand(*batch, -(-m // 128), -(-n // 128))
     wanted = q.float() * scales.repeat_interleave(128, -2).repeat_interleave(128, -1)[..., :m, :n]
     assert_same_bytes(functional.dequantize(q, scales, group=128, group_rows=128), wanted.bfloat16())
+
+
+@pytest.mark.parametrize("name", ["up", "residual", "gain"])
+@pytest.mark.parametrize("shape", [(8,), (2, 1, 1, 8), (2, 1, 4, 8), (5, 4, 8)])
+def test_a_maps_tensor_of_any_name_broadcasts_against_a_slice_of_heads(device, name, shape):
+    step, x = Recipe(f'map f="v * {name}"'), torch.randn(2, 5, 3, 4, 8)[:, :, 0]
+    factor = torch.randn(shape[::-1]).permute(*range(len(shape))[::-1])
+    for call in (step, torch.compile(lambda x, **named: step(x, **named), fullgraph=True)):
+        assert torch.equal(call(x, **{name: factor}).out, x * factor)

@@ -3,6 +3,7 @@
 import io
 import unittest.mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -81,3 +82,22 @@ def test_an_exported_program_calls_the_source_that_it_was_made_with(device):
     assert_adds(loaded.module(), 5)
     with pytest.raises(rtkernels.Error, match=r"user\.other: this program calls a template that is not defined"):
         torch.ops.rtkernels.recipe("user.other 0", "y", [], [torch.ones(1)], [0], [])
+
+
+def test_an_observed_call_reads_its_numbers_as_a_plain_one_does(cpu):
+    add, x = traceable("add_numbers"), torch.ones(2)
+    for factor in (np.float32(0.75), np.float16(0.75), torch.tensor(0.75)):
+        with torch.device("cpu"):
+            add(x, y := torch.zeros(2), factor, True)
+        assert y.tolist() == [1.75] * 2
+    with torch.device("cpu"), pytest.raises((TypeError, rtkernels.Error), match="shift"):
+        add(x, y, 1.0, np.float32(1.5))
+    with pytest.raises(Exception, match=r"declare it as 'factor: in f32\[1\]'"):
+        torch.compile(lambda factor: add(x, y, factor, 0), fullgraph=True)(torch.tensor(0.75))
+
+
+def test_a_traced_call_refuses_one_tensor_as_two_outputs(cpu):
+    with unittest.mock.patch.object(test_template, "Template", rtkernels.torch.Template):
+        both = define("write_both", "p.y[i] = 1, p.z[i] = 2;", ("y: out f32[n]", "z: out f32[n]"))
+    with pytest.raises(Exception, match="one tensor is given for two outputs"):
+        torch.compile(lambda x: both(y := x * 2, y), fullgraph=True)(torch.ones(2))

@@ -14,11 +14,11 @@ from rtkernels._types import Error, ErrorKind
 from rtkernels.torch._launch import LAUNCH_KEYWORDS, pack
 from rtkernels.torch._outputs import Allocated, router_outputs, row_outputs
 from rtkernels.torch._recipe_operator import recipe_operator
-from rtkernels.torch._shapes import as_strided_rows, contiguous_rows, require_tensor
+from rtkernels.torch._shapes import as_strided_rows, contiguous_rows, merging_alike, require_tensor
 from rtkernels.torch._writers import is_observed
 
-# The inputs that have the shape of x.
-_ROWS = ("x", "up", "residual")
+# The inputs beside x that have its shape, with their stages. Without those, a map may use the names.
+_ROWS = {"up": "act_and_mul", "residual": "add_residual"}
 
 
 @functools.cache
@@ -88,7 +88,7 @@ class Recipe(RecipeText):
                 if "x" not in own:
                     raise self._invalid(f"{prefix}x is missing")
                 if "gather" not in stages and "combine" not in stages:
-                    given |= self._merged_rows(prefix, given)
+                    given |= self._merged_rows(prefix, stages, given)
             allocated = router_outputs(stages, own) if "route" in stages else row_outputs(self._name, stages, own)
             made |= {prefix + name: both for name, both in allocated.items()}
 
@@ -98,14 +98,21 @@ class Recipe(RecipeText):
         recipe_operator(self.text, " ".join(names + written), inputs, outputs, launch, [])
         return [made[name][1]() if name in made else given.get(name) for name in self.outputs]
 
-    def _merged_rows(self, prefix: str, given: dict[str, Any]) -> dict[str, Tensor]:
+    def _merged_rows(self, prefix: str, stages: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Tensor]:
         """Copies of those whose leading axes do not merge into two."""
-        rows = {prefix + name: given[prefix + name] for name in _ROWS if prefix + name in given}
+        names = ["x", *(name for name, stage in _ROWS.items() if stage in stages)]
+        rows = {prefix + name: given[prefix + name] for name in names if prefix + name in given}
         merged = as_strided_rows(self._name, **rows)
-        return {
+        rows = {
             name: new if new.dim() == old.dim() else new.view(old.shape)
             for (name, old), new in zip(rows.items(), merged, strict=True)
         }
+        others = {
+            name: value
+            for name, value in given.items()
+            if name.startswith(prefix) and name in self.inputs and name not in rows and isinstance(value, Tensor)
+        }
+        return merging_alike(rows, others)
 
     def _inputs(self, given: dict[str, Any]) -> tuple[list[str], list[Tensor]]:
         """An input is copied if the kernel could not follow its strides along a row, or along several token axes."""

@@ -1,5 +1,6 @@
 """Brings the functional forms' tensors into the shapes that the ops take, copying only if no view will do."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -79,16 +80,43 @@ def as_quantized_rows(op: str, q: Tensor, scales: Tensor) -> tuple[Tensor, Tenso
     return contiguous_rows(q), scales
 
 
-def _last_axis_that_does_not_merge(tensors: Sequence[Tensor]) -> int:
-    """Among the leading axes, with the one before it, in any of the tensors. It is 1 if they all merge."""
+def merging_alike(rows: dict[str, Tensor], others: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The rows, and those others that broadcast against them, copied until their leading axes merge in the same way."""
+    x = next(iter(rows.values()))
+    varying = {name: tensor for name, tensor in others.items() if _varies_over_rows(tensor, x)}
+
+    def spread(tensor: Tensor) -> Tensor:
+        return tensor.expand(*x.shape[:-1], tensor.shape[-1])
+
+    def merge(tensors: dict[str, Tensor]) -> bool:
+        return len(_axes_that_do_not_merge([spread(tensor) for tensor in tensors.values()])) <= 1
+
+    if not varying or merge(rows | varying):
+        return rows
+    copies = {name: tensor.contiguous() for name, tensor in (rows | varying).items()}
+    return copies if merge(copies) else {name: spread(tensor).contiguous() for name, tensor in copies.items()}
+
+
+def _varies_over_rows(tensor: Tensor, x: Tensor) -> bool:
+    if x.dim() <= 3 or not 2 < tensor.dim() <= x.dim() or not tensor.is_floating_point():
+        return False
+    sizes = zip(tensor.shape[:-1], x.shape[-tensor.dim() : -1], strict=True)
+    return all(is_known(own == 1) or is_known(own == size) for own, size in sizes)
+
+
+def _axes_that_do_not_merge(tensors: Sequence[Tensor]) -> list[int]:
+    """Among the leading axes, with the one before, in any of the tensors."""
     shape = tensors[0].shape
     axes = [axis for axis in range(len(shape) - 1) if not is_known(shape[axis] == 1)]
-    for at in range(len(axes) - 1, 0, -1):
-        outer, inner = axes[at - 1], axes[at]
-        for tensor in tensors:
-            if not is_known(tensor.stride(outer) == tensor.stride(inner) * shape[inner]):
-                return inner
-    return 1
+    return [
+        inner
+        for outer, inner in itertools.pairwise(axes)
+        if not all(is_known(tensor.stride(outer) == tensor.stride(inner) * shape[inner]) for tensor in tensors)
+    ]
+
+
+def _last_axis_that_does_not_merge(tensors: Sequence[Tensor]) -> int:
+    return max([1, *_axes_that_do_not_merge(tensors)])
 
 
 def as_matrices(op: str, x: Tensor) -> Tensor:

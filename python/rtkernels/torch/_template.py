@@ -1,7 +1,10 @@
 """A user's template that `torch.compile` and `torch.export` can trace, through the operator of the recipes."""
 
 import hashlib
+import numbers
 from typing import Any
+
+import torch
 
 from rtkernels import _template
 from rtkernels._types import Error, ErrorKind
@@ -36,11 +39,22 @@ class Template(_template.Template):
                 inputs[name] = require_tensor(f"user.{self.name}", name, value)
             elif kind in ("written", "updated"):
                 outputs[name] = require_tensor(f"user.{self.name}", name, value)
-            elif isinstance(value, float):
-                floats.append(f"{name}={as_constant(value)}")
+            elif isinstance(number := self._number(name, value), float | torch.SymFloat):
+                floats.append(f"{name}={as_constant(number)}")
             else:
-                integers[name] = value
+                integers[name] = number
         names = " ".join([*inputs, *outputs, *integers, *floats])
         recipe_operator(
             self._text, names, [*inputs.values()], [*outputs.values()], pack(**launch), [*integers.values()]
         )
+
+    def _number(self, name: str, value: Any) -> Any:
+        """As Python's own int or float, since the operator would truncate any other number to an integer."""
+        if type(value) in (int, float) or isinstance(value, torch.SymInt | torch.SymFloat):
+            return value
+        if isinstance(value, numbers.Real):
+            return int(value) if isinstance(value, numbers.Integral) else float(value)
+        if hasattr(value, "item") and not torch.compiler.is_compiling():
+            return self._number(name, value.item())
+        remedy = f"for a value on the device, declare it as '{name}: in f32[1]'"
+        raise TypeError(f"user.{self.name}: {name} must be a Python number here; {remedy}")

@@ -4,6 +4,7 @@
 call makes one.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from torch.utils.checkpoint import _CachedTorchDispatchMode, _CachingTorchDispat
 from rtkernels._types import Error, ErrorKind
 from rtkernels.torch._gradients import record_write, refuse_tangents
 from rtkernels.torch._namespace import define, library
+from rtkernels.torch._shapes import is_known
 
 # The keys that a call has left to dispatch on if its tensors are ordinary, and nothing traces or intercepts it.
 _ORDINARY_CALL_KEYS = {
@@ -75,6 +77,12 @@ def define_writer(
             if device != wanted:
                 message = f"{own} is on {device}, but {first} is on {wanted}; they should be on one device"
                 raise Error(ErrorKind.invalid_argument, f"{op}: {message}")
+        # A compiled graph may write to copies, in which the library could not see this.
+        for one, other in itertools.combinations(_tensors_in(written(values)), 2):
+            if one is other and not is_known(one.numel() == 0):
+                raise Error(
+                    ErrorKind.invalid_argument, f"{op}: one tensor is given for two outputs, which would overlap"
+                )
 
     def autograd_kernel(keys: DispatchKeySet, *values: Any) -> None:
         """The first kernel that a dispatched call meets, outside inference mode."""
