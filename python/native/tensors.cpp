@@ -18,6 +18,8 @@ constinit Helper to_capsule("to_capsule");
 constinit Helper old_pytorch_capsule("old_pytorch_capsule");
 
 rt_dtype dtype_of(const ArgumentName& name, DLDataType given) {
+  // The library has no type for truth values, and this is the one tensor that holds them.
+  if (given.code == kDLBool && given.bits == 8 && std::string_view(name.name) == "is_padding") return RT_U8;
   for (const auto& type : rt::detail::dtypes) {
     const int lanes = type.dtype == rt::DType::e2m1x2 ? 2 : 1;
     if (given.code == type.dlpack_code && given.lanes == lanes && given.bits * lanes == 8 * type.bytes)

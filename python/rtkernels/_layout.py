@@ -82,12 +82,12 @@ def quantized_layout(
         )
     layout = layout_for("quantized_layout", shape, format, group, scale_layout, dtype, scale_dtype, per_matrix)
     if scale_layout == "packed" and not per_matrix and math.prod(shape[:-1]) > math.prod(shape[-2:-1]):
-        raise ambiguous_batch("quantized_layout", "merge the leading axes")
+        raise ambiguous_batch("quantized_layout")
     return layout
 
 
-def ambiguous_batch(op: str, remedy: str) -> Error:
-    choices = f"set per_matrix for a product of each matrix, or {remedy} for one product of all the rows"
+def ambiguous_batch(op: str) -> Error:
+    choices = "set per_matrix for a product of each matrix, or merge the leading axes for one product of all the rows"
     return _invalid(op, f"the input is a batch of matrices and scale_layout is packed; {choices}")
 
 

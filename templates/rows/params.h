@@ -75,7 +75,7 @@ struct RowWalk {
 };
 
 /// Which rows share a static or global scale. A scattered row's page may be its expert.
-enum class TensorScale : u8 { one, broadcast, by_ends, by_page };
+enum class TensorScale : u8 { one, broadcast, by_ends, by_expert };
 
 /// The most experts that `counts` or `ends` may describe.
 constexpr int most_experts = 1024;

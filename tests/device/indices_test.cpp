@@ -77,8 +77,8 @@ TEST_P(Indexed, BranchesEqualTheirRecipes) {
 TEST_P(Indexed, ExpertsRowsAreScatteredCountedAndCombined) {
   expect_match_with_strides({
       "quantize group=128 scatter=true expert_slots=8 dtype=bf16 n=2048 m=5",
-      "quantize scatter=true expert_slots=2 static_scale=true tensor_scale=by_page dtype=bf16 n=256 m=40",
-      cat("quantize format=nvfp4 scale_layout=swizzled inv_scale=true tensor_scale=by_ends scatter=true "
+      "quantize scatter=true expert_slots=2 static_scale=true scale_shape=by_expert dtype=bf16 n=256 m=40",
+      cat("quantize format=nvfp4 scale_layout=swizzled inv_scale=true scale_shape=by_ends scatter=true "
           "expert_slots=4 ",
           "dtype=bf16 n=160 m=40"),
       "act_and_mul | quantize group=128 counts=true dtype=bf16 heads=40 n=768 m=9",

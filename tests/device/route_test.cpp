@@ -59,7 +59,7 @@ TEST_P(Routing, PreparesTheTokensForTheExperts) {
       qwen + "layout=packed m=2 ; quantize scatter=true dtype=bf16 n=2048",
       qwen + "layout=packed m=40 ; quantize scatter=true dtype=bf16 n=2048",
       deepseek + "layout=masked m=6 ; quantize group=128 pow2=true scale_layout=packed scatter=true dtype=bf16 n=7168",
-      qwen + "layout=packed m=9 ; quantize static_scale=true tensor_scale=by_ends scatter=true dtype=f16 n=256",
+      qwen + "layout=packed m=9 ; quantize static_scale=true scale_shape=by_ends scatter=true dtype=f16 n=256",
       qwen + "layout=packed expert_map=true local_experts=16 m=9 ; rms_norm | store scatter=true dtype=f32 n=77"};
   expect_all_match(lines);
   for (const std::string& line : lines) {

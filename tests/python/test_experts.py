@@ -69,6 +69,13 @@ def test_padding_and_experts_of_another_gpu_get_no_rows(device):
     assert own.rows.tolist() == [[1, 0], [-1, -1], [-1, -1]] and own.ends.tolist() == [1, 2]
 
 
+def test_a_recipe_takes_its_padding_as_truth_values_too(device):
+    route = Recipe("route k=1 renormalize=true")
+    given = {"logits": torch.eye(2), "is_padding": torch.tensor([False, True])}
+    for call in (route, torch.compile(lambda **tensors: route(**tensors), fullgraph=True)):
+        assert call(**given).ids.tolist() == [[0], [-1]]
+
+
 ACTIVATE, COMBINE = (
     Recipe("act_and_mul | quantize group=128"),
     Recipe("combine factor=2 | add_residual | rms_norm | quantize"),

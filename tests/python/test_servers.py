@@ -9,7 +9,8 @@ import torch
 import format_oracle
 from format_oracle import E2M1X2, assert_same, exponent_byte, power_of_two_above, spread, to_e2m1, to_fp8
 from oracle import FP8
-from rtkernels.torch import functional
+from rtkernels import Error
+from rtkernels.torch import Recipe, functional
 
 pytestmark = pytest.mark.usefixtures("cpu")
 
@@ -156,6 +157,15 @@ def test_these_rows_tell_the_three_formulas_apart():
 def test_the_static_quantiser_of_both_servers():
     q, _ = functional.quantize(rows(), inv_scale=1 / STATIC_SCALE)
     assert_same(q, to_fp8(rows().float() * over(1, STATIC_SCALE)))
+
+
+@pytest.mark.parametrize("name", ["vllm_static", "sglang_static"])
+def test_a_static_quantiser_never_turns_dynamic_for_want_of_its_scale(name):
+    x, quantize = torch.ones(2, 16), Recipe(f"quantize like={name}")
+    assert quantize(x, static_scale=torch.tensor([0.5])).q.float().eq(2).all()
+    for call in (lambda: quantize(x), lambda: Recipe(key=quantize.text)(key={"x": x})):
+        with pytest.raises(Error, match="static_scale is missing"):
+            call()
 
 
 def test_a_tensor_or_a_block_of_weights_is_quantised_as_one_row():

@@ -55,8 +55,8 @@ const std::map<std::string, std::vector<Choices>> options_of{
      {{"", "to=i8", "group=128", "group=64 pow2=true scale_layout=packed", "format=int4 group=32",
        "like=vllm_per_token", "format=mxfp4 scale_layout=swizzled", "format=mxfp8", "format=nvfp4 static_scale=true",
        "inv_scale=true", "static_scale=true", "static_scale=true formula=divide",
-       "to=i8 static_scale=true formula=divide q_max=63", "static_scale=true tensor_scale=broadcast",
-       "format=nvfp4 inv_scale=true tensor_scale=by_ends"},
+       "to=i8 static_scale=true formula=divide q_max=63", "static_scale=true scale_shape=broadcast",
+       "format=nvfp4 inv_scale=true scale_shape=by_ends"},
       {"", "", "", "scatter=true", "scatter=true expert_slots=3", "scatter=true q_alignment=8"}}},
 };
 

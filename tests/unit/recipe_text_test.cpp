@@ -43,10 +43,19 @@ TEST(RecipeText, IsTheProblemOfTheNamedCallThatDoesTheSame) {
   }
 }
 
-TEST(RecipeText, AMistakeIsNamedWithWhatWouldBeRight) {
-  const auto refused = [](const std::string& text, std::initializer_list<std::string_view> words) {
-    return fails_with([&] { const rt::Recipe recipe(text); }, words);
+testing::AssertionResult refused(const std::string& text, std::initializer_list<std::string_view> words) {
+  return fails_with([&] { const rt::Recipe recipe(text); }, words);
+}
+
+TEST(RecipeText, AnExpressionMayHaveCapitalExponentsAndAsManyBracketsAsItsLimitSays) {
+  const auto nested = [](int depth) {
+    return cat("map f=\"", std::string(depth, '('), "v*1E-5", std::string(depth, ')'), '"');
   };
+  EXPECT_TRUE(has(std::string(rt::Recipe(nested(32)).text()), "v*1E-5"));
+  EXPECT_TRUE(refused(nested(33), {"32 deep"}));
+}
+
+TEST(RecipeText, AMistakeIsNamedWithWhatWouldBeRight) {
   EXPECT_TRUE(refused("", {"empty", "act_and_mul"}));
   EXPECT_TRUE(refused("rms_nrm | quantize", {"unknown stage 'rms_nrm'", "did you mean 'rms_norm'"}));
   EXPECT_TRUE(refused("rms_norm |", {"a stage is missing after 'rms_norm |'"}));
@@ -71,9 +80,6 @@ TEST(RecipeText, AMistakeIsNamedWithWhatWouldBeRight) {
 }
 
 TEST(RecipeText, SoIsOneInAnExpressionABranchOrARouter) {
-  const auto refused = [](const std::string& text, std::initializer_list<std::string_view> words) {
-    return fails_with([&] { const rt::Recipe recipe(text); }, words);
-  };
   EXPECT_TRUE(refused("rope", {"rope: style is missing", "neox, interleaved"}));
   EXPECT_TRUE(refused("gather | combine", {"combine cannot follow gather"}));
   EXPECT_TRUE(refused("map", {"map: f is missing"}));
@@ -99,6 +105,13 @@ TEST(RecipeText, WithBranchesOrARouterReadsBackToo) {
         "route k=2 renormalize=false dtype=f32 experts=8",
         "route k=8 renormalize=true layout=packed dtype=bf16 m=4 experts=128 ; quantize scatter=true dtype=bf16 n=64"})
     EXPECT_EQ(parse(cat(parse(text))), parse(text)) << cat(parse(text));
+}
+
+TEST(RecipeText, AStaticQuantisersLineIsThatOfItsCalls) {
+  EXPECT_EQ(parse("quantize like=vllm_static dtype=bf16 n=64"),
+            parse("quantize formula=reciprocal static_scale=true dtype=bf16 n=64"));
+  EXPECT_TRUE(refused("quantize static=true group=128", {"group", "static"}));
+  EXPECT_TRUE(refused("quantize dtype=i8", {"'to'"}));
 }
 
 TEST(RecipeText, EveryServersNameIsARecipeAndIsInTheManual) {

@@ -57,12 +57,12 @@ def route(
     capacity: int = 0,
     local_experts: int = 0,
     recipe: Recipe | str | None = None,
-    is_padding: Tensor | None = None,
     **tensors: Any,
 ) -> Any:
     """Chooses each token's k experts, and with a `layout`, their rows. Returns a named tuple.
 
-    The other keywords are `bias`, `expert_map`, the tensors of `recipe` from `x` on, `config`, `max_sms` and `pdl`.
+    The other keywords are `bias`, `expert_map`, `is_padding`, the tensors of `recipe` from `x` on, `config`, `max_sms`
+    and `pdl`.
     """
     if recipe is None and "x" in tensors:
         raise TypeError('route: x is given, but no recipe for it, such as recipe="quantize scatter=true"')
@@ -73,6 +73,4 @@ def route(
         router = getattr(_routers, _name_of_router(text, *constants))
     else:
         router = _router(text, *values)
-    if is_padding is not None:
-        tensors["is_padding"] = is_padding.view(torch.uint8) if is_padding.dtype == torch.bool else is_padding
     return router(logits, **tensors)

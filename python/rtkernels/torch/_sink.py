@@ -136,7 +136,7 @@ def _layout_asked_for(op: str, rows: Tensor, pad_rows: int, options: Mapping[str
     if per_matrix and pad_rows:
         raise Error(ErrorKind.invalid_argument, f"{op}: per_matrix contradicts pad_rows, which gives one matrix")
     if layout == "packed" and not (per_matrix or pad_rows) and rows.dim() > 2 and not is_known(rows.shape[0] == 1):
-        raise ambiguous_batch(op, "pad_rows=4")
+        raise ambiguous_batch(op)
     return layout or "strided", per_matrix
 
 

@@ -128,7 +128,7 @@ Call RouteOp::arrange(const Problem& problem) const {
     Tensor& tensor = arranged.tensors[at];
     if (tensor.given() && is_scattered(own, operand.name))
       scattered.emplace_back(recipe->place_of({at}).at, std::exchange(tensor, {}).dtype);
-    const auto sharing = recipe->op().option("quantize.tensor_scale").choice<device::TensorScale>(own);
+    const auto sharing = recipe->op().option("quantize.scale_shape").choice<device::TensorScale>(own);
     if (tensor.given() && (operand.name == "static_scale" || operand.name == "inv_scale") &&
         sharing > device::TensorScale::broadcast)
       tensor = unplaced(DType::f32, sharing == device::TensorScale::by_ends ? Dims{local_experts_of(call)}

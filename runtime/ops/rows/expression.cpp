@@ -38,7 +38,7 @@ class Parser {
 
  private:
   int comparison() {
-    if (++depth_ > most_depth) fail_here(cat("brackets may go ", most_depth, " deep"));
+    if (depth_++ > most_depth) fail_here(cat("brackets may go ", most_depth, " deep"));
     int left = sum();
     if (const auto operation = take_one_of(Operation::less, Operation::not_equal)) {
       left = add({*operation, {left, sum()}});
@@ -127,8 +127,11 @@ class Parser {
     rest_ = trim(rest_);
     const bool is_number = !rest_.empty() && (is_digit(rest_[0]) || rest_[0] == '.');
     const auto carries_on = [&](std::size_t at) {
-      const bool is_exponents_sign = (rest_[at] == '-' || rest_[at] == '+') && at > 0 && rest_[at - 1] == 'e';
-      return is_letter(rest_[at]) || is_digit(rest_[at]) || (is_number && (rest_[at] == '.' || is_exponents_sign));
+      const char letter = rest_[at];
+      const bool is_exponents_sign =
+          (letter == '-' || letter == '+') && at > 0 && (rest_[at - 1] == 'e' || rest_[at - 1] == 'E');
+      return is_letter(letter) || is_digit(letter) ||
+             (is_number && (letter == '.' || letter == 'E' || is_exponents_sign));
     };
     std::size_t length = 0;
     while (length < rest_.size() && carries_on(length)) ++length;

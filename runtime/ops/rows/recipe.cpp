@@ -127,6 +127,8 @@ int field_of(const RowOp& op, std::string_view stage, std::string_view name, boo
   }
   const bool is_tensor = std::ranges::count(op.parameters(), name, &Parameter::name) > 0;
   if (is_tensor && !is_problem) refuse(name, " is a tensor; pass it to the call");
+  if (name == "dtype" && std::ranges::count(options, "to") > 0)
+    refuse("dtype is the type of x, which follows from the tensors; the option for the output's type is 'to'");
   if (elsewhere >= 0) {
     const Declarations::Origin& origin = op.declared.origins()[elsewhere];
     refuse(name, origin.is_inferred ? " follows from the tensors; only a manifest's line has it"
@@ -182,7 +184,7 @@ class RecipeGrammar final : public Grammar {
   bool claims(std::span<const std::string> words, bool names_an_op) const override {
     const auto is_only_in_recipes = [](std::string_view word) {
       constexpr std::string_view names[] = {"to",     "like",         "static_scale", "scatter",
-                                            "counts", "weight_shape", "tensor_scale"};
+                                            "counts", "weight_shape", "scale_shape",  "static"};
       return std::ranges::count(names, name_in(word)) > 0;
     };
     const auto is_stage = [](std::string_view word) {

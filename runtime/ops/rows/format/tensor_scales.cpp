@@ -6,7 +6,7 @@ namespace rtk::rows {
 namespace {
 
 /// In the order of TensorScale.
-constexpr std::string_view kind_names[] = {"one", "broadcast", "by_ends", "by_page"};
+constexpr std::string_view kind_names[] = {"one", "broadcast", "by_ends", "by_expert"};
 
 constexpr i64 arranged_experts = 5;
 
@@ -17,7 +17,7 @@ TensorScales::TensorScales(Declarations& declare, const FormatArguments& format,
       format_(format),
       scatter_(scatter),
       ends_(declare.tensor({.name = "ends", .optional = true, .as_arranged = true})),
-      kind_(declare.inferred({"tensor_scale", Field::Kind::choice, 0, kind_names})) {}
+      kind_(declare.inferred({"scale_shape", Field::Kind::choice, 0, kind_names})) {}
 
 /// Where tokens go to the rows of [experts, capacity, n], the scale broadcasts against those.
 TensorScale TensorScales::kind_of(const Call& call) const {
@@ -26,7 +26,7 @@ TensorScale TensorScales::kind_of(const Call& call) const {
   if (kind_.at < 0 || scale.rank() < 2) return TensorScale::one;
   const bool goes_to_experts =
       scatter_.is_set(call.options) && declared_.expert_slots.of(call).given() && scatter_.slot_axes(call) == 2;
-  return goes_to_experts && scale.rank() == format_.q.of(call).rank() ? TensorScale::by_page : TensorScale::broadcast;
+  return goes_to_experts && scale.rank() == format_.q.of(call).rank() ? TensorScale::by_expert : TensorScale::broadcast;
 }
 
 void TensorScales::describe(const Call& call, Problem& problem) const {
@@ -63,9 +63,9 @@ void TensorScales::describe(const Call& call, Problem& problem) const {
 
 void TensorScales::check(const Problem& problem) const {
   if (kind(problem) == TensorScale::one) return;
-  if (!format_.has_tensor_scale(problem)) problem.op->refuse("tensor_scale needs static_scale=true or inv_scale=true");
-  if (kind(problem) == TensorScale::by_page && !(scatter_.is_set(problem) && declared_.copies.is_set(problem)))
-    problem.op->refuse("tensor_scale=by_page needs scatter=true and expert_slots");
+  if (!format_.has_tensor_scale(problem)) problem.op->refuse("scale_shape needs static_scale=true or inv_scale=true");
+  if (kind(problem) == TensorScale::by_expert && !(scatter_.is_set(problem) && declared_.copies.is_set(problem)))
+    problem.op->refuse("scale_shape=by_expert needs scatter=true and expert_slots");
 }
 
 void TensorScales::add_to(KernelSource& source, TensorScale kind) {
@@ -106,7 +106,7 @@ void TensorScales::arrange(Call& call, const Tensor& x) const {
   Dims shape{arranged_experts};
   if (own == TensorScale::by_ends) ends_.arrange(call, DType::i32, shape);
   if (own == TensorScale::broadcast) shape = {x.shape[x.rank() - 2], 1};
-  if (own == TensorScale::by_page) {
+  if (own == TensorScale::by_expert) {
     shape = format_.q.of(call).shape;
     for (int axis = 1; axis < shape.size(); ++axis) shape[axis] = 1;
   }

@@ -30,9 +30,9 @@ float tensor_scale(const Tensor& scale, const ReferenceRow& row, const Reference
     while (expert + 1 < ends.shape[0] && load_index(ends, expert) <= number) ++expert;
     return load_float(scale, expert);
   }
-  const bool is_by_page =
+  const bool is_by_expert =
       scatters && choices.given() && scale.rank() == there.x.rank() && scale.rank() - 2 == row.x.rank() - token_axes;
-  if (is_by_page) return load_float(scale, there.place(0));
+  if (is_by_expert) return load_float(scale, there.place(0));
   return element_count(scale) == 1 || row.n == 0 ? load_float(scale, 0) : row.broadcast(scale)[0];
 }
 

@@ -43,6 +43,7 @@ class Quantize final : public StageOf<Quantize> {
         amax_ceiling_(declare.option({"amax_ceiling", Field::Kind::real, as_field(0.0F)})),
         q_max_(declare.option({"q_max", Field::Kind::real, as_field(0.0F)})),
         formula_(declare.option({"formula", Field::Kind::choice, 0, formula_names})),
+        must_be_static_(declare.option({"static", Field::Kind::flag, 0})),
         scatter_(declare, format_.q),
         alignment_(declare.inferred({"q_alignment", Field::Kind::integer, vector_bytes})),
         tensor_scales_(declare, format_, scatter_) {}
@@ -65,6 +66,7 @@ class Quantize final : public StageOf<Quantize> {
   }
 
   void check(const Problem& problem) const override {
+    if (lacks_static_scale(problem)) return check(with_static_scale(problem));
     format_.check(problem);
     tensor_scales_.check(problem);
     if (const i64 bytes = alignment_.of(problem);
@@ -76,10 +78,15 @@ class Quantize final : public StageOf<Quantize> {
   }
 
   void check_spelt_out(const Problem& /*options*/, const Call* call) const override {
-    if (call != nullptr) format_.check_spelt_out(*call);
+    if (call == nullptr) return;
+    format_.check_spelt_out(*call);
+    if (must_be_static_.is_set(call->options) && !format_.tensor_scale(*call).of(*call).given())
+      call->options.op->refuse("static_scale is missing, and the quantiser is static");
   }
 
   void make_canonical(Problem& problem) const override {
+    if (lacks_static_scale(problem)) problem = with_static_scale(problem);
+    must_be_static_.set(problem, 0);
     if (declared_.is_counted.is_set(problem)) lay_out_for_each_expert(problem);
     format_.make_canonical(problem);
     if (const auto format = format_.format.choice<Format>(problem); format != Format::none && format != Format::int4)
@@ -180,6 +187,16 @@ class Quantize final : public StageOf<Quantize> {
   i64 row_step(const Problem& problem) const override { return format_.storage(problem).row_step(); }
 
  private:
+  /// Text that says `static=true` need not also say that its calls have the scale.
+  bool lacks_static_scale(const Problem& problem) const {
+    return must_be_static_.is_set(problem) && !format_.has_tensor_scale(problem);
+  }
+
+  Problem with_static_scale(Problem problem) const {
+    format_.has_static_scale.set(problem, 1);
+    return problem;
+  }
+
   /// Scales with a layout. Those of a whole row have none.
   void lay_out_for_each_expert(Problem& options) const {
     const bool has_layout = format_.scale_layout.is_set(options) || format_.group.is_set(options);
@@ -223,7 +240,7 @@ class Quantize final : public StageOf<Quantize> {
   const Declarations& declared_;
   TensorAt x_;
   FormatArguments format_;
-  Option amax_floor_, pow2_, scale_rounding_, amax_ceiling_, q_max_, formula_;
+  Option amax_floor_, pow2_, scale_rounding_, amax_ceiling_, q_max_, formula_, must_be_static_;
   Scatter scatter_;
   Option alignment_;
   TensorScales tensor_scales_;

@@ -67,7 +67,7 @@ class Quantize {
     scales_row_ = own.scales.rows.offset(row_.token, row_.head) + destination.scales_shift;
     if constexpr (Spec::tensor_scale != TensorScale::one) {
       const bool goes_by_slot = Spec::tensor_scale == TensorScale::by_ends && Spec::quantize_copies != 0;
-      const i64 row = Spec::tensor_scale == TensorScale::by_page ? destination.slot.page
+      const i64 row = Spec::tensor_scale == TensorScale::by_expert ? destination.slot.page
                       : goes_by_slot ? destination.slot.number
                                      : params_.tensor_scale.rows.offset(row_.token, row_.head);
       options_.inv_scale = tensor_scale_of<Spec>(own.scales, params_.tensor_scale, row);

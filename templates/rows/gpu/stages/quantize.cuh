@@ -152,7 +152,7 @@ class Quantize {
   }
 
  private:
-  static constexpr bool scales_by_slot = Spec::tensor_scale == TensorScale::by_page ||
+  static constexpr bool scales_by_slot = Spec::tensor_scale == TensorScale::by_expert ||
                                          (Spec::tensor_scale == TensorScale::by_ends && Spec::quantize_copies != 0);
 
   /// Whether the lanes that hold a row's slots between them all have the same scale, and the first has its column.
