@@ -56,7 +56,7 @@ class RecipeText:
             raise TypeError(f"{self._name}: {len(first)} tensors were given by position; give them by name")
         for branch in self.branches:
             own = tensors.pop(branch, {})
-            if not isinstance(own, dict | Mapping):
+            if not isinstance(own, (dict, Mapping)):
                 raise TypeError(f"{self._name}: {branch} should be a dict of its tensors, such as dict(x=x)")
             for name, tensor in own.items():
                 tensors[f"{branch}.{name}"] = tensor

@@ -108,14 +108,15 @@ def test_a_recorded_line_is_tuned_benched_and_bundled_as_it_is(device, tmp_path)
 def test_growing_batches_stall_once_and_never_change_a_byte(cuda):
     x, weight = torch.randn(9000, 2560, dtype=torch.float16), torch.randn(2560, dtype=torch.float16)
     outputs = [torch.empty_like(x[:tokens]) for tokens in (1, 7, 50, 200, 900, 3000, 9000)]
+    step = rtkernels.Recipe('rms_norm | map f="v * 2560"')  # No other test has loaded a kernel that could stand in.
     before = rtkernels.stats()
     rtkernels.configure(background_compile=True)
     try:
         for out in outputs:
-            rtkernels.rms_norm(x[: len(out)], weight, out, weight_offset=1, round_before_weight=True)
+            step(x[: len(out)], weight=weight, out=out)
         rtkernels.freeze()
         best = torch.empty_like(x)
-        rtkernels.rms_norm(x, weight, best, weight_offset=1, round_before_weight=True)
+        step(x, weight=weight, out=best)
     finally:
         rtkernels.unfreeze()
         rtkernels.configure(background_compile=False)

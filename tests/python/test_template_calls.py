@@ -1,5 +1,6 @@
 """A template's optional tensors and arguments by name, and its tracing."""
 
+import gc
 import io
 import unittest.mock
 
@@ -77,6 +78,7 @@ def test_an_exported_program_calls_the_source_that_it_was_made_with(device):
     program = torch.export.export(Adder(traceable("add_exported")), (torch.ones(5), torch.ones(2, 5)))
     torch.export.save(program, saved := io.BytesIO())
     traceable("add_exported", "p.y[i] = 0;")
+    gc.collect()
     with torch.device("cpu"):
         loaded = torch.export.load(io.BytesIO(saved.getvalue()))
     assert_adds(loaded.module(), 5)

@@ -95,7 +95,7 @@ def _capacity(stages: Options, given: Tensors, experts: int) -> Any:
         if name in given and stages[stage].get("scatter") == "true":
             return given[name].shape[1 if is_masked else 0]
     choices = tokens * int(own["k"])
-    return tokens if is_masked else round_up(choices + torch.sym_min(choices, experts) * (align - 1), align)
+    return tokens if is_masked else round_up(choices + min(choices, experts) * (align - 1), align)
 
 
 def router_outputs(stages: Options, given: Tensors) -> Allocated:

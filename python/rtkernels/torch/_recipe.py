@@ -1,4 +1,7 @@
-"""A recipe that allocates the outputs that it is not given, and that `torch.compile` and `torch.export` can trace."""
+"""A recipe that allocates the outputs that it is not given, and that `torch.compile` and `torch.export` can trace.
+
+PyTorch 2.8 cannot trace `isinstance` with a union, so such code has tuples of types.
+"""
 
 import collections
 import functools
@@ -75,7 +78,7 @@ class Recipe(RecipeText):
                 raise self._invalid(f"unknown tensor {name!r} (one of: {', '.join(self.inputs + self.outputs)})")
         given = {name: keywords[name] for name in self.inputs + self.outputs if keywords.get(name) is not None}
         for name, value in given.items():
-            if name not in self._lists or not isinstance(value, tuple | list):
+            if name not in self._lists or not isinstance(value, (tuple, list)):
                 require_tensor(self._name, name, value)
 
         made: Allocated = {}
@@ -123,7 +126,7 @@ class Recipe(RecipeText):
             stages = list(_within(f"{prefix}." if prefix else "", self.options))
             has_any_strides = own in ("x", "up") and stages[0] == "act_and_mul"
             value = given.get(name, ())
-            for item in value if isinstance(value, tuple | list) else [value]:
+            for item in value if isinstance(value, (tuple, list)) else [value]:
                 tensor = require_tensor(self._name, name, item)
                 if own in ("positions", "slots") and tensor.dim() > 1 + (is_multimodal and own == "positions"):
                     tensor = tensor.contiguous()

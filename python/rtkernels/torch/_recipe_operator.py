@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from rtkernels import _native
+from rtkernels._template import Template
 from rtkernels._types import Error, ErrorKind
 from rtkernels.torch._exponents import is_e8m0
 from rtkernels.torch._launch import DEFAULTS
@@ -21,7 +22,7 @@ from rtkernels.torch._writers import define_writer
 
 _E8M0 = ":e8m0"
 
-templates: dict[str, _native.Op] = {}
+templates: dict[str, Template] = {}
 
 
 @functools.cache
@@ -32,7 +33,7 @@ def _op_of(text: str) -> _native.Op:
         name = text.split()[0]
         message = f"{name}: this program calls a template that is not defined, or that has another source now"
         raise Error(ErrorKind.invalid_argument, f"{message}; make its rtkernels.torch.Template first")
-    return templates[text]
+    return templates[text]._op
 
 
 @functools.cache

@@ -23,7 +23,7 @@ class Template(_template.Template):
         if "lamport" in self._kinds:
             raise Error(ErrorKind.invalid_argument, f"user.{self.name}: one that takes a communicator cannot be traced")
         self._text = f"user.{self.name} {hashlib.sha256(repr(self._definition).encode()).hexdigest()[:16]}"
-        templates[self._text] = self._op
+        templates[self._text] = self  # Its op holds its geometry only weakly.
 
     def __call__(self, /, *arguments: object, **keywords: Any) -> None:
         if not is_observed():
@@ -39,7 +39,7 @@ class Template(_template.Template):
                 inputs[name] = require_tensor(f"user.{self.name}", name, value)
             elif kind in ("written", "updated"):
                 outputs[name] = require_tensor(f"user.{self.name}", name, value)
-            elif isinstance(number := self._number(name, value), float | torch.SymFloat):
+            elif isinstance(number := self._number(name, value), (float, torch.SymFloat)):
                 floats.append(f"{name}={as_constant(number)}")
             else:
                 integers[name] = number
@@ -50,7 +50,7 @@ class Template(_template.Template):
 
     def _number(self, name: str, value: Any) -> Any:
         """As Python's own int or float, since the operator would truncate any other number to an integer."""
-        if type(value) in (int, float) or isinstance(value, torch.SymInt | torch.SymFloat):
+        if type(value) in (int, float) or isinstance(value, (torch.SymInt, torch.SymFloat)):
             return value
         if isinstance(value, numbers.Real):
             return int(value) if isinstance(value, numbers.Integral) else float(value)

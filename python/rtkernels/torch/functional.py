@@ -81,7 +81,7 @@ def transpose_quantize(
 
 
 def _may_need_gradient(x: object = None, *others: object, pre: Any = (), post: Any = (), **options: object) -> bool:
-    if not (isinstance(pre, tuple | list) and isinstance(post, tuple | list)):
+    if not (isinstance(pre, (tuple, list)) and isinstance(post, (tuple, list))):
         return True
     return is_differentiating(*[tensor for tensor in (x, *pre, *post) if isinstance(tensor, Tensor)])
 
