@@ -448,6 +448,9 @@ constexpr Rule indexed_rules[] = {
      [](const Case& c) {
        if (c.batch == Batch::few && (c.n > 2048 || c.longest > very_short_row))
          return Choices{spread_out, on_demand(c, 8)};
+       // With one scale for the row it has 80 registers, so an SM holds only one block of more than 384 threads.
+       if (c.batch == Batch::some && c.cost.quantizes_by_row() && c.n > 384 * 16)
+         return Choices{{.elements = 16, .cluster = 2}, on_demand(c, 16)};
        const bool is_thin = c.batch == Batch::few || c.batch == Batch::several;
        return Choices{on_demand(c, is_thin ? 8 : 16), on_demand(c, is_thin ? 16 : 8)};
      }},
