@@ -88,6 +88,8 @@ TEST_P(Indexed, ExpertsRowsAreScatteredCountedAndCombined) {
       "combine k=8 rows=true expert_weights=f32 | add_residual | rms_norm | quantize group=128 dtype=bf16 n=7168 m=2",
       "combine k=8 rows=true expert_weights=f32 shared=true | add_residual | rms_norm | quantize dtype=bf16 n=2048" +
           many(),
+      // Two blocks share each of these rows, and agree on its scale.
+      "combine k=3 rows=true expert_weights=f32 | add_residual | rms_norm | quantize dtype=bf16 n=6272 m=129",
       "combine k=16 dtype=f16 n=99 m=3",
       "gather | rms_norm | store | quantize dtype=bf16 n=4096 m=3",
   });
