@@ -95,6 +95,20 @@ TEST_P(SafeDefaults, AFiniteValueComesBackFinite) {
   EXPECT_EQ(out.download()[0], infinity);
 }
 
+/// -128 is beyond the limit that quantisers keep to, and only its product with the last scale overflows.
+TEST_P(SafeDefaults, OneLargeScaleLateInARowSaturatesOnlyItsOwnGroup) {
+  constexpr i64 groups = 70, group = 32;
+  Array q(executor(), DType::i8, {1, groups * group}), scales = filled(DType::f32, {1, groups}, 1);
+  Array out(executor(), DType::f16, {1, groups * group});
+  std::ranges::fill(q.bytes, 0x80);
+  q.upload();
+  scales.set_bits(groups - 1, std::bit_cast<u32>(512.0F));
+  scales.upload();
+  rt::dequantize(q, scales, out, {.group = group}, out.launch());
+  out.download();
+  for (i64 at = 0; at < out.size(); ++at) ASSERT_EQ(out[at], at < (groups - 1) * group ? -128 : -65504) << at;
+}
+
 TEST_P(SafeDefaults, SwizzledScalesOfABatchAreThoseOfEachMatrixAloneOrAreRefused) {
   const Array x(executor(), DType::bf16, {2, 100, 128}), q(executor(), DType::e4m3, {2, 100, 128});
   Array scales(executor(), DType::u8, {2, 128, 4}), expected(executor(), DType::u8, {2, 512}, 2);
