@@ -250,8 +250,10 @@ RT_FN void prefetch_sector([[maybe_unused]] const void* address) {
 #endif
 }
 
+/// The flag follows the parameters. A kernel with many keeps a copy among its first, which reach it sooner.
 template <typename Kernel>
 RT_FN void run_kernel(const typename Kernel::Params& params, bool starts_next_early = false) {
+  if constexpr (requires { params.starts_next_early; }) starts_next_early = params.starts_next_early;
   if constexpr (!requires { requires Kernel::waits_for_inputs; }) wait_for_inputs<Kernel>(starts_next_early);
   Kernel::run(params);
 }

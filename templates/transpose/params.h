@@ -27,6 +27,7 @@ struct TransposeParams {
   const void* src;
   void* dst;
   TransposeStrides src_strides;
+  bool starts_next_early;
   TransposeStrides dst_strides;
   i64 batches;
   i64 m;
@@ -87,7 +88,7 @@ RT_FN bool is_sound(const GroupedEntry& entry, u32 element_bytes) {
 }
 
 RT_FN TransposeParams as_matrix(const GroupedEntry& entry) {
-  return {entry.src, entry.dst, {0, entry.src_stride, 1}, {0, 1, entry.dst_stride}, 1, entry.m, entry.n};
+  return {entry.src, entry.dst, {0, entry.src_stride, 1}, false, {0, 1, entry.dst_stride}, 1, entry.m, entry.n};
 }
 
 struct GroupedParams {

@@ -45,7 +45,7 @@ struct Matrices {
     if (shape.m == 1) dst.row = 1;
   }
 
-  void describe(const Call& call, TransposeParams& params) const {
+  void describe(const Call& call, const Plan& plan, TransposeParams& params) const {
     params.src = call.tensors[0].data;
     params.dst = call.tensors[1].data;
     params.batches = shape.batches;
@@ -53,6 +53,7 @@ struct Matrices {
     params.n = shape.n;
     params.src_strides = src;
     params.dst_strides = dst;
+    params.starts_next_early = plan.starts_next_early();
     // Only a call from `copy` or `reduce_into` has more than three axes.
     const Tensor& from = call.tensors[0];
     for (int axis = from.rank() - 4; axis >= 0; --axis)
@@ -162,7 +163,7 @@ class Transpose final : public Op {
     const int size = size_of(call.tensors[0].dtype);
     if (which == TransposeKernel::thin) {
       auto& params = plan.emplace<device::ThinParams>();
-      matrices.describe(call, params);
+      matrices.describe(call, plan, params);
       params.src_span = span_bytes(call.tensors[0]) / size;
       const int tile_bytes = plan_thin_tiles(tiling, size, target, params);
       plan.blocks = blocks_for(static_cast<i64>(params.tiles), target, max_sms);
@@ -170,7 +171,7 @@ class Transpose final : public Op {
       return;
     }
     auto& params = plan.emplace<TransposeParams>();
-    matrices.describe(call, params);
+    matrices.describe(call, plan, params);
     params.log_rows = ceil_log2(tiling.rows);
     params.log_cols = ceil_log2(tiling.cols);
 

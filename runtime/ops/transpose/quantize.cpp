@@ -144,7 +144,7 @@ class TransposeQuantize final : public Op {
     const Access access = kernel.variant.as<Traits>().access;
     if (access == Access::thin) {
       auto& params = plan.emplace<device::ThinQuantizeParams>();
-      pass_tensors(call, params, params);
+      pass_tensors(call, plan, params, params);
       const bool q_has_same_gaps = params.q == nullptr || (params.q_strides.batch == params.src_strides.batch &&
                                                            params.q_strides.row == params.src_strides.row);
       plan.block.shared_bytes =
@@ -156,7 +156,7 @@ class TransposeQuantize final : public Op {
       return;
     }
     auto& params = plan.emplace<device::TransposeQuantizeParams>();
-    pass_tensors(call, params, params);
+    pass_tensors(call, plan, params, params);
     const i64 down = ceil_div(params.m, tiling.rows), across = ceil_div(params.n, tiling.cols);
     params.across_first = target.is_gpu() && goes_across_first(params);
     params.q_lies_alike = lies_alike(params, size_of(call.tensors[src_operand].dtype));
@@ -256,12 +256,14 @@ class TransposeQuantize final : public Op {
   }
 
  private:
-  void pass_tensors(const Call& call, device::TransposeParams& matrices, device::QuantizingParams& rest) const {
+  void pass_tensors(const Call& call, const Plan& plan, device::TransposeParams& matrices,
+                    device::QuantizingParams& rest) const {
     const auto& tensors = call.tensors;
     const TransposeShape shape = matrix_shape(tensors[src_operand]);
     matrices = {.src = tensors[src_operand].data,
                 .dst = tensors[q_t_operand].data,
                 .src_strides = matrix_strides(tensors[src_operand]),
+                .starts_next_early = plan.starts_next_early(),
                 .dst_strides = transposed(matrix_strides(tensors[q_t_operand])),
                 .batches = shape.batches,
                 .m = shape.m,
