@@ -228,6 +228,20 @@ RT_FN Vector load_in_order(const void* from) {
 #endif
 }
 
+/// The same by way of the first-level cache, where the other teams of a multiprocessor then find their weights.
+RT_FN Vector load_cached_in_order(const void* from) {
+#if defined(__CUDA_ARCH__)
+  Vector v;
+  asm volatile("ld.relaxed.cta.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+               : "l"(from)
+               : "memory");
+  return v;
+#else
+  return load<Vector>(from);
+#endif
+}
+
 /// Under a programmatic dependent launch a kernel starts before the previous one has finished. So every kernel waits
 /// for it before touching memory. It then lets the next one start early, if that is the same call's or the caller has
 /// asked. Otherwise it does not, because another library's dependent launch may read its weights before it waits, and

@@ -9,7 +9,7 @@ namespace rt::builtin {
 
 /// One that is `early` is asked for with the row, and takes its registers from then on. Any other is read when it is
 /// needed. A stage passes on its own `prefetch`, `start` and `prepare`, and calls `need` before it uses the values.
-template <typename Spec, typename Given, bool early = Spec::few_rows>
+template <typename Spec, typename Given, bool early = Spec::few_rows || Spec::loads_at_once>
 class Broadcast {
   using W = typename Given::Type;
   using Params = typename Given::Params;

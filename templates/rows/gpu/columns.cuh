@@ -83,7 +83,9 @@ struct PackedRow {
   RT_FN void read(const T* from, const Place& columns, i64 column_stride = 1) {
 #pragma unroll
     for (int v = 0; v < count; ++v) {
-      if constexpr (Spec::aligned) {
+      if constexpr (Spec::loads_at_once) {  // What is needed first comes last, so that no load can be put off.
+        vectors[count - 1 - v] = load_cached_in_order(from + columns.readable((count - 1 - v) * length));
+      } else if constexpr (Spec::aligned) {
         const T* const at = from + columns.readable(v * length);
         vectors[v] = Spec::few_rows && !is_shared_widely ? load_in_order(at) : load<Vector>(at);
       } else if (Spec::windowed && misalignment<sizeof(Vector)>(from) == 0 && columns.has((v + 1) * length - 1)) {

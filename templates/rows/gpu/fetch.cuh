@@ -82,9 +82,12 @@ class OneRow {
 
   RT_FN void start(const typename Spec::Params& params) {
     if constexpr (Spec::interleaved) read_interleaved();
+    constexpr int first = Spec::interleaved ? 2 : Spec::reads_x ? 0 : 1;
 #pragma unroll
-    for (int input = Spec::interleaved ? 2 : Spec::reads_x ? 0 : 1; input < inputs; ++input)
+    for (int k = 0; k < inputs - first; ++k) {
+      const int input = Spec::loads_at_once ? inputs - 1 - k : first + k;  // Backwards, as within a PackedRow.
       rows_[input].read(from_[input].get(), columns_, column_stride(params, input));
+    }
   }
 
   RT_FN void take(const typename Spec::Params& /*params*/, Row (&rows)[inputs]) const {

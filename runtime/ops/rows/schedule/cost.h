@@ -30,6 +30,7 @@ struct Cost {
   int packed_stages = 0;
   int instructions = 0;       // For each element, where there are more than a few.
   int sums = 0;               // Over the whole row.
+  bool sums_early = false;    // One of those comes before the residual is added.
   int weight_bytes = 0;       // For each column, and held in registers.
   int early_stores = 0;       // Rows that are written on the way.
   bool holds_floats = false;  // A stage has an f32 for each element.

@@ -22,6 +22,22 @@ bool is_bound_by_latency(const RowKind& kind) {
   return kind.batch == Batch::few || (kind.batch == Batch::several && kind.cost.terms > 2);
 }
 
+/// Left to itself, the assembler asks for a norm's weights only after its sum, and for a gate's second input only after
+/// the activation. Sparing that second trip to memory saves up to 15%. It costs as much where registers are short: in
+/// the longest rows, beside factors, and in a sum of experts' rows. A sandwich norm would wait for its residual.
+bool loads_at_once(const RowKind& kind, const Schedule& schedule, const Target& target) {
+  const Cost& cost = kind.cost;
+  const bool gains = cost.codes_in_byte == 2 ? cost.sums > 0 || cost.inputs > 1 : cost.sums > 0 && !cost.sums_early;
+  const bool is_plain = kind.aligned && cost.input_bytes == 2 && !kind.has_heads && !cost.takes_one_row &&
+                        !cost.has_factors() && !cost.mixes() && !cost.turns();
+  const bool is_short = schedule.team.kind != TeamKind::looped && kind.longest <= short_row && !schedule.walks;
+  // 64 registers hold four weights of 16 bits for 16 elements, or one for 32. The latter gains only with many rows.
+  const int elements = schedule.team.elements;
+  const int room = elements <= 16 ? 8 : elements == usual_elements && kind.batch == Batch::many ? 2 : 0;
+  return gains && is_plain && is_short && cost.weight_bytes <= room && !is_bound_by_latency(kind) &&
+         target.arch == "sm_90a";
+}
+
 /// Asking for 1024 threads on an SM holds a thread to 64 registers. A fused or mixing kernel that reads on demand needs
 /// that many threads to keep memory busy, and would otherwise take up to 80.
 int least_blocks(const RowKind& kind, const Schedule& schedule, const Target& target) {
@@ -130,7 +146,7 @@ void add_gpu_schedule(Spec& spec, const RowKind& kind, const Schedule& schedule,
   const auto& [team, arrangement, shared, mixed_together, walks] = schedule;
   spec.flag("has_heads", kind.has_heads).flag("reads_early", kind.reads_early());
   spec.flag("aligned", kind.aligned).flag("interleaved", kind.interleaved);
-  spec.flag("few_rows", is_bound_by_latency(kind));
+  spec.flag("few_rows", is_bound_by_latency(kind)).flag("loads_at_once", loads_at_once(kind, schedule, target));
   spec.member("static constexpr auto team = TeamKind::", name_of(team.kind));
   spec.constant("elements", team.elements).constant("most_threads", team.threads).constant("cluster", team.cluster);
   spec.constant("least_blocks", least_blocks(kind, schedule, target)).flag("walks", walks);

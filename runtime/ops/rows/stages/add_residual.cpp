@@ -56,6 +56,7 @@ class AddResidual final : public StageWithBroadcasts<AddResidual> {
   static void add_to(Cost& cost, const Traits& traits) {
     ++cost.packed_stages;
     ++cost.early_stores;
+    cost.sums_early = cost.sums > 0;
     cost.inputs += traits.sum != Sum::kept_wide ? 1 : 0;
     cost.holds_floats |= traits.sum != Sum::rounded;
     cost.converts_early |= traits.sum == Sum::kept_wide;
