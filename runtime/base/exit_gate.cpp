@@ -26,7 +26,9 @@ std::atomic<const Stopwatch*> since_drained = nullptr;
 thread_local int depth = 0;
 thread_local bool is_exiting_thread = false;
 
-void pause_briefly() { std::this_thread::sleep_for(std::chrono::milliseconds(10)); }
+constexpr std::chrono::milliseconds brief_pause{10};
+
+void pause_briefly() { std::this_thread::sleep_for(brief_pause); }
 
 bool is_worth_waiting() {
   const int held_here = depth > 0 ? 1 : 0;  // A signal handler or a logger may call exit().
@@ -90,6 +92,13 @@ NoExit::~NoExit() {
 }
 
 bool is_exiting() { return exiting; }
+
+std::unique_lock<std::timed_mutex> lock_unless_exiting(std::timed_mutex& mutex) {
+  while (!mutex.try_lock_for(brief_pause)) {
+    if (exiting && depth > 0) turn_away();
+  }
+  return {mutex, std::adopt_lock};
+}
 
 void before_compiling() {
   if (exiting) turn_away();

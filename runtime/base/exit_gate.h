@@ -1,6 +1,8 @@
 // Keeps exit() from destroying a compiler's static objects under a thread that is using them.
 #pragma once
 
+#include <mutex>
+
 #include "base/types.h"
 
 namespace rtk {
@@ -19,6 +21,10 @@ class NoExit {
 };
 
 bool is_exiting();
+
+/// For a lock whose owner may be put to sleep by exit(). A thread that waits for it within a NoExit is then put to
+/// sleep too, or exit() would wait for that thread.
+std::unique_lock<std::timed_mutex> lock_unless_exiting(std::timed_mutex& mutex);
 
 /// To be called within a NoExit, once a compiler is open and before it runs.
 void before_compiling();

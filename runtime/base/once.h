@@ -20,7 +20,7 @@ class Once {
   Value& get(const Make& make) {
     if (Value* const value = peek()) return *value;
     const NoFork no_fork;
-    const std::scoped_lock lock(mutex_);
+    const std::unique_lock lock = lock_unless_exiting(mutex_);
     if (!owner_) {
       owner_ = make();
       value_.store(owner_.get(), std::memory_order_release);
@@ -37,7 +37,7 @@ class Once {
   Value* peek() const { return value_.load(std::memory_order_acquire); }
 
  private:
-  std::mutex mutex_;
+  std::timed_mutex mutex_;
   std::unique_ptr<Value> owner_;
   std::atomic<Value*> value_ = nullptr;
 };

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "api/process.h"
+#include "base/once.h"
 #include "engine/warm_up.h"
 #include "support/child.h"
 #include "support/rig.h"
@@ -142,6 +143,28 @@ TEST_F(ExitDeathTest, IsCleanWhileAThreadRunsCpuKernels) {
       for (;; ++steps) rt::transpose_copy(src, dst);
     }).detach();
     wait_for_steps(1);
+    std::exit(0);
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(0), "");
+}
+
+/// The first thread is turned away while it holds the kernel's lock, so the others can never have that.
+TEST_F(ExitDeathTest, DoesNotWaitForThreadsThatWantTheSameKernel) {
+  const auto run = [] {
+    alarm(20);  // exit() gives up on a stuck thread after 30 s.
+    auto* const kernel = new Once<int>;
+    for (int thread = 0; thread < 3; ++thread) {
+      std::thread([=] {
+        const NoExit no_exit;
+        ++steps;
+        kernel->get([] {
+          while (!is_exiting()) std::this_thread::sleep_for(1ms);
+          before_compiling();
+          return std::make_unique<int>();
+        });
+      }).detach();
+    }
+    wait_for_steps(3);
     std::exit(0);
   };
   EXPECT_EXIT(run(), testing::ExitedWithCode(0), "");
