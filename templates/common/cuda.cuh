@@ -164,14 +164,18 @@ RT_FN void allow_next_grid() {
 #endif
 }
 
+/// A load with the given memory order and scope. It is a macro because `asm` takes only literals.
+#define RT_LOAD_VECTOR(order, v, from)                                                      \
+  asm volatile("ld." order ".global.v4.u32 {%0, %1, %2, %3}, [%4];"                         \
+               : "=r"((v).word[0]), "=r"((v).word[1]), "=r"((v).word[2]), "=r"((v).word[3]) \
+               : "l"(from)                                                                  \
+               : "memory")
+
 // For common/lamport.h. Each word of a Vector is atomic, at the scope of the whole system.
 
 RT_FN Vector load_relaxed(const Vector* from) {
   Vector v;
-  asm volatile("ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
-               : "l"(from)
-               : "memory");
+  RT_LOAD_VECTOR("relaxed.sys", v, from);
   return v;
 }
 

@@ -215,27 +215,16 @@ concept Polls = Kernel::polls;
 
 /// These loads are issued in the order of the program. The assembler puts others off until it thinks that their results
 /// are nearly due, which can make two trips to memory of one.
+/// One that `is_cached` goes by way of the first-level cache, where a multiprocessor's other teams find their weights.
+template <bool is_cached = false>
 RT_FN Vector load_in_order(const void* from) {
 #if defined(__CUDA_ARCH__)
   Vector v;
-  asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
-               : "l"(from)
-               : "memory");
-  return v;
-#else
-  return load<Vector>(from);
-#endif
-}
-
-/// The same by way of the first-level cache, where the other teams of a multiprocessor then find their weights.
-RT_FN Vector load_cached_in_order(const void* from) {
-#if defined(__CUDA_ARCH__)
-  Vector v;
-  asm volatile("ld.relaxed.cta.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
-               : "l"(from)
-               : "memory");
+  if constexpr (is_cached) {
+    RT_LOAD_VECTOR("relaxed.cta", v, from);
+  } else {
+    RT_LOAD_VECTOR("volatile", v, from);
+  }
   return v;
 #else
   return load<Vector>(from);

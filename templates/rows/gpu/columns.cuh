@@ -84,7 +84,7 @@ struct PackedRow {
 #pragma unroll
     for (int v = 0; v < count; ++v) {
       if constexpr (Spec::loads_at_once) {  // What is needed first comes last, so that no load can be put off.
-        vectors[count - 1 - v] = load_cached_in_order(from + columns.readable((count - 1 - v) * length));
+        vectors[count - 1 - v] = load_in_order<true>(from + columns.readable((count - 1 - v) * length));
       } else if constexpr (Spec::aligned) {
         const T* const at = from + columns.readable(v * length);
         vectors[v] = Spec::few_rows && !is_shared_widely ? load_in_order(at) : load<Vector>(at);
